@@ -1,0 +1,1 @@
+"""The five actors. Each is a task that owns its state; none imports another."""

@@ -1,0 +1,79 @@
+"""The record of one LLM call, and the limits that a user can declare on calls."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rolecast.core.errors import number, whole
+
+Purpose = Literal["agent", "judge", "selector", "unattributed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens, in one convention for all providers.
+
+    Cache reads and writes are part of `input_tokens`, one-hour writes are part of the writes, and reasoning is
+    part of `output_tokens`. `reported_usd` is a price that the provider itself put in the reply.
+    """
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    reported_usd: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One call, or one `charge` (whose `provider` is `charge`).
+
+    `model` is the name that the caller asked for. `cost_usd` is the full price, `None` if unknown; a `cached` call
+    has that price but spent nothing. `started_at` (Unix time) and `duration_s` are those of the attempt that
+    succeeded, when it was really made.
+    """
+
+    provider: str
+    model: str
+    usage: Usage | None
+    cost_usd: float | None
+    started_at: float
+    duration_s: float
+    purpose: Purpose = "agent"
+    cached: bool = False
+
+    @property
+    def spent_usd(self) -> float:
+        """What is known to have been paid."""
+        return 0.0 if self.cached else self.cost_usd or 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """A model's rate limit: requests a minute, tokens a minute, and calls in flight."""
+
+    rpm: float | None = None
+    tpm: float | None = None
+    concurrent: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("rpm", "tpm"):
+            if getattr(self, name) is not None:
+                number(f"Limit's {name}", getattr(self, name), above=0)
+        if self.concurrent is not None:
+            whole("Limit's concurrent", self.concurrent)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A complete response with no error, as cached. `body` is decompressed, and `headers` hold no secret.
+
+    `call` is the call that paid for it. `notes` is whatever else the pipeline needs to bill a hit.
+    """
+
+    headers: tuple[tuple[str, str], ...]
+    body: bytes
+    call: Call
+    notes: dict[str, str]

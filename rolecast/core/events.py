@@ -1,0 +1,105 @@
+"""What a search tells its subscribers and the log. Each event has a `kind` and its search's `search_id`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rolecast.core.messages import SkipReason
+from rolecast.core.results import Combo, StopReason
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """The first event. `reused` scores came from the store, and earlier runs of the search paid `spent_usd`."""
+
+    search_id: str
+    method: str
+    goal: str
+    combinations: int
+    datapoints: int
+    reused: int
+    spent_usd: float
+    budget_usd: float | None
+    kind: Literal["started"] = field(default="started", init=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluated:
+    """An evaluation has a score, and is safe in the store."""
+
+    search_id: str
+    models: dict[str, str]
+    datapoint: int
+    score: float
+    cost_usd: float | None
+    latency_s: float
+    failed: bool
+    kind: Literal["evaluated"] = field(default="evaluated", init=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Unscored:
+    """An evaluation started and ended with no score. A resume takes it up again."""
+
+    search_id: str
+    models: dict[str, str]
+    datapoint: int
+    reason: SkipReason
+    error: str | None
+    kind: Literal["unscored"] = field(default="unscored", init=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """Sent about once a second.
+
+    `throttled` counts the calls that wait for each model's rate limit. `remaining_s` is the time, at the pace so
+    far, until the budget or the unevaluated cells run out; a method that settles the question stops sooner.
+    """
+
+    search_id: str
+    evaluations: int
+    failures: int
+    in_flight: int
+    spent_usd: float
+    budget_usd: float | None
+    elapsed_s: float
+    remaining_s: float | None
+    leaders: tuple[Combo, ...]
+    throttled: dict[str, int]
+    kind: Literal["progress"] = field(default="progress", init=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Warned:
+    """Something that the user should know, said once. The results repeat it."""
+
+    search_id: str
+    message: str
+    kind: Literal["warning"] = field(default="warning", init=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Dropped:
+    """This subscriber fell behind and missed `count` events. The search did not wait, and lost nothing."""
+
+    search_id: str
+    count: int
+    kind: Literal["dropped"] = field(default="dropped", init=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """The last event, sent once everything is in the store."""
+
+    search_id: str
+    stop_reason: StopReason | Literal["error"]
+    stop_detail: str
+    best: Combo | None
+    evaluations: int
+    spent_usd: float
+    kind: Literal["finished"] = field(default="finished", init=False)
+
+
+Event = Started | Evaluated | Unscored | Progress | Warned | Dropped | Finished

@@ -1,0 +1,121 @@
+"""What a selector says and hears. A *cell* is one arm on one datapoint; a *point* is a datapoint's position."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+Cell = tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluate:
+    """Evaluate each of `arms` on `points`: these datapoints, or with a number n the first n of the shuffled order.
+
+    Cells that are answered or pending are left out, so asking for 20 points after 10 runs 10 more.
+    """
+
+    arms: Sequence[int]
+    points: int | Sequence[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Withdraw:
+    """Drop the cells of `arms` that have not started. Each is answered as skipped, and may be asked for again."""
+
+    arms: Sequence[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Consult:
+    """Ask an LLM, on the search's bill. `model` is a model's name, or a function from prompt to reply."""
+
+    model: str | Callable[[str], str | Awaitable[str]]
+    prompt: str
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Nothing to ask until another answer comes. An error when nothing is pending."""
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """End the search: cells that have not started are dropped, and those in flight are still told.
+
+    `detail` is a sentence for the user. `reason` is `complete` when the method ran its course, `confident` when
+    more spending is unlikely to change the decision, `inconclusive` when the data cannot settle it, `budget` when
+    the money is used up, and `failing` when the selector could not do its work.
+    """
+
+    detail: str = ""
+    reason: Literal["complete", "confident", "inconclusive", "budget", "failing"] = "complete"
+
+
+Action = Evaluate | Withdraw | Consult | Wait | Done
+
+
+@dataclass(frozen=True, slots=True)
+class Reward:
+    """The result of one cell.
+
+    `cost_usd` is what the run would cost in production: `None` if a call had no price, and 0 with `metered` false
+    if nothing was billed at all. `spent_usd` is what this run of the search paid for the cell: less after a cache
+    hit, more with a judge, and 0 for a cell that came from the store.
+    """
+
+    arm: int
+    point: int
+    score: float
+    cost_usd: float | None
+    latency_s: float
+    spent_usd: float = 0.0
+    failed: bool = False
+    metered: bool = True
+
+
+SkipReason = Literal["withdrawn", "budget", "provider", "ungraded", "missing", "stopped"]
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """A cell that has no score. Only a `withdrawn` one can be asked for again in this run."""
+
+    arm: int
+    point: int
+    reason: SkipReason
+    spent_usd: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    """The answer to a `Consult`: the model's reply, or why there is none."""
+
+    text: str = ""
+    error: str | None = None
+    spent_usd: float = 0.0
+
+
+Answer = Reward | Skipped | Advice
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A selector's own estimate of an arm's score, with a 95 % interval."""
+
+    score: float
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Conclusion:
+    """What a selector knows beyond the plain means. Whatever it leaves out is worked out from the scoreboard.
+
+    `pick` must have at least one reward. `verdicts` are words shown beside arms, such as `above`.
+    """
+
+    pick: int | None = None
+    estimates: Mapping[int, Estimate] = field(default_factory=dict)
+    verdicts: Mapping[int, str] = field(default_factory=dict)
+    warnings: Sequence[str] = ()

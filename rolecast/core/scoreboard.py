@@ -1,0 +1,144 @@
+"""Which cells are answered or pending, and running statistics per arm. The driver writes it; selectors read it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from rolecast.core.messages import Reward, Skipped
+from rolecast.core.objective import Objective
+
+
+class Tally:
+    """One arm's record. `score` is the mean score and `value` the mean of J; both are 0 while `n` is 0."""
+
+    __slots__ = (
+        "_cost_sum",
+        "_costed",
+        "_latency_sum",
+        "_metered",
+        "_score_m2",
+        "_unpriced",
+        "_value_m2",
+        "failures",
+        "n",
+        "pending",
+        "rewards",
+        "score",
+        "skipped",
+        "value",
+    )
+
+    def __init__(self) -> None:
+        self.rewards: dict[int, Reward] = {}
+        self.pending: set[int] = set()
+        self.skipped: set[int] = set()
+        self.n = self.failures = self._costed = 0
+        self.score = self.value = self._score_m2 = self._value_m2 = self._cost_sum = self._latency_sum = 0.0
+        self._metered = self._unpriced = False
+
+    def _add(self, reward: Reward, value: float) -> None:
+        self.rewards[reward.point] = reward
+        self.n = n = self.n + 1
+        step = reward.score - self.score
+        self.score += step / n
+        self._score_m2 += step * (reward.score - self.score)
+        step = value - self.value
+        self.value += step / n
+        self._value_m2 += step * (value - self.value)
+        self._latency_sum += reward.latency_s
+        self.failures += reward.failed
+        if reward.cost_usd is not None:
+            self._cost_sum += reward.cost_usd
+            self._costed += 1
+            self._metered |= reward.metered
+        elif not reward.failed:  # a call cut short by a timeout has no usage, which says nothing of the price
+            self._unpriced = True
+
+    @property
+    def asked(self) -> int:
+        """How many cells are answered or pending."""
+        return self.n + len(self.pending) + len(self.skipped)
+
+    def has(self, point: int) -> bool:
+        """Whether this cell is answered or pending."""
+        return point in self.rewards or point in self.pending or point in self.skipped
+
+    @property
+    def score_variance(self) -> float:
+        """The sample variance of the scores; 0 with fewer than two."""
+        return self._score_m2 / (self.n - 1) if self.n > 1 else 0.0
+
+    @property
+    def value_variance(self) -> float:
+        """The sample variance of J; 0 with fewer than two."""
+        return self._value_m2 / (self.n - 1) if self.n > 1 else 0.0
+
+    @property
+    def cost_usd(self) -> float | None:
+        """The mean cost of a run, or `None` if a call had no price or none was seen."""
+        return self._cost_sum / self._costed if self._metered and not self._unpriced else None
+
+    @property
+    def latency_s(self) -> float:
+        """The mean latency of a run."""
+        return self._latency_sum / self.n if self.n else 0.0
+
+
+class Scoreboard:
+    """`board[arm]` is that arm's `Tally`. Only arms that were looked at take memory.
+
+    `low` and `high` are the extreme scores so far, and `spent_usd` is what answered cells cost this run.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self.pending = self.n = 0
+        self.spent_usd = self._dearest_usd = 0.0
+        self.low, self.high = math.inf, -math.inf
+        self._tallies: dict[int, Tally] = {}
+
+    def __getitem__(self, arm: int) -> Tally:
+        tally = self._tallies.get(arm)
+        if tally is None:
+            tally = self._tallies[arm] = Tally()
+        return tally
+
+    def scored(self) -> dict[int, Tally]:
+        """The arms that have at least one reward."""
+        return {arm: tally for arm, tally in self._tallies.items() if tally.n}
+
+    def value(self, reward: Reward) -> float:
+        """J of one reward. An unknown cost counts as the dearest so far, so that it never wins as free."""
+        cost_usd = self._dearest_usd if reward.cost_usd is None else reward.cost_usd
+        return self.objective.value(reward.score, cost_usd, reward.latency_s)
+
+    def claim(self, arm: int, points: Iterable[int]) -> list[int]:
+        """Mark as pending, and return, those of `points` that are neither answered nor pending."""
+        tally = self[arm]
+        fresh = list(dict.fromkeys(points))
+        if tally.asked:
+            fresh = [point for point in fresh if not tally.has(point)]
+        tally.pending.update(fresh)
+        self.pending += len(fresh)
+        return fresh
+
+    def record(self, answer: Reward | Skipped) -> None:
+        """Take the answer to a pending cell, or a reward from the store."""
+        tally = self[answer.arm]
+        if answer.point in tally.pending:
+            tally.pending.remove(answer.point)
+            self.pending -= 1
+        self.spent_usd += answer.spent_usd
+        if isinstance(answer, Skipped):
+            if answer.reason != "withdrawn":
+                tally.skipped.add(answer.point)
+            return
+        self.n += 1
+        if answer.score < self.low:
+            self.low = answer.score
+        if answer.score > self.high:
+            self.high = answer.score
+        if answer.cost_usd is not None and answer.cost_usd > self._dearest_usd:
+            self._dearest_usd = answer.cost_usd
+        tally._add(answer, self.value(answer))

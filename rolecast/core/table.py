@@ -1,0 +1,18 @@
+"""Recorded evaluations, for a replay."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rolecast.core.messages import Cell, Reward
+from rolecast.core.space import Space
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """`cells` need not be complete. Each reward's `spent_usd` is what replaying it counts against the budget."""
+
+    space: Space
+    datapoints: int
+    cells: Mapping[Cell, Reward]

@@ -1,0 +1,1 @@
+"""Wires the actors into a search, live or replayed."""

@@ -1,0 +1,130 @@
+"""The cap on a search's spend. It says go, wait or no; it never sleeps, and is safe from any thread.
+
+There are two gates. A call is sent only if the money spent, the calls in flight and itself all fit under the cap.
+An evaluation starts only if all those in flight can likely finish too, so that little goes on half-done work.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+_MARGIN = 1.25  # over the dearest seen, since the next may be dearer still
+_UNSEEN_ARM = 4.0  # a combination not yet seen is taken to cost this many times the dearest that was
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """Money set aside for one call."""
+
+    model: str
+    usd: float
+    floor_usd: float
+
+
+@dataclass(slots=True)
+class _History:
+    """`dearest_usd` is the most that one has cost, and `floor_usd` the largest prompt so far."""
+
+    finished: int = 0
+    running: int = 0
+    dearest_usd: float = 0.0
+    floor_usd: float = 0.0
+
+
+class Budget:
+    """With `cap_usd=None` it only counts. `spent_usd` starts at what earlier runs of the search paid."""
+
+    def __init__(self, cap_usd: float | None, spent_usd: float = 0.0) -> None:
+        self.cap_usd, self.spent_usd = cap_usd, spent_usd
+        self._lock = threading.Lock()
+        self._doubtful_usd = 0.0  # reserved for calls whose usage never came: not reported as spent, but capped
+        self._reserved_usd = 0.0
+        self._calls = 0
+        self._models: defaultdict[str, _History] = defaultdict(_History)
+        self._arms: defaultdict[int, _History] = defaultdict(_History)
+        self._evaluations = _History()
+
+    def reserve(self, model: str, floor_usd: float) -> Reservation | Literal["wait", "exhausted"]:
+        """Ask to send a call whose prompt alone is thought to cost `floor_usd`.
+
+        A model gets no more calls in flight than it has finished, so the first runs alone and the pace doubles.
+        """
+        with self._lock:
+            seen = self._models[model]
+            usd = _MARGIN * (seen.dearest_usd + max(0.0, floor_usd - seen.floor_usd))
+            if self.cap_usd is not None:
+                if usd > self._left():
+                    return "exhausted"
+                if seen.running >= max(1, seen.finished) or self._reserved_usd + usd > self._left():
+                    return "wait"
+                if not seen.finished and any(other.running and not other.finished for other in self._models.values()):
+                    return "wait"
+            seen.running += 1
+            self._calls += 1
+            self._reserved_usd += usd
+            return Reservation(model, usd, floor_usd)
+
+    def settle(self, reservation: Reservation, usd: float | None) -> None:
+        """End a call that the provider answered. With `usd=None`, its cost is unknown and stays reserved."""
+        with self._lock:
+            seen = self._end(reservation)
+            if usd is None:
+                self._doubtful_usd += reservation.usd
+                return
+            self.spent_usd += usd
+            seen.finished += 1
+            seen.dearest_usd = max(seen.dearest_usd, usd)
+            seen.floor_usd = max(seen.floor_usd, reservation.floor_usd)
+
+    def release(self, reservation: Reservation) -> None:
+        """End a call that cost nothing: it was refused, or never sent."""
+        with self._lock:
+            self._end(reservation)
+
+    def add(self, usd: float) -> None:
+        """Count money that was spent with no reservation."""
+        with self._lock:
+            self.spent_usd += usd
+
+    def begin(self, arm: int) -> Literal["go", "wait", "exhausted"]:
+        """Ask to start an evaluation under a cap. After `go`, call `finish`."""
+        with self._lock:
+            every, seen = self._evaluations, self._arms[arm]
+            if not every.running:
+                # Alone, an unseen arm may try: its calls are still checked one by one.
+                least = min((h.dearest_usd for h in self._arms.values() if h.finished), default=0.0)
+                if self._left() <= 0 or (seen.dearest_usd if seen.finished else least) > self._left():
+                    return "exhausted"
+            elif every.running >= every.finished or self._held() + self._likely(seen) > self._left():
+                return "wait"
+            every.running += 1
+            seen.running += 1
+            return "go"
+
+    def finish(self, arm: int, usd: float) -> None:
+        """End an evaluation that spent `usd`."""
+        with self._lock:
+            for history in (self._evaluations, self._arms[arm]):
+                history.running -= 1
+                history.finished += 1
+                history.dearest_usd = max(history.dearest_usd, usd)
+
+    def _left(self) -> float:
+        assert self.cap_usd is not None
+        return self.cap_usd - self.spent_usd - self._doubtful_usd
+
+    def _likely(self, seen: _History) -> float:
+        return _MARGIN * seen.dearest_usd if seen.finished else _UNSEEN_ARM * self._evaluations.dearest_usd
+
+    def _held(self) -> float:
+        return sum(seen.running * self._likely(seen) for seen in self._arms.values() if seen.running)
+
+    def _end(self, reservation: Reservation) -> _History:
+        seen = self._models[reservation.model]
+        seen.running -= 1
+        self._calls -= 1
+        self._reserved_usd = self._reserved_usd - reservation.usd if self._calls else 0.0
+        return seen
