@@ -1,0 +1,33 @@
+import os
+
+import pytest
+
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    LANGSMITH_TRACING="false",
+    LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    NO_PROXY="127.0.0.1,localhost",
+    OMP_NUM_THREADS="1",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    OTEL_SDK_DISABLED="true",
+    RAY_USAGE_STATS_ENABLED="0",
+)
+
+
+@pytest.fixture(scope="session")
+def recorded():
+    """`bench.recorded`, or a skip where the tables are absent."""
+    from bench import recorded
+
+    if not recorded.available():
+        pytest.skip(recorded.ABSENT)
+    return recorded
+
+
+@pytest.fixture
+def chat():
+    from tests.loopback import ChatServer
+
+    with ChatServer() as server:
+        yield server
