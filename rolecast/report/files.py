@@ -1,0 +1,56 @@
+"""Writes a file whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, TextIO
+
+from rolecast.core.errors import ConfigError
+
+StrPath = str | os.PathLike[str]
+_SQLITE = b"SQLite format 3\x00"
+
+
+@contextmanager
+def replacing(path: StrPath, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """A stream that takes the place of `path` when the block ends. After any error, what was there is unchanged."""
+    try:
+        target = Path(path).expanduser()
+        if target.exists() and not target.is_file():  # a pipe or /dev/stdout cannot be replaced
+            with _open(target, "w", encoding) as file:
+                yield file
+            return
+        target = target.resolve()
+        _spare_a_store(target)
+        draft = target.with_name(f".rolecast-{secrets.token_hex(6)}.tmp")
+        try:
+            with _open(draft, "x", encoding) as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot write {os.fspath(path)!r}: {error.strerror or error}. "
+            "Name a file in a folder that exists, is writable and has room."
+        ) from error
+
+
+def _open(path: Path, mode: Literal["w", "x"], encoding: str) -> TextIO:
+    return path.open(mode, encoding=encoding, errors="backslashreplace", newline="")
+
+
+def _spare_a_store(target: Path) -> None:
+    if target.exists():
+        with target.open("rb") as file:
+            if file.read(len(_SQLITE)) == _SQLITE:
+                raise ConfigError(f"{str(target)!r} is a database, and an export would erase it. Name another file.")

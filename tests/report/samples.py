@@ -1,0 +1,92 @@
+"""Simulated searches for the report's tests: findings from the real ranking, and their evidence in memory."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+from rolecast.core.messages import Conclusion, Reward
+from rolecast.core.objective import Objective
+from rolecast.core.results import ModelUse, Row, Transcript
+from rolecast.core.scoreboard import Scoreboard
+from rolecast.core.space import Space
+from rolecast.engine.findings import sum_up
+
+MODELS = ("sim-nano", "sim-mini", "sim-medium", "sim-large")
+LONG = tuple(f"bedrock/us.simulated.{name}-20260101-v1:0" for name in MODELS)
+ONE_ROLE = {"agent": MODELS}
+TWO_ROLES = {"planner": MODELS, "solver": MODELS}
+FIVE_ROLES = dict.fromkeys(("router", "planner", "retriever", "solver", "critic"), LONG[1:])
+
+
+class Sample:
+    """Evidence, with the `findings` that follow from it. `text(kind, point)` writes inputs and outputs."""
+
+    def __init__(self, candidates, rewards, *, goal="best", baseline=None, verdicts=None, text=None, **changes):
+        self.space, self.rewards = Space(candidates), list(rewards)
+        self._text = text or (lambda kind, point: f"{kind} {point}")
+        board = Scoreboard(Objective.parse(goal))
+        for reward in self.rewards:
+            board.record(reward)
+        findings = sum_up(
+            self.space,
+            board,
+            Conclusion(verdicts=verdicts or {}),
+            search_id="sample",
+            method="brute_force",
+            datapoints=len({reward.point for reward in self.rewards}),
+            stop_reason="complete",
+            baseline=baseline,
+        )
+        self.findings = replace(findings, **{"spent_usd": board.spent_usd, **changes})
+
+    def rows(self):
+        for r in self.rewards:
+            models = self.space.models(r.arm)
+            yield Row(models, r.point, f"key-{r.point}", r.score, r.cost_usd, r.latency_s, 120, 30, r.failed)
+
+    def transcripts(self, models):
+        arm = self.space.find(models)
+        for r in sorted((r for r in self.rewards if r.arm == arm), key=lambda r: r.point):
+            output = None if r.failed else self._text("answer" if r.score > 0 else "mistake", r.point)
+            error = self._text("ValueError:", r.point) if r.failed else None
+            question, answer = self._text("question", r.point), self._text("answer", r.point)
+            yield Transcript(r.point, question, answer, output, error, r.score)
+
+    def usage(self):
+        runs, priced = Counter(), all(r.cost_usd is not None for r in self.rewards)
+        for arm, count in Counter(r.arm for r in self.rewards).items():
+            runs.update(dict.fromkeys(self.space.models(arm).items(), count))
+        return [
+            ModelUse(role, model, n, 120 * n, 30 * n, n * 1e-4 * (1 + len(model) % 5) if priced else None)
+            for (role, model), n in runs.items()
+        ]
+
+    def spend(self):
+        return ((1.8e9 + i * 0.2, r.spent_usd) for i, r in enumerate(self.rewards) if r.spent_usd)
+
+
+def scored(*arms, **options):
+    """One role, whose candidates are given as (name, scores, cost per run). A score of None is a failure."""
+    rewards = [
+        Reward(arm, point, score or 0.0, cost, 1.5, cost or 0.0, failed=score is None)
+        for arm, (_, scores, cost) in enumerate(arms)
+        for point, score in enumerate(scores)
+    ]
+    return Sample({"agent": [name for name, _, _ in arms]}, rewards, **options)
+
+
+def simulated(candidates, datapoints=60, **options):
+    """Every combination on every datapoint. Later candidates are dearer, and tend to be better."""
+    rng, space = random.Random(0), Space(candidates)
+    hardness = [rng.random() for _ in range(datapoints)]
+    rewards = []
+    for arm in range(space.size):
+        sizes = [position / max(1, count - 1) for position, count in zip(space.choice(arm), space.shape, strict=True)]
+        skill = 0.3 + 0.25 * sum(sizes) / len(sizes) + 0.3 * sizes[-1] ** 0.5 + rng.gauss(0, 0.06)
+        cost = sum(1e-4 * 40**size * (1 + i / 3) for i, size in enumerate(sizes))
+        for point in range(datapoints):
+            failed = rng.random() < 0.02
+            score = float(not failed and skill + rng.gauss(0, 0.1) > hardness[point])
+            rewards.append(Reward(arm, point, score, cost, 0.6 + 2 * sum(sizes), cost, failed))
+    rng.shuffle(rewards)
+    return Sample(candidates, rewards, **options)
