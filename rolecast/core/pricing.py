@@ -179,6 +179,7 @@ def _entry(model: str, provider: str | None) -> ModelInfo | None:
         if rest and maker in ("openai", "anthropic", "google", "gemini", "models"):
             name = rest
         sellers = [seller for seller in everyone if seller.model_match and seller.model_match.is_match(name)]
+        sellers += [seller for seller in everyone if seller.id == "openai"]  # its rule misses embeddings and fine-tunes
     for seller in sellers:
         entry = seller.find_model(name, all_providers=everyone)
         if entry is not None and _really_is(name, entry):
@@ -191,18 +192,13 @@ def _really_is(name: str, entry: ModelInfo) -> bool:
     if name.startswith("ft:") or ".ft-" in name:  # a fine-tune ends in words of its owner's choice
         return "ft" in _WORD.findall(entry.id)
     for pattern in (re.escape(entry.id.lower()), *_patterns(entry.match)):
-        if found := re.search(pattern, name):
+        # Some prefixes end inside a date, as "claude-sonnet-4-2025" does.
+        if found := re.search(pattern + (r"[\d-]*" if re.search(r"20\d\d$", pattern) else ""), name):
             spare = Counter(_WORD.findall(entry.id.lower())) - Counter(_WORD.findall(found[0]))
-            rest = re.sub(r"-20\d{6}|-20\d\d-\d\d-\d\d", "", name) if _cuts_a_number(found) else name
-            rest = _DECORATION.sub("", rest.replace(found[0], " ", 1) if found[0] in rest else rest)
+            rest = _DECORATION.sub("", f"{name[: found.start()]} {name[found.end() :]}")
             if Counter(_WORD.findall(rest)) <= spare:
                 return True
     return False
-
-
-def _cuts_a_number(found: re.Match[str]) -> bool:
-    """Whether the match ends inside a date, as the prefix "claude-opus-4-2025" does."""
-    return found.string[found.end() : found.end() + 1].isdigit()
 
 
 def _patterns(clause: object) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -49,19 +50,28 @@ class Reader(Protocol):
 class Endpoint(Protocol):
     """A request that is an LLM call.
 
+    `provider` is a name such as `openai`, or the host of a remote OpenAI-compatible server.
     `model` is the name asked for; with `alias` it is a deployment's name, and the reply has the real one. `body` is
     what to send: the request's own unless usage had to be asked for. A `stateful` request depends on state kept by
     the server, and is never cached. `input_tokens` is a rough count, for limits and reservations.
     """
 
-    provider: str
-    model: str
-    alias: bool
-    body: bytes
-    streamed: bool
-    stateful: bool
-    input_tokens: int
-    max_output_tokens: int | None
+    @property
+    def provider(self) -> str: ...
+    @property
+    def model(self) -> str: ...
+    @property
+    def alias(self) -> bool: ...
+    @property
+    def body(self) -> bytes: ...
+    @property
+    def streamed(self) -> bool: ...
+    @property
+    def stateful(self) -> bool: ...
+    @property
+    def input_tokens(self) -> int: ...
+    @property
+    def max_output_tokens(self) -> int | None: ...
 
-    def reader(self, content_type: str) -> Reader:
-        """A reader for one response."""
+    def reader(self, content_type: str, headers: Mapping[str, str] | None = None) -> Reader:
+        """A reader for one response. Some Bedrock models give usage only in its `headers` (names in lower case)."""

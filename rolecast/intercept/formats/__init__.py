@@ -1,0 +1,55 @@
+"""Providers' wire formats: which requests are LLM calls, and what their replies say was used. No I/O.
+
+A call is known by its path, since gateways and local servers share the providers' paths, and then by its body,
+since an agent's tools may share them too.
+"""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import urlsplit
+
+from rolecast.intercept.formats import anthropic, bedrock, gemini, ollama, openai
+from rolecast.intercept.formats.endpoint import Asked
+from rolecast.intercept.formats.fields import parse
+from rolecast.intercept.formats.protocol import Endpoint, Fault, Reader, Request
+
+__all__ = ["Endpoint", "Fault", "Reader", "Request", "might_be_call", "recognise"]
+
+_FORMATS = (
+    (openai.PATH, openai.recognise),
+    (anthropic.PATH, anthropic.recognise),
+    (gemini.PATH, gemini.recognise),
+    (bedrock.PATH, bedrock.recognise),
+    (ollama.PATH, ollama.recognise),
+)
+_QUERY = re.compile("[?#]")
+
+
+def might_be_call(method: str, url: str) -> bool:
+    """Whether `recognise` could accept the request. If not, a hook need not read its body. `url` may be a path."""
+    if method.upper() != "POST":
+        return False
+    path = _path(url)
+    return any(pattern.search(path) for pattern, _ in _FORMATS)
+
+
+def recognise(request: Request) -> Endpoint | None:
+    """The LLM call that `request` makes, or `None` if it is any other request."""
+    if request.method.upper() != "POST":
+        return None
+    path = _path(request.url)
+    for pattern, accept in _FORMATS:
+        if found := pattern.search(path):
+            try:
+                url = urlsplit(request.url)
+            except ValueError:
+                return None
+            body = parse(request.body)
+            if isinstance(body, dict) and (endpoint := accept(Asked(request, url, found, body))):
+                return endpoint
+    return None
+
+
+def _path(url: str) -> str:
+    return _QUERY.split(url, maxsplit=1)[0].rstrip("/")

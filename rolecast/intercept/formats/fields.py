@@ -1,0 +1,44 @@
+"""Reads JSON that may have any shape. A field that is missing or of the wrong type reads as empty."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+Json = dict[str, Any]
+
+_MOST_TOKENS = 2**53
+
+
+def parse(data: bytes) -> object:
+    """The JSON value in `data`, or `None` if there is none."""
+    try:
+        return json.loads(data.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None
+
+
+def mapping(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def mappings(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def text(value: object) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def count(source: Json, *names: str) -> int | None:
+    """The first of the named fields that holds a count of tokens."""
+    for name in names:
+        value = source.get(name)
+        if type(value) in (int, float) and 0 <= source[name] < _MOST_TOKENS:
+            return int(source[name])
+    return None
+
+
+def tokens(source: Json, *names: str) -> int:
+    """As `count`, for a field that providers leave out when it is zero."""
+    return count(source, *names) or 0

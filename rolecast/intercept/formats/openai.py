@@ -1,0 +1,154 @@
+"""OpenAI's chat, completions, responses and embeddings, as also spoken by Azure, OpenRouter and local servers."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from urllib.parse import parse_qs, unquote
+
+from rolecast.core.calls import Usage
+from rolecast.intercept.formats.endpoint import Asked, Recognised
+from rolecast.intercept.formats.fields import Json, count, mapping, mappings, text, tokens
+from rolecast.intercept.formats.framing import Frame
+from rolecast.intercept.formats.reader import EventReader, fault
+
+PATH = re.compile(
+    r"(?:/openai/deployments/(?P<deployment>[^/]+))?"
+    r"/(?P<api>chat/completions|completions|responses(?:/compact)?|embeddings)$"
+)
+
+_STATE = ("previous_response_id", "conversation", "background", "prompt")
+_TOOLS_WITH_STATE = ("file_search", "mcp")
+_NULL_USAGE = re.compile(rb', ?"usage": ?null')
+
+
+def recognise(asked: Asked) -> Recognised | None:
+    body, api, deployment = asked.body, asked.found["api"], asked.found["deployment"]
+    model = unquote(deployment) if deployment else asked.model
+    if api == "chat/completions":
+        # A server of one model needs no name, but then the messages have to look the part.
+        fits = asked.has_list("messages") and bool(model or any("role" in m for m in mappings(body["messages"])))
+    elif api.startswith("responses"):
+        stored_prompt = "id" in mapping(body.get("prompt"))
+        fits = stored_prompt or bool(model and any(key in body for key in ("input", "instructions", *_STATE)))
+    else:
+        fits = bool(model) and ("prompt" if api == "completions" else "input") in body
+    if not fits:
+        return None
+
+    provider = "azure" if deployment else asked.provider("openai")
+    streamed = body.get("stream") is True
+    sent = asked.request.body
+    reader: type[EventReader] = ResponsesReader if api.startswith("responses") else ChatReader
+    if streamed and api.endswith("completions") and _must_ask_for_usage(asked, provider):
+        options = mapping(body.get("stream_options")) | {"include_usage": True}
+        sent, reader = json.dumps(body | {"stream_options": options}, separators=(",", ":")).encode(), _UsageHider
+    most = count(body, "max_completion_tokens", "max_output_tokens", "max_tokens")
+    return Recognised(
+        provider,
+        model or "default",
+        sent,
+        reader,
+        streamed=streamed,
+        stateful=api.startswith("responses") and _uses_state(body),
+        alias=provider == "azure" or not model,
+        max_output_tokens=0 if api == "embeddings" else most and most * (count(body, "n") or 1),
+    )
+
+
+def _must_ask_for_usage(asked: Asked, provider: str) -> bool:
+    if mapping(asked.body.get("stream_options")).get("include_usage") or asked.signed:
+        return False
+    if provider in ("openrouter", "api.mistral.ai"):  # both send it unasked
+        return False
+    version = parse_qs(asked.url.query).get("api-version", [""])[0]
+    return not "2000" < version < "2024-08"  # older versions of Azure's API refuse the option
+
+
+def _uses_state(body: Json) -> bool:
+    return (
+        any(body.get(key) for key in _STATE)
+        or any(item.get("type") == "item_reference" for item in mappings(body.get("input")))
+        or any(t.get("type") in _TOOLS_WITH_STATE or text(t.get("container")) for t in mappings(body.get("tools")))
+    )
+
+
+def usage_of(counts: Json) -> Usage | None:
+    """Reads the `usage` object of any of these APIs."""
+    prompt = count(counts, "prompt_tokens", "input_tokens")
+    output = count(counts, "completion_tokens", "output_tokens")
+    total = count(counts, "total_tokens")
+    if prompt is None:
+        if total is None:
+            return None
+        prompt = max(0, total - (output or 0))
+    details = mapping(counts.get("prompt_tokens_details") or counts.get("input_tokens_details"))
+    return Usage(
+        input_tokens=prompt,
+        # xAI and Gemini leave reasoning out of the completion's count, but not out of the total or the bill.
+        output_tokens=max(output or 0, (total or 0) - prompt),
+        cache_read_tokens=tokens(details, "cached_tokens") or tokens(counts, "prompt_cache_hit_tokens"),
+        cache_write_tokens=tokens(details, "cache_write_tokens") or tokens(counts, "cache_creation_input_tokens"),
+        reported_usd=_reported_usd(counts),
+    )
+
+
+def _reported_usd(counts: Json) -> float | None:
+    cost = counts.get("cost")
+    parts = [cost.get("total_cost") if isinstance(cost, dict) else cost]
+    if counts.get("is_byok"):  # with the user's own key, OpenRouter's figure is only its fee
+        parts.append(mapping(counts.get("cost_details")).get("upstream_inference_cost"))
+    known = [part for part in parts if isinstance(part, int | float) and part is not True and 0 <= part < 1e9]
+    return math.fsum(known) if len(known) == len(parts) else None
+
+
+class ChatReader(EventReader):
+    """Chat, legacy completions and embeddings."""
+
+    def take(self, event: Json, name: str) -> None:
+        self.model = text(event.get("model")) or self.model
+        if counts := event.get("usage") or mapping(event.get("x_groq")).get("usage"):
+            self.usage = usage_of(mapping(counts)) or self.usage
+        for choice in mappings(event.get("choices")):
+            if choice.get("error") or choice.get("finish_reason") == "error":
+                self.fault = fault(choice.get("error") or event.get("error") or "The model failed.")
+            elif choice.get("finish_reason"):
+                self.started = self.finished = True
+            elif not self.started:
+                delta = mapping(choice.get("delta"))
+                self.started = bool(choice.get("text")) or any(v for key, v in delta.items() if key != "role")
+
+
+class _UsageHider(ChatReader):
+    """Takes out of a stream what asking for usage put in. The extra chunk would break `chunk.choices[0]`."""
+
+    def feed(self, chunk: bytes) -> bytes:
+        return b"".join([self._shown(frame) for frame in self._cut(chunk)])
+
+    def close(self) -> bytes:
+        rest = b"".join([self._shown(frame) for frame in self._rest()])
+        self._end()
+        return rest
+
+    def _shown(self, frame: Frame) -> bytes:
+        event = mapping(self._read(frame))
+        if "usage" not in event or event.get("error") or frame.raw == frame.data:
+            return frame.raw
+        if event["usage"] is None:
+            return _NULL_USAGE.sub(b"", frame.raw)
+        return frame.raw if event.get("choices") else b""
+
+
+class ResponsesReader(EventReader):
+    def take(self, event: Json, name: str) -> None:
+        kind = text(event.get("type")) or name
+        response = mapping(event.get("response")) or event
+        self.model = text(response.get("model")) or self.model
+        self.usage = usage_of(mapping(response.get("usage"))) or self.usage
+        if kind == "response.failed" or response.get("status") == "failed":
+            self.fault = fault(response.get("error") or "The response failed.")
+        elif kind in ("response.completed", "response.incomplete"):
+            self.started = self.complete = True
+        elif kind.endswith((".delta", ".done", ".partial_image")):
+            self.started = True

@@ -1,0 +1,102 @@
+"""What the readers of all formats share: choosing the framing, spotting errors, and passing bytes on."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+
+from rolecast.core.calls import Usage
+from rolecast.intercept.formats.fields import Json, count, mapping, mappings, parse
+from rolecast.intercept.formats.framing import AwsEvents, Frame, Framing, Lines, ServerSentEvents, Whole
+from rolecast.intercept.formats.protocol import Fault
+
+# The status that an error stands for, by a word in its code or type. Any other is the server's failure.
+_STATUSES = (
+    (429, ("ratelimit", "throttl", "quota", "exhausted", "toomanyrequests")),
+    (529, ("overloaded",)),
+    (503, ("unavailable",)),
+    (408, ("timeout",)),
+    (402, ("billing", "spendlimit")),
+    (401, ("authentication", "invalidapikey")),
+    (403, ("permission", "accessdenied")),
+    (404, ("notfound",)),
+    (400, ("invalid", "validation", "badrequest", "contextlength", "toolarge", "contentfilter", "policy")),
+)
+_LEADING = b" \t\r\n\xef\xbb\xbf"
+
+
+def fault(error: object) -> Fault:
+    """The fault for a provider's error object, or for its bare message."""
+    details = error if isinstance(error, dict) else {"message": str(error)}
+    status = count(details, "code", "status") or 0
+    if not 400 <= status < 600:
+        words = " ".join(str(details.get(key)) for key in ("code", "type", "status")).lower().replace("_", "")
+        status = next((status for status, clues in _STATUSES if any(clue in words for clue in clues)), 500)
+    return Fault(status, json.dumps({"error": details}).encode())
+
+
+class EventReader:
+    """A `Reader` that hands each JSON object of a reply to `take`. A reply that is not streamed is one object.
+
+    A format sets `complete` on an event that is always the last, and `finished` on one that makes the reply whole
+    but that more may follow.
+    """
+
+    def __init__(self, content_type: str, headers: Mapping[str, str], *, lines: bool = False) -> None:
+        self.started = False
+        self.complete = False
+        self.finished = False
+        self.fault: Fault | None = None
+        self.usage: Usage | None = None
+        self.model: str | None = None
+        self.headers = headers
+        self._lines = lines
+        self._leading = b""
+        self._framing: Framing | None = AwsEvents() if "amazon.eventstream" in content_type.lower() else None
+
+    def take(self, event: Json, name: str) -> None:
+        """Note what one object says. `name` is its event type, if the framing has one."""
+        raise NotImplementedError
+
+    def feed(self, chunk: bytes) -> bytes:
+        for frame in self._cut(chunk):
+            self._read(frame)
+        return chunk
+
+    def close(self) -> bytes:
+        for frame in self._rest():
+            self._read(frame)
+        self._end()
+        return b""
+
+    def _cut(self, chunk: bytes) -> list[Frame]:
+        # The first byte decides: servers mislabel streams, and answer a streamed request with a plain error.
+        if self._framing is None:
+            self._leading += chunk
+            first = self._leading.lstrip(_LEADING)[:1]
+            if not first:
+                return []
+            self._framing = ServerSentEvents() if first not in b"{[" else Lines() if self._lines else Whole()
+            chunk, self._leading = self._leading, b""
+        return self._framing.feed(chunk)
+
+    def _rest(self) -> list[Frame]:
+        leading, self._leading = self._leading, b""
+        return [Frame(leading, b"")] if self._framing is None else self._framing.close()
+
+    def _read(self, frame: Frame) -> object:
+        if frame.data == b"[DONE]":
+            self.started = self.complete = True
+            return None
+        value = parse(frame.data) if frame.data else None
+        for event in mappings(value if isinstance(value, list) else [value]):
+            self.take(event, frame.name)
+            if event.get("error") or "error" in (frame.name, event.get("type"), event.get("object")):
+                self.fault = self.fault or fault(event.get("error") or event)
+        if isinstance(self._framing, Whole) and mapping(value):
+            self.finished = True
+        return value
+
+    def _end(self) -> None:
+        self.complete = self.complete or self.finished
+        self.started = self.started or (self.complete and self.fault is None)
