@@ -1,0 +1,37 @@
+"""Asking for, waiting on and summing up a block of cells, for selectors that are written as generators of actions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from rolecast.core.messages import Cell, Evaluate
+from rolecast.core.scoreboard import Scoreboard
+
+_CELLS_PER_ASK = 5_000
+
+
+def in_waves(arms: Sequence[int], points: Sequence[int]) -> Iterator[Evaluate]:
+    """Datapoint by datapoint, so that a search that is cut short has seen all of `arms` on the same data."""
+    step = max(1, _CELLS_PER_ASK // max(1, len(arms)))
+    for first in range(0, len(points), step):
+        yield Evaluate(arms, points[first : first + step])
+
+
+def outstanding(board: Scoreboard, arms: Sequence[int], points: Sequence[int]) -> Iterator[Cell]:
+    """Yields for as long as any of these cells is pending. Each cell is passed once, so a step takes constant time."""
+    for arm in arms:
+        pending = board[arm].pending
+        for point in pending.intersection(points) if pending else ():
+            while point in pending:
+                yield arm, point
+
+
+def restricted(board: Scoreboard, arms: Sequence[int], points: Sequence[int]) -> Scoreboard:
+    """The scoreboard of just these cells, added in this order, so that it is the same whenever they arrived."""
+    part = Scoreboard(board.objective)
+    for arm in arms:
+        rewards = board[arm].rewards
+        for point in points:
+            if point in rewards:
+                part.record(rewards[point])
+    return part
