@@ -1,0 +1,129 @@
+"""From a path to text, whatever saved it; and the limits and the matching of names that every reader shares."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+from rolecast.core.errors import ConfigError
+
+MAX_DATA_BYTES = 256 * 2**20
+MAX_SETTINGS_BYTES = 2**20
+MAX_ROWS = 2_000_000
+MAX_NESTING = 64
+
+_MARKS = (  # UTF-32's begins with UTF-16's, so it goes first
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+_NOT_TEXT = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook. Save it as .xlsx with no password",
+    b"\x1f\x8b": "compressed with gzip. Unpack it",
+    b"PK\x03\x04": "a zip archive or an office document. Save it as plain text",
+    b"PAR1\x15": "a Parquet file. Save it as CSV or JSON Lines",
+    b"%PDF-": "a PDF. Use the file that it was printed from",
+    b"{\\rtf": "rich text. Save it as plain text",
+    b"version https://git-lfs": "a Git LFS pointer. Fetch the data with `git lfs pull`",
+}
+# What another script, or UTF-8, looks like when it is taken for a Western code page.
+_GARBLED = re.compile(
+    r"[^\x00-\x7f\xa0«»“”‘’…–—]{4}|[ÂÃ][\xa1-\xbf]|â€|[a-z][À-ÖØ-ÞŠŽŸ]|[A-Za-z][¡-¦¨¯³¶¸¹¼-¿ƒˆ˜‚„†‡‰][a-z]"
+    r"|[\x00-\x08\ufffd]"
+)
+_FENCED = re.compile(r"\s*```\w*[ \t]*(?=[\r\n])")
+_NOT_ALPHANUMERIC = re.compile(r"[\s_\-.:()\[\]]+")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """The whole file, or a `ConfigError` if it cannot be read or is over `limit`."""
+    try:
+        with path.open("rb") as file:
+            # A pipe has no size to ask for, so the read is bounded too.
+            if path.stat().st_size <= limit and len(data := file.read(limit + 1)) <= limit:
+                return data
+    except FileNotFoundError:
+        near = nearest(path.name, (other.name for other in path.parent.glob("*")))
+        raise ConfigError(f"There is no file {path}." + (f" Did you mean {near!r}?" if near else "")) from None
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
+    raise ConfigError(f"{path} is larger than the limit of {limit // 2**20} MiB for a file of its kind.")
+
+
+def decode(data: bytes, path: Path) -> str:
+    """The text of a file, less byte-order mark and Markdown fence, with every line where it was."""
+    for signature, what in _NOT_TEXT.items():
+        if data.startswith(signature):
+            raise ConfigError(f"{path} is {what}.")
+    text = _decoded(data, path).lstrip("\ufeff").removesuffix("\x1a")
+    if (fence := _FENCED.match(text)) and (body := text.rstrip()).endswith(("\n```", "\r```")):
+        text = "\n" * fence[0].count("\n") + body[fence.end() : -3]
+    if not text or text.isspace():
+        raise ConfigError(f"{path} is empty.")
+    return text
+
+
+def read_settings(path: Path) -> str:
+    """The text of a small file of settings, with Unix line ends."""
+    return decode(read_bytes(path, MAX_SETTINGS_BYTES), path).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def too_deep(path: Path) -> ConfigError:
+    return ConfigError(f"{path} is nested deeper than the limit of {MAX_NESTING} levels.")
+
+
+def check_nesting(values: Iterable[object], path: Path) -> None:
+    """Refuse parsed values so deep that code which walks them later would overflow the stack."""
+    for _ in range(MAX_NESTING + 1):
+        if not (containers := [value for value in values if isinstance(value, dict | list)]):
+            return
+        values = [item for value in containers for item in (value.values() if isinstance(value, dict) else value)]
+    raise too_deep(path)
+
+
+def fold(name: str) -> str:
+    """What two spellings of one name share: `Cost (USD)`, `cost-usd` and `costUsd` all give `costusd`."""
+    return _NOT_ALPHANUMERIC.sub("", unicodedata.normalize("NFKC", name).casefold())
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
+    """The one of `known` that `name` most likely misspells."""
+    folded = {fold(other): other for other in known if len(other) < 200}
+    return next((folded[near] for near in difflib.get_close_matches(fold(name), folded, 1, cutoff)), None)
+
+
+def brief(value: object) -> str:
+    """`value` quoted for a message, cut short if it is long."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _decoded(data: bytes, path: Path) -> str:
+    declared = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None) or _unmarked_utf16(data)
+    try:
+        return data.decode(declared or "utf-8")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(declared or "utf-8", "replace").count("\n") + 1
+    if not declared:
+        # Any bytes are valid in some code page, so a guess is taken only if the result reads like words.
+        for encoding in ("cp1252", "mac_roman") if re.search(rb"[\x80-\x9f]", data) else ("cp1252",):
+            if not _GARBLED.search(text := data.decode(encoding, "replace")):
+                return text
+    raise ConfigError(
+        f"{path}, line {line}: the text is not valid {(declared or 'utf-8').upper()}, and its encoding cannot be told "
+        "for sure. Save the file as UTF-8 (in Excel: CSV UTF-8, or .xlsx)."
+    )
+
+
+def _unmarked_utf16(data: bytes) -> str | None:
+    """In UTF-16, every other byte of separators, digits and Latin letters is zero."""
+    even, odd = data[:400:2].count(0), data[1:400:2].count(0)
+    if max(even, odd) < max(3, len(data[:400]) // 8) or min(even, odd) * 4 > max(even, odd):
+        return None
+    return "utf-16-be" if even > odd else "utf-16-le"
