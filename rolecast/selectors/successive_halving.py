@@ -13,6 +13,7 @@ from rolecast.selectors.protocol import Context
 
 _MAX_ARMS = 1_024  # a larger space is sampled
 _MIN_DEPTH = 8
+_TIE_DEPTH = 50
 _STRAGGLERS = 0.05  # the share of a round's cells that its cut does not wait for
 
 
@@ -40,7 +41,7 @@ class SuccessiveHalving:
             elif len(self._alive) <= 2:
                 return Done(reason="complete" if self._depth == self._context.datapoints else "budget")
             else:
-                self._alive = self._ranked()[: math.ceil(len(self._alive) / 2)]
+                self._alive = self._ranked(final=False)[: math.ceil(len(self._alive) / 2)]
                 self._round_began_usd, self._asked = self._committed_usd(), 0
 
     def tell(self, answer: Answer) -> None:
@@ -53,7 +54,7 @@ class SuccessiveHalving:
         """The best survivor. Goals that weigh price are left to the ranking, which sees the dropped arms too."""
         if self._context.objective.goal in ("within", "above"):
             return Conclusion()
-        return Conclusion(next((arm for arm in self._ranked() if self._context.board[arm].n), None))
+        return Conclusion(next((arm for arm in self._ranked(final=True) if self._context.board[arm].n), None))
 
     def _next_cell(self) -> Evaluate | None:
         arm, point = self._alive[self._turn], self._context.order[self._depth]
@@ -89,7 +90,7 @@ class SuccessiveHalving:
         board = self._context.board
         return board.spent_usd + sum(len(board[arm].pending) * self._price_usd(arm) for arm in self._alive)
 
-    def _ranked(self) -> list[int]:
+    def _ranked(self, *, final: bool) -> list[int]:
         """The survivors, best first. Those that reach a goal's bar come after the leader, cheapest first."""
         board, objective = self._context.board, self._context.objective
 
@@ -100,7 +101,11 @@ class SuccessiveHalving:
             tally = board[arm]
             return tally.failures == tally.n or not objective.admits(tally.cost_usd, tally.latency_s)
 
-        ranked = sorted(self._alive, key=lambda arm: (unfit(arm), -round(board[arm].value, 12), price(arm)))
+        # On a few datapoints most arms tie, and giving those ties to the cheaper would drop every dear arm.
+        by_price = final or self._depth >= min(_TIE_DEPTH, self._context.datapoints)
+        ranked = sorted(
+            self._alive, key=lambda arm: (unfit(arm), -round(board[arm].value, 12), by_price and price(arm))
+        )
         if objective.goal not in ("within", "above"):
             return ranked
         leader, *rest = ranked
