@@ -181,6 +181,21 @@ def gemini(turn, stream=False):
     return SSE, [b"data: " + dump(event) + b"\r\n\r\n" for event in events]
 
 
+def interaction(turn, stream=False):
+    usage = {"total_input_tokens": 1000, "total_cached_tokens": 400, "total_output_tokens": 70}
+    head = {"id": "int_1", "model": turn.model}
+    done = head | {"status": "completed", "usage": usage | {"total_thought_tokens": 30}}
+    if not stream:
+        steps = [{"type": "model_output", "content": [{"type": "text", "text": turn.text}]}]
+        return JSON, [dump(done | {"steps": steps})]
+    events = [
+        {"event_type": "interaction.created", "interaction": head | {"status": "in_progress"}},
+        *({"event_type": "step.delta", "index": 0, "delta": {"type": "text", "text": p}} for p in turn.pieces),
+        {"event_type": "interaction.completed", "interaction": done},
+    ]
+    return SSE, [sse(event) for event in events]
+
+
 def ollama(turn, stream=False):
     def line(text, **end):
         said = {"message": {"role": "assistant", "content": text}, "response": text}
@@ -250,6 +265,8 @@ def answer(path, body, deployments=None):
         return messages(_turn(model or name, body), stream)
     if verb in ("generateContent", "streamGenerateContent"):
         return gemini(_turn(name, body), verb != "generateContent")
+    if last == "interactions":
+        return interaction(Turn(model), stream)
     if parent == "api":
         return ollama(Turn(model), body.get("stream", True))
     if last.startswith("converse"):

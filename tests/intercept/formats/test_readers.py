@@ -14,8 +14,9 @@ BODY = {"model": "m", "messages": [{"role": "user"}], "input": "hi", "prompt": "
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 GEMINI, GEMINI_STREAM = "/v1beta/models/m:generateContent", "/v1beta/models/m:streamGenerateContent"
 CONVERSE, INVOKE = "/model/m/converse-stream", "/model/m/invoke-with-response-stream"
-STREAMS = [CHAT, "/v1/completions", RESPONSES, MESSAGES, GEMINI_STREAM, "/api/chat", CONVERSE, INVOKE]
-WHOLE = [CHAT, RESPONSES, MESSAGES, GEMINI, "/api/chat", "/model/m/converse", "/model/m/invoke"]
+INTERACTIONS = "/v1beta/interactions"
+STREAMS = [INTERACTIONS, CHAT, "/v1/completions", RESPONSES, MESSAGES, GEMINI_STREAM, "/api/chat", CONVERSE, INVOKE]
+WHOLE = [INTERACTIONS, CHAT, RESPONSES, MESSAGES, GEMINI, "/api/chat", "/model/m/converse", "/model/m/invoke"]
 CASES = [(path, True) for path in STREAMS] + [(path, False) for path in WHOLE]
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 
