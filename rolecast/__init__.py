@@ -1,1 +1,55 @@
-"""Find the right model for each role of an LLM agent, at the least spend."""
+"""Find the right model for each role of an LLM agent, at the least spend.
+
+The names here, `rolecast.events`, `rolecast.scorers` and `rolecast.selectors` are public; the rest is not. Each name
+loads on first use, so that a service which only calls `load_config` or `charge` does not import the engine.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rolecast import events as events
+    from rolecast import scorers as scorers
+    from rolecast import selectors as selectors
+    from rolecast.core.calls import Limit as Limit
+    from rolecast.core.errors import ConfigError as ConfigError
+    from rolecast.core.errors import RolecastError as RolecastError
+    from rolecast.core.errors import StoreError as StoreError
+    from rolecast.core.problem import Problem as Problem
+    from rolecast.core.results import Combo as Combo
+    from rolecast.engine.engine import Engine as Engine
+    from rolecast.engine.results import Results as Results
+    from rolecast.engine.search import Search as Search
+    from rolecast.inputs.config import load_config as load_config
+    from rolecast.inputs.dataset import load_dataset as load_dataset
+    from rolecast.intercept.trial import charge as charge
+
+_SUBMODULES = ("events", "scorers", "selectors")
+_HOMES = {
+    "Combo": "core.results",
+    "ConfigError": "core.errors",
+    "Engine": "engine.engine",
+    "Limit": "core.calls",
+    "Problem": "core.problem",
+    "Results": "engine.results",
+    "RolecastError": "core.errors",
+    "Search": "engine.search",
+    "StoreError": "core.errors",
+    "charge": "intercept.trial",
+    "load_config": "inputs.config",
+    "load_dataset": "inputs.dataset",
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return import_module(f"rolecast.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rolecast' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"rolecast.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, *_SUBMODULES]

@@ -102,10 +102,15 @@ Answer = Reward | Skipped | Advice
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """A selector's own estimate of an arm's score, with a 95 % interval."""
+    """A selector's own estimate of an arm's score, with a 95 % interval.
+
+    `cost_usd` and `latency_s` replace the plain means, which mislead if the datapoints were not chosen at random.
+    """
 
     score: float
     interval: tuple[float, float]
+    cost_usd: float | None = None
+    latency_s: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

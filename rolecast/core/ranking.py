@@ -13,6 +13,7 @@ from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
 
 _WELL_SEEN = 0.75  # an arm with this share of the most-seen arm's evaluations is ranked by its plain mean
+_BARELY_SEEN = 0.1  # below this share, even a selector's estimate is ranked by its lower bound
 _MIN_SHARED = 10
 
 
@@ -48,7 +49,7 @@ class Ranking:
             interval = mean_interval(tally.n, score, tally.score_variance, *self._range)
         verdict = self._conclusion.verdicts.get(arm)
         models = self._space.models(arm)
-        return Combo(models, score, interval, tally.cost_usd, tally.latency_s, tally.n, tally.failures, verdict)
+        return Combo(models, score, interval, *self._per_run(arm), tally.n, tally.failures, verdict)
 
     def pareto(self) -> list[int]:
         """The arms that no other matches or beats on score, cost and latency at once, best score first."""
@@ -80,7 +81,7 @@ class Ranking:
 
         It must share enough datapoints with the pick to have been found out: a barely tried arm is never offered.
         """
-        if self.pick is None or (price := self._board[self.pick].cost_usd) is None:
+        if self.pick is None or (price := self._per_run(self.pick)[0]) is None:
             return None
         needed = max(self._board[self.pick].n / 4, min(_MIN_SHARED, self._board[self.pick].n))
         for s in sorted(self._standings, key=lambda s: s.cost_usd):
@@ -95,11 +96,22 @@ class Ranking:
         rewards = self._board[arm].rewards
         return math.fsum([reward.score for reward in rewards.values()]) / len(rewards)
 
+    def _per_run(self, arm: int) -> tuple[float | None, float]:
+        """The cost and latency of a run. No estimate makes an unknown cost known."""
+        tally, estimate = self._board[arm], self._conclusion.estimates.get(arm)
+        cost_usd, latency_s = tally.cost_usd, tally.latency_s
+        if estimate and estimate.cost_usd is not None and cost_usd is not None:
+            cost_usd = float(estimate.cost_usd)
+        if estimate and estimate.latency_s is not None:
+            latency_s = float(estimate.latency_s)
+        return cost_usd, latency_s
+
     def _stand(self) -> list[_Standing]:
         tallies, objective = self._board.scored(), self._board.objective
         if not tallies:
             return []
-        enough = _WELL_SEEN * max(tally.n for tally in tallies.values())
+        most = max(tally.n for tally in tallies.values())
+        enough = _WELL_SEEN * most
         dearest = max((tally.cost_usd or 0.0) for tally in tallies.values())
         # The more arms were tried, the luckier the luckiest of them.
         luck = NormalDist().inv_cdf(1 - 0.01 / len(tallies)) * self._spread()
@@ -107,15 +119,15 @@ class Ranking:
         for arm, tally in tallies.items():
             if estimate := self._conclusion.estimates.get(arm):
                 score = float(estimate.score)
-                if tally.n < enough:
-                    score -= (score - estimate.interval[0]) * math.sqrt(1 - tally.n / enough)
+                if tally.n < _BARELY_SEEN * most and arm != self._conclusion.pick:
+                    score = float(estimate.interval[0])
             else:
                 score = self._mean(arm) - luck * math.sqrt(max(0.0, 1 / tally.n - 1 / enough))
-            cost_usd = tally.cost_usd
-            value = objective.value(score, dearest if cost_usd is None else cost_usd, tally.latency_s)
-            eligible = tally.failures < tally.n and objective.admits(cost_usd, tally.latency_s)
+            cost_usd, latency_s = self._per_run(arm)
+            value = objective.value(score, dearest if cost_usd is None else cost_usd, latency_s)
+            eligible = tally.failures < tally.n and objective.admits(cost_usd, latency_s)
             price = math.inf if cost_usd is None else _rounded(cost_usd)
-            standings.append(_Standing(arm, _rounded(score), _rounded(value), price, tally.latency_s, eligible))
+            standings.append(_Standing(arm, _rounded(score), _rounded(value), price, latency_s, eligible))
         return standings
 
     def _spread(self) -> float:

@@ -10,17 +10,20 @@ from rolecast.core.objective import Objective
 
 
 class Tally:
-    """One arm's record. `score` is the mean score and `value` the mean of J; both are 0 while `n` is 0."""
+    """One arm's record. `score` is the mean score and `value` the mean of J; both are 0 while `n` is 0.
+
+    It is `metered` once any of its evaluations has made a call.
+    """
 
     __slots__ = (
         "_cost_sum",
         "_costed",
         "_latency_sum",
-        "_metered",
         "_score_m2",
         "_unpriced",
         "_value_m2",
         "failures",
+        "metered",
         "n",
         "pending",
         "rewards",
@@ -35,7 +38,7 @@ class Tally:
         self.skipped: set[int] = set()
         self.n = self.failures = self._costed = 0
         self.score = self.value = self._score_m2 = self._value_m2 = self._cost_sum = self._latency_sum = 0.0
-        self._metered = self._unpriced = False
+        self.metered = self._unpriced = False
 
     def _add(self, reward: Reward, value: float) -> None:
         self.rewards[reward.point] = reward
@@ -48,10 +51,10 @@ class Tally:
         self._value_m2 += step * (value - self.value)
         self._latency_sum += reward.latency_s
         self.failures += reward.failed
+        self.metered |= reward.metered
         if reward.cost_usd is not None:
             self._cost_sum += reward.cost_usd
             self._costed += 1
-            self._metered |= reward.metered
         elif not reward.failed:  # a call cut short by a timeout has no usage, which says nothing of the price
             self._unpriced = True
 
@@ -77,7 +80,7 @@ class Tally:
     @property
     def cost_usd(self) -> float | None:
         """The mean cost of a run, or `None` if a call had no price or none was seen."""
-        return self._cost_sum / self._costed if self._metered and not self._unpriced else None
+        return self._cost_sum / self._costed if self.metered and self._costed and not self._unpriced else None
 
     @property
     def latency_s(self) -> float:

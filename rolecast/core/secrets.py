@@ -33,6 +33,10 @@ class Secrets:
                 self._seen = (*self._seen[-_MOST:], secret)
                 self._known = tuple(sorted({*self._fixed, *self._seen}, key=len, reverse=True))
 
+    def found_in(self, data: bytes) -> bool:
+        """Whether `data` holds a credential that is known by value."""
+        return any(secret.encode(errors="replace") in data for secret in self._known)
+
     def redact(self, text: str) -> str:
         """`text` with each credential masked."""
         if len(text) < _SHORTEST:

@@ -80,6 +80,10 @@ class Space:
             self._listed = [arm for arm in every if self.allows(arm)] if self._exclude else every
         return self._listed
 
+    def any_allowed(self) -> bool:
+        """Whether there is an arm to evaluate."""
+        return not self._exclude or bool(self.sample(1, random.Random(0)))
+
     def sample(self, count: int, rng: random.Random) -> list[int]:
         """`count` distinct allowed arms at random, or fewer if no more can be found."""
         if self.size <= 10 * _DRAWS_PER_SAMPLE:

@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
+
+EXHAUSTED = "The budget cannot pay for more. Raise budget_usd and run the search again to carry on."
 
 _MARGIN = 1.25  # over the dearest seen, since the next may be dearer still
 _UNSEEN_ARM = 4.0  # a combination not yet seen is taken to cost this many times the dearest that was
@@ -35,17 +38,27 @@ class _History:
 
 
 class Budget:
-    """With `cap_usd=None` it only counts. `spent_usd` starts at what earlier runs of the search paid."""
+    """With `cap_usd=None` it only counts. `spent_usd` includes what earlier runs of the search paid."""
 
     def __init__(self, cap_usd: float | None, spent_usd: float = 0.0) -> None:
         self.cap_usd, self.spent_usd = cap_usd, spent_usd
         self._lock = threading.Lock()
         self._doubtful_usd = 0.0  # reserved for calls whose usage never came: not reported as spent, but capped
-        self._reserved_usd = 0.0
-        self._calls = 0
+        self._reserved_usd = self._charged_usd = 0.0
+        self.calls_in_flight = 0
         self._models: defaultdict[str, _History] = defaultdict(_History)
         self._arms: defaultdict[int, _History] = defaultdict(_History)
         self._evaluations = _History()
+        self._running: dict[int, _History] = {}
+
+    def resume(self, spent_usd: float, dearest_usd: Mapping[str, float], unknown: Mapping[str, int]) -> None:
+        """Start from earlier runs: their spend, their dearest call to each model, and their calls of unknown cost."""
+        with self._lock:
+            self.spent_usd = spent_usd
+            for model, usd in dearest_usd.items():
+                self._models[model] = _History(finished=1, dearest_usd=usd)
+                self._doubtful_usd += usd * unknown.get(model, 0)
+            self._charged_usd = dearest_usd.get("charge", 0.0)
 
     def reserve(self, model: str, floor_usd: float) -> Reservation | Literal["wait", "exhausted"]:
         """Ask to send a call whose prompt alone is thought to cost `floor_usd`.
@@ -63,7 +76,7 @@ class Budget:
                 if not seen.finished and any(other.running and not other.finished for other in self._models.values()):
                     return "wait"
             seen.running += 1
-            self._calls += 1
+            self.calls_in_flight += 1
             self._reserved_usd += usd
             return Reservation(model, usd, floor_usd)
 
@@ -95,13 +108,14 @@ class Budget:
             every, seen = self._evaluations, self._arms[arm]
             if not every.running:
                 # Alone, an unseen arm may try: its calls are still checked one by one.
-                least = min((h.dearest_usd for h in self._arms.values() if h.finished), default=0.0)
+                least = min((h.dearest_usd for h in self._arms.values() if h.finished), default=self._charged_usd)
                 if self._left() <= 0 or (seen.dearest_usd if seen.finished else least) > self._left():
                     return "exhausted"
             elif every.running >= every.finished or self._held() + self._likely(seen) > self._left():
                 return "wait"
             every.running += 1
             seen.running += 1
+            self._running[arm] = seen
             return "go"
 
     def finish(self, arm: int, usd: float) -> None:
@@ -111,6 +125,8 @@ class Budget:
                 history.running -= 1
                 history.finished += 1
                 history.dearest_usd = max(history.dearest_usd, usd)
+            if not self._arms[arm].running:
+                del self._running[arm]
 
     def _left(self) -> float:
         assert self.cap_usd is not None
@@ -120,11 +136,11 @@ class Budget:
         return _MARGIN * seen.dearest_usd if seen.finished else _UNSEEN_ARM * self._evaluations.dearest_usd
 
     def _held(self) -> float:
-        return sum(seen.running * self._likely(seen) for seen in self._arms.values() if seen.running)
+        return sum(seen.running * self._likely(seen) for seen in self._running.values())
 
     def _end(self, reservation: Reservation) -> _History:
         seen = self._models[reservation.model]
         seen.running -= 1
-        self._calls -= 1
-        self._reserved_usd = self._reserved_usd - reservation.usd if self._calls else 0.0
+        self.calls_in_flight -= 1
+        self._reserved_usd = self._reserved_usd - reservation.usd if self.calls_in_flight else 0.0
         return seen

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rolecast.core.errors import ConfigError, unknown
@@ -25,8 +25,11 @@ METHODS = {
 }
 
 
-def make_selector(method: object, options: Mapping[str, Any]) -> Selector:
-    """Build the selector for a method's name or a selector class, or check the user's own object."""
+def make_selector(method: object, options: Mapping[str, Any], also_known: Sequence[str] = ()) -> Selector:
+    """Build the selector for a method's name or a selector class, or check the user's own object.
+
+    `also_known` are other names that a misspelt option may have been meant as.
+    """
     if isinstance(method, str):
         if method not in METHODS:
             raise unknown("method", method, METHODS)
@@ -44,7 +47,9 @@ def make_selector(method: object, options: Mapping[str, Any]) -> Selector:
     except TypeError as error:
         for option in options:
             if option not in signature.parameters:
-                raise unknown(f"option of {method_name(method)}:", option, signature.parameters) from None
+                raise unknown(
+                    f"option of {method_name(method)}:", option, [*signature.parameters, *also_known]
+                ) from None
         raise ConfigError(f"The method {method_name(method)} is {error}.") from None
     return _checked(factory(**options))
 

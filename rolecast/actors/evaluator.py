@@ -1,0 +1,194 @@
+"""One evaluation: the agent, then `eval_fn`, under a trial. It knows nothing of cells, slots or the store."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import json
+import math
+import reprlib
+import traceback
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import anyio
+
+from rolecast.actors.threads import Threads
+from rolecast.core.outcomes import Outcome, Status, as_text
+from rolecast.intercept.meter import Meter
+from rolecast.intercept.trial import Trial, current
+
+_ERROR_CHARS = 1_000
+_TRACEBACK_CHARS = 20_000
+_PLAIN = (str, int, float, bool, dict, list, type(None))
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """The user's code, and how long each of its two parts may work."""
+
+    agent: Callable[..., Any]
+    eval_fn: Callable[[Any, Any], Any]
+    timeout_s: float | None = None
+
+
+# (models, input, expected, an earlier outcome whose output only needs grading) -> outcome. Raises only if cancelled.
+Evaluation = Callable[[dict[str, Any], Any, Any, Outcome | None], Awaitable[Outcome]]
+
+
+class Evaluator:
+    """`evaluate` is an `Evaluation`, and needs a task of its own.
+
+    A `CancelledError` is the agent's own failure, unless the meter is stopped or the task that made this is cancelled.
+    """
+
+    def __init__(self, work: Work, meter: Meter, threads: Threads) -> None:
+        self._work, self._meter, self._threads = work, meter, threads
+        self._owner = asyncio.current_task()
+        self._agent, self._agent_is_async = work.agent, _is_async(work.agent)
+        if isinstance(work.agent, type):
+            self._agent = partial(_run_instance, work.agent)
+            self._agent_is_async = _is_async(work.agent.run)  # type: ignore[attr-defined]
+        self._eval_is_async = _is_async(work.eval_fn)
+
+    async def evaluate(self, models: dict[str, Any], given: Any, expected: Any, earlier: Outcome | None) -> Outcome:
+        """Evaluate, and again if a stream broke under the agent. Every attempt counts in the spend."""
+        spent_usd, attempts = 0.0, 0
+        while True:
+            trial = Trial(self._meter)
+            current.set(trial)
+            try:
+                outcome = await self._attempt(trial, models, given, expected, earlier)
+            finally:
+                trial.close()
+            if trial.calls:
+                _add_calls(outcome, trial)
+            outcome.spent_usd = spent_usd = spent_usd + outcome.spent_usd
+            if trial.skip:
+                reason, error = trial.skip
+                status: Status = reason if reason in ("budget", "provider") else "stopped"  # type: ignore[assignment]
+            elif not trial.rerun or outcome.status == "stopped":
+                return outcome
+            elif (attempts := attempts + 1) <= self._meter.max_retries:
+                continue
+            else:
+                status, error = "provider", f"A stream broke in each of {attempts} attempts."
+            outcome.status, outcome.score, outcome.traceback = status, None, None
+            outcome.error = self._meter.secrets.redact(error)
+            return outcome
+
+    async def _attempt(
+        self, trial: Trial, models: dict[str, Any], given: Any, expected: Any, earlier: Outcome | None
+    ) -> Outcome:
+        if earlier is None:
+            try:
+                output, latency_s = await self._call(trial, self._agent, self._agent_is_async, models, given)
+            except BaseException as error:
+                return self._raised(Outcome("failed", latency_s=trial.latency_s()), error)
+            text, form = as_text(output)
+            safe = self._meter.secrets.redact(text)
+            outcome = Outcome("ungraded", None, 0.0, False, latency_s, 0.0, (), safe, form if safe == text else "repr")
+        else:
+            outcome = replace(earlier)
+            output = json.loads(earlier.output or "") if earlier.form == "json" else earlier.output
+        if trial.skip or trial.rerun:
+            return outcome
+        trial.purpose = "judge"
+        try:
+            score, _ = await self._call(trial, self._work.eval_fn, self._eval_is_async, expected, output)
+            outcome.score, outcome.status = _finite(score), "scored"
+        except BaseException as error:
+            return self._raised(outcome, error)
+        return outcome
+
+    def _call(self, trial: Trial, function: Callable[..., Any], is_async: bool, *args: Any) -> Awaitable[Any]:
+        """The function's result, and the trial's latency at the moment that it returned."""
+        call = _timed_async(trial, function, args) if is_async else self._in_thread(trial, function, args)
+        return call if self._work.timeout_s is None else _within(self._work.timeout_s, trial, call)
+
+    async def _in_thread(self, trial: Trial, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, float]:
+        result, latency_s = await self._threads.run(_timed, trial, function, args)
+        if type(result) not in _PLAIN and inspect.isawaitable(result):  # a lambda around a coroutine function
+            return await result, trial.latency_s()
+        return result, latency_s
+
+    def _raised(self, outcome: Outcome, error: BaseException) -> Outcome:
+        if isinstance(error, KeyboardInterrupt | GeneratorExit):  # meant for the program; they only landed here
+            raise error
+        if isinstance(error, asyncio.CancelledError) and (
+            self._meter.stopped or (self._owner and self._owner.cancelling())
+        ):
+            if outcome.status == "failed":
+                outcome.status = "stopped"
+            outcome.error = "The search was cancelled."
+            return outcome
+        described = traceback.TracebackException.from_exception(error)
+        described.stack[:] = [frame for frame in described.stack if frame.filename not in _OWN_FILES]
+        redact = self._meter.secrets.redact
+        outcome.error = redact("".join(described.format_exception_only()).strip())[:_ERROR_CHARS]
+        outcome.traceback = redact("".join(described.format()))[-_TRACEBACK_CHARS:]
+        return outcome
+
+
+_OWN_FILES = (__file__, inspect.getfile(Threads))
+
+
+def _is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def _run_instance(cls: type, models: dict[str, Any], given: Any) -> Any:
+    return cls(models).run(given)
+
+
+def _timed(trial: Trial, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, float]:
+    return function(*args), trial.latency_s()
+
+
+async def _timed_async(trial: Trial, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, float]:
+    return await function(*args), trial.latency_s()
+
+
+async def _within(timeout_s: float, trial: Trial, call: Awaitable[Any]) -> Any:
+    """Await `call` for `timeout_s` of the trial's working time, which stands still while it waits for a provider."""
+    loop, deadline = asyncio.get_running_loop(), trial.working_s() + timeout_s
+
+    def check() -> None:
+        nonlocal timer
+        if (left := deadline - trial.working_s()) > 0:
+            timer = loop.call_later(max(left, 0.005), check)
+        else:
+            trial.close()
+            scope.cancel()
+
+    timer = loop.call_later(timeout_s, check)
+    try:
+        with anyio.CancelScope() as scope:
+            result = await call
+    except Exception:
+        if not scope.cancel_called:
+            raise
+    finally:
+        timer.cancel()
+    if scope.cancel_called:
+        raise TimeoutError(f"no result within timeout_s={timeout_s:g}")
+    return result
+
+
+def _finite(score: Any) -> float:
+    try:
+        if not isinstance(score, str | bytes) and math.isfinite(value := float(score)):
+            return value
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise TypeError(f"eval_fn returned {reprlib.repr(score)}, not a finite number or a bool")
+
+
+def _add_calls(outcome: Outcome, trial: Trial) -> None:
+    outcome.spent_usd = math.fsum(call.spent_usd for call in trial.calls)
+    outcome.calls = [*outcome.calls, *trial.calls]
+    costs = [call.cost_usd for call in outcome.calls if call.purpose == "agent"]
+    outcome.metered = bool(costs)
+    outcome.cost_usd = None if None in costs else math.fsum(cost or 0.0 for cost in costs)

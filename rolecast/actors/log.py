@@ -1,0 +1,47 @@
+"""Events as log lines. The host's configuration of structlog, or failing that of `logging`, is left as it is."""
+
+from __future__ import annotations
+
+import logging
+import time
+from dataclasses import asdict
+from typing import Any
+
+import structlog
+
+from rolecast.core.events import Event
+
+_LEVELS = {"evaluated": "debug", "unscored": "debug", "warning": "warning"}
+_PROGRESS_EVERY_S = 5.0
+
+
+class EventLog:
+    """Each line carries the search's id. `verbose` says whether single evaluations would be shown."""
+
+    def __init__(self, search_id: str) -> None:
+        logger: Any
+        if structlog.is_configured():
+            logger = structlog.get_logger("rolecast")
+        else:  # structlog's own default is to print everything
+            renderer = structlog.processors.KeyValueRenderer(key_order=["event"])
+            logger = structlog.wrap_logger(logging.getLogger("rolecast"), [renderer], structlog.stdlib.BoundLogger)
+        self._logger = logger.bind(search_id=search_id)
+        kind = type(self._logger)
+        enabled = getattr(kind, "is_enabled_for", None) or getattr(kind, "isEnabledFor", None)
+        try:
+            self.verbose = not enabled or bool(enabled(self._logger, logging.DEBUG))
+        except AttributeError:  # a stdlib wrapper around a logger that has no levels
+            self.verbose = True
+        self._progress_at = time.monotonic()
+
+    def write(self, event: Event) -> None:
+        """Log an event; progress only every few seconds."""
+        if event.kind == "progress":
+            if time.monotonic() - self._progress_at < _PROGRESS_EVERY_S:
+                return
+            self._progress_at = time.monotonic()
+        fields = asdict(event)
+        del fields["kind"], fields["search_id"]
+        if event.kind == "progress":
+            fields["leader"] = next(iter(fields.pop("leaders")), None)
+        getattr(self._logger, _LEVELS.get(event.kind, "info"))(event.kind, **fields)

@@ -1,0 +1,133 @@
+"""The scheduler actor: decides which requested cell starts next, and when. It never waits but for its inbox."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from rolecast.actors.messages import Channels, End, Halt, Jobs, Wake, WithdrawAll
+from rolecast.actors.slots import Seat, Slots
+from rolecast.core.backlog import Backlog
+from rolecast.core.candidates import holds
+from rolecast.core.messages import Cell, Skipped, SkipReason, Withdraw
+from rolecast.core.outcomes import Outcome
+from rolecast.core.space import Space
+from rolecast.intercept.budget import EXHAUSTED
+from rolecast.intercept.meter import Meter
+from rolecast.selectors.driver import Request
+
+_QUEUE = 2  # with this many calls waiting for a model, its rate is in full use
+_RECHECK_S = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Widths:
+    """The two semaphores under `max_concurrent`: combinations at once, and datapoints within one. `None` is open."""
+
+    combinations: int | None = None
+    datapoints: int | None = None
+
+
+class Scheduler:
+    """Arms take turns. One that needs a throttled model goes last, and leaves a tenth of the slots to others."""
+
+    def __init__(self, channels: Channels, slots: Slots, widths: Widths, meter: Meter, space: Space) -> None:
+        self._channels, self._slots, self._widths, self._meter, self._space = channels, slots, widths, meter, space
+        self._backlog = Backlog()
+        self._running = Counter[int]()
+        self._called: defaultdict[int, set[str]] = defaultdict(set)
+        self._throttled: list[str] = []
+        self._refusal: SkipReason | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def run(self) -> None:
+        """Return after `End`, once every slot is back. Whatever had not started is answered as skipped."""
+        ended = False
+        with self._slots.seat(self._wake) as seat:
+            async for batch in self._channels.scheduler:
+                for message in batch:
+                    match message:
+                        case (arm, outcome):
+                            seat.held -= 1
+                            self._release(arm, outcome)
+                        case Request(arm, points):
+                            self._backlog.add(arm, points)
+                        case Withdraw(arms):
+                            self._skip(self._backlog.drop(arms), "withdrawn")
+                        case WithdrawAll():
+                            self._skip(self._backlog.drop(), "withdrawn")
+                        case Halt(reason):
+                            self._refusal = self._refusal or ("budget" if reason == "budget" else "stopped")
+                        case End():
+                            ended = True
+                seat.hungry = False
+                if not self._refusal:
+                    self._dispatch(seat)
+                if self._refusal:
+                    self._skip(self._backlog.drop(), self._refusal)
+                self._slots.offer(seat)
+                if ended and not seat.held:
+                    break
+        if self._timer:
+            self._timer.cancel()
+        self._channels.executor.close()
+
+    def _dispatch(self, seat: Seat) -> None:
+        backlog, budget, running = self._backlog, self._meter.budget, self._running
+        self._throttled = [model for model, calls in self._meter.limiter.waiting().items() if calls >= _QUEUE]
+        fits = None if self._widths == Widths() else self._fits
+        ready = self._unhindered if self._throttled else fits
+        room, spare = self._slots.room(seat), 0
+        cells: list[Cell] = []
+        while backlog:
+            if len(cells) >= room - spare:
+                seat.hungry = not spare
+                break
+            if (arm := backlog.next_arm(ready)) is None:
+                if ready is fits:
+                    break
+                ready, spare = fits, self._slots.total // 10
+                continue
+            if budget.cap_usd is not None and (verdict := budget.begin(arm)) != "go":
+                if verdict == "exhausted":
+                    self._refusal = "budget"
+                    self._channels.halt("budget", EXHAUSTED)
+                break
+            cells.append((arm, backlog.pop(arm)))
+            running[arm] += 1
+        if cells:
+            seat.held += len(cells)
+            self._channels.executor.send(Jobs(cells))
+        if backlog and self._throttled:
+            if self._timer:
+                self._timer.cancel()
+            self._timer = asyncio.get_running_loop().call_later(_RECHECK_S, self._wake)
+
+    def _fits(self, arm: int) -> bool:
+        widths, running = self._widths, self._running
+        if arm in running:
+            return widths.datapoints is None or running[arm] < widths.datapoints
+        return widths.combinations is None or len(running) < widths.combinations
+
+    def _unhindered(self, arm: int) -> bool:
+        labels, called = self._space.models(arm).values(), self._called.get(arm, ())
+        needs = any(model in called or any(holds(label, model) for label in labels) for model in self._throttled)
+        return not needs and self._fits(arm)
+
+    def _release(self, arm: int, outcome: Outcome) -> None:
+        if self._running[arm] > 1:
+            self._running[arm] -= 1
+        else:
+            self._running.pop(arm)
+        if outcome.calls:
+            self._called[arm].update(call.model for call in outcome.calls)
+        if self._meter.budget.cap_usd is not None:
+            self._meter.budget.finish(arm, outcome.spent_usd)
+
+    def _skip(self, cells: list[Cell], reason: SkipReason) -> None:
+        if cells:
+            self._channels.selector.send([Skipped(arm, point, reason) for arm, point in cells])
+
+    def _wake(self) -> None:
+        self._channels.scheduler.send(Wake())

@@ -1,0 +1,83 @@
+"""How an evaluation ended, as it is journalled, and the tally of errors that the results show."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from rolecast.core.calls import Call
+from rolecast.core.results import Failure
+
+Status = Literal["scored", "failed", "ungraded", "provider", "budget", "stopped"]
+OutputForm = Literal["text", "json", "repr"]
+
+_SOURCES: dict[Status, Literal["agent", "eval_fn", "provider"]] = {
+    "failed": "agent",
+    "ungraded": "eval_fn",
+    "provider": "provider",
+}
+_KINDS_SHOWN = 5
+
+
+@dataclass(slots=True)  # not frozen, which would double the cost of making one
+class Outcome:
+    """`failed` means that the agent raised or timed out, and `ungraded` that `eval_fn` did.
+
+    Only a `scored` outcome has a `score`. `cost_usd` and `metered` are as in a `Reward`. An `output` whose `form`
+    is `text` or `json` gives back exactly what the agent returned. No text here holds a secret.
+    """
+
+    status: Status
+    score: float | None = None
+    cost_usd: float | None = 0.0
+    metered: bool = False
+    latency_s: float = 0.0
+    spent_usd: float = 0.0
+    calls: Sequence[Call] = ()
+    output: str | None = None
+    form: OutputForm = "repr"
+    error: str | None = None
+    traceback: str | None = None
+
+
+def as_text(value: object) -> tuple[str, OutputForm]:
+    """A value as the store keeps it."""
+    if type(value) is str:
+        return value, "text"
+    try:
+        if type(value) is int:
+            return str(value), "json"
+        text = json.dumps(value, ensure_ascii=False)
+        if type(back := json.loads(text)) is type(value) and back == value:
+            return text, "json"
+    except (TypeError, ValueError, RecursionError):
+        pass
+    try:
+        return repr(value), "repr"
+    except Exception:
+        return f"<{type(value).__name__}>", "repr"
+
+
+class FailureLog:
+    """The first traceback of each of the first few kinds of error, and how often each kind came."""
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[Status, str], Failure] = {}
+
+    def add(self, models: dict[str, str], point: int, status: Status, error: str, traceback: str | None) -> bool:
+        """Count an error, and return whether it is the first of its kind. A stop is not an error."""
+        if status not in _SOURCES:
+            return False
+        kind = status, error.partition(":")[0]
+        if first := self._first.get(kind):
+            self._first[kind] = replace(first, count=first.count + 1)
+        elif len(self._first) < _KINDS_SHOWN:
+            self._first[kind] = Failure(models, point, _SOURCES[status], error, traceback or "")
+            return True
+        return False
+
+    def failures(self) -> tuple[Failure, ...]:
+        """In the order first seen."""
+        return tuple(self._first.values())

@@ -1,0 +1,170 @@
+"""The Engine: owns what searches share, which is the store, the cache, the slots, the rate limits and the hooks."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from types import TracebackType
+from typing import Any, Self
+
+import anyio
+
+from rolecast.actors.cache import Cache
+from rolecast.actors.scheduler import Widths
+from rolecast.actors.slots import Slots
+from rolecast.actors.threads import Threads
+from rolecast.core.calls import Limit
+from rolecast.core.errors import ConfigError, RolecastError, whole
+from rolecast.core.objective import Objective
+from rolecast.core.pricing import Prices
+from rolecast.core.problem import Problem
+from rolecast.core.secrets import Secrets
+from rolecast.engine.plan import Plan
+from rolecast.engine.run import Shared
+from rolecast.engine.runner import LocalRunner, Runner
+from rolecast.engine.search import Search
+from rolecast.intercept import hooks
+from rolecast.intercept.limiter import Limiter
+from rolecast.selectors.protocol import Selector
+from rolecast.selectors.registry import make_selector, method_name
+from rolecast.store.database import Database
+from rolecast.store.location import Location
+
+
+class Engine:
+    """Runs searches, any number at once, on the event loop where it is opened with `async with`.
+
+    `store` is a SQLite file, or `None` for memory. `max_concurrent` caps the evaluations in flight over all searches;
+    within one search, `max_combinations` caps the combinations in flight and `max_per_combination` the datapoints
+    of each. `limits` and `model_prices` (dollars per million tokens) are by model name. `cache=False` sends every
+    call. `max_retries` is how often a failed call is sent again.
+
+    Closing it cancels the searches that still run, keeps what they finished, and restores the HTTP clients.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None = None,
+        *,
+        max_concurrent: int = 20,
+        max_combinations: int | None = None,
+        max_per_combination: int | None = None,
+        limits: Mapping[str, Limit] | None = None,
+        model_prices: Mapping[str, Mapping[str, float]] | None = None,
+        cache: bool = True,
+        max_retries: int = 8,
+        runner: Runner | None = None,
+    ) -> None:
+        if not (store is None or isinstance(store, os.PathLike) or (isinstance(store, str) and store)):
+            raise ConfigError(f"store must be the path of a file, or None for memory, not {store!r}.")
+        limits = {} if limits is None else limits
+        if not isinstance(limits, Mapping) or not all(isinstance(limit, Limit) for limit in limits.values()):
+            raise ConfigError("limits must map a model's name to a Limit, as in {'gpt-4o': rolecast.Limit(rpm=500)}.")
+        if not (runner is None or isinstance(runner, Runner)):
+            raise ConfigError(f"runner must be a rolecast.RayRunner(...), or None to run here, not {runner!r}.")
+        self._location = Location(store)
+        self._slots = Slots(whole("max_concurrent", max_concurrent))
+        self._widths = Widths(
+            None if max_combinations is None else whole("max_combinations", max_combinations),
+            None if max_per_combination is None else whole("max_per_combination", max_per_combination),
+        )
+        self._limiter, self._prices = Limiter(limits), Prices(model_prices)
+        self._caching, self._max_retries = bool(cache), whole("max_retries", max_retries, least=0)
+        self._runner = runner or LocalRunner()
+        self._shared: Shared | None = None
+        self._searches: list[Search] = []
+        self._exits = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        if self._shared:
+            raise RolecastError("This Engine is already open. Start further searches with engine.search(...).")
+        self._loop = asyncio.get_running_loop()
+        async with AsyncExitStack() as exits:
+            threads = Threads()
+            exits.push_async_callback(threads.close)
+            await threads.run(self._prices.load)  # else the first call would import it on the loop
+            await exits.aclose()
+            database = await Database.open(self._location)
+            exits.push_async_callback(database.close)
+            exits.push_async_callback((cache := Cache(database)).close)
+            exits.enter_context(hooks.installed())
+            self._exits = exits.pop_all()
+        self._shared = Shared(
+            database,
+            cache,
+            self._slots,
+            self._widths,
+            self._limiter,
+            self._prices,
+            Secrets(os.environ),
+            self._runner,
+            self._caching,
+            self._max_retries,
+        )
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._shared = None
+        with anyio.CancelScope(shield=True):
+            try:
+                await asyncio.gather(*(search._close(cancel=True) for search in self._searches))
+            finally:
+                await self._exits.aclose()
+
+    def search(
+        self,
+        problem: Problem,
+        method: str | Selector | type[Selector] = "auto",
+        *,
+        goal: str = "best",
+        budget_usd: float | None = None,
+        seed: int | None = 0,
+        lambda_cost: float = 0.0,
+        lambda_latency: float = 0.0,
+        max_cost_usd: float | None = None,
+        max_latency_s: float | None = None,
+        baseline: Mapping[str, Any] | None = None,
+        timeout_s: float | None = None,
+        failure_score: float | None = None,
+        fresh: bool = False,
+        retry_failures: bool = False,
+        **options: Any,
+    ) -> Search:
+        """A search, to be started with `async with`. The same search on the same store carries on where it ended.
+
+        `goal` is `best`, `within:0.02`, `above:0.7` or `pareto`. The best has the highest score, less `lambda_cost`
+        per dollar and `lambda_latency` per second of a run; `max_cost_usd` and `max_latency_s` are ceilings on a run.
+        `budget_usd` caps the spend of the search and its resumes. `baseline` is a combination to compare the pick with.
+
+        An agent that raises, or works for more than `timeout_s`, scores `failure_score` (0 if not given).
+        `retry_failures` runs stored failures again, and `fresh` reuses no stored score. Other keywords are options
+        of the method.
+        """
+        plan = Plan(
+            problem,
+            make_selector(method, options, also_known=_KEYWORDS),
+            method_name(method),
+            Objective.parse(goal, lambda_cost, lambda_latency, max_cost_usd, max_latency_s),
+            budget_usd,
+            0 if seed is None else seed,
+            baseline,
+            timeout_s,
+            failure_score,
+            fresh,
+            retry_failures,
+        )
+        return Search(self._open, plan, self._searches)
+
+    def _open(self) -> Shared:
+        if not self._shared:
+            raise RolecastError("The Engine is not open. Use it as: async with rolecast.Engine(...) as engine.")
+        if asyncio.get_running_loop() is not self._loop:
+            raise RolecastError("An Engine's searches must run on the event loop where it was opened.")
+        return self._shared
+
+
+_KEYWORDS = tuple(Engine.search.__kwdefaults__ or ())

@@ -1,0 +1,63 @@
+"""A search's `Ledger`: carries what its calls say, from any thread, to the cache and to its own actors."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import Context
+
+from rolecast.actors.cache import Abandon, Cache, Lookup, Store
+from rolecast.actors.messages import Channels, Notice
+from rolecast.core.calls import Call, Reply
+from rolecast.core.errors import StoreError
+from rolecast.core.results import StopReason
+from rolecast.core.secrets import Secrets
+from rolecast.intercept.ports import Caller, Lead
+from rolecast.store.records import SearchRow
+
+
+class SearchLedger:
+    """`stop_calls` is run at once when no further call should be sent. `error` is the store's first failure."""
+
+    def __init__(self, cache: Cache, search: SearchRow, channels: Channels, secrets: Secrets, caching: bool) -> None:
+        self._cache, self._search, self._channels, self._secrets = cache, search, channels, secrets
+        self._loop = asyncio.get_running_loop()
+        self._warned: set[str] = set()
+        self.caching = caching
+        self.stop_calls: Callable[[], None] = lambda: None
+        self.error: StoreError | None = None
+
+    def lookup(self, key: bytes, caller: Caller) -> Future[Reply | Lead]:
+        answer: Future[Reply | Lead] = Future()
+        self._cache.send(Lookup(key, caller, answer, self._fail))
+        return answer
+
+    def abandon(self, lead: Lead) -> None:
+        self._cache.send(Abandon(lead))
+
+    def record(self, call: Call, lead: Lead | None = None, reply: Reply | None = None) -> Future[None]:
+        if reply and self._secrets.found_in(reply.body):
+            reply = None
+        answer: Future[None] = Future()
+        self._cache.send(Store(self._search, call, lead, reply, answer, self._fail))
+        return answer
+
+    def warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self._on_loop(self._channels.metrics.send, Notice(self._secrets.redact(message)))
+
+    def halt(self, reason: StopReason, detail: str) -> None:
+        self._on_loop(self._channels.halt, reason, self._secrets.redact(detail))
+        if reason != "budget":  # under a budget, each call is still let through if it fits
+            self.stop_calls()
+
+    def _fail(self, error: StoreError) -> None:
+        self.error = self.error or error
+        self.halt("stopped", str(error))
+
+    def _on_loop(self, function: Callable[..., None], *args: object) -> None:
+        with suppress(RuntimeError):  # a thread can outlive the loop
+            self._loop.call_soon_threadsafe(function, *args, context=Context())

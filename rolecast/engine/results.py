@@ -1,0 +1,112 @@
+"""Findings together with their evidence: what a search returns, and what a store gives back later."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import Literal, TextIO
+
+from rolecast.core.outcomes import FailureLog
+from rolecast.core.results import Evidence, Findings
+from rolecast.core.scoreboard import Scoreboard
+from rolecast.engine.findings import sum_up
+from rolecast.store.journal import Bill, Journal, stored_search
+from rolecast.store.location import Location
+from rolecast.store.records import Ending, SearchRow, Spec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results(Findings):
+    """A search's findings, and their exports. All of it works after the Engine has closed."""
+
+    _evidence: Evidence = field(repr=False, compare=False)
+
+    def print_summary(self, file: TextIO | None = None) -> None:
+        """Print the decision, the ranking, the spend and any errors."""
+        from rolecast.report.text import print_summary
+
+        print_summary(self, file)
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write one row per combination, in rank order."""
+        from rolecast.report.exports import write_csv
+
+        write_csv(self, path)
+
+    def to_yaml(self, path: str | os.PathLike[str], format: Literal["plain", "litellm"] = "plain") -> None:
+        """Write the pick for deployment: role to model, or LiteLLM's `model_list`."""
+        from rolecast.report.exports import write_yaml
+
+        write_yaml(self, path, format)
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write a report as one file that needs no network. It reads the store, which must still exist."""
+        from rolecast.report.html import write_html
+
+        write_html(self, self._evidence, path)
+
+
+def assemble(
+    location: Location, search: SearchRow, spec: Spec, ending: Ending, board: Scoreboard, errors: FailureLog, bill: Bill
+) -> Results:
+    """The results of a search that has just ended, or of one read back."""
+    findings = sum_up(
+        spec.space,
+        board,
+        ending.conclusion,
+        search_id=search.name,
+        method=spec.method,
+        datapoints=len(spec.datapoints),
+        stop_reason=ending.stop_reason,
+        baseline=spec.baseline,
+    )
+    known = {
+        "stop_detail": ending.stop_detail,
+        "spent_usd": bill.spent_usd,
+        "resumed_usd": ending.resumed_usd,
+        "budget_usd": spec.budget_usd,
+        "reused": ending.reused,
+        "skipped": ending.skipped,
+        "errors": errors.failures(),
+        "warnings": tuple(
+            dict.fromkeys([*ending.warnings, *findings.warnings, *_caveats(findings, spec, board, bill)])
+        ),
+    }
+    return Results(**vars(findings) | known, _evidence=Journal(location, search, spec, ending.ceiling))
+
+
+def load_results(store: str | os.PathLike[str], search_id: str | None = None) -> Results:
+    """A stored search's results as its last run left them; by default those of the search that ran last."""
+    location = Location(store)
+    search, spec, ending = stored_search(location, search_id)
+    journal = Journal(location, search, spec, ending.ceiling)
+    history, board, errors = journal.history(), Scoreboard(spec.objective), FailureLog()
+    for reward in history.rewards:
+        board.record(reward)
+    for (arm, point), status, error, traceback in history.errors:
+        errors.add(spec.space.models(arm), point, status, error, traceback)
+    return assemble(location, search, spec, ending, board, errors, journal.bill())
+
+
+def _caveats(findings: Findings, spec: Spec, board: Scoreboard, bill: Bill) -> list[str]:
+    """What the figures would hide if it were not said."""
+    caveats = []
+    working = [tally for tally in board.scored().values() if tally.failures < tally.n]
+    if working and not any(tally.metered for tally in working):
+        caveats.append(
+            "No LLM call and no rolecast.charge() was seen, so costs are unknown and the ranking is by score alone."
+        )
+    elif unmetered := sum(not tally.metered for tally in working):
+        caveats.append(f"No LLM call was seen for {unmetered} of the combinations, so their cost is unknown.")
+    if bill.unknown:
+        caveats.append(
+            f"The spend leaves out {sum(bill.unknown.values()):,} call(s) with no known cost, to "
+            f"{', '.join(bill.unknown)}. A model that has no price can be given one in model_prices."
+        )
+    elif any(tally.metered and tally.cost_usd is None for tally in working):
+        caveats.append("Some calls had no price when they were made, so those costs are unknown. See model_prices.")
+    if spec.baseline is not None and findings.best and not findings.baseline:
+        caveats.append(
+            "The search ended before the baseline and the pick shared a datapoint, so they are not compared."
+        )
+    return caveats

@@ -1,0 +1,127 @@
+"""What the store keeps of a search and of a call, and the JSON that it keeps them as."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from rolecast.core.calls import Call, Usage
+from rolecast.core.fingerprint import digest
+from rolecast.core.messages import Conclusion, Estimate
+from rolecast.core.objective import Objective
+from rolecast.core.results import StopReason
+from rolecast.core.space import Space
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A search as it was last run. `labels` and `keys` list each role's candidates in the same order."""
+
+    version: str
+    labels: dict[str, list[str]]
+    keys: dict[str, list[str]]
+    datapoints: list[str]
+    objective: Objective
+    method: str
+    budget_usd: float | None = None
+    failure_score: float | None = None
+    baseline: int | None = None
+    excluded: list[int] = field(default_factory=list)
+
+    @cached_property
+    def space(self) -> Space:
+        """Without the user's `exclude`, which is code; `excluded` lists the stored arms that it ruled out."""
+        return Space(self.labels)
+
+    @cached_property
+    def key(self) -> str:
+        """The same for a search and its resumes, whatever the method, the budget or the order of the rows."""
+        candidates = {role: sorted(keys) for role, keys in self.keys.items()}
+        goal = {name: value for name, value in asdict(self.objective).items() if value}
+        return digest(json.dumps([self.version, candidates, sorted(self.datapoints), goal], sort_keys=True))
+
+    def combination(self, arm: int) -> str:
+        """The name under which an arm's evaluations are stored, the same in every search."""
+        chosen = {role: keys[i] for (role, keys), i in zip(self.keys.items(), self.space.choice(arm), strict=True)}
+        return json.dumps(chosen, sort_keys=True, separators=(",", ":"))
+
+    def arm(self, combination: str) -> int | None:
+        """The inverse of `combination`, or `None` if this search does not have it."""
+        chosen = json.loads(combination)
+        try:
+            return self.space.arm([keys.index(chosen[role]) for role, keys in self.keys.items()])
+        except (KeyError, ValueError):
+            return None
+
+    def dumps(self) -> str:
+        """As JSON."""
+        plain = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return json.dumps(plain | {"objective": asdict(self.objective)})
+
+    @classmethod
+    def loads(cls, text: str) -> Spec:
+        """From JSON."""
+        fields = json.loads(text)
+        return cls(**fields | {"objective": Objective(**fields["objective"])})
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How the last run ended: what the results hold that the journal does not. `ceiling` is its last row."""
+
+    stop_reason: StopReason = "unfinished"
+    stop_detail: str = "The search is still running, or was cut short. Run it again to carry on."
+    conclusion: Conclusion = field(default_factory=Conclusion)
+    warnings: tuple[str, ...] = ()
+    resumed_usd: float = 0.0
+    reused: int = 0
+    skipped: int = 0
+    ceiling: int = 2**63 - 1
+
+    def dumps(self) -> str:
+        """As JSON."""
+        said = self.conclusion
+        conclusion = {
+            "pick": None if said.pick is None else int(said.pick),
+            "estimates": [
+                [int(arm), e.score, *e.interval, e.cost_usd, e.latency_s] for arm, e in said.estimates.items()
+            ],
+            "verdicts": [[int(arm), verdict] for arm, verdict in said.verdicts.items()],
+            "warnings": list(said.warnings),
+        }
+        return json.dumps(vars(self) | {"conclusion": conclusion}, default=float)
+
+    @classmethod
+    def loads(cls, text: str) -> Ending:
+        """From JSON."""
+        fields = json.loads(text)
+        said = fields["conclusion"]
+        estimates = {arm: Estimate(score, (low, high), *rest) for arm, score, low, high, *rest in said["estimates"]}
+        conclusion = Conclusion(said["pick"], estimates, dict(said["verdicts"]), said["warnings"])
+        return cls(**fields | {"conclusion": conclusion, "warnings": tuple(fields["warnings"])})
+
+
+@dataclass(frozen=True, slots=True)
+class SearchRow:
+    """A search's place in the store. `name` is the id that users see."""
+
+    id: int
+    name: str
+    floor: int
+
+
+def dump_calls(calls: Iterable[Call]) -> str:
+    """Calls as a JSON list."""
+    return json.dumps([_fields(call) | {"usage": call.usage and _fields(call.usage)} for call in calls])
+
+
+def load_calls(text: str | None) -> list[Call]:
+    """The inverse of `dump_calls`."""
+    return [Call(**call | {"usage": call["usage"] and Usage(**call["usage"])}) for call in json.loads(text or "[]")]
+
+
+def _fields(record: Call | Usage) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record.__dataclass_fields__}
