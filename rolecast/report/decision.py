@@ -24,11 +24,12 @@ _SOURCES = {"agent": "The agent", "eval_fn": "eval_fn", "provider": "The provide
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """One thing to tell the reader, and the combination that it is about."""
+    """One thing to tell the reader, and the combination that it is about. `versus` sets that against the pick."""
 
     title: str
     detail: str
     combo: Combo | None = None
+    versus: Comparison | None = None
 
 
 def verdict(findings: Findings, scale: Scale) -> Point:
@@ -51,9 +52,9 @@ def comparisons(findings: Findings, scale: Scale) -> list[Point]:
         return []
     points = []
     if versus := findings.runner_up:
-        points.append(Point(_runner_up_title(versus), _paired(versus, best, scale), versus.other))
+        points.append(_paired(_runner_up_title(versus), versus, best, scale))
     if versus := findings.cheaper:
-        points.append(Point("The cheapest that is not clearly worse", _paired(versus, best, scale), versus.other))
+        points.append(_paired("The cheapest that is not clearly worse", versus, best, scale))
     elif best.cost_usd is not None and any(_costs_less(combo, best.cost_usd) for combo in findings.combos):
         detail = "Each cheaper combination is clearly worse, was tried too little to tell, or is over a ceiling."
         points.append(Point("Nothing cheaper was shown to do as well", detail))
@@ -61,7 +62,7 @@ def comparisons(findings: Findings, scale: Scale) -> list[Point]:
         if versus.other.models == best.models:
             points.append(Point("Keep your baseline", "The pick is the combination that you already use."))
         else:
-            points.append(Point(_baseline_title(versus), _paired(versus, best, scale), versus.other))
+            points.append(_paired(_baseline_title(versus), versus, best, scale))
     return points
 
 
@@ -111,29 +112,30 @@ def _no_pick(findings: Findings) -> Point:
 
 def _runner_up_title(versus: Comparison) -> str:
     if versus.interval[0] > 0:
-        return "Its lead over the runner-up is real"
+        return "The lead over the runner-up is real"
     if versus.interval[1] < 0:
         return "The runner-up scores clearly higher"
     if versus.difference > 0:
-        return "Its lead over the runner-up could be chance"
+        return "The lead over the runner-up could be chance"
     return "The runner-up scores about as well"
 
 
 def _baseline_title(versus: Comparison) -> str:
     if versus.interval[0] > 0:
-        return "It scores clearly higher than your baseline"
+        return "The pick scores clearly higher than your baseline"
     if versus.interval[1] < 0:
-        return "It scores clearly lower than your baseline"
-    return "It is not clearly better or worse than your baseline"
+        return "The pick scores clearly lower than your baseline"
+    return "The pick is not clearly better or worse than your baseline"
 
 
-def _paired(versus: Comparison, best: Combo, scale: Scale) -> str:
+def _paired(title: str, versus: Comparison, best: Combo, scale: Scale) -> Point:
     other, (low, high) = versus.other, versus.interval
-    return (
-        f"It scores {scale.score(other.score)} at {_price(other)}{_relative(other.cost_usd, best.cost_usd)}. "
+    detail = (
+        f"This one scores {scale.score(other.score)} at {_price(other)}{_relative(other.cost_usd, best.cost_usd)}. "
         f"On the {counted(versus.n, 'datapoint')} that both ran, the pick's score differs by "
         f"{scale.signed(versus.difference)} ({scale.signed(low)} to {scale.signed(high)})."
     )
+    return Point(title, detail, other, versus)
 
 
 def _price(combo: Combo) -> str:

@@ -60,6 +60,14 @@ def printable(text: str, keep: str = "") -> str:
     return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
+def abridged(text: str, limit: int) -> str:
+    """`text`, or its start and end if it is longer than `limit`, since an answer or a cause often comes last."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]} [... {counted(len(text) - 2 * half, 'character')} left out ...] {text[-half:]}"
+
+
 def encodable(text: str, encoding: str) -> str:
     """`text` as one printable line, with whatever `encoding` lacks spelt as an escape."""
     return printable(text).encode(encoding, "backslashreplace").decode(encoding)

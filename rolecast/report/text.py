@@ -13,10 +13,10 @@ from rich.text import Text
 
 from rolecast.core.results import Combo, Findings
 from rolecast.report import decision
-from rolecast.report.notation import Scale, counted, duration, encodable, per_thousand
+from rolecast.report.notation import Scale, abridged, counted, duration, encodable, per_thousand
 
 _TOP_ROWS = 10
-_ALL_ROWS = 16
+_ALL_ROWS = 12
 _TRACEBACKS = 3
 _TRACEBACK_LINES = 14
 _LONGEST_MESSAGE = 2000
@@ -66,7 +66,7 @@ class _Page:
 
     def prose(self, text: str, indent: int = 0, style: str = "") -> None:
         width = min(self.width, _WIDEST_PROSE) - indent
-        for paragraph in _brief(text).split("\n"):
+        for paragraph in abridged(text, _LONGEST_MESSAGE).split("\n"):
             for line in textwrap.wrap(self.safe(paragraph), width, break_long_words=False, break_on_hyphens=False):
                 self.line(" " * indent + line, style)
 
@@ -108,21 +108,23 @@ def _ranking(page: _Page, findings: Findings, scale: Scale) -> None:
         page.line(row, "green" if combo == findings.best else "")
         if not fits:
             page.models(combo.models, indent=len(first[0]) + 2, style="cyan")
-    page.prose("* On the frontier: nothing else is as good on score, cost and latency at once.", style="dim")
+    page.prose("$/1k: cost of 1,000 runs. time: latency of a run. fail: of the n evaluations.", style="dim")
+    if findings.pareto:
+        page.prose("* On the frontier: nothing else is as good on score, cost and latency at once.", style="dim")
     if len(shown) < total:
         hidden = sum(combo not in shown for combo in findings.pareto)
-        frontier = f", with {hidden:,} more on the frontier" if hidden else ""
-        page.prose(f"These are the top {len(shown)} of {total:,}. The CSV export has all{frontier}.", style="dim")
+        frontier = f" ({hidden:,} on the frontier)" if hidden else ""
+        page.prose(f"Top {len(shown)} of {total:,}. The CSV export has the rest{frontier}.", style="dim")
 
 
 def _figures(combos: Sequence[Combo], scale: Scale) -> list[list[str]]:
     columns = [
         ["score", *(scale.score(combo.score) for combo in combos)],
         ["95% interval", *(scale.interval(combo.interval) for combo in combos)],
-        ["$/1k runs", *(per_thousand(combo.cost_usd) for combo in combos)],
-        ["latency", *(duration(combo.latency_s) for combo in combos)],
+        ["$/1k", *(per_thousand(combo.cost_usd) for combo in combos)],
+        ["time", *(duration(combo.latency_s) for combo in combos)],
         ["n", *(f"{combo.n:,}" for combo in combos)],
-        ["failed", *(f"{combo.failures:,}" for combo in combos)],
+        ["fail", *(f"{combo.failures:,}" for combo in combos)],
     ]
     if any(combo.verdict for combo in combos):
         columns.append(["verdict", *(combo.verdict or "" for combo in combos)])
@@ -139,17 +141,12 @@ def _tracebacks(page: _Page, findings: Findings) -> None:
             page.line(f"  ({counted(len(lines) - _TRACEBACK_LINES, 'earlier line')} left out)", "dim")
         tail = lines[-_TRACEBACK_LINES:]
         for line in tail:
-            page.line(f"  {_brief(line)}")
+            page.line(f"  {abridged(line, _LONGEST_MESSAGE)}")
         if (headline := failure.error.partition("\n")[0]) not in "\n".join(tail):
             page.prose(headline, indent=2)
     if (more := len(findings.errors) - _TRACEBACKS) > 0:
         page.line()
         page.prose(f"The HTML report has {counted(more, 'other error')}.", style="dim")
-
-
-def _brief(message: str) -> str:
-    extra = len(message) - _LONGEST_MESSAGE
-    return message if extra <= 0 else f"{message[:_LONGEST_MESSAGE]}... ({counted(extra, 'more character')})"
 
 
 def _padded(cells: Sequence[str], *, right: bool) -> list[str]:
