@@ -78,6 +78,10 @@ def too_deep(path: Path) -> ConfigError:
     return ConfigError(f"{path} is nested deeper than the limit of {MAX_NESTING} levels.")
 
 
+def too_long(path: Path) -> ConfigError:
+    return ConfigError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Use a sample of them.")
+
+
 def check_nesting(values: Iterable[object], path: Path) -> None:
     """Refuse parsed values so deep that code which walks them later would overflow the stack."""
     for _ in range(MAX_NESTING + 1):
