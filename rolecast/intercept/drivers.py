@@ -1,0 +1,247 @@
+"""Runs the pipeline for a blocking client (`call`) or an async one (`acall`). Neither knows any HTTP library.
+
+A hook gives a function that sends one `Request` and returns a stream of decoded chunks, and one that says which of
+its client's exceptions are the connection's fault. It gets back a `Whole` response, or a stream of the same shape.
+The request's body may differ from the agent's, so the sender sets `content-length` itself.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+import time
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+import anyio
+
+from rolecast.intercept.formats.protocol import Endpoint, Request
+from rolecast.intercept.pipeline import Broken, Exchange, Flow, Head, Headers, Read, Send, Trouble, Wait, Whole
+from rolecast.intercept.ports import Caller
+from rolecast.intercept.trial import Trial
+
+Classify = Callable[[Exception], Trouble | None]
+
+sending: ContextVar[bool] = ContextVar("rolecast_sending", default=False)
+"""True while a driver sends, so that a second hook further down lets the call pass."""
+
+_STUCK_S = 2.0
+_PROCESS = int.from_bytes(os.urandom(7))  # process ids repeat across machines
+_loops: weakref.WeakValueDictionary[int, asyncio.AbstractEventLoop] = weakref.WeakValueDictionary()
+
+
+@dataclass(frozen=True, slots=True)
+class Stream:
+    """A response whose body is still to come. `close` may be called at any point, and more than once."""
+
+    status: int
+    headers: Headers
+    chunks: Iterator[bytes]
+    close: Callable[[], None]
+
+
+@dataclass(frozen=True, slots=True)
+class AsyncStream:
+    """As `Stream`."""
+
+    status: int
+    headers: Headers
+    chunks: AsyncIterator[bytes]
+    close: Callable[[], Awaitable[None]]
+
+
+def call(
+    trial: Trial, request: Request, endpoint: Endpoint, send: Callable[[Request], Stream], classify: Classify
+) -> Whole | Stream:
+    """Make one call, blocking. A stream must be read to its end or closed."""
+    driver = _Blocking(Exchange(trial, request, endpoint, _Whereabouts().locate).run(), send, classify)
+    first = driver.advance()
+    if isinstance(first, Head):
+        return Stream(first.status, first.headers, driver, driver.close)
+    assert isinstance(first, Whole)
+    return first
+
+
+async def acall(
+    trial: Trial,
+    request: Request,
+    endpoint: Endpoint,
+    send: Callable[[Request], Awaitable[AsyncStream]],
+    classify: Classify,
+) -> Whole | AsyncStream:
+    """As `call`. If cancelled, it gives back what it holds, and bills a request already sent at an unknown cost."""
+    _loops[threading.get_ident()] = asyncio.get_running_loop()
+    here = (Caller(_thread(threading.get_ident()), blocking=False), False)
+    driver = _Async(Exchange(trial, request, endpoint, lambda: here).run(), send, classify)
+    first = await driver.advance()
+    if isinstance(first, Head):
+        return AsyncStream(first.status, first.headers, driver, driver.close)
+    assert isinstance(first, Whole)
+    if first.status >= 400:
+        await asyncio.sleep(0)  # an agent that retries a refusal for ever must still be open to cancellation
+    return first
+
+
+class _Blocking:
+    def __init__(self, flow: Flow[Whole | None], send: Callable[[Request], Stream], classify: Classify) -> None:
+        self._flow, self._send, self._classify = flow, send, classify
+        self._upstream: Stream | None = None
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self
+
+    def __next__(self) -> bytes:
+        if isinstance(chunk := self.advance(), bytes):
+            return chunk
+        raise StopIteration
+
+    def advance(self) -> Whole | Head | bytes | None:
+        """Run the pipeline until it has something for the agent."""
+        result: object = None
+        try:
+            while not isinstance(effect := self._flow.send(result), Head | bytes):
+                result = self._do(effect)
+        except StopIteration as end:
+            self.close()
+            return end.value  # type: ignore[no-any-return]
+        except BaseException:
+            self.close()
+            raise
+        return effect
+
+    def close(self) -> None:
+        with suppress(ValueError):  # another thread is reading, and will find the connection closed
+            self._flow.close()
+        self._hang_up()
+
+    def _do(self, effect: Wait | Send | Read) -> object:
+        if isinstance(effect, Wait):
+            done = threading.Event()
+            effect.future.add_done_callback(lambda _: done.set())
+            return done.wait(effect.seconds)
+        token = sending.set(True)
+        try:
+            if isinstance(effect, Read):
+                return None if self._upstream is None else next(self._upstream.chunks, None)
+            self._hang_up()
+            self._upstream = self._send(effect.request)
+            return Head(self._upstream.status, self._upstream.headers)
+        except Exception as error:
+            return Broken(error, self._classify(error))
+        finally:
+            sending.reset(token)
+
+    def _hang_up(self) -> None:
+        upstream, self._upstream = self._upstream, None
+        if upstream is not None:
+            upstream.close()
+
+
+class _Async:
+    def __init__(
+        self, flow: Flow[Whole | None], send: Callable[[Request], Awaitable[AsyncStream]], classify: Classify
+    ) -> None:
+        self._flow, self._send, self._classify = flow, send, classify
+        self._upstream: AsyncStream | None = None
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if isinstance(chunk := await self.advance(), bytes):
+            return chunk
+        raise StopAsyncIteration
+
+    async def advance(self) -> Whole | Head | bytes | None:
+        """Run the pipeline until it has something for the agent."""
+        result: object = None
+        try:
+            while not isinstance(effect := self._flow.send(result), Head | bytes):
+                result = await self._do(effect)
+        except StopIteration as end:
+            await self.close()
+            return end.value  # type: ignore[no-any-return]
+        except BaseException:
+            await self.close()
+            raise
+        return effect
+
+    async def close(self) -> None:
+        self._flow.close()
+        await self._hang_up()
+
+    async def _do(self, effect: Wait | Send | Read) -> object:
+        if isinstance(effect, Wait):
+            return await _wait(effect)
+        token = sending.set(True)
+        try:
+            if isinstance(effect, Read):
+                return None if self._upstream is None else await anext(self._upstream.chunks, None)
+            await self._hang_up()
+            self._upstream = await self._send(effect.request)
+            return Head(self._upstream.status, self._upstream.headers)
+        except Exception as error:
+            return Broken(error, self._classify(error))
+        finally:
+            with suppress(ValueError):  # the garbage collector closes a lost task in another context
+                sending.reset(token)
+
+    async def _hang_up(self) -> None:
+        upstream, self._upstream = self._upstream, None
+        if upstream is not None:
+            with anyio.CancelScope(shield=True):
+                await upstream.close()
+
+
+async def _wait(effect: Wait) -> bool:
+    """It lets other tasks run even if the future is done, so that calls made side by side are seen to overlap."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(done.set)
+
+    effect.future.add_done_callback(wake)
+    if effect.seconds is None:
+        return await done.wait()
+    timer = loop.call_later(effect.seconds + 0.001, done.set)  # uvloop rounds timers to a millisecond
+    try:
+        return await done.wait()
+    finally:
+        timer.cancel()
+
+
+class _Whereabouts:
+    """Which thread a blocking call holds up: its own, or that of a loop which seems to be waiting for it.
+
+    An async agent that blocks on a thread's result stops its loop as surely as one that makes the call itself.
+    """
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._pings: dict[int, float] = {}
+
+    def locate(self) -> tuple[Caller, bool]:
+        here, now = threading.get_ident(), time.monotonic()
+        with suppress(RuntimeError):
+            asyncio.get_running_loop()
+            return Caller(_thread(here), blocking=True), True
+        if now - self._began > _STUCK_S / 4:
+            for ident in _loops.copy():
+                if (loop := _loops.get(ident)) is None or not loop.is_running():
+                    continue
+                if ident not in self._pings:
+                    self._pings[ident] = now
+                    with suppress(RuntimeError):
+                        loop.call_soon_threadsafe(self._pings.pop, ident, None)
+                elif now - self._pings.get(ident, now) > _STUCK_S:
+                    return Caller(_thread(ident), blocking=True), True
+        return Caller(_thread(here), blocking=True), False
+
+
+def _thread(ident: int) -> tuple[int, int]:
+    return _PROCESS + os.getpid(), ident

@@ -1,0 +1,47 @@
+"""Whose request is this? The first question of every hook, answered without reading the body."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rolecast.intercept.drivers import sending
+from rolecast.intercept.formats import might_be_call
+from rolecast.intercept.steps import Desk, Warn
+from rolecast.intercept.trial import Trial, current, spawned
+
+_OUTSIDE = (
+    "LLM calls were made outside any evaluation while this search ran, and are not in its spend, budget or limits. "
+    "That is right if they are your application's own. If the agent hands calls to a worker that was started "
+    "earlier, have the worker run each in the sender's context (contextvars.copy_context), or use a ThreadPoolExecutor."
+)
+
+_unwarned: set[Desk] = set()
+_over: weakref.WeakSet[Desk] = weakref.WeakSet()
+
+
+@contextmanager
+def watching(meter: Desk) -> Iterator[None]:
+    """Say that a search is running, so that it hears of LLM calls which may be its agent's but have no trial."""
+    _over.discard(meter)
+    _unwarned.add(meter)
+    try:
+        yield
+    finally:
+        _unwarned.discard(meter)
+        _over.add(meter)
+
+
+def route(method: str, url: object) -> Trial | None:
+    """The trial to which a request belongs if it may be an LLM call. With `None`, pass it on untouched."""
+    trial = current.get()
+    if trial is not None and trial.closed and trial.meter in _over and (spawned.get() or not trial.aborted):
+        trial = None  # a worker left by a search that has ended now works for someone else
+    if (trial is None and not _unwarned) or sending.get() or not might_be_call(method, str(url)):
+        return None
+    if trial is None:
+        for meter in _unwarned.copy():
+            _unwarned.discard(meter)
+            meter.answer(Warn(_OUTSIDE))
+    return trial

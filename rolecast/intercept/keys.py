@@ -1,0 +1,64 @@
+"""What makes two calls the same call, and what of a request or response must never be stored."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable
+from urllib.parse import parse_qsl, urlsplit
+
+from rolecast.intercept.formats.protocol import Request
+
+_CREDENTIAL = re.compile(r"(^|[-_])(authorization|auth|(api)?key|token|secret|password|sig|signature|credential)$")
+_NOT_CREDENTIAL = re.compile(r"idempotency")
+_SIGNING = re.compile(r"x-(amz|goog)-(date|expires|algorithm|signedheaders)$")
+_SHAPES_REPLY = re.compile(r"(?!x-stainless-).*(version|beta)|x-amzn-bedrock-|azureml-model-deployment$")
+_WORTH_KEEPING = re.compile(r"content-type$|(x-|x-amzn-|apim-)?request-?id$|openai-(model|version)$|x-amzn-bedrock-")
+
+
+def digest(request: Request) -> bytes:
+    """A hash of all that can change the reply. Credentials, dates and SDK telemetry are no part of it."""
+    url = urlsplit(request.url)
+    query = [
+        (name, value)
+        for name, value in parse_qsl(url.query, keep_blank_values=True, errors="backslashreplace")
+        if not _is_credential(name.lower()) and not _SIGNING.match(name.lower())
+    ]
+    headers = sorted(pair for pair in request.headers.items() if _SHAPES_REPLY.match(pair[0]))
+    head = ascii((request.method.upper(), host(request), url.path, sorted(query), headers))
+    return hashlib.sha256(head.encode() + b"\n" + request.body).digest()
+
+
+def key(digest: bytes, repeat: int) -> bytes:
+    """The cache key of a request that its evaluation has sent `repeat` times before: each is its own sample."""
+    return hashlib.sha256(b"%b%d" % (digest, repeat)).digest()
+
+
+def host(request: Request) -> str:
+    """`host:port`, with no user or password."""
+    url = urlsplit(request.url)
+    return f"{url.hostname}:{url.port or (443 if url.scheme == 'https' else 80)}"
+
+
+def credentials(request: Request) -> tuple[str, ...]:
+    """The secrets that a request carries. An AWS signature is good for that request alone, so it is not one."""
+    url = urlsplit(request.url)
+    named = [*request.headers.items(), *parse_qsl(url.query)]
+    values = [value for name, value in named if _is_credential(name.lower()) and not value.startswith("AWS4-")]
+    return tuple(value.split()[-1] for value in (*values, url.password or "") if value.strip())
+
+
+def storable(headers: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+    """The response headers that a cache hit repeats. Cookies, accounts and quotas are left out."""
+    return tuple(pair for pair in headers if _WORTH_KEEPING.match(pair[0].lower()))
+
+
+def leaks(secrets: Iterable[str], headers: Iterable[tuple[str, str]], body: bytes) -> bool:
+    """Whether a response repeats a credential. Placeholders for local servers, such as `anything`, do not count."""
+    text = "\n".join(value for _, value in headers)
+    real = (secret for secret in secrets if len(secret) >= 16 or (len(secret) >= 8 and not secret.isalpha()))
+    return any(secret in text or secret.encode(errors="replace") in body for secret in real)
+
+
+def _is_credential(name: str) -> bool:
+    return bool(_CREDENTIAL.search(name)) and not _NOT_CREDENTIAL.search(name)
