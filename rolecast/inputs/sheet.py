@@ -166,7 +166,7 @@ def _from_lines(lines: list[Line], path: Path, unit: str, *, semicolons: bool = 
 
 
 def _filled(cells: list[str]) -> dict[int, Any]:
-    row = {}
+    row: dict[int, str] = {}
     for position, cell in enumerate(cells):
         if isinstance(cell, FailedFormula):
             row[position] = cell

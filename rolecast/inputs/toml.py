@@ -51,11 +51,13 @@ def _mended(token: re.Match[str], path: Path) -> str:
             return " "
         case "switch":
             return token[0].lower()
-        case "number" if (number := readings(token["number"])).ambiguous:
-            line = token.string.count("\n", 0, token.start()) + 1
-            raise ConfigError(f"{path}, line {line}: {ambiguity(token['number'])}")
-        case "number" if number.needs_comma:
-            return f"= {number.comma}"
+        case "number":
+            number = readings(token["number"])
+            if number.ambiguous:
+                line = token.string.count("\n", 0, token.start()) + 1
+                raise ConfigError(f"{path}, line {line}: {ambiguity(token['number'])}")
+            if number.needs_comma:
+                return f"= {number.comma}"
     return token[0]
 
 
