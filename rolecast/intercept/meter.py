@@ -58,6 +58,7 @@ class Meter:
     _held: dict[CallId, _Held] = field(default_factory=dict, init=False, repr=False)
     _short_of_money: dict[_Held, None] = field(default_factory=dict, init=False, repr=False)
     _aliases: dict[tuple[str, str], str | None] = field(default_factory=dict, init=False, repr=False)
+    _counted: set[str] = field(default_factory=set, init=False, repr=False)  # models that have given usage
     _refusal: Skip | None = field(default=None, init=False, repr=False)
 
     @property
@@ -231,7 +232,9 @@ class Meter:
             held.lead = None
         else:
             held.committed = self.ledger.record(call)
-        if step.whole and step.usage is None and self.budget.cap_usd is not None and self._rates(begin) != (0, 0):
+        if step.usage is not None:
+            self._counted.add(begin.model)
+        elif step.whole and self.budget.cap_usd and begin.model not in self._counted and self._rates(begin) != (0, 0):
             self.ledger.halt("unpriced", f"{begin.model} replied with no token counts, so a budget cannot be kept.")
         return call
 

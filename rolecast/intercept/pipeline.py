@@ -102,7 +102,7 @@ class Exchange:
         self._book, self._tell = trial.book(), trial.meter.answer
         self._id, self._timeline = self._book.new_id(), self._book.timeline
         self._purpose, self._spawned = trial.purpose, spawned.get()
-        self._credentials = keys.credentials(request)
+        self._credentials, self._body = keys.credentials(request), endpoint.body
         self._reader: Reader | None = None
         self._sent: tuple[float, float] | None = None  # Unix time and clock, while an attempt is open
         self._refusing_s = 0.0
@@ -183,9 +183,14 @@ class Exchange:
             if not isinstance(outcome, _Failure):
                 return outcome
             verdict, cause = outcome.verdict, f"{self._endpoint.model} at {keys.host(self._request)}: {outcome.cause}"
-            if verdict == "final":
+            said = outcome.response.body if outcome.response else b""
+            unwelcome = self._body != self._request.body and b"stream_options" in said
+            if verdict == "final" and not unwelcome:
                 return outcome.response
             self._timeline.discard(self._span)
+            if verdict == "final":  # the server will not be asked for usage, which was not the agent's idea
+                self._body = self._request.body
+                continue
             if verdict == "stale":  # its signature expired while it waited here, and only its SDK can make another
                 self._trial.rerun = True
                 return outcome.response
@@ -217,7 +222,7 @@ class Exchange:
     def _attempt(self) -> Flow[Whole | _Failure | None]:
         self._reader, self._sent = None, (time.time(), time.perf_counter())
         self._timeline.attempt(self._span)
-        head: Head | Broken = yield Send(replace(self._request, body=self._endpoint.body))
+        head: Head | Broken = yield Send(replace(self._request, body=self._body))
         if isinstance(head, Broken):
             return self._broke(head)
         headers = {name.lower(): value for name, value in head.headers}
@@ -248,7 +253,8 @@ class Exchange:
                     yield from self._hand_over(Head(head.status, _decoded(head.headers)))
                 yield from self._hand_over(b"".join(chunks[shown:]))
                 shown = len(chunks)
-        chunks.append(reader.close())
+        if chunk is None:
+            chunks.append(reader.close())
         response = _whole(head.status, head.headers, b"".join(chunks))
         broken = chunk if isinstance(chunk, Broken) and not reader.complete else None
         failure = None
