@@ -24,6 +24,8 @@ _HOOKS = {
     "multiprocessing.pool": "threads",
     "httpx": "httpx",
     "httpx2": "httpx",
+    "aiohttp": "aiohttp",
+    "urllib3": "urllib3",
 }
 
 _lock = threading.RLock()

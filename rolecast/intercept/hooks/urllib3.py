@@ -1,0 +1,147 @@
+"""The hook on urllib3, which carries boto3 and requests.
+
+It sits on `HTTPConnectionPool.urlopen`, above the pool, so a call that waits for a limit holds no connection.
+"""
+
+from __future__ import annotations
+
+import http.client
+import io
+from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+from rolecast.intercept import drivers
+from rolecast.intercept.drivers import Stream
+from rolecast.intercept.formats import Request, recognise
+from rolecast.intercept.hooks.patching import Patch
+from rolecast.intercept.hooks.routing import route
+from rolecast.intercept.pipeline import Trouble, Whole
+
+_POSITIONAL = (
+    *("body", "headers", "retries", "redirect", "assert_same_host", "timeout", "pool_timeout", "release_conn"),
+    *("chunked", "body_pos", "preload_content", "decode_content"),
+)
+_FRAMING = ("content-length", "transfer-encoding")
+_CHUNK_BYTES = 2**16
+
+
+def patches(module: ModuleType) -> Iterator[Patch]:
+    """For `urllib3`."""
+    yield Patch(module.HTTPConnectionPool, "urlopen", _Hook(module).wrap)
+
+
+class _Hook:
+    def __init__(self, urllib3: Any) -> None:
+        self._urllib3 = urllib3
+        self._streaming = type("HTTPResponse", (urllib3.HTTPResponse,), {"stream": _as_it_comes})
+        # Retries are the pipeline's: it cannot bill or pace an attempt that it does not see.
+        self._redirects_only = urllib3.Retry(
+            None, connect=False, read=False, other=0, redirect=3, respect_retry_after_header=False
+        )
+
+    def wrap(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def urlopen(pool: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
+            if (trial := route(method, url)) is None:
+                return original(pool, method, url, *args, **kwargs)
+            options = dict(zip(_POSITIONAL, args, strict=False)) | kwargs
+            if options.get("body") is not None:
+                options |= {"body": _read(options["body"]), "body_pos": None}
+            headers = pool.headers if options.get("headers") is None else options["headers"]
+            plain = Request(method, _absolute(pool, url), _lower(headers), options.get("body") or b"")
+            if (endpoint := recognise(plain)) is None:
+                return original(pool, method, url, **options)
+
+            def send(outgoing: Request) -> Stream:
+                own = {"retries": self._redirects_only, "preload_content": False, "release_conn": False}
+                if outgoing.body != plain.body:
+                    kept = {name: value for name, value in headers.items() if _text(name).lower() not in _FRAMING}
+                    own |= {"body": outgoing.body, "headers": kept, "chunked": False}
+                return _opened(original(pool, method, url, **(options | own)))
+
+            return self._response(drivers.call(trial, plain, endpoint, send, self._classify), plain, options)
+
+        return urlopen
+
+    def _classify(self, error: Exception) -> Trouble | None:
+        errors = self._urllib3.exceptions
+        if isinstance(error, errors.ReadTimeoutError):
+            return "stalled"
+        lost = (errors.TimeoutError, errors.ProtocolError, errors.MaxRetryError, errors.ProxyError, errors.SSLError)
+        return "dropped" if isinstance(error, (*lost, errors.DecodeError)) else None
+
+    def _response(self, result: Whole | Stream, request: Request, options: Mapping[str, Any]) -> Any:
+        kind = self._urllib3.HTTPResponse if isinstance(result, Whole) else self._streaming
+        return kind(
+            io.BytesIO(result.body) if isinstance(result, Whole) else io.BufferedReader(_Body(result)),
+            headers=result.headers,
+            status=result.status,
+            version=11,
+            reason=http.client.responses.get(result.status, ""),
+            preload_content=options.get("preload_content", True),
+            decode_content=options.get("decode_content", True),
+            request_method=request.method,
+            request_url=options.get("request_url", request.url),
+        )
+
+
+class _Body(io.RawIOBase):
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self._held = stream, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._held:
+            self._held = memoryview(next(self._stream.chunks, b""))
+        size = min(len(buffer), len(self._held))
+        buffer[:size], self._held = self._held[:size], self._held[size:]
+        return size
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
+
+
+def _as_it_comes(response: Any, amt: int | None = _CHUNK_BYTES, decode_content: bool | None = None) -> Iterator[bytes]:
+    """urllib3's own `stream` waits for `amt` bytes, unless it is reading HTTP chunks off a socket."""
+    while not response.closed and (data := response._fp.read1(amt or _CHUNK_BYTES)):
+        yield data
+    response.close()
+
+
+def _opened(response: Any) -> Stream:
+    def close() -> None:
+        response.close()  # a connection that was read to its end is back in the pool already, and stays open
+        response.release_conn()
+
+    if hasattr(response, "read1"):
+        chunks = iter(lambda: response.read1(_CHUNK_BYTES, decode_content=True), b"")
+    else:  # before urllib3 2.2
+        chunks = response.stream(_CHUNK_BYTES, decode_content=True)
+    return Stream(response.status, list(response.headers.items()), chunks, close)
+
+
+def _read(body: Any) -> bytes:
+    """A file or an iterator can be read only once, so its bytes take its place."""
+    if hasattr(body, "read"):
+        body = body.read()
+    if isinstance(body, str):
+        return body.encode()
+    return bytes(body) if isinstance(body, bytes | bytearray | memoryview) else b"".join(map(_read, body))
+
+
+def _absolute(pool: Any, url: str) -> str:
+    if not url.startswith("/"):  # as sent to a proxy
+        return url
+    host = f"[{pool.host}]" if ":" in pool.host else pool.host
+    return f"{pool.scheme}://{host}{f':{pool.port}' if pool.port else ''}{url}"
+
+
+def _lower(headers: Mapping[Any, Any]) -> dict[str, str]:
+    return {_text(name).lower(): _text(value) for name, value in headers.items()}
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
