@@ -50,7 +50,7 @@ class Evaluator:
         self._agent, self._agent_is_async = work.agent, _is_async(work.agent)
         if isinstance(work.agent, type):
             self._agent = partial(_run_instance, work.agent)
-            self._agent_is_async = _is_async(work.agent.run)  # type: ignore[attr-defined]
+            self._agent_is_async = _is_async(work.agent.run)
         self._eval_is_async = _is_async(work.eval_fn)
 
     async def evaluate(self, models: dict[str, Any], given: Any, expected: Any, earlier: Outcome | None) -> Outcome:
@@ -155,12 +155,14 @@ async def _within(timeout_s: float, trial: Trial, call: Awaitable[Any]) -> Any:
     """Await `call` for `timeout_s` of the trial's working time, which stands still while it waits for a provider."""
     loop, deadline = asyncio.get_running_loop(), trial.working_s() + timeout_s
 
+    timer: asyncio.TimerHandle
+
     def check() -> None:
         nonlocal timer
         if (left := deadline - trial.working_s()) > 0:
             timer = loop.call_later(max(left, 0.005), check)
         else:
-            trial.close()
+            trial.abort()
             scope.cancel()
 
     timer = loop.call_later(timeout_s, check)

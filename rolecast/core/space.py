@@ -84,6 +84,13 @@ class Space:
         """Whether there is an arm to evaluate."""
         return not self._exclude or bool(self.sample(1, random.Random(0)))
 
+    def count_allowed(self, rng: random.Random) -> int:
+        """How many arms are allowed; in a large space with some ruled out, an estimate."""
+        if not self._exclude or self.size <= 10 * _DRAWS_PER_SAMPLE:
+            return len(self.arms()) if self._exclude else self.size
+        draws = 10 * _DRAWS_PER_SAMPLE
+        return max(1, self.size * sum(self.allows(rng.randrange(self.size)) for _ in range(draws)) // draws)
+
     def sample(self, count: int, rng: random.Random) -> list[int]:
         """`count` distinct allowed arms at random, or fewer if no more can be found."""
         if self.size <= 10 * _DRAWS_PER_SAMPLE:

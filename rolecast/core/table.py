@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rolecast.core.messages import Cell, Reward
@@ -11,8 +11,12 @@ from rolecast.core.space import Space
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """`cells` need not be complete. Each reward's `spent_usd` is what replaying it counts against the budget."""
+    """`cells` need not be complete. Each reward's `spent_usd` is what replaying it counts against the budget.
+
+    `names` are the datapoints' ids in the file that the table came from.
+    """
 
     space: Space
     datapoints: int
     cells: Mapping[Cell, Reward]
+    names: Sequence[str] = ()

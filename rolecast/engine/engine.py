@@ -32,6 +32,8 @@ from rolecast.selectors.registry import make_selector, method_name
 from rolecast.store.database import Database
 from rolecast.store.location import Location
 
+DEFAULT_SLOTS = 20
+
 
 class Engine:
     """Runs searches, any number at once, on the event loop where it is opened with `async with`.
@@ -48,7 +50,7 @@ class Engine:
         self,
         store: str | os.PathLike[str] | None = None,
         *,
-        max_concurrent: int = 20,
+        max_concurrent: int = DEFAULT_SLOTS,
         max_combinations: int | None = None,
         max_per_combination: int | None = None,
         limits: Mapping[str, Limit] | None = None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from typing import Literal, TextIO
+from typing import Any, Literal, TextIO
 
 from rolecast.core.outcomes import FailureLog
 from rolecast.core.results import Evidence, Findings
@@ -60,7 +60,7 @@ def assemble(
         stop_reason=ending.stop_reason,
         baseline=spec.baseline,
     )
-    known = {
+    known: dict[str, Any] = {
         "stop_detail": ending.stop_detail,
         "spent_usd": bill.spent_usd,
         "resumed_usd": ending.resumed_usd,

@@ -59,7 +59,7 @@ def read_table(path: str | os.PathLike[str]) -> Table:
                 "Keep one, or give the repeat a datapoint of its own.",
                 row,
             )
-    return Table(space, len(points), cells)
+    return Table(space, len(points), cells, tuple(points))
 
 
 def _roles(sheet: Sheet, found: dict[str, int | None]) -> dict[str, int]:

@@ -60,20 +60,22 @@ class Budget:
                 self._doubtful_usd += usd * unknown.get(model, 0)
             self._charged_usd = dearest_usd.get("charge", 0.0)
 
-    def reserve(self, model: str, floor_usd: float) -> Reservation | Literal["wait", "exhausted"]:
+    def reserve(
+        self, model: str, floor_usd: float, *, urgent: bool = False
+    ) -> Reservation | Literal["wait", "exhausted"]:
         """Ask to send a call whose prompt alone is thought to cost `floor_usd`.
 
         A model gets no more calls in flight than it has finished, so the first runs alone and the pace doubles.
+        An `urgent` call is one that those in flight cannot end without, so it is never told to wait.
         """
         with self._lock:
             seen = self._models[model]
             usd = _MARGIN * (seen.dearest_usd + max(0.0, floor_usd - seen.floor_usd))
             if self.cap_usd is not None:
-                if usd > self._left():
+                fits = self._reserved_usd + usd <= self._left()
+                if usd > self._left() or (urgent and not fits):
                     return "exhausted"
-                if seen.running >= max(1, seen.finished) or self._reserved_usd + usd > self._left():
-                    return "wait"
-                if not seen.finished and any(other.running and not other.finished for other in self._models.values()):
+                if not urgent and (not fits or self._too_early(seen)):
                     return "wait"
             seen.running += 1
             self.calls_in_flight += 1
@@ -131,6 +133,11 @@ class Budget:
     def _left(self) -> float:
         assert self.cap_usd is not None
         return self.cap_usd - self.spent_usd - self._doubtful_usd
+
+    def _too_early(self, seen: _History) -> bool:
+        if seen.finished:
+            return seen.running >= seen.finished
+        return any(other.running and not other.finished for other in self._models.values())
 
     def _likely(self, seen: _History) -> float:
         return _MARGIN * seen.dearest_usd if seen.finished else _UNSEEN_ARM * self._evaluations.dearest_usd

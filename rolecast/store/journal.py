@@ -98,12 +98,11 @@ class Journal:
             r = self._reward((arm, point), status, *figures)
             usages = [c.usage for c in load_calls(text) if c.purpose == "agent" and c.provider != "charge"]
             known = [usage for usage in usages if usage] if all(usages) else []
-            tokens = (
-                (sum(u.input_tokens for u in known), sum(u.output_tokens for u in known)) if known else (None, None)
-            )
+            read = sum(usage.input_tokens for usage in known) if known else None
+            written = sum(usage.output_tokens for usage in known) if known else None
             key = self._spec.datapoints[point]
             cost_usd = r.cost_usd if arm in metered else None
-            yield Row(models(arm), point, key, r.score, cost_usd, r.latency_s, *tokens, r.failed)
+            yield Row(models(arm), point, key, r.score, cost_usd, r.latency_s, read, written, r.failed)
 
     def transcripts(self, models: Mapping[str, str]) -> Iterator[Transcript]:
         """See `Evidence`."""

@@ -32,7 +32,8 @@ MIGRATIONS = (
             call TEXT NOT NULL)""",
         "CREATE INDEX payments_by_search ON payments (search)",
         """CREATE TABLE responses (
-            key BLOB PRIMARY KEY, call TEXT NOT NULL, notes TEXT NOT NULL, headers TEXT NOT NULL, body BLOB NOT NULL)""",
+            key BLOB PRIMARY KEY, call TEXT NOT NULL, notes TEXT NOT NULL, headers TEXT NOT NULL,
+            body BLOB NOT NULL)""",
     ),
 )
 FORMAT = len(MIGRATIONS)

@@ -1,0 +1,140 @@
+"""The commands that start a search: `demo`, `init` and `run`."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from rolecast.cli import options, session
+from rolecast.cli.report import show
+from rolecast.cli.target import Setup, load_method, load_target
+
+
+def demo(
+    store: Annotated[Path | None, Option(help="Keep the search in this file, for `rolecast report`.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Run a whole search with no API key, against a simulated provider on this machine."""
+    from rolecast.demo.problem import demo_problem
+    from rolecast.demo.provider import MODELS, PRICES
+
+    if not json:
+        typer.echo("The provider, its models and its prices are simulated. Nothing is spent.")
+        typer.echo("The baseline puts the largest model in both roles.\n")
+    largest = next(iter(MODELS))
+    with demo_problem() as problem:
+        search = {"baseline": dict.fromkeys(problem.models, largest)}
+        results, code = session.search(Setup(problem, {"store": store, "model_prices": PRICES}, search), json_logs=json)
+    show(results, json, simulated=True)
+    raise typer.Exit(code)
+
+
+def init(folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path(), json: options.Json = False) -> None:
+    """Write a search.toml, an agent and a dataset to start from."""
+    from rolecast.inputs.starter import write_starter
+
+    paths = [str(path) for path in write_starter(folder)]
+    if json:
+        options.print_json({"files": paths})
+    else:
+        typer.echo(f"Wrote {', '.join(paths)}.\nSet OPENAI_API_KEY, then: rolecast run {folder / 'search.toml'}")
+
+
+def run(
+    target: options.Target = "search.toml",
+    store: Annotated[Path | None, Option(help=f"The SQLite file (default: {options.STORE}).")] = None,
+    method: options.Method = None,
+    option: options.MethodOptions = None,
+    goal: options.Goal = None,
+    budget_usd: options.Budget = None,
+    seed: Annotated[int | None, Option(help="Seeds the method's choices (default: 0).")] = None,
+    lambda_cost: options.LambdaCost = None,
+    lambda_latency: options.LambdaLatency = None,
+    max_cost_usd: options.MaxCost = None,
+    max_latency_s: options.MaxLatency = None,
+    baseline: Annotated[list[str] | None, Option(metavar="ROLE=MODEL", help="Your current model, per role.")] = None,
+    timeout_s: Annotated[float | None, Option(help="Fail an evaluation that works for longer than this.")] = None,
+    failure_score: Annotated[float | None, Option(help="The score of a failure (default: 0).")] = None,
+    fresh: Annotated[bool, Option("--fresh", help="Reuse no stored score.")] = False,
+    retry_failures: Annotated[bool, Option("--retry-failures", help="Run stored failures again.")] = False,
+    max_concurrent: options.MaxConcurrent = None,
+    price: options.Prices = None,
+    limit: options.Limits = None,
+    no_cache: Annotated[bool, Option("--no-cache", help="Send every call, even one whose reply is stored.")] = False,
+    ray: Annotated[bool, Option("--ray", help="Evaluate on the Ray cluster at RAY_ADDRESS, or a local one.")] = False,
+    estimate: Annotated[bool, Option("--estimate", help="Only run a small paid pilot, and say the cost.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Search for the best combination. Running it again resumes."""
+    setup = load_target(target)
+    if method is not None and method != setup.search.get("method"):
+        setup.search = _without_method(setup.search) | {"method": load_method(method)}
+    setup.search |= options.method_options(option) | options.given(
+        goal=goal,
+        budget_usd=budget_usd,
+        seed=seed,
+        lambda_cost=lambda_cost,
+        lambda_latency=lambda_latency,
+        max_cost_usd=max_cost_usd,
+        max_latency_s=max_latency_s,
+        baseline=dict(options.pairs("--baseline", baseline)) or None,
+        timeout_s=timeout_s,
+        failure_score=failure_score,
+        fresh=fresh or None,
+        retry_failures=retry_failures or None,
+    )
+    setup.engine |= options.given(store=store, max_concurrent=max_concurrent, cache=False if no_cache else None)
+    setup.add(price, limit)
+    if ray:
+        from rolecast.engine.ray import RayRunner
+
+        setup.engine["runner"] = RayRunner()
+    if estimate:
+        raise typer.Exit(_estimate(setup, json))
+    results, code = session.search(setup, json_logs=json)
+    show(results, json)
+    raise typer.Exit(code)
+
+
+def _without_method(search: dict[str, Any]) -> dict[str, Any]:
+    """Without the method and its options."""
+    from rolecast.engine.engine import Engine
+
+    keywords = inspect.signature(Engine.search).parameters.keys() - {"method", "options"}
+    return {name: value for name, value in search.items() if name in keywords}
+
+
+def _estimate(setup: Setup, json: bool) -> int:
+    from rolecast.engine.engine import DEFAULT_SLOTS
+    from rolecast.engine.estimate import forecast
+    from rolecast.report.notation import counted, dollars, duration
+    from rolecast.selectors.pilot import Pilot
+    from rolecast.selectors.registry import make_selector
+
+    common, pilot = _without_method(setup.search), Pilot()
+    own = {name: value for name, value in setup.search.items() if name not in common}
+    selector = make_selector(own.pop("method", "auto"), own)
+    results, code = session.search(replace(setup, search=common | {"method": pilot, "baseline": None}), json_logs=json)
+    if not pilot.context.board.n or results.stop_reason in session.NO_ANSWER:
+        show(results, json)
+        return code or 1
+    slots = setup.engine.get("max_concurrent", DEFAULT_SLOTS)
+    search, brute_force = forecast(pilot, selector, slots, results.budget_usd)
+    if json:
+        paid = {"evaluations": results.evaluations, "spent_usd": results.spent_usd}
+        options.print_json({"pilot": paid, "search": asdict(search), "brute_force": asdict(brute_force)})
+    else:
+        for name, ranges in (("The search:", search), ("Brute force:", brute_force)):
+            cost = " to ".join(map(dollars, ranges.cost_usd)) if ranges.cost_usd else "cost unknown"
+            typer.echo(f"{name:13}{cost}, {' to '.join(map(duration, ranges.time_s))}")
+        typer.echo(
+            f"\nFrom {counted(results.evaluations, 'evaluation')} for {dollars(results.spent_usd)}, which the search "
+            f"will reuse.\nCosts are the agent's, at full price: the cache lowers them, and a judge adds to them.\n"
+            f"Times are for {slots} evaluations at once, if rate limits allow."
+        )
+    return code if code > 1 else 0

@@ -1,0 +1,1 @@
+"""`rolecast demo`: a two-role agent, and the simulated provider that it calls over loopback HTTP."""
