@@ -18,7 +18,7 @@ from rolecast.selectors.protocol import Context
 
 
 class ArmElimination:
-    """The first round has `n_initial` datapoints, and each later one `growth_factor` times the last one's.
+    """The first round has `n_initial` datapoints, and each later one multiplies those seen by `growth_factor`.
 
     Bounds are `confidence` standard errors from the mean.
     """
@@ -29,6 +29,7 @@ class ArmElimination:
         self._confidence = number("confidence", confidence, above=0)
 
     def start(self, context: Context) -> None:
+        self._datapoints = context.datapoints
         self._actions = self._search(context, context.space.arms())
 
     def ask(self) -> Action:
@@ -50,7 +51,9 @@ class ArmElimination:
     def _contenders(self, arms: Sequence[int], board: Scoreboard) -> list[int]:
         """The arms that may still be the best, or none once the winner is known."""
         scores, objective = likely_range(board.low, board.high, board.n), board.objective
-        limits = {arm: bounds(board[arm], scores, self._confidence) for arm in arms if board[arm].n}
+        limits = {
+            arm: bounds(board[arm], scores, self._confidence, out_of=self._datapoints) for arm in arms if board[arm].n
+        }
         eligible = {arm for arm in limits if under_ceilings(board[arm], objective)}
         bar = max((limits[arm].lower for arm in eligible), default=-math.inf)
         left = [

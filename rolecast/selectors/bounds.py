@@ -26,17 +26,19 @@ def likely_range(low: float, high: float, n: int) -> Range:
     return (low, high) if n >= _ENOUGH_TO_SHOW_RANGE and low < high else score_range(low, high)
 
 
-def bounds(tally: Tally, scores: Range, confidence: float) -> Bounds:
+def bounds(tally: Tally, scores: Range, confidence: float, *, out_of: float = math.inf) -> Bounds:
     """The mean, give or take z = `confidence` standard errors.
 
-    As in Agresti and Coull (1998), z²/2 made-up scores are first added at each end of the range.
+    As in Agresti and Coull (1998), z²/2 made-up scores are first added at each end of the range. With `out_of`,
+    the bounds are on the mean of that many datapoints, and meet when all have been seen.
     """
     n, (low, high), made_up = tally.n, scores, confidence**2 / 2
     total = n + 2 * made_up
     to_middle = (low + high) / 2 - tally.score
-    centre = tally.value + to_middle * 2 * made_up / total
+    unseen = 1 - n / out_of
+    centre = tally.value + unseen * to_middle * 2 * made_up / total
     squares = (n - 1) * tally.value_variance + 2 * made_up * (to_middle**2 * n / total + (high - low) ** 2 / 4)
-    half = confidence * math.sqrt(squares) / total
+    half = confidence * math.sqrt(unseen * squares) / total
     return Bounds(centre - half, centre + half)
 
 

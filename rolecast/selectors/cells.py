@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rolecast.core.messages import Cell, Evaluate
+from rolecast.core.messages import Evaluate, Wait
 from rolecast.core.scoreboard import Scoreboard
 
 _CELLS_PER_ASK = 5_000
@@ -17,13 +17,15 @@ def in_waves(arms: Sequence[int], points: Sequence[int]) -> Iterator[Evaluate]:
         yield Evaluate(arms, points[first : first + step])
 
 
-def outstanding(board: Scoreboard, arms: Sequence[int], points: Sequence[int]) -> Iterator[Cell]:
-    """Yields for as long as any of these cells is pending. Each cell is passed once, so a step takes constant time."""
+def evaluate(board: Scoreboard, arms: Sequence[int], points: Sequence[int]) -> Iterator[Evaluate | Wait]:
+    """Ask for these cells, and wait until all are answered. Each is passed once, so a wait takes constant time."""
+    yield from in_waves(arms, points)
     for arm in arms:
-        pending = board[arm].pending
-        for point in pending.intersection(points) if pending else ():
-            while point in pending:
-                yield arm, point
+        tally = board[arm]
+        for point in points:
+            while point not in tally.rewards and point not in tally.skipped:
+                # A cell that is not pending either was still being withdrawn when it was asked for.
+                yield Wait() if point in tally.pending else Evaluate((arm,), points)
 
 
 def restricted(board: Scoreboard, arms: Sequence[int], points: Sequence[int]) -> Scoreboard:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 
 from rolecast.core.messages import Action, Evaluate, Wait, Withdraw
 from rolecast.core.scoreboard import Scoreboard
-from rolecast.selectors.cells import in_waves, outstanding, restricted
+from rolecast.selectors.cells import evaluate, restricted
 from rolecast.selectors.protocol import Context
 
 Sieve = Callable[[Sequence[int], Scoreboard], Sequence[int]]
@@ -20,20 +20,18 @@ Sieve = Callable[[Sequence[int], Scoreboard], Sequence[int]]
 
 def sizes(datapoints: int, n_initial: int | None, growth_factor: float) -> Iterator[int]:
     """How many datapoints have been seen by the end of each round. The first round takes a tenth by default."""
-    seen, batch = 0, float(n_initial or max(1, datapoints // 10))
+    seen, first = 0, n_initial or max(1, datapoints // 10)
     while seen < datapoints:
-        seen = min(datapoints, seen + math.ceil(batch))
-        batch = min(batch * growth_factor, datapoints)
+        seen = math.ceil(min(datapoints, max(seen + first, seen * growth_factor)))
         yield seen
 
 
 def play(context: Context, arms: Sequence[int], n: int, sieve: Sieve) -> Generator[Action, None, Scoreboard]:
     """Evaluate `arms` on the first `n` datapoints, and return the scoreboard of exactly those cells."""
     board, points = context.board, context.order[:n]
-    yield from in_waves(arms, points)
     ahead = _run_ahead(context, arms, n, sieve)
-    for _ in outstanding(board, arms, points):
-        yield next(ahead, Wait())
+    for action in evaluate(board, arms, points):
+        yield next(ahead, action) if isinstance(action, Wait) else action
     return restricted(board, arms, points)
 
 
