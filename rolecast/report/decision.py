@@ -8,15 +8,15 @@ from rolecast.core.results import Combo, Comparison, Failure, Findings, StopReas
 from rolecast.report.notation import Scale, counted, dollars, duration, per_thousand
 
 _STOPS: dict[StopReason, str] = {
-    "complete": "The method ran its course.",
-    "confident": "The search stopped because more spending was unlikely to change the decision.",
-    "inconclusive": "The search stopped because this dataset cannot settle the question.",
-    "budget": "The search stopped because the budget ran out.",
-    "stopped": "The search was stopped early.",
-    "failing": "The search stopped because it kept failing.",
-    "provider": "The search stopped because a provider could not serve it.",
-    "unpriced": "The search stopped because a model has no known price.",
-    "unfinished": "The search has not finished: it is still running, or was interrupted.",
+    "complete": "the method ran its course",
+    "confident": "confident in the decision",
+    "inconclusive": "inconclusive on this dataset",
+    "budget": "the budget ran out",
+    "stopped": "cut short",
+    "failing": "it kept failing",
+    "provider": "a provider could not serve it",
+    "unpriced": "a call had no known price",
+    "unfinished": "not yet, as it is still running or was interrupted",
 }
 _CUT_SHORT = ("stopped", "failing", "provider", "unpriced", "unfinished")
 _SOURCES = {"agent": "The agent", "eval_fn": "eval_fn", "provider": "The provider"}
@@ -85,7 +85,8 @@ def spending(findings: Findings) -> str:
 
 
 def stopping(findings: Findings) -> str:
-    return f"{_STOPS[findings.stop_reason]} {findings.stop_detail}".strip()
+    """Why the search ended."""
+    return f"Ended: {_STOPS[findings.stop_reason]}. {findings.stop_detail}".strip()
 
 
 def failing(failure: Failure) -> str:

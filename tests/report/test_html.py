@@ -1,0 +1,198 @@
+"""The report as a reader meets it, in Chromium. Every page that is opened must log nothing and fetch nothing."""
+
+import csv
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from rolecast.core.messages import Reward
+from rolecast.core.results import Failure
+from rolecast.report.html import write_html
+from tests.report.samples import FIVE_ROLES, ONE_ROLE, TWO_ROLES, Sample, scored, simulated
+
+MARKUP = """</script><!--<img src=x onerror="document.title='ran'"><b id=bold>&amp; {{ 7*7 }} $x^$ 模型"""
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on PATH")
+    with api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=OFFLINE, timeout=120_000)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "report.html"
+
+
+@pytest.fixture
+def view(browser, path):
+    page, noise = browser.new_page(offline=True), []
+    page.set_default_timeout(120_000)
+    page.on("console", lambda message: noise.append(message.text))
+    page.on("pageerror", noise.append)
+    page.on("request", lambda request: request.url == path.as_uri() or noise.append(request.url))
+
+    def view(sample=None):
+        if sample:
+            write_html(sample.findings, sample, path)
+        page.goto(path.as_uri())
+        return page
+
+    yield view
+    page.close()
+    assert noise == []
+
+
+def texts(page, selector):
+    return page.locator(selector).all_text_contents()
+
+
+@pytest.mark.parametrize(("roles", "maps"), [(ONE_ROLE, 1), (TWO_ROLES, 1), (FIVE_ROLES, 10)])
+def test_every_part_is_there_and_fits_the_window(view, roles, maps):
+    sample = simulated(roles, datapoints=20, baseline=0)
+    page, best = view(sample), sample.findings.best
+    assert texts(page, "h1") == ["Ship this"] and texts(page, "#decision dd") == list(best.models.values())
+    assert texts(page, ".figures b")[:2] == [f"{best.score:.3f}", f"${best.cost_usd * 1000:.2f}"]
+    assert page.locator("#pareto svg g > title").count() == len(sample.findings.combos)
+    assert f"Score: {best.score:.3f}" in texts(page, "#pareto-rank-1 > title")[0]
+    assert page.locator(".heatmap").count() == page.locator(".picked").count() == maps
+    assert page.locator("#usage tbody tr").count() == len(sample.usage())
+    assert page.locator("#spend svg").is_visible() and page.locator("article").count() == 10
+    for width in (1280, 400):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_a_heat_map_weighs_by_evaluations_and_the_reader_picks_the_roles(view):
+    roles = dict.fromkeys("xyz", ("a", "b"))
+    runs = {0b000: [1.0] * 30, 0b001: [0.0] * 10, 0b010: [0.5] * 20, 0b100: [1.0] * 2}
+    rewards = [Reward(arm, i, score, 0.01, 1.0) for arm, scores in runs.items() for i, score in enumerate(scores)]
+    page = view(Sample(roles, rewards))
+    assert texts(page, ".square:visible") == ["0.750n = 40", "0.500n = 20", "1.000n = 2", "not tried"]
+    assert page.locator(".shaded:visible").count() == 2
+    page.select_option("#pair", "x and z")
+    assert texts(page, ".square:visible") == ["0.800n = 50", "0.000n = 10", "1.000n = 2", "not tried"]
+
+
+def test_the_reader_chooses_two_combinations_and_filters_their_datapoints(view):
+    page = view(scored(("a", [1] * 30, 0.01), ("b", [1] * 27 + [0, None, 0.5], 0.01), ("c", [0] * 5, 0.01)))
+    assert "the left wins 3, the right wins 0, and they tie on 27" in page.inner_text("#tally")
+    page.click("#more")
+    assert page.locator("article").count() == 30 and page.is_hidden("#more")
+    page.select_option("#filter", "scores")
+    assert texts(page, "article > :first-child small") == ["Datapoint 27", "Datapoint 28", "Datapoint 29"]
+    page.select_option("#filter", "outputs")
+    assert texts(page, ".run .text") == ["answer 27", "mistake 27", "answer 28", "ValueError: 28"]
+    page.select_option("#filter", "errors")
+    assert texts(page, ".run .text") == ["answer 28", "ValueError: 28"]
+    page.select_option("#filter", "all")
+    page.select_option("#right", label="3. c")
+    page.fill("#words", "QUESTION 12")
+    assert texts(page, ".run small") == ["Score 1", "Not evaluated"]
+
+
+def test_markup_in_names_inputs_outputs_and_errors_stays_text(view):
+    rewards = [Reward(0, 0, 1.0, 0.01, 1.0), Reward(1, 0, 0.0, 0.01, 1.0, failed=True)]
+    notes = dict.fromkeys(("search_id", "method", "stop_detail"), MARKUP)
+    failure = Failure({MARKUP: MARKUP}, 0, "agent", MARKUP, MARKUP)
+    notes |= {"warnings": (MARKUP,), "errors": (failure,), "verdicts": {0: MARKUP}}
+    page = view(Sample({MARKUP: [MARKUP, "nul\x00\ud800"]}, rewards, text=lambda kind, point: MARKUP, **notes))
+    assert page.locator("img, #bold").count() == 0 and page.locator("script").count() == 2
+    assert texts(page, "article .text") == [MARKUP] * 4
+    for place in ("#decision dt", "#decision dd", ".heatmap th", "#usage td", "#errors pre", ".warning", "option"):
+        assert MARKUP in texts(page, place)[0]
+    assert r"nul\x00\ud800" in page.inner_text("#ranking")
+
+
+@pytest.mark.parametrize(
+    ("sample", "said"),
+    [
+        (scored(("a", [], None), stop_reason="provider"), "No pick: no evaluation got a score"),
+        (scored(("a", [None] * 3, None)), "No pick: every evaluation failed"),
+        (scored(("a", [1, 0], None), ("b", [0, 0], None)), "Score against latency"),
+        (scored(("a", [1, 0], None), ("b", [0, 0], 0.01)), "The plot leaves out 1 combination of unknown cost"),
+        (scored(("free", [-20], 0.0), ("b", [350], 1e-5), ("c", [90], 0.1)), "$0.00"),
+        (scored(("only", [1], 0.01), baseline=0), "Keep your baseline"),
+    ],
+)
+def test_odd_searches_still_get_a_report(view, sample, said):
+    assert said in view(sample).inner_text("main")
+
+
+def test_200_000_evaluations_stay_under_20_mb(view, path):
+    roles = {"agent": [f"model-{i}" for i in range(20)]}
+    sample = simulated(roles, datapoints=10_000, text=lambda kind, point: f"{kind} {point} " + "word " * 60)
+    assert sample.findings.evaluations == 200_000
+    page = view(sample)
+    assert path.stat().st_size < 20e6
+    assert "are left out. Those where the leading combinations differ" in page.inner_text("#left-out")
+    assert f"Outputs are shown for {page.locator('#left option').count()} of 20 comb" in page.inner_text("#left-out")
+
+
+def test_100_000_combinations_stay_under_20_mb(view, path):
+    roles = {role: [f"{role}-{i}" for i in range(count)] for role, count in (("a", 100), ("b", 100), ("c", 10))}
+    page = view(simulated(roles, datapoints=1, baseline=0))
+    assert path.stat().st_size < 20e6
+    assert "show 300 of 100,000 combinations" in page.inner_text("#left-out")
+    assert "20 best-ranked candidates" in page.inner_text("#left-out")
+    assert "(baseline)" in page.inner_text("#right")
+
+
+def test_huge_outputs_keep_their_ends_and_the_datapoints_that_differ(view, path):
+    huge = "start " + "<😀" * 100_000 + " end"
+    page = view(scored(("a", [1] * 300, 0.01), ("b", [1] * 299 + [0], 0.01), text=lambda kind, point: huge))
+    assert path.stat().st_size < 20e6
+    assert "characters lost the middle" in page.inner_text("#left-out")
+    page.select_option("#filter", "scores")
+    assert texts(page, "article > :first-child small") == ["Datapoint 299"]
+    output = texts(page, ".output")[0]
+    assert output.startswith("start") and output.endswith("end") and "196,010 characters left out" in output
+
+
+LIVE = """
+import asyncio, sys, rolecast
+from tests.loopback import PRICES, ChatServer
+
+async def search(chat):
+    def agent(models, question):
+        return chat.ask(models["solver"], chat.ask(models["planner"], question))
+
+    models, dataset = {"planner": ["a", "b"], "solver": ["c", "d"]}, [(i, f"d:a:{i}") for i in range(6)]
+    problem = rolecast.Problem(agent, models, dataset, lambda expected, actual: expected == actual, version="1")
+    async with rolecast.Engine(model_prices=PRICES) as engine, engine.search(problem, "brute_force") as search:
+        return await search.results()
+
+with ChatServer() as chat:
+    results = asyncio.run(search(chat))
+results.to_html(sys.argv[1])
+results.to_csv(sys.argv[1] + ".csv")
+assert "matplotlib.pyplot" not in sys.modules
+"""
+
+
+def test_a_live_search_reports_its_calls_and_outputs_after_the_engine_has_closed(view, path, pytestconfig):
+    # In a process of its own, because Playwright holds this thread's event loop.
+    subprocess.run([sys.executable, "-c", LIVE, path], check=True, cwd=pytestconfig.rootpath)
+    page = view()
+    with open(f"{path}.csv", newline="") as file:
+        pick = next(csv.DictReader(file))
+    assert texts(page, "#decision dd") == [pick["planner"], pick["solver"]] == ["a", "d"]
+    assert texts(page, "#usage tbody tr:first-child td")[:7] == [
+        "planner",
+        "a",
+        "12",
+        "12,000",
+        "1,200",
+        "$1.20",
+        "$0.014",
+    ]
+    assert texts(page, "article:first-child .text")[:3] == ["0", "d:a:0", "d:a:0"]
+    assert page.locator("#spend svg").is_visible()
