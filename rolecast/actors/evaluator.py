@@ -47,10 +47,9 @@ class Evaluator:
     def __init__(self, work: Work, meter: Meter, threads: Threads) -> None:
         self._work, self._meter, self._threads = work, meter, threads
         self._owner = asyncio.current_task()
-        self._agent, self._agent_is_async = work.agent, _is_async(work.agent)
-        if isinstance(work.agent, type):
-            self._agent = partial(_run_instance, work.agent)
-            self._agent_is_async = _is_async(work.agent.run)
+        is_class = isinstance(work.agent, type)
+        self._agent = partial(_run_instance, work.agent) if is_class else work.agent
+        self._agent_is_async = _is_async(work.agent.run if is_class else work.agent)  # type: ignore[attr-defined]
         self._eval_is_async = _is_async(work.eval_fn)
 
     async def evaluate(self, models: dict[str, Any], given: Any, expected: Any, earlier: Outcome | None) -> Outcome:
@@ -68,7 +67,7 @@ class Evaluator:
             outcome.spent_usd = spent_usd = spent_usd + outcome.spent_usd
             if trial.skip:
                 reason, error = trial.skip
-                status: Status = reason if reason in ("budget", "provider") else "stopped"  # type: ignore[assignment]
+                status: Status = reason if reason in ("budget", "provider") else "stopped"
             elif not trial.rerun or outcome.status == "stopped":
                 return outcome
             elif (attempts := attempts + 1) <= self._meter.max_retries:
@@ -139,7 +138,7 @@ def _is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def _run_instance(cls: type, models: dict[str, Any], given: Any) -> Any:
+def _run_instance(cls: Any, models: dict[str, Any], given: Any) -> Any:
     return cls(models).run(given)
 
 

@@ -88,7 +88,7 @@ def _readable(logger: object, method: str, event: dict[str, Any]) -> dict[str, A
     """Without what is empty, with short numbers, and with a combination as its models and score."""
     from rolecast.report.notation import assignment, printable
 
-    readable = {}
+    readable: dict[str, Any] = {}
     for key, value in event.items():
         if isinstance(value, dict) and "models" in value:
             readable[key] = f"{assignment(value['models'])} ({value['score']:.3g}, n={value['n']})"

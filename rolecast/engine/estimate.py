@@ -64,7 +64,8 @@ def _shares(pilot: Pilot, selector: Selector) -> tuple[Range, Range]:
     context, deadline = pilot.context, time.monotonic() + _REPLAY_TIME_S
     known = [reward for tally in context.board.scored().values() for reward in tally.rewards.values()]
     cells = pilot.allowed * context.datapoints
-    dollars, counts = [], []
+    dollars: list[float] = []
+    counts: list[float] = []
     for seed in range(_REPLAYS):
         likeness = _Likeness(context, known, seed)
         table = Table(context.space, context.datapoints, likeness)
