@@ -10,13 +10,13 @@ import inspect
 import json
 import re
 import unicodedata
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Number
 from typing import Any
 
 from rolecast.core.errors import ConfigError, RolecastError, number, unknown
-from rolecast.inputs.numerals import final_number, readings
+from rolecast.inputs.numerals import ambiguity, final_number, readings
 from rolecast.inputs.text import brief
 
 __all__ = ["contains", "exact", "judge", "numeric"]
@@ -128,7 +128,7 @@ def judge(model: str, *, criteria: str = _CRITERIA) -> Callable[[object, object]
     return grade
 
 
-def _by_name(name: str, options: Mapping[str, Any], answers: Iterable[object]) -> Callable[[object, object], Any]:
+def _by_name(name: str, options: Mapping[str, Any], answers: Sequence[object]) -> Callable[[object, object], Any]:
     """The scorer that a search file names, tried on the dataset's expected `answers` while that is still free."""
     scorers: dict[str, Callable[..., Any]] = {"exact": exact, "contains": contains, "numeric": numeric, "judge": judge}
     if name not in scorers:
@@ -151,7 +151,20 @@ def _by_name(name: str, options: Mapping[str, Any], answers: Iterable[object]) -
             scorer(answer, "")
         except ConfigError as error:
             raise ConfigError(f"Datapoint {position}: {error} Correct it, or choose another scorer.") from None
+    if name == "numeric" and "decimal_comma" not in options:
+        _check_one_notation(answers)
     return scorer
+
+
+def _check_one_notation(answers: Sequence[object]) -> None:
+    """Beside `12,5`, an expected `3,142` is hardly the 3142 that it would be taken for."""
+    numbers = [(answer, readings(answer)) for answer in answers if isinstance(answer, str)]
+    doubtful = next((answer for answer, read in numbers if read.ambiguous), None)
+    if doubtful and any(read.needs_comma for _, read in numbers):
+        raise ConfigError(
+            f"Some expected answers have a decimal comma, so {ambiguity(doubtful)} "
+            'For 1,234 to be a decimal, write scorer = { name = "numeric", decimal_comma = true }.'
+        )
 
 
 def _verdict(model: str, reply: str) -> bool:

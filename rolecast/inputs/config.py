@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 import yaml
@@ -11,6 +12,7 @@ from rolecast.core.errors import ConfigError
 from rolecast.inputs.text import brief, fold, nearest, read_settings, too_deep
 
 _NULL = "tag:yaml.org,2002:null"
+_PASTED_SPACE = re.compile(r"^([ -]*+[\w.-]++:)\xa0", re.MULTILINE)
 
 
 def load_config(path: str | os.PathLike[str]) -> dict[str, str]:
@@ -20,7 +22,7 @@ def load_config(path: str | os.PathLike[str]) -> dict[str, str]:
     `ConfigError` with the line.
     """
     path = Path(path).expanduser()
-    document = _compose(read_settings(path), path)
+    document = _compose(_PASTED_SPACE.sub(r"\1 ", read_settings(path)), path)
     if not isinstance(document, yaml.MappingNode) or not document.value:
         raise _error(path, document, "An export has one line for each role, as in `solver: gpt-4o-mini`.")
     routes = _child(document, "model_list")

@@ -25,7 +25,7 @@ _PLAIN = str.maketrans("−–\xa0\u202f\u2009*", "--    ")
 _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 _MARKED = re.compile(
     r"\\boxed\{([^{}]{1,200})|^####[ \t]*+([-$\d].{0,200})\s*+\Z"
-    r"|\banswer(?: is\b|\"?\s*+[:=])[:\s]*+((?:(?![.!?]\s|answer).){1,200})",
+    r"|\banswer(?: is\b|\"?\s*+[:=])[:\s]*+(?!(?<=\n)1[.)] )((?:(?![.!?]\s|answer).){1,200})",
     re.IGNORECASE | re.MULTILINE,
 )
 _IN_PROSE = re.compile(
@@ -85,8 +85,11 @@ class Quantity(NamedTuple):
 def final_number(text: str, *, prefer_comma: bool = False, alone: bool = False) -> Quantity | None:
     """The number that a piece of prose gives as its answer: the one marked as such, or else the last.
 
-    With `alone`, text that marks none must hold exactly one.
+    With `alone`, text that marks none must hold exactly one, and not as `(3)` or `3-`, which an accountant means
+    as negative and a quiz does not.
     """
+    if alone and re.fullmatch(r"\([^a-z]*\)|[^a-z]*\d-", text.strip()):
+        return None
     text = _LATEX_FRACTION.sub(r"\1/\2", text).replace("{,}", ",").replace("\\,", " ").translate(_PLAIN)
     for marker in reversed(list(_MARKED.finditer(text))):
         if found := _quantities(marker[marker.lastindex or 0].rpartition("=")[2], prefer_comma):

@@ -11,17 +11,34 @@ from rolecast.core.errors import ConfigError
 from rolecast.inputs.text import MAX_ROWS, brief, check_nesting, too_deep, too_long
 
 _SPACE = re.compile(r"[\s\ufeff]*")  # files joined end to end keep their byte-order marks
+_GAP = re.compile(r"[\s,]*")
 
 
 def read_records(text: str, path: Path) -> tuple[str, list[tuple[int, Any]]]:
     """What a record's number counts, `line` or `record`, and each record with its number."""
-    values = _values(text.replace("\r\n", "\n").replace("\r", "\n"), path)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    values = _values(text, path)
     check_nesting([value for _, value in values], path)
-    if len(values) > 1 or (records := _unwrapped(values[0][1], path)) is None:
+    top = values[0][1]
+    by_line = len(values) > 1 or (isinstance(top, dict) and path.suffix.lower() in (".jsonl", ".ndjson"))
+    if by_line or (records := _unwrapped(top, path)) is None:
         return "line", values
     if len(records) > MAX_ROWS:
         raise too_long(path)
+    if isinstance(top, list) and len(set(lines := _lines_of_items(text, len(top)))) == len(top):
+        return "line", list(zip(lines, records, strict=True))
     return "record", list(enumerate(records, 1))
+
+
+def _lines_of_items(text: str, count: int) -> list[int]:
+    """Where each item of a valid array starts."""
+    decoder = json.JSONDecoder(strict=False)
+    lines, line, start, end = [], 1, 0, text.index("[") + 1
+    while len(lines) < count and (gap := _GAP.match(text, end)):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        lines.append(line)
+        _, end = decoder.raw_decode(text, start)
+    return lines
 
 
 def _values(text: str, path: Path) -> list[tuple[int, Any]]:

@@ -213,13 +213,16 @@ def _options(where: str, value: object) -> dict[str, Any]:
 def _named(key: str, value: object) -> tuple[str, dict[str, Any]]:
     """A name alone, or a table of a name and options."""
     options = _options(key, value) if isinstance(value, dict) else {"name": value}
-    return _keyword(_text(f"{key}'s name", options.pop("name", None))), options
+    name = _keyword(_text(f"{key}'s name", options.pop("name", None)))
+    return name, {option: _numeral(option, v) if isinstance(v, str) else v for option, v in options.items()}
 
 
 def _by_model(key: str, value: object, prefix: str = "") -> dict[str, Any]:
     """Tables by model's name. TOML splits an unquoted `gpt-4.1` at the dot, so the parts are joined again."""
     tables = {}
     for name, item in _mapping(key, value).items():
+        if not isinstance(item, dict) and fold(name) in _FOLDED:
+            raise _misplaced(name, key)
         if not isinstance(item, dict):
             raise _BadKey(name, f'{key} takes one table for each model, as in [{key}."gpt-4o"].')
         if own := {k: v for k, v in item.items() if not isinstance(v, dict)}:
@@ -281,6 +284,8 @@ def _numeral(key: str, value: object) -> Any:
             raise _BadKey(key, f"{key}: {ambiguity(value.strip())}")
         if (found := read.value()) is not None:
             value = float(found)
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise _BadKey(key, f"{key} is too large.")
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

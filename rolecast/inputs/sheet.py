@@ -68,10 +68,10 @@ class Sheet:
 
 
 class _Header(NamedTuple):
-    """A guess at the header. The better guess is the greater."""
+    """A guess at the header: its known names, the rows of its length, its filled cells, and its place."""
 
     known: int
-    fitting: float
+    fitting: int
     width: int
     row: int
 
@@ -98,9 +98,11 @@ def _is_json(text: str, path: Path) -> bool:
 
 def _from_delimited(text: str, path: Path, known: set[str]) -> Sheet:
     text, separators = delimited.separators(text)
+    if re.fullmatch(r'[\s,;|"]*', text):
+        raise ConfigError(f"{path} is empty.")
     headers = {s: _find_header(delimited.first_lines(text, s, _HEADER_WITHIN), known) for s in separators}
     # With no known name to go by, a separator that splits nothing would fit every row.
-    separator = max(headers, key=lambda s: (headers[s].known, headers[s].width > 1, *headers[s][1:3]))
+    separator = max(headers, key=lambda s: (headers[s].known, headers[s].width > 1, headers[s].fitting))
     lines = delimited.all_lines(text, separator, path, MAX_ROWS + _HEADER_WITHIN + 1)[headers[separator].row :]
     sheet = _from_lines(lines, path, "line", semicolons=separator == ";")
     last, width = max(sheet.names), len(lines[0][1])
@@ -140,18 +142,15 @@ def _find_header(lines: Sequence[Line], known: set[str]) -> _Header:
     counts = [len(known & {fold(c) for c in cells if len(c) < _LONGEST_NAME}) for _, cells in lines]
     first = next((i for i, (_, cells) in enumerate(lines) if widths[i] >= usual and not cells[0].startswith("# ")), 0)
     row = max(range(len(lines)), key=lambda i: (counts[i], widths[i], -i))
-    # One known word further down is more likely a value, such as the label "question", than a header.
-    if counts[row] < 2 and not (counts[row] and row > 0 and lines[row][0] > lines[row - 1][0] + 1 and row < 5):
+    # A lone known word further down is likelier a value, such as the label "question", unless a gap sets it off.
+    after_gap = 0 < row < 5 and lines[row][0] > lines[row - 1][0] + 1 + "".join(lines[row - 1][1]).count("\n")
+    if counts[row] < (1 if after_gap else 2):
         row = first
     below = lines[row:]
-    return _Header(
-        counts[row], sum(len(cells) == len(below[0][1]) for _, cells in below) / len(below), widths[row], row
-    )
+    return _Header(counts[row], sum(len(cells) == len(below[0][1]) for _, cells in below), widths[row], row)
 
 
 def _from_lines(lines: list[Line], path: Path, unit: str, *, semicolons: bool = False) -> Sheet:
-    if not lines:
-        raise ConfigError(f"{path} is empty.")
     if len(lines) > MAX_ROWS + 1:
         raise too_long(path)
     names = _filled(lines[0][1])

@@ -35,7 +35,7 @@ def read_table(path: str | os.PathLike[str]) -> Table:
     datapoints = _texts(sheet, found["datapoint"], "datapoint")
     figures = _figures(sheet, found)
     respelt = {role: _one_spelling(column) for role, column in names.items()}
-    # Names that differ only in case are one candidate, unless they were evaluated on the same datapoint.
+    # Names that differ only in case or spacing are one candidate, unless they were evaluated on the same datapoint.
     if respelt != names and _distinct(respelt, datapoints) == _distinct(names, datapoints):
         names = respelt
     try:
@@ -96,7 +96,8 @@ def _unguarded(text: str) -> str:
 def _one_spelling(names: list[str]) -> list[str]:
     keys = {name: " ".join(name.casefold().split()) for name in set(names)}
     commonest: dict[str, str] = {}
-    for name, _ in Counter(names).most_common():
+    counts = Counter(names)
+    for name in sorted(counts, key=lambda name: (-counts[name], not name.isascii())):
         commonest.setdefault(keys[name], name)
     return [commonest[keys[name]] for name in names]
 

@@ -34,7 +34,7 @@ _NOT_TEXT = {
 }
 # What another script, or UTF-8, looks like when it is taken for a Western code page.
 _GARBLED = re.compile(
-    r"[^\x00-\x7f\xa0«»“”‘’…–—]{4}|[ÂÃ][\xa1-\xbf]|â€|[a-z][À-ÖØ-ÞŠŽŸ]|[A-Za-z][¡-¦¨¯³¶¸¹¼-¿ƒˆ˜‚„†‡‰][a-z]"
+    r"[^\x00-\x7f\xa0«»“”‘’…–—]{4}|[ÂÃ][\xa1-\xbf]|â€|[a-z][À-ÖØ-ÞŠŽŸ]|[A-Za-zó][¡-¦¨¯³¶¸¹¼-¿ƒˆ˜‚„†‡‰][a-z]"
     r"|[\x00-\x08\ufffd]"
 )
 _FENCED = re.compile(r"\s*```\w*[ \t]*(?=[\r\n])")

@@ -50,7 +50,7 @@ def _mended(token: re.Match[str], path: Path) -> str:
         case "space":
             return " "
         case "switch":
-            return token[0].lower()
+            return f"= {token['switch'].lower()}"
         case "number":
             number = readings(token["number"])
             if number.ambiguous:

@@ -36,9 +36,11 @@ class Workbook:
         self._path = path
         with self._reading():
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                # zipfile never unpacks more than a member declares, so this holds for a zip bomb too.
                 if sum(member.file_size for member in archive.infolist()) > MAX_DATA_BYTES:
                     raise ConfigError(f"{path} unpacks to more than the limit of {MAX_DATA_BYTES // 2**20} MiB.")
+                # Reading in pieces stops at the declared size, so a member that understates it fails its checksum.
+                if damaged := archive.testzip():
+                    raise zipfile.BadZipFile(damaged)
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
             self._sheets: dict[str, Any] = {s.title: s for s in book.worksheets if s.sheet_state == "visible"}
         self.titles = list(self._sheets)
