@@ -16,13 +16,13 @@ from typing import Any
 import anyio
 
 from rolecast.actors.threads import Threads
+from rolecast.actors.trivial import SCALARS, is_trivial
 from rolecast.core.outcomes import Outcome, Status, as_text
 from rolecast.intercept.meter import Meter
 from rolecast.intercept.trial import Trial, current
 
 _ERROR_CHARS = 1_000
 _TRACEBACK_CHARS = 20_000
-_PLAIN = (str, int, float, bool, dict, list, type(None))
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +51,7 @@ class Evaluator:
         self._agent = partial(_run_instance, work.agent) if is_class else work.agent
         self._agent_is_async = _is_async(work.agent.run if is_class else work.agent)  # type: ignore[attr-defined]
         self._eval_is_async = _is_async(work.eval_fn)
+        self._eval_is_trivial = not self._eval_is_async and is_trivial(work.eval_fn)
 
     async def evaluate(self, models: dict[str, Any], given: Any, expected: Any, earlier: Outcome | None) -> Outcome:
         """Evaluate, and again if a stream broke under the agent. Every attempt counts in the spend."""
@@ -96,7 +97,10 @@ class Evaluator:
             return outcome
         trial.purpose = "judge"
         try:
-            score, _ = await self._call(trial, self._work.eval_fn, self._eval_is_async, expected, output)
+            if self._eval_is_trivial and type(output) in SCALARS and type(expected) in SCALARS:
+                score = self._work.eval_fn(expected, output)
+            else:
+                score, _ = await self._call(trial, self._work.eval_fn, self._eval_is_async, expected, output)
             outcome.score, outcome.status = _finite(score), "scored"
         except BaseException as error:
             return self._raised(outcome, error)
@@ -109,7 +113,7 @@ class Evaluator:
 
     async def _in_thread(self, trial: Trial, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, float]:
         result, latency_s = await self._threads.run(_timed, trial, function, args)
-        if type(result) not in _PLAIN and inspect.isawaitable(result):  # a lambda around a coroutine function
+        if type(result) not in SCALARS and inspect.isawaitable(result):  # a lambda around a coroutine function
             return await result, trial.latency_s()
         return result, latency_s
 
@@ -180,7 +184,7 @@ async def _within(timeout_s: float, trial: Trial, call: Awaitable[Any]) -> Any:
 
 def _finite(score: Any) -> float:
     try:
-        if not isinstance(score, str | bytes) and math.isfinite(value := float(score)):
+        if not isinstance(score, (str, bytes)) and math.isfinite(value := float(score)):
             return value
     except (TypeError, ValueError, OverflowError):
         pass
