@@ -30,7 +30,7 @@ async def unmetered(agent, models, question):
 
 
 async def assert_billed_exactly_and_replayed(server, agent, *, models=None, calls=1, call_usd=CALL_USD):
-    """The agent gets the reply that it gets without rolecast, pays once, and then runs from the cache. Returns that reply."""
+    """The agent gives the output that it gives without rolecast, pays once, then runs from the cache. Returns it."""
     models = models or {"solver": "m"}
     plain = await unmetered(agent, models, "first")
     assert len(server.requests) == calls

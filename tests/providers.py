@@ -240,8 +240,8 @@ def _turn(model, body):
             return Turn(model, result if isinstance(result, str) else result[0]["text"])
         if "toolResult" in node:
             return Turn(model, node["toolResult"]["content"][0]["text"])
-        if "functionResponse" in node:
-            return Turn(model, str(*node["functionResponse"]["response"].values()))
+        if result := node.get("functionResponse") or node.get("function_response"):
+            return Turn(model, str(*result["response"].values()))
     names = (node["name"] for node in _walk([body.get("tools"), body.get("toolConfig")]) if "name" in node)
     return Turn(model, tool=next(names, None))
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -85,11 +85,11 @@ class Prices:
         self, usage: Usage | None, model: str, provider: str | None = None, reply_model: str | None = None
     ) -> float | None:
         """Dollars for one call to `model`, whose reply named `reply_model`. `provider` is a name or a host."""
-        if usage is None:
-            return None
         rates = self._own.get(model)
         if rates is None and reply_model and reply_model != model:
             rates = self._own.get(reply_model) or self._own.get(_SNAPSHOT.sub("", reply_model))
+        if usage is None:  # only a free model's cost is known without counts
+            return 0.0 if rates is not None and not any(astuple(rates)) else None
         if rates is not None:
             return rates.cost(usage)
         if usage.reported_usd is not None:

@@ -115,6 +115,7 @@ def test_an_entry_with_no_rates_is_unknown_rather_than_free():
 
 def test_missing_usage_and_local_models_are_unknown_unless_priced_by_the_user():
     assert Prices({"m": own(1)}).cost(None, "m") is None
+    assert Prices({"m": own(0)}).cost(None, "m") == 0
     assert Prices().cost(SHORT, "deepseek-chat", "ollama") is None
     assert Prices({"m": own(0)}).cost(SHORT, "m", "ollama") == 0
 
