@@ -42,7 +42,9 @@ def test_the_csv_holds_what_the_summary_shows(tmp_path, monkeypatch):
     assert [row["rank"] for row in rows if row["pick"] == "1"] == ["1"]
     for row in rows[:10]:
         score, low, high = (f"{float(row[name]):.3f}" for name in ("score", "score_low", "score_high"))
-        assert f"{row['rank']}{'*' * int(row['pareto'])} {row['planner']} {row['solver']} {score} {low} to {high}" in text
+        assert (
+            f"{row['rank']}{'*' * int(row['pareto'])} {row['planner']} {row['solver']} {score} {low} to {high}" in text
+        )
 
 
 def test_names_stay_text_and_negative_numbers_stay_numbers(tmp_path):

@@ -4,11 +4,12 @@ import csv
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from rolecast.core.messages import Reward
-from rolecast.core.results import Failure
+from rolecast.core.results import Combo, Failure
 from rolecast.report.html import write_html
 from tests.report.samples import FIVE_ROLES, ONE_ROLE, TWO_ROLES, Sample, scored, simulated
 
@@ -139,7 +140,10 @@ def test_200_000_evaluations_stay_under_20_mb(view, path):
 
 def test_100_000_combinations_stay_under_20_mb(view, path):
     roles = {role: [f"{role}-{i}" for i in range(count)] for role, count in (("a", 100), ("b", 100), ("c", 10))}
-    page = view(simulated(roles, datapoints=1, baseline=0))
+    sample = Sample(roles, [Reward(arm, 0, 1 - arm / 1000, 0.01, 1.0) for arm in range(400)], baseline=399)
+    rest = (Combo(sample.space.models(arm), 0.0, (0.0, 0.8), 0.02, 1.0, 1) for arm in range(400, 100_000))
+    sample.findings = replace(sample.findings, combos=(*sample.findings.combos, *rest))
+    page = view(sample)
     assert path.stat().st_size < 20e6
     assert "show 300 of 100,000 combinations" in page.inner_text("#left-out")
     assert "20 best-ranked candidates" in page.inner_text("#left-out")

@@ -1,0 +1,14 @@
+"""A service that runs searches for its clients. docs/service.md describes it.
+
+uvicorn main:app --app-dir examples/service --timeout-graceful-shutdown 5
+"""
+
+import os
+from pathlib import Path
+
+from api import create_app
+from logs import log_json
+from problems import PROBLEMS
+
+log_json()
+app = create_app(PROBLEMS, Path(os.environ.get("SERVICE_DATA", "service-data")))
