@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rolecast.core.errors import StoreError as StoreError
     from rolecast.core.problem import Problem as Problem
     from rolecast.core.results import Combo as Combo
+    from rolecast.engine.command import Command as Command
     from rolecast.engine.engine import Engine as Engine
     from rolecast.engine.results import Results as Results
     from rolecast.engine.search import Search as Search
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 _SUBMODULES = ("events", "scorers", "selectors")
 _HOMES = {
     "Combo": "core.results",
+    "Command": "engine.command",
     "ConfigError": "core.errors",
     "Engine": "engine.engine",
     "Limit": "core.calls",

@@ -21,6 +21,7 @@ from rolecast.store.database import Database
 from rolecast.store.journal import History
 from rolecast.store.records import SearchRow, Spec
 
+_BUSY, _GATHER_S = 10, 0.005
 _OUTAGE = 100  # evaluations in a row that the provider failed
 
 
@@ -73,7 +74,10 @@ class Metrics:
                     self.emit(self._progress(message, in_flight()))
                 elif isinstance(message, Notice):
                     self.warn(message.message)
+            busy = len(ended) >= _BUSY and not any(holds for *_, holds in ended)
             del batch, ended  # outputs may be large, and the next batch may be long in coming
+            if busy:  # a commit costs as much as ten evaluations, so let more gather
+                await anyio.sleep(_GATHER_S)
         self._channels.selector.close()
 
     async def _commit(self, ended: list[Ended]) -> None:

@@ -16,6 +16,7 @@ class Usage:
 
     Cache reads and writes are part of `input_tokens`, one-hour writes are part of the writes, and reasoning is
     part of `output_tokens`. `reported_usd` is a price that the provider itself put in the reply.
+    `service_tier` is set when the reply names one with a price of its own, such as `flex`.
     """
 
     input_tokens: int = 0
@@ -24,6 +25,8 @@ class Usage:
     cache_write_tokens: int = 0
     cache_write_1h_tokens: int = 0
     reported_usd: float | None = None
+    web_searches: int = 0
+    service_tier: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

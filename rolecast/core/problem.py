@@ -43,6 +43,8 @@ class Problem:
         self.agent, self.eval_fn, self.version, self.exclude = agent, eval_fn, version, exclude
         self.models = _checked_models(models)
         self.dataset = _checked_dataset(dataset)
+        if hasattr(type(agent), "_check_problem"):  # a Command, whose placeholders must fit
+            agent._check_problem(self.models, (given for given, _ in self.dataset))  # type: ignore[attr-defined]
 
 
 class Identity:

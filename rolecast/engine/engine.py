@@ -48,7 +48,7 @@ class Engine:
 
     def __init__(
         self,
-        store: str | os.PathLike[str] | None = None,
+        store: str | os.PathLike[str] | Location | None = None,
         *,
         max_concurrent: int = DEFAULT_SLOTS,
         max_combinations: int | None = None,
@@ -59,14 +59,14 @@ class Engine:
         max_retries: int = 8,
         runner: Runner | None = None,
     ) -> None:
-        if not (store is None or isinstance(store, os.PathLike) or (isinstance(store, str) and store)):
+        if not (store is None or isinstance(store, os.PathLike | Location) or (isinstance(store, str) and store)):
             raise ConfigError(f"store must be the path of a file, or None for memory, not {store!r}.")
         limits = {} if limits is None else limits
         if not isinstance(limits, Mapping) or not all(isinstance(limit, Limit) for limit in limits.values()):
             raise ConfigError("limits must map a model's name to a Limit, as in {'gpt-4o': rolecast.Limit(rpm=500)}.")
         if not (runner is None or isinstance(runner, Runner)):
             raise ConfigError(f"runner must be a rolecast.RayRunner(...), or None to run here, not {runner!r}.")
-        self._location = Location(store)
+        self._location = store if isinstance(store, Location) else Location(store)
         self._slots = Slots(whole("max_concurrent", max_concurrent))
         self._widths = Widths(
             None if max_combinations is None else whole("max_combinations", max_combinations),

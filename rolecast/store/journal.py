@@ -89,6 +89,10 @@ class Journal:
 
     def rows(self) -> Iterator[Row]:
         """See `Evidence`."""
+        return (row for row, _ in self.calls())
+
+    def calls(self) -> Iterator[tuple[Row, list[Call]]]:
+        """Every scored evaluation, with its calls."""
         models = cache(self._spec.space.models)
         latest = self._latest(f"{_FIGURES}, calls")
         metered = {arm for (arm, _), (*_, was_metered, _) in latest.items() if was_metered}
@@ -96,13 +100,14 @@ class Journal:
             if status == "ungraded":
                 continue
             r = self._reward((arm, point), status, *figures)
-            usages = [c.usage for c in load_calls(text) if c.purpose == "agent" and c.provider != "charge"]
+            calls = load_calls(text)
+            usages = [c.usage for c in calls if c.purpose == "agent" and c.provider != "charge"]
             known = [usage for usage in usages if usage] if all(usages) else []
             read = sum(usage.input_tokens for usage in known) if known else None
             written = sum(usage.output_tokens for usage in known) if known else None
             key = self._spec.datapoints[point]
             cost_usd = r.cost_usd if arm in metered else None
-            yield Row(models(arm), point, key, r.score, cost_usd, r.latency_s, read, written, r.failed)
+            yield Row(models(arm), point, key, r.score, cost_usd, r.latency_s, read, written, r.failed), calls
 
     def transcripts(self, models: Mapping[str, str]) -> Iterator[Transcript]:
         """See `Evidence`."""

@@ -1,0 +1,79 @@
+import asyncio
+import random
+
+import pytest
+
+import rolecast
+from tests.loopback import CALL_USD
+from tests.searching import problem, search
+
+
+def asking(chat, calls=1):
+    async def agent(models, given):
+        for step in range(calls):
+            await chat.aask(models["solver"], f"{given}.{step}")
+        return given
+
+    return agent
+
+
+@pytest.mark.parametrize(("method", "calls"), [("brute_force", 1), ("brute_force", 3), ("arm_elimination", 1)])
+async def test_the_spend_fills_the_budget_and_never_passes_it(chat, method, calls):
+    chat.delay_s = 0.02
+    results = await search(problem(asking(chat, calls), "abcd", 200), method, {"max_concurrent": 100}, budget_usd=0.12)
+    assert 0.09 <= len(chat.requests) * CALL_USD <= 0.12 + 1e-9
+    assert results.spent_usd == pytest.approx(len(chat.requests) * CALL_USD)
+    assert results.stop_reason == "budget"
+    assert {(combo.score, combo.failures) for combo in results.combos} == {(1, 0)}
+    assert results.evaluations <= len(chat.requests) / calls
+
+
+async def test_the_cap_covers_resumes_and_can_be_raised(chat, tmp_path):
+    same, engine = problem(asking(chat), count=100), {"store": tmp_path / "s.db"}
+    first = await search(same, engine=engine, budget_usd=0.03)
+    for options in ({}, {"seed": 7}, {"method": "random"}):
+        again = await search(same, engine=engine, budget_usd=0.03, **options)
+        assert (again.stop_reason, again.spent_usd, again.resumed_usd) == ("budget", first.spent_usd, first.spent_usd)
+    raised = await search(same, engine=engine, budget_usd=0.06)
+    assert 0.05 < raised.spent_usd == pytest.approx(len(chat.requests) * CALL_USD)
+    assert raised.spent_usd <= 0.06
+    other_goal = await search(same, engine=engine, budget_usd=0.03, goal="pareto")
+    assert (other_goal.resumed_usd, other_goal.reused) == (0, raised.evaluations)
+    assert other_goal.spent_usd > 0.02
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_uneven_charges_stay_under_the_cap(tmp_path, seed):
+    rng, charged = random.Random(seed), []
+
+    async def agent(models, given):
+        await asyncio.sleep(rng.uniform(0, 0.005))
+        charged.append({"a": 0.001, "b": 0.004, "c": 0.03}[models["solver"]] * rng.uniform(0.5, 1))
+        rolecast.charge(charged[-1])
+
+    for _ in range(3):
+        engine = {"store": tmp_path / "s.db", "max_concurrent": 100}
+        results = await search(problem(agent, "abc", 300), engine=engine, budget_usd=1, seed=seed)
+        assert 0.9 < results.spent_usd == pytest.approx(sum(charged))
+        assert results.spent_usd <= 1
+
+
+async def test_an_unpriced_model_is_refused_unsent_under_a_budget(chat):
+    results = await search(problem(asking(chat), ["unheard-of"]), budget_usd=1)
+    assert (results.stop_reason, results.evaluations, chat.requests) == ("unpriced", 0, [])
+    assert "model_prices" in results.stop_detail
+
+
+async def test_candidates_need_not_be_models_under_a_budget(chat):
+    styles = problem(lambda models, given: chat.ask("a", f"{models['solver']} {given}"), ["terse", "wordy"])
+    assert (await search(styles, budget_usd=1)).evaluations == 20
+
+
+async def test_a_baseline_gets_its_share_of_a_budget_that_runs_out():
+    async def agent(models, given):
+        rolecast.charge(0.01)
+        return given if models["solver"] == "b" else None
+
+    results = await search(problem(agent, "abcd", 500), "matrix_ucb", budget_usd=2, baseline={"solver": "a"})
+    assert results.spent_usd <= 2 + 1e-9
+    assert results.baseline.n >= 15
