@@ -9,6 +9,7 @@ import base64
 import json
 import struct
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -288,7 +289,7 @@ class ProviderServer(Server):
 
     `script` holds replies to give first, each `(status, headers, frames)`; a frame of `None` drops the connection.
     `deployments` maps Azure's aliases to models. With `gate`, a `threading.Event`, a stream waits for it before its
-    last frame. A tool's request gets `tool_status` and `ANSWER`.
+    last frame; `pause_s` spaces frames out. A tool's request gets `tool_status` and `ANSWER`.
     """
 
     def __init__(self, *, gzip=False):
@@ -298,6 +299,7 @@ class ProviderServer(Server):
         self.script = []
         self.deployments = {}
         self.gate = None
+        self.pause_s = 0
         self.gzip = gzip
 
     async def handle(self, request):
@@ -326,5 +328,7 @@ class ProviderServer(Server):
             if frame is None:
                 request.transport.close()
                 break
-            await response.write(frame)
+            with suppress(ConnectionError):  # the agent has stopped reading
+                await response.write(frame)
+            await asyncio.sleep(self.pause_s)
         return response

@@ -123,16 +123,8 @@ class ChatReader(EventReader):
 class _UsageHider(ChatReader):
     """Takes out of a stream what asking for usage put in. The extra chunk would break `chunk.choices[0]`."""
 
-    def feed(self, chunk: bytes) -> bytes:
-        return b"".join([self._shown(frame) for frame in self._cut(chunk)])
-
-    def close(self) -> bytes:
-        rest = b"".join([self._shown(frame) for frame in self._rest()])
-        self._end()
-        return rest
-
-    def _shown(self, frame: Frame) -> bytes:
-        event = mapping(self._read(frame))
+    def show(self, frame: Frame, value: object) -> bytes:
+        event = mapping(value)
         if "usage" not in event or event.get("error") or frame.raw == frame.data:
             return frame.raw
         if event["usage"] is None:

@@ -41,7 +41,7 @@ class Reader(Protocol):
     model: str | None
 
     def feed(self, chunk: bytes) -> bytes:
-        """Take bytes cut anywhere. Return those for the agent: the same, less a usage chunk that it did not ask for."""
+        """Take bytes cut anywhere. Return whole events for the agent, less a usage chunk that it did not ask for."""
 
     def close(self) -> bytes:
         """The body has ended. Return any bytes still held."""

@@ -49,25 +49,35 @@ class EventReader:
         self.fault: Fault | None = None
         self.usage: Usage | None = None
         self.model: str | None = None
-        self.headers = headers
         self._lines = lines
         self._leading = b""
+        self._held: list[bytes] = []
         self._framing: Framing | None = AwsEvents() if "amazon.eventstream" in content_type.lower() else None
 
     def take(self, event: Json, name: str) -> None:
         """Note what one object says. `name` is its event type, if the framing has one."""
         raise NotImplementedError
 
+    def show(self, frame: Frame, value: object) -> bytes:
+        """What the agent gets of a frame whose payload is `value`."""
+        return frame.raw
+
     def feed(self, chunk: bytes) -> bytes:
+        ready = 0
         for frame in self._cut(chunk):
-            self._read(frame)
-        return chunk
+            self._held.append(self.show(frame, self._read(frame)))
+            # Many agents stop reading at the finish reason. It waits for the end, or the usage after it is lost.
+            if not self.finished or self.complete or self.fault:
+                ready = len(self._held)
+        shown, self._held = self._held[:ready], self._held[ready:]
+        return b"".join(shown)
 
     def close(self) -> bytes:
-        for frame in self._rest():
-            self._read(frame)
-        self._end()
-        return b""
+        held, self._held = self._held, []
+        held += [self.show(frame, self._read(frame)) for frame in self._rest()]
+        self.complete = self.complete or self.finished
+        self.started = self.started or (self.complete and self.fault is None)
+        return b"".join(held)
 
     def _cut(self, chunk: bytes) -> list[Frame]:
         # The first byte decides: servers mislabel streams, and answer a streamed request with a plain error.
@@ -96,7 +106,3 @@ class EventReader:
         if isinstance(self._framing, Whole) and mapping(value):
             self.finished = True
         return value
-
-    def _end(self) -> None:
-        self.complete = self.complete or self.finished
-        self.started = self.started or (self.complete and self.fault is None)

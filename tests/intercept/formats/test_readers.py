@@ -76,6 +76,12 @@ def test_a_stream_starts_with_its_first_content_and_no_sooner(path):
     assert not reader.complete
 
 
+@pytest.mark.parametrize("last", [b"data: [DONE]\n\n", sse({"error": {"message": "no"}})])
+def test_the_finish_reason_waits_for_the_end_of_the_stream_and_no_longer(last):
+    finish, reader = sse({"choices": [{"finish_reason": "stop"}]}), endpoint(CHAT).reader(SSE)
+    assert (reader.feed(finish), reader.feed(last)) == (b"", finish + last)
+
+
 FIELDS = """usage choices delta error type message response model code status cost usageMetadata candidates content
 bytes prompt_tokens input_tokens total_tokens iterations inputTokens cacheDetails promptTokenCount metadata"""
 ODD = st.recursive(

@@ -82,6 +82,17 @@ async def test_an_agent_that_asks_for_usage_still_gets_it(server):
     assert (await assert_billed_exactly_and_replayed(server, agent))[-1]["usage"]["total_tokens"] == 1100
 
 
+async def test_an_agent_that_stops_reading_at_the_finish_reason_is_still_billed_exactly(server):
+    client = openai.OpenAI(base_url=server.url, api_key="none", http_client=http("sync"))
+    server.pause_s = 0.02
+
+    def agent(models, question):
+        with OPENAI_CALLS["chat"](client, question, model=models["solver"], stream=True) as chunks:
+            return next(reason for chunk in chunks if (reason := chunk.choices[0].finish_reason))
+
+    await assert_billed_exactly_and_replayed(server, agent)
+
+
 @streamed_or_not
 async def test_openai_on_aiohttp_passes_two_hooks_and_counts_once(server, stream):
     async with openai.AsyncOpenAI(
