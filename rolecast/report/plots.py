@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MOST_POINTS = 300
 PAUSE_S = 600
 _MOST_ON_FRONTIER = 100
-_MOST_LABELS = 12
+_MOST_LABELS = 11
 _SPEND_STEPS = 400
 _INK, _MUTED, _GRID, _FAINT, _ACCENT, _PICK = "#1d2733", "#5d6b7a", "#e8ecf0", "#9aa7b4", "#2563a8", "#0d7d5f"
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}

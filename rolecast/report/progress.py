@@ -33,7 +33,7 @@ async def show(events: AsyncIterable[Event], file: TextIO | None = None) -> None
         async for event in events:
             match event:
                 case Started():
-                    console.print(_text(console, _opening(event), "bold"))
+                    console.print(_text(console, _opening(event), "bold"), end="\n\n")
                     live.update(Text("Waiting for the first scores", "dim"), refresh=True)
                 case Warned():
                     console.print(_text(console, f"Warning: {event.message}", "yellow"), soft_wrap=True)
