@@ -14,7 +14,6 @@ import anyio
 from rolecast.actors.cache import Cache
 from rolecast.actors.scheduler import Widths
 from rolecast.actors.slots import Slots
-from rolecast.actors.threads import Threads
 from rolecast.core.calls import Limit
 from rolecast.core.errors import ConfigError, RolecastError, whole
 from rolecast.core.objective import Objective
@@ -84,10 +83,6 @@ class Engine:
             raise RolecastError("This Engine is already open. Start further searches with engine.search(...).")
         self._loop = asyncio.get_running_loop()
         async with AsyncExitStack() as exits:
-            threads = Threads()
-            exits.push_async_callback(threads.close)
-            await threads.run(self._prices.load)  # else the first call would import it on the loop
-            await exits.aclose()
             database = await Database.open(self._location)
             exits.push_async_callback(database.close)
             exits.push_async_callback((cache := Cache(database)).close)

@@ -19,8 +19,9 @@ from dataclasses import dataclass
 
 import anyio
 
+from rolecast.intercept.effects import Broken, Flow, Head, Headers, Read, Send, Trouble, Wait, Whole
 from rolecast.intercept.formats.protocol import Endpoint, Request
-from rolecast.intercept.pipeline import Broken, Exchange, Flow, Head, Headers, Read, Send, Trouble, Wait, Whole
+from rolecast.intercept.pipeline import Exchange
 from rolecast.intercept.ports import Caller
 from rolecast.intercept.trial import Trial
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
@@ -16,7 +17,7 @@ from rolecast.intercept import steps
 from rolecast.intercept.budget import EXHAUSTED, Budget, Reservation
 from rolecast.intercept.limiter import Limiter, Ticket
 from rolecast.intercept.ports import Lead, Ledger
-from rolecast.intercept.steps import CallId, Pause, Skip
+from rolecast.intercept.steps import CallId, Skip
 
 _STOPPED: Skip = ("stopped", "The search was stopped.")
 _GIVEN_UP: Skip = ("stopped", "This evaluation has timed out or was cancelled.")
@@ -58,6 +59,7 @@ class Meter:
     _held: dict[CallId, _Held] = field(default_factory=dict, init=False, repr=False)
     _short_of_money: dict[_Held, None] = field(default_factory=dict, init=False, repr=False)
     _aliases: dict[tuple[str, str], str | None] = field(default_factory=dict, init=False, repr=False)
+    _priced: dict[tuple[str, str], Future[None]] = field(default_factory=dict, init=False, repr=False)
     _counted: set[str] = field(default_factory=set, init=False, repr=False)  # models that have given usage
     _refusal: Skip | None = field(default=None, init=False, repr=False)
 
@@ -87,6 +89,7 @@ class Meter:
                 for secret in step.credentials:
                     self.secrets.add(secret)
                 self._held[step.id] = _Held(step)
+                return self._prepare(step)
             case steps.Charge(call):
                 self.budget.add(call.spent_usd)
                 self.ledger.record(call)
@@ -125,6 +128,23 @@ class Meter:
                 return held.committed
         return None
 
+    def _prepare(self, begin: steps.Begin) -> Future[None]:
+        """A model's first price may import the price list, which is too slow for an event loop."""
+
+        def load() -> None:
+            try:
+                self.prices.rates(begin.model, begin.provider)
+            finally:
+                ready.set_result(None)
+
+        if (begin.model, begin.provider) not in self._priced:
+            ready = self._priced[begin.model, begin.provider] = Future()
+            try:
+                Context().run(threading.Thread(target=load, name="rolecast-prices", daemon=True).start)
+            except RuntimeError:  # the system has no more threads to give
+                load()
+        return self._priced[begin.model, begin.provider]
+
     def _look_up(self, held: _Held, step: steps.Lookup) -> Future[Reply | None] | None:
         self._leave_cache(held)
         if step.key is None or not self.ledger.caching or held.quit or self._refusal:
@@ -161,7 +181,7 @@ class Meter:
             asked.cancel()
             _resolve(found, None)
 
-    def _admit(self, held: _Held, step: steps.Admit) -> Pause | Skip | None:
+    def _admit(self, held: _Held, step: steps.Admit) -> float | Skip | None:
         if refusal := self._refusal or (_GIVEN_UP if held.quit else None):
             return refusal
         if held.woken.done():
@@ -172,7 +192,7 @@ class Meter:
         if reservation == "wait":
             self.limiter.release(held.ticket)  # its place in the queue would hold up other searches
             self._short_of_money[held] = None
-            return Pause(1.0, throttled=False)
+            return 1.0
         if not isinstance(reservation, Reservation):
             return reservation
         wait_s = self.limiter.acquire(
@@ -180,8 +200,10 @@ class Meter:
         )
         if wait_s:
             self.budget.release(reservation)
-            return Pause(wait_s, throttled=True)
+            return wait_s
         held.reservation = reservation
+        if held.woken.done():  # too late to matter, and it would cut a retry's delay short
+            held.woken = Future()
         return None
 
     def _reserve(self, held: _Held, step: steps.Admit) -> Reservation | Skip | Literal["wait"]:
@@ -212,10 +234,11 @@ class Meter:
 
     def _bill(self, held: _Held, step: steps.Bill) -> Call:
         begin = held.begin
-        if step.whole:
+        if step.final or step.usage is not None:
             cost_usd = self._price(begin, step.usage, step.reply_model)
         else:
-            cost_usd = self._price(begin, step.usage, step.reply_model) if step.usage else None
+            cost_usd = self.prices.cost(None, begin.model)
+        if not step.final:
             self._warn(
                 f"Some calls to {begin.model} were cut short before their usage was final, "
                 "so the provider may bill more than is counted here."
@@ -224,7 +247,7 @@ class Meter:
         if held.reservation is not None:
             self.budget.settle(held.reservation, cost_usd)
             held.reservation = None
-        self.limiter.release(held.ticket, step.usage if step.whole else None)
+        self.limiter.release(held.ticket, step.usage if step.final else None)
         self._wake_for_money()
         if step.keep is not None and held.lead is not None:
             notes = step.keep.notes | ({"model": step.reply_model} if step.reply_model else {})
@@ -234,18 +257,20 @@ class Meter:
             held.committed = self.ledger.record(call)
         if step.usage is not None:
             self._counted.add(begin.model)
-        elif step.whole and self.budget.cap_usd and begin.model not in self._counted and self._rates(begin) != (0, 0):
+        elif step.final and cost_usd is None and self.budget.cap_usd and begin.model not in self._counted:
             self.ledger.halt("unpriced", f"{begin.model} replied with no token counts, so a budget cannot be kept.")
         return call
 
     def _price(self, begin: steps.Begin, usage: Usage | None, reply_model: str | None) -> float | None:
-        if usage is None:
-            self._warn(f"{begin.model} replied with no token counts, so the cost of those calls is unknown.")
-            return None
-        if begin.alias:
+        if begin.alias and usage is not None:
             self._aliases[begin.host, begin.model] = reply_model
         cost_usd = self.prices.cost(usage, begin.model, provider=begin.provider, reply_model=reply_model)
-        if cost_usd is None:
+        if cost_usd is None and usage is None:
+            self._warn(
+                f"{begin.model} replied with no token counts, so the cost of those calls is unknown. "
+                "If they are free, give it prices of 0 in model_prices."
+            )
+        elif cost_usd is None:
             self._warn(f"{_no_price(begin.model)} Until then its cost is unknown.")
         return cost_usd
 

@@ -38,8 +38,9 @@ class Pace:
             # A quota that is seen to come back much faster than once a minute runs over a shorter time.
             self._refill = max(self._refill, (quota.limit - left) / reset_s)
             refill = min(self._refill, quota.limit / self._longest_reset_s)
-            if self._most_left >= quota.limit / 2 and refill > 3 * rate:
+            comparable = self._most_left >= quota.limit / 2  # else `remaining` counts over some shorter time
+            if comparable and refill > 3 * rate:
                 rate = refill
-            if left < _LOW * self._most_left:
+            if comparable and left < _LOW * self._most_left:
                 rate = min(rate, max(left / reset_s, rate * max(0.25, left / (_LOW * self._most_left))))
         self.rate = _SHARE * rate

@@ -5,27 +5,37 @@ It is a generator that does no I/O. It yields what it needs done, and a driver d
 
 from __future__ import annotations
 
-import json
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 from rolecast.core.calls import Call, Purpose, Reply
 from rolecast.core.errors import RolecastError
 from rolecast.intercept import keys, quota, retry, steps
+from rolecast.intercept.effects import (
+    Broken,
+    Flow,
+    Head,
+    Headers,
+    Read,
+    Send,
+    Trouble,
+    Wait,
+    Whole,
+    decoded,
+    refusal,
+    whole,
+)
 from rolecast.intercept.formats.protocol import Endpoint, Reader, Request
 from rolecast.intercept.ports import Caller
 from rolecast.intercept.steps import Skip
-from rolecast.intercept.trial import Trial, spawned
+from rolecast.intercept.trial import Trial, spawned, witness
 
-Headers = list[tuple[str, str]]
-Trouble = Literal["dropped", "stalled"]
-"""A failure of the connection. After a stall, the provider may have gone on to finish the call, and bill it."""
+__all__ = ["Exchange", "Headers", "Trouble", "Whole"]
 
-_ENCODING = frozenset({"content-encoding", "content-length", "transfer-encoding"})
 _CHECK_S = 1.0  # how often a long wait looks for a deadlock
 _STRAY = (
     "A thread or task outlived the evaluation that started it and called {model}. Such calls are in the spend as "
@@ -36,60 +46,11 @@ _LATE = "Code from an evaluation that had timed out or was cancelled went on to 
 
 
 @dataclass(frozen=True, slots=True)
-class Wait:
-    """Return once `future` is done or `seconds` have passed."""
-
-    future: Future[Any]
-    seconds: float | None
-
-
-@dataclass(frozen=True, slots=True)
-class Send:
-    """Close the last response, send `request`, and return the `Head` of the next, or `Broken`."""
-
-    request: Request
-
-
-@dataclass(frozen=True, slots=True)
-class Read:
-    """Return the response's next decoded chunk, `None` at its end, or `Broken`."""
-
-
-@dataclass(frozen=True, slots=True)
-class Head:
-    """A response's status and headers. Yielded, it hands a stream to the agent, and its chunks are yielded next."""
-
-    status: int
-    headers: Headers
-
-
-@dataclass(frozen=True, slots=True)
-class Whole:
-    """A response that is complete. Its headers describe the decoded body."""
-
-    status: int
-    headers: Headers
-    body: bytes
-
-
-@dataclass(frozen=True, slots=True)
-class Broken:
-    """The client raised `error`. With no `trouble`, it is not the connection's fault, and the agent gets it."""
-
-    error: Exception
-    trouble: Trouble | None
-
-
-@dataclass(frozen=True, slots=True)
 class _Failure:
     verdict: retry.Verdict
     cause: str
     response: Whole | None = None
     retry_after_s: float | None = None
-
-
-T = TypeVar("T")
-Flow = Generator[Wait | Send | Read | Head | bytes, Any, T]
 
 
 class Exchange:
@@ -101,14 +62,13 @@ class Exchange:
         self._trial, self._request, self._endpoint, self._locate = trial, request, endpoint, locate
         self._book, self._tell = trial.book(), trial.meter.answer
         self._id, self._timeline = self._book.new_id(), self._book.timeline
-        self._purpose, self._spawned = trial.purpose, spawned.get()
+        self._purpose, self._spawned, self._witness = trial.purpose, spawned.get(), witness.get()
         self._credentials, self._body = keys.credentials(request), endpoint.body
         self._reader: Reader | None = None
         self._sent: tuple[float, float] | None = None  # Unix time and clock, while an attempt is open
         self._refusing_s = 0.0
         self._handover = threading.Lock()  # held while the agent has the stream; whoever releases it owns the call
         self._abandoned = False
-        self.throttled_by: str | None = None
         self.unread_since: float | None = None
 
     def run(self) -> Flow[Whole | None]:
@@ -116,16 +76,18 @@ class Exchange:
         trial, endpoint = self._trial, self._endpoint
         if self._given_up():
             self._tell(steps.Warn(_LATE.format(model=endpoint.model)))
-            return _refusal("This evaluation has timed out or was cancelled.")
+            return refusal("This evaluation has timed out or was cancelled.")
         if trial.skip is not None and not trial.closed:  # an SDK's or an agent's own retry
-            return _refusal(trial.skip[1])
+            return refusal(trial.skip[1])
         for other in list(self._book.open.values()):
             other.sweep()
         self._span = self._timeline.begin()
         about = (endpoint.provider, endpoint.model, endpoint.alias, endpoint.input_tokens)
-        self._tell(steps.Begin(self._id, keys.host(self._request), *about, self._credentials))
+        ready = self._tell(steps.Begin(self._id, keys.host(self._request), *about, self._credentials))
         self._book.open[self._id] = self
         try:
+            if not ready.done():
+                yield Wait(ready, None)
             reply = yield from self._look_up()
             return self._replay(reply) if reply is not None else (yield from self._call())
         except GeneratorExit:
@@ -170,8 +132,8 @@ class Exchange:
     def _replay(self, reply: Reply) -> Whole:
         self._timeline.replay(self._span, reply.call.duration_s, reply.notes)
         if (purpose := self._purpose_now()) != "unattributed":
-            self._book.calls.append(replace(reply.call, purpose=purpose))
-        return _whole(200, list(reply.headers), reply.body)
+            self._count(replace(reply.call, purpose=purpose), reply.body)
+        return whole(200, list(reply.headers), reply.body)
 
     def _call(self) -> Flow[Whole | None]:
         failures = refusals = 0
@@ -204,7 +166,7 @@ class Exchange:
                 return self._skip(("provider", cause), outcome.response)
             if verdict == "throttled":
                 # The limiter spaces refused calls out, so their own waits need not grow far.
-                refusals, earlier, self.throttled_by = refusals + 1, min(earlier, 2), self._endpoint.model
+                refusals, earlier = refusals + 1, min(earlier, 2)
             else:
                 failures += 1
             yield Wait(self._tell(steps.Doze(self._id)), retry.delay_s(earlier, outcome.retry_after_s))
@@ -212,11 +174,9 @@ class Exchange:
     def _admit(self) -> Flow[Skip | None]:
         while not self._given_up():
             answer = yield from self._ask(steps.Admit(self._id, *self._locate(), self._nested()))
-            if not isinstance(answer, steps.Pause):
-                self.throttled_by = None
+            if not isinstance(answer, float):
                 return answer  # type: ignore[no-any-return]
-            self.throttled_by = self._endpoint.model if answer.throttled else None
-            yield Wait(self._tell(steps.Doze(self._id)), answer.seconds)
+            yield Wait(self._tell(steps.Doze(self._id)), answer)
         return "stopped", "This evaluation has timed out or was cancelled."
 
     def _attempt(self) -> Flow[Whole | _Failure | None]:
@@ -234,7 +194,7 @@ class Exchange:
         chunks = []
         while isinstance(chunk := (yield Read()), bytes):
             chunks.append(chunk)
-        response = _whole(head.status, head.headers, b"".join(chunks))
+        response = whole(head.status, head.headers, b"".join(chunks))
         failure = yield from self._judge(head.status, headers, response.body, quotas, response)
         self._tell(steps.Release(self._id))
         return failure
@@ -250,12 +210,12 @@ class Exchange:
                 break
             if self._endpoint.streamed and reader.started and not reader.complete and any(chunks[shown:]):
                 if not shown:
-                    yield from self._hand_over(Head(head.status, _decoded(head.headers)))
+                    yield from self._hand_over(Head(head.status, decoded(head.headers)))
                 yield from self._hand_over(b"".join(chunks[shown:]))
                 shown = len(chunks)
         if chunk is None:
             chunks.append(reader.close())
-        response = _whole(head.status, head.headers, b"".join(chunks))
+        response = whole(head.status, head.headers, b"".join(chunks))
         broken = chunk if isinstance(chunk, Broken) and not reader.complete else None
         failure = None
         if (fault := reader.fault) is not None:
@@ -265,9 +225,10 @@ class Exchange:
         elif broken is not None or (self._endpoint.streamed and not reader.complete):
             failure = _Failure("transient", "the response ended early")
         if failure is None:
-            self._bill(whole=True, seen=True, keep=self._keep(response) if reader.complete else None)
+            self._bill(final=True, seen=response.body, keep=self._keep(response) if reader.complete else None)
         elif shown or reader.usage is not None or reader.started:
-            self._bill(whole=not self._endpoint.streamed, seen=bool(shown) or failure.verdict == "final")
+            seen = response.body if shown or failure.verdict == "final" else None
+            self._bill(final=not self._endpoint.streamed and reader.usage is not None, seen=seen)
         else:
             self._sent = None
             self._tell(steps.Release(self._id))
@@ -299,7 +260,7 @@ class Exchange:
 
     def _broke(self, broken: Broken) -> _Failure:
         if broken.trouble == "stalled" or self._reader is not None:
-            self._bill(whole=False, seen=False)
+            self._bill(final=False, seen=None)
         else:
             self._sent = None
             self._tell(steps.Release(self._id))
@@ -330,26 +291,28 @@ class Exchange:
             return None
         return steps.Keep(headers, response.body, self._timeline.notes(self._span))
 
-    def _bill(self, *, whole: bool, seen: bool, keep: steps.Keep | None = None, in_time: bool = False) -> None:
-        """Close the open attempt. It is part of the combination's cost only if the agent has `seen` it."""
+    def _bill(self, *, final: bool, seen: bytes | None, keep: steps.Keep | None = None, in_time: bool = False) -> None:
+        """Close the open attempt. It is part of the combination's cost only if the agent has `seen` its body."""
         assert self._sent is not None
         (started_at, began), reader, self._sent = self._sent, self._reader, None
         usage, model = (reader.usage, reader.model) if reader else (None, None)
         purpose = self._purpose if in_time else self._purpose_now()
-        bill = steps.Bill(self._id, purpose, usage, model, started_at, time.perf_counter() - began, whole, keep)
+        bill = steps.Bill(self._id, purpose, usage, model, started_at, time.perf_counter() - began, final, keep)
         billed = self._tell(bill)
-        if seen and purpose != "unattributed":
-            billed.add_done_callback(self._count)
+        if seen is not None and purpose != "unattributed":
+            billed.add_done_callback(lambda _: self._count(billed.result(), seen))
 
-    def _count(self, billed: Future[Call | None]) -> None:
-        if (call := billed.result()) is not None:
+    def _count(self, call: Call | None, body: bytes) -> None:
+        if call is not None:
             self._book.calls.append(call)
+            if self._witness is not None:
+                self._witness(self._request, call, body)
 
     def _finish(self, in_time: bool = False) -> None:
         if self._book.open.pop(self._id, None) is None:
             return
         if self._sent is not None:
-            self._bill(whole=False, seen=True, in_time=in_time)
+            self._bill(final=False, seen=b"", in_time=in_time)
         self._tell(steps.End(self._id))
         self._timeline.end(self._span)
 
@@ -363,7 +326,7 @@ class Exchange:
         if not self._trial.closed:
             self._trial.skip = self._trial.skip or skip
         if response is None:
-            return _refusal(skip[1])
+            return refusal(skip[1])
         headers = [pair for pair in response.headers if pair[0].lower() != "x-should-retry"]
         return replace(response, headers=[*headers, ("x-should-retry", "false")])
 
@@ -380,19 +343,3 @@ class Exchange:
         """Whether the agent has stopped reading a stream, perhaps to wait for this call."""
         before = time.perf_counter() - _CHECK_S / 2
         return any((call.unread_since or before) < before for call in list(self._book.open.values()))
-
-
-def _decoded(headers: Headers) -> Headers:
-    return [pair for pair in headers if pair[0].lower() not in _ENCODING]
-
-
-def _whole(status: int, headers: Headers, body: bytes) -> Whole:
-    return Whole(status, [*_decoded(headers), ("content-length", str(len(body)))], body)
-
-
-def _refusal(cause: str) -> Whole:
-    """A response and not an exception, since SDKs retry whatever a transport raises. None retries a 400."""
-    message = f"rolecast did not complete this call. {cause}"
-    error = {"message": message, "type": "rolecast_refused", "code": "rolecast_refused"}
-    headers = [("content-type", "application/json"), ("x-should-retry", "false")]
-    return _whole(400, headers, json.dumps({"error": error, "message": message}).encode())

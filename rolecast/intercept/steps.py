@@ -21,7 +21,7 @@ Skip = tuple[SkipReason, str]
 
 @dataclass(frozen=True, slots=True)
 class Begin:
-    """Comes first. `input_tokens` is a rough count, and `credentials` are those that the request carries."""
+    """Comes first, and is answered once the model's price is at hand. `input_tokens` is a rough count."""
 
     id: CallId
     host: str
@@ -46,7 +46,7 @@ class Lookup:
 
 @dataclass(frozen=True, slots=True)
 class Admit:
-    """Ask to send now. Answered with `None` for yes, a `Pause`, or a `Skip` for never.
+    """Ask to send now. Answered with `None` for yes, a `Skip` for never, or the seconds after which to ask again.
 
     A caller that `holds_loop` keeps an event loop from running. One that is `nested` has left a stream of its own
     unread. Neither is made to wait for calls that cannot end before it does.
@@ -56,14 +56,6 @@ class Admit:
     caller: Caller
     holds_loop: bool = False
     nested: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Pause:
-    """Ask again after `seconds`, or once `Doze` is answered. The cause is a rate limit if `throttled`."""
-
-    seconds: float
-    throttled: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +93,7 @@ class Keep:
 
 @dataclass(frozen=True, slots=True)
 class Bill:
-    """The attempt was paid for, or may have been. Answered with its `Call`. Unless `whole`, it was cut short."""
+    """The attempt was paid for, or may have been. Answered with its `Call`. Unless `final`, it was cut short."""
 
     id: CallId
     purpose: Purpose
@@ -109,7 +101,7 @@ class Bill:
     reply_model: str | None
     started_at: float
     duration_s: float
-    whole: bool
+    final: bool
     keep: Keep | None = None
 
 

@@ -6,13 +6,14 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from time import perf_counter
 from typing import Protocol
 
 from rolecast.core.calls import Call, Purpose
 from rolecast.core.errors import number
+from rolecast.intercept.formats.protocol import Request
 from rolecast.intercept.steps import CallId, Charge, Desk, Skip
 from rolecast.intercept.timeline import Timeline
 
@@ -20,7 +21,6 @@ from rolecast.intercept.timeline import Timeline
 class OpenCall(Protocol):
     """A call that has not ended. `unread_since` is set while the agent holds a stream and is not reading it."""
 
-    throttled_by: str | None
     unread_since: float | None
 
     def sweep(self) -> None:
@@ -68,19 +68,11 @@ class Trial:
         self._started = perf_counter()
 
     def latency_s(self) -> float:
-        """Time so far, without waits or failed attempts, and with cache hits at their recorded durations."""
+        """Time so far, without waits or failed attempts, and with cache hits at their recorded durations.
+
+        Timeouts run on this clock too.
+        """
         return perf_counter() - self._started if self._book is None else self._book.timeline.elapsed_s()
-
-    working_s = latency_s  # timeouts run on the same clock, so that a cached run meets them as the first did
-
-    @property
-    def waiting_for(self) -> str | None:
-        """The model whose rate limit a call is waiting on."""
-        if self._book is not None:
-            for call in list(self._book.open.values()):
-                if (model := call.throttled_by) is not None:
-                    return model
-        return None
 
     def close(self) -> None:
         """The evaluation has ended. Streams left unread are billed; other calls go on, billed as unattributed.
@@ -111,6 +103,8 @@ _opening = threading.Lock()
 current: ContextVar[Trial | None] = ContextVar("rolecast_trial", default=None)
 spawned: ContextVar[bool] = ContextVar("rolecast_spawned", default=False)
 """True in a thread that an evaluation started, which may outlive it and serve others."""
+witness: ContextVar[Callable[[Request, Call, bytes], None] | None] = ContextVar("rolecast_witness", default=None)
+"""Shown each of a trial's calls with its response's body, which is empty if the agent cut it short."""
 
 
 def charge(usd: float) -> None:

@@ -14,11 +14,11 @@ from typing import Any
 
 from rolecast.intercept import drivers
 from rolecast.intercept.drivers import AsyncStream, Stream
+from rolecast.intercept.effects import Headers, Trouble, Whole
 from rolecast.intercept.formats import recognise
 from rolecast.intercept.formats.protocol import Request
 from rolecast.intercept.hooks.patching import Patch
 from rolecast.intercept.hooks.routing import route
-from rolecast.intercept.pipeline import Headers, Trouble, Whole
 
 
 def patches(module: ModuleType) -> Iterator[Patch]:

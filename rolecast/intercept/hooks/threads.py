@@ -13,7 +13,7 @@ from typing import Any
 
 from rolecast.intercept.drivers import sending
 from rolecast.intercept.hooks.patching import Patch
-from rolecast.intercept.trial import Trial, current, spawned
+from rolecast.intercept.trial import Trial, current, spawned, witness
 
 _Function = Callable[..., Any]
 _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
@@ -71,14 +71,14 @@ def _pool_method(original: _Function) -> _Function:
 
 def _outside_trial(original: _Function) -> _Function:
     def outside(*args: Any, **kwargs: Any) -> Any:
-        with _within(None, False, False):
+        with _within(None, False, False, None):
             return original(*args, **kwargs)
 
     return outside
 
 
 def _carried(function: _Function, new_thread: bool = False) -> _Function:
-    state = current.get(), new_thread or spawned.get(), sending.get() and not new_thread
+    state = current.get(), new_thread or spawned.get(), sending.get() and not new_thread, witness.get()
 
     def carried(*args: Any, **kwargs: Any) -> Any:
         with _within(*state):
@@ -88,11 +88,12 @@ def _carried(function: _Function, new_thread: bool = False) -> _Function:
 
 
 @contextmanager
-def _within(trial: Trial | None, is_spawned: bool, is_sending: bool) -> Iterator[None]:
-    tokens = current.set(trial), spawned.set(is_spawned), sending.set(is_sending)
+def _within(trial: Trial | None, is_spawned: bool, is_sending: bool, onlooker: Any) -> Iterator[None]:
+    tokens = current.set(trial), spawned.set(is_spawned), sending.set(is_sending), witness.set(onlooker)
     try:
         yield
     finally:
         current.reset(tokens[0])
         spawned.reset(tokens[1])
         sending.reset(tokens[2])
+        witness.reset(tokens[3])
