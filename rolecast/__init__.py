@@ -11,6 +11,25 @@ if TYPE_CHECKING:
     from rolecast import events as events
     from rolecast import scorers as scorers
     from rolecast import selectors as selectors
+    from rolecast.compat import AgentFn as AgentFn
+    from rolecast.compat import ArmEliminationModelSelector as ArmEliminationModelSelector
+    from rolecast.compat import BaseModelSelector as BaseModelSelector
+    from rolecast.compat import BayesianOptimizationModelSelector as BayesianOptimizationModelSelector
+    from rolecast.compat import BruteForceModelSelector as BruteForceModelSelector
+    from rolecast.compat import CallRecord as CallRecord
+    from rolecast.compat import DatapointResult as DatapointResult
+    from rolecast.compat import Dataset as Dataset
+    from rolecast.compat import EpsilonLUCBModelSelector as EpsilonLUCBModelSelector
+    from rolecast.compat import EvalFn as EvalFn
+    from rolecast.compat import HillClimbingModelSelector as HillClimbingModelSelector
+    from rolecast.compat import LLMTracker as LLMTracker
+    from rolecast.compat import LMProposalModelSelector as LMProposalModelSelector
+    from rolecast.compat import ModelResult as ModelResult
+    from rolecast.compat import ModelsConfig as ModelsConfig
+    from rolecast.compat import ModelSelector as ModelSelector
+    from rolecast.compat import RandomSearchModelSelector as RandomSearchModelSelector
+    from rolecast.compat import SelectionResults as SelectionResults
+    from rolecast.compat import ThresholdBanditSEModelSelector as ThresholdBanditSEModelSelector
     from rolecast.core.calls import Limit as Limit
     from rolecast.core.errors import ConfigError as ConfigError
     from rolecast.core.errors import RolecastError as RolecastError
@@ -19,11 +38,14 @@ if TYPE_CHECKING:
     from rolecast.core.results import Combo as Combo
     from rolecast.engine.command import Command as Command
     from rolecast.engine.engine import Engine as Engine
+    from rolecast.engine.ray import RayRunner as RayRunner
     from rolecast.engine.results import Results as Results
     from rolecast.engine.search import Search as Search
     from rolecast.inputs.config import load_config as load_config
     from rolecast.inputs.dataset import load_dataset as load_dataset
     from rolecast.intercept.trial import charge as charge
+
+    __version__: str
 
 _SUBMODULES = ("events", "scorers", "selectors")
 _HOMES = {
@@ -33,6 +55,7 @@ _HOMES = {
     "Engine": "engine.engine",
     "Limit": "core.calls",
     "Problem": "core.problem",
+    "RayRunner": "engine.ray",
     "Results": "engine.results",
     "RolecastError": "core.errors",
     "Search": "engine.search",
@@ -41,6 +64,28 @@ _HOMES = {
     "load_config": "inputs.config",
     "load_dataset": "inputs.dataset",
 }
+_OF_AGENTOPT = (
+    "AgentFn",
+    "ArmEliminationModelSelector",
+    "BaseModelSelector",
+    "BayesianOptimizationModelSelector",
+    "BruteForceModelSelector",
+    "CallRecord",
+    "DatapointResult",
+    "Dataset",
+    "EpsilonLUCBModelSelector",
+    "EvalFn",
+    "HillClimbingModelSelector",
+    "LLMTracker",
+    "LMProposalModelSelector",
+    "ModelResult",
+    "ModelSelector",
+    "ModelsConfig",
+    "RandomSearchModelSelector",
+    "SelectionResults",
+    "ThresholdBanditSEModelSelector",
+)
+_HOMES |= dict.fromkeys(_OF_AGENTOPT, "compat")
 
 if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)
@@ -48,6 +93,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return import_module(f"rolecast.{name}")
+        if name == "__version__":
+            return import_module("importlib.metadata").version("rolecast")
         if name not in _HOMES:
             raise AttributeError(f"module 'rolecast' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"rolecast.{_HOMES[name]}"), name)

@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 
 from rolecast.core.errors import number, whole
-from rolecast.core.messages import Action, Advice, Answer, Done, Wait
-from rolecast.selectors.bounds import bounds, likely_range, over_ceilings, under_ceilings
+from rolecast.core.messages import Action, Advice, Answer, Conclusion, Done, Wait
+from rolecast.selectors.bounds import Bounds, Range, bounds, likely_range, over_ceilings, under_ceilings
 from rolecast.selectors.protocol import Context
 from rolecast.selectors.pulls import ArmQueue, Pulls
 
@@ -55,15 +55,33 @@ class EpsilonLUCB:
         if not isinstance(answer, Advice):
             self._changed.append(answer.arm)
 
+    def conclude(self) -> Conclusion:
+        """The leader, and of equals the cheapest. Other goals are left to the ranking."""
+        board, objective = self._board, self._context.objective
+        if objective.goal != "best":
+            return Conclusion()
+        scores = likely_range(board.low, board.high, board.n)
+
+        def merit(arm: int) -> tuple[float, float, int]:
+            lower, cost_usd = self._bounds(arm, scores).lower, board[arm].cost_usd
+            return round(lower, 9), -math.inf if cost_usd is None else -cost_usd, -arm
+
+        eligible = [arm for arm, tally in board.scored().items() if under_ceilings(tally, objective)]
+        return Conclusion(max(eligible, key=merit, default=None))
+
+    def _bounds(self, arm: int, scores: Range) -> Bounds:
+        tally = self._board[arm]
+        return bounds(tally, scores, self._confidence, out_of=self._context.datapoints - len(tally.skipped))
+
     def _refresh(self) -> None:
         board = self._board
         if (scores := likely_range(board.low, board.high, board.n)) != self._scores:
             self._scores, self._changed = scores, list(self._arms)
         for arm in self._changed:
-            self._bound(arm)
+            self._place(arm)
         self._changed.clear()
 
-    def _bound(self, arm: int) -> None:
+    def _place(self, arm: int) -> None:
         tally, objective = self._board[arm], self._context.objective
         available = self._context.datapoints - len(tally.skipped)
         under = tally.n > 0 and under_ceilings(tally, objective)
@@ -71,7 +89,7 @@ class EpsilonLUCB:
             for queue in (self._lower, self._upper, self._hope):
                 queue.set(arm, None)
             return
-        lower, upper = bounds(tally, self._scores, self._confidence, out_of=available)
+        lower, upper = self._bounds(arm, self._scores)
         first, coming = min(self._n_initial, available), tally.n + len(tally.pending)
         hope = upper - (upper - lower) / 2 * (1 - math.sqrt((tally.n + 1) / (coming + 1)))
         self._lower.set(arm, lower if under and tally.n >= first else None)

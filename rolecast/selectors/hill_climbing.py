@@ -21,7 +21,8 @@ _PATIENCE_PER_ROLE = 3
 class HillClimbing:
     """`num_restarts` climbs of at most `max_iterations` steps. A step tries `batch_size` neighbours.
 
-    A climb ends after `patience` steps in a row without a gain, by default three for each role. See `Topology` for `topology`.
+    A climb ends after `patience` steps in a row without a gain, by default three for each role. `topology` says
+    which candidates are near each other; see `Topology`.
     """
 
     def __init__(

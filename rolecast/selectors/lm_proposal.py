@@ -14,6 +14,8 @@ from rolecast.core.messages import Action, Advice, Answer, Consult, Done, Evalua
 from rolecast.core.space import Space
 from rolecast.selectors.protocol import Context
 
+DEFAULT_PROPOSER = "gpt-4.1"
+
 _ATTEMPTS = 3
 _LONGEST_QUOTE = 500
 
@@ -26,7 +28,7 @@ class LMProposal:
 
     def __init__(
         self,
-        proposer_model: str | Callable[[str], str | Awaitable[str]] = "gpt-4.1",
+        proposer_model: str | Callable[[str], str | Awaitable[str]] = DEFAULT_PROPOSER,
         objective: str = "the highest score, and among equals the lowest cost and latency",
         dataset_preview_size: int = 10,
         role_descriptions: Mapping[str, str] | None = None,
