@@ -36,7 +36,7 @@ _WORD = re.compile(r"[a-z0-9]+")
 
 @dataclass(frozen=True, slots=True)
 class _Rates:
-    """Dollars per million tokens, and per call. A missing cache rate is the next more general one."""
+    """Dollars per million tokens, per call and per web search. A missing cache rate is the next more general one."""
 
     input: float
     output: float | None
@@ -44,6 +44,7 @@ class _Rates:
     cache_write: float | None = None
     cache_write_1h: float | None = None
     call_usd: float = 0.0
+    search_usd: float = 0.0
 
     def cost(self, usage: Usage) -> float | None:
         if self.output is None and usage.output_tokens:
@@ -58,7 +59,7 @@ class _Rates:
             + usage.cache_write_1h_tokens * write_1h
             + usage.output_tokens * (self.output or 0.0)
         )
-        return micro_usd / 1e6 + self.call_usd
+        return micro_usd / 1e6 + self.call_usd + usage.web_searches * self.search_usd
 
 
 class Prices:
@@ -95,13 +96,13 @@ class Prices:
         if usage.reported_usd is not None:
             return usage.reported_usd
         for name in _names(model, provider, reply_model):
-            if rates := _listed_rates(name, provider, usage.input_tokens):
+            if rates := _listed_rates(name, provider, usage):
                 return rates.cost(usage)
         return None
 
     def rates(self, model: str, provider: str | None = None) -> tuple[float, float] | None:
         """Dollars per million input and output tokens, for a short prompt with nothing cached."""
-        rates = self._own.get(model) or _listed_rates(model, provider, 0)
+        rates = self._own.get(model) or _listed_rates(model, provider, Usage())
         return None if rates is None else (rates.input, rates.output or 0.0)
 
 
@@ -138,16 +139,18 @@ def _providers() -> list[Provider]:
     return providers
 
 
-def _listed_rates(model: str, provider: str | None, input_tokens: int) -> _Rates | None:
+def _listed_rates(model: str, provider: str | None, usage: Usage) -> _Rates | None:
     entry = _entry(model, provider)
     if entry is None:
         return None
-    listed = vars(entry.get_prices(datetime.now(UTC)))  # some prices change by date or by the time of day
+    # The list files Anthropic's fast mode under "speed". Some prices also change by date or by the time of day.
+    context = dict.fromkeys(("service_tier", "speed"), usage.service_tier) if usage.service_tier else None
+    listed = vars(entry.get_prices(datetime.now(UTC), context))
 
     def rate(key: str) -> float | None:
         price: Any = listed.get(key)
         if hasattr(price, "tiers"):  # a long prompt moves every token of the call to a dearer tier
-            price = next((tier.price for tier in reversed(price.tiers) if input_tokens > tier.start), price.base)
+            price = [price.base, *(tier.price for tier in price.tiers if usage.input_tokens > tier.start)][-1]
         return None if price is None else float(price)
 
     if (input_rate := rate("input_mtok")) is None:
@@ -159,6 +162,7 @@ def _listed_rates(model: str, provider: str | None, input_tokens: int) -> _Rates
         rate("cache_write_mtok"),
         rate("cache_write_1h_mtok"),
         (rate("requests_kcount") or 0.0) / 1000,
+        (rate("web_searches_kcount") or 0.0) / 1000,
     )
 
 

@@ -89,6 +89,29 @@ def test_a_tier_begins_after_its_threshold():
         assert Prices().cost(Usage(tokens, 10), "gpt-5.4") == listed(Usage(tokens, 10), "gpt-5.4", "openai")
 
 
+def test_each_listed_service_tier_has_its_own_price():
+    cases = [
+        (provider.id, model.id, variant.when)
+        for provider in providers
+        if provider.id in ("openai", "anthropic")
+        for model in provider.models
+        for variant in model.price_variants or ()
+        if variant.when.keys() <= {"service_tier", "speed"} and model.is_match(model.id)
+    ]
+    differ = 0
+    for provider, model, when in cases:
+        counts = genai_prices.Usage(input_tokens=1000, output_tokens=100)
+        expected = genai_prices.calc_price(counts, model, provider_id=provider, price_context=when).total_price
+        cost = Prices().cost(Usage(1000, 100, service_tier=next(iter(when.values()))), model, provider)
+        assert cost == pytest.approx(float(expected)), (model, when)
+        differ += cost != Prices().cost(SHORT, model, provider)
+    assert differ > 10
+
+
+def test_a_web_search_adds_its_fee():
+    assert Prices().cost(Usage(1000, web_searches=2), "claude-haiku-4-5") == pytest.approx(0.001 + 0.02)
+
+
 def test_bedrock_is_priced_by_the_region_in_the_id():
     model = "us.anthropic.claude-haiku-4-5-20251001-v1:0"
     arn = f"arn:aws:bedrock:us-east-1:1:inference-profile/{model.replace('us.', 'global.')}"

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from rolecast.core.calls import Usage
 from rolecast.intercept.formats.endpoint import Asked, Recognised
-from rolecast.intercept.formats.fields import Json, count, mapping, mappings, text, tokens
+from rolecast.intercept.formats.fields import Json, count, mapping, mappings, text, tier, tokens
 from rolecast.intercept.formats.reader import EventReader
 
 PATH = re.compile(r"/v1/messages$|/publishers/anthropic/models/(?P<model>[^/]+)(?::|%3A)(?:rawP|streamRawP)redict$")
@@ -42,7 +42,15 @@ def usage_of(counts: Json) -> Usage | None:
         for name in ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     )
     for_an_hour = sum(tokens(mapping(part.get("cache_creation")), "ephemeral_1h_input_tokens") for part in parts)
-    return Usage(fresh + read + written, output, read, written, for_an_hour)
+    return Usage(
+        input_tokens=fresh + read + written,
+        output_tokens=output,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        cache_write_1h_tokens=for_an_hour,
+        web_searches=tokens(mapping(counts.get("server_tool_use")), "web_search_requests"),
+        service_tier=tier(counts.get("speed")),
+    )
 
 
 class MessagesReader(EventReader):

@@ -114,4 +114,4 @@ def _makers_usage(event: Json) -> Usage | None:
     if (prompt := count(event, "inputTextTokenCount")) is not None:  # Titan
         return Usage(prompt, sum(tokens(result, "tokenCount") for result in mappings(event.get("results"))))
     counts = mapping(event.get("usage") or mapping(event.get("metadata")).get("usage"))
-    return _usage_of(counts) or openai.usage_of(counts)
+    return _usage_of(counts) or openai.usage_of(event)

@@ -8,6 +8,7 @@ from typing import Any
 Json = dict[str, Any]
 
 _MOST_TOKENS = 2**53
+_PRICED_TIERS = ("flex", "priority", "fast", "ultrafast")
 
 
 def parse(data: bytes) -> object:
@@ -42,3 +43,9 @@ def count(source: Json, *names: str) -> int | None:
 def tokens(source: Json, *names: str) -> int:
     """As `count`, for a field that providers leave out when it is zero."""
     return count(source, *names) or 0
+
+
+def tier(value: object) -> str | None:
+    """The service tier that `value` names, as `flex` or `ON_DEMAND_FLEX` does, unless it has the usual price."""
+    name = (text(value) or "").lower().rpartition("_")[2]
+    return name if name in _PRICED_TIERS else None

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from rolecast.core.calls import Usage
 from rolecast.intercept.formats.endpoint import Asked, Recognised
-from rolecast.intercept.formats.fields import Json, count, mapping, mappings, text, tokens
+from rolecast.intercept.formats.fields import Json, count, mapping, mappings, text, tier, tokens
 from rolecast.intercept.formats.reader import EventReader, fault
 
 PATH = re.compile(
@@ -63,6 +63,7 @@ class _ContentReader(EventReader):
                 input_tokens=prompt + tokens(counts, "toolUsePromptTokenCount"),
                 output_tokens=tokens(counts, "candidatesTokenCount") + tokens(counts, "thoughtsTokenCount"),
                 cache_read_tokens=tokens(counts, "cachedContentTokenCount"),
+                service_tier=tier(counts.get("serviceTier") or counts.get("trafficType")),
             )
         candidates = mappings(event.get("candidates"))
         if any(c.get("finishReason") for c in candidates) or mapping(event.get("promptFeedback")).get("blockReason"):
@@ -84,6 +85,7 @@ class _InteractionReader(EventReader):
                 input_tokens=prompt + tokens(counts, "total_tool_use_tokens"),
                 output_tokens=tokens(counts, "total_output_tokens") + tokens(counts, "total_thought_tokens"),
                 cache_read_tokens=tokens(counts, "total_cached_tokens"),
+                service_tier=tier(interaction.get("service_tier")),
             )
         if interaction.get("status") == "failed":
             self.fault = fault(interaction.get("error") or "The interaction failed.")

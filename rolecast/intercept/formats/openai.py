@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote
 
 from rolecast.core.calls import Usage
 from rolecast.intercept.formats.endpoint import Asked, Recognised
-from rolecast.intercept.formats.fields import Json, count, mapping, mappings, text, tokens
+from rolecast.intercept.formats.fields import Json, count, mapping, mappings, text, tier, tokens
 from rolecast.intercept.formats.framing import Frame
 from rolecast.intercept.formats.reader import EventReader, fault
 
@@ -74,8 +74,9 @@ def _uses_state(body: Json) -> bool:
     )
 
 
-def usage_of(counts: Json) -> Usage | None:
-    """Reads the `usage` object of any of these APIs."""
+def usage_of(reply: Json) -> Usage | None:
+    """The usage in a reply, or a chunk, of any of these APIs."""
+    counts = mapping(reply.get("usage") or mapping(reply.get("x_groq")).get("usage"))
     prompt = count(counts, "prompt_tokens", "input_tokens")
     output = count(counts, "completion_tokens", "output_tokens")
     total = count(counts, "total_tokens")
@@ -91,7 +92,14 @@ def usage_of(counts: Json) -> Usage | None:
         cache_read_tokens=tokens(details, "cached_tokens") or tokens(counts, "prompt_cache_hit_tokens"),
         cache_write_tokens=tokens(details, "cache_write_tokens") or tokens(counts, "cache_creation_input_tokens"),
         reported_usd=_reported_usd(counts),
+        web_searches=sum(map(_is_search, mappings(reply.get("output")))),
+        service_tier=tier(reply.get("service_tier")),
     )
+
+
+def _is_search(item: Json) -> bool:
+    """The web search tool also opens pages and finds text in them, which carries no fee."""
+    return item.get("type") == "web_search_call" and mapping(item.get("action")).get("type", "search") == "search"
 
 
 def _reported_usd(counts: Json) -> float | None:
@@ -108,8 +116,8 @@ class ChatReader(EventReader):
 
     def take(self, event: Json, name: str) -> None:
         self.model = text(event.get("model")) or self.model
-        if counts := event.get("usage") or mapping(event.get("x_groq")).get("usage"):
-            self.usage = usage_of(mapping(counts)) or self.usage
+        if event.get("usage") or "x_groq" in event:
+            self.usage = usage_of(event) or self.usage
         for choice in mappings(event.get("choices")):
             if choice.get("error") or choice.get("finish_reason") == "error":
                 self.fault = fault(choice.get("error") or event.get("error") or "The model failed.")
@@ -137,7 +145,7 @@ class ResponsesReader(EventReader):
         kind = text(event.get("type")) or name
         response = mapping(event.get("response")) or event
         self.model = text(response.get("model")) or self.model
-        self.usage = usage_of(mapping(response.get("usage"))) or self.usage
+        self.usage = usage_of(response) or self.usage
         if kind == "response.failed" or response.get("status") == "failed":
             self.fault = fault(response.get("error") or "The response failed.")
         elif kind in ("response.completed", "response.incomplete"):

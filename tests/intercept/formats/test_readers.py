@@ -151,6 +151,26 @@ def test_a_stream_whose_counts_read_2_5_9_used_9_tokens(path, event):
             {"usage": {"prompt_tokens": 5, "cost": 1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}},
             Usage(5, reported_usd=3),
         ),
+        (CHAT, {"usage": {"prompt_tokens": 5}, "service_tier": "default"}, Usage(5)),
+        (CHAT, {"usage": {"prompt_tokens": 5}, "service_tier": "flex"}, Usage(5, service_tier="flex")),
+        (
+            GEMINI,
+            {"usageMetadata": {"promptTokenCount": 5, "trafficType": "ON_DEMAND_PRIORITY"}},
+            Usage(5, service_tier="priority"),
+        ),
+        (
+            MESSAGES,
+            {"usage": {"input_tokens": 5, "speed": "fast", "server_tool_use": {"web_search_requests": 2}}},
+            Usage(5, web_searches=2, service_tier="fast"),
+        ),
+        (
+            RESPONSES,
+            {
+                "usage": {"input_tokens": 5},
+                "output": [{"type": "web_search_call", "action": {"type": kind}} for kind in ("search", "open_page")],
+            },
+            Usage(5, web_searches=1),
+        ),
         ("/v1/embeddings", {"usage": {"total_tokens": 8}}, Usage(8)),
         ("/api/embed", {"embeddings": [[1]], "prompt_eval_count": 8}, Usage(8)),
         (
