@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import inspect
 import json
 import math
@@ -11,14 +12,15 @@ import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
 
 from rolecast.actors.threads import Threads
 from rolecast.actors.trivial import SCALARS, is_trivial
 from rolecast.core.outcomes import Outcome, Status, as_text
-from rolecast.intercept.meter import Meter
+from rolecast.core.secrets import Secrets
+from rolecast.intercept.steps import Desk
 from rolecast.intercept.trial import Trial, current
 
 _ERROR_CHARS = 1_000
@@ -27,11 +29,25 @@ _TRACEBACK_CHARS = 20_000
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """The user's code, and how long each of its two parts may work."""
+    """The user's code, and how long each of its two parts may work.
+
+    `arguments` holds all that they may be given, so that a runner can check beforehand that it can carry that.
+    """
 
     agent: Callable[..., Any]
     eval_fn: Callable[[Any, Any], Any]
     timeout_s: float | None = None
+    arguments: object = ()
+
+
+class Meter(Desk, Protocol):
+    """The search's meter, or what stands in for it in another process."""
+
+    secrets: Secrets
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the evaluation is no longer wanted."""
 
 
 # (models, input, expected, an earlier outcome whose output only needs grading) -> outcome. Raises only if cancelled.
@@ -47,11 +63,18 @@ class Evaluator:
     def __init__(self, work: Work, meter: Meter, threads: Threads) -> None:
         self._work, self._meter, self._threads = work, meter, threads
         self._owner = asyncio.current_task()
+        self._settled: Callable[[], Awaitable[None]] | None = None
         is_class = isinstance(work.agent, type)
         self._agent = partial(_run_instance, work.agent) if is_class else work.agent
         self._agent_is_async = _is_async(work.agent.run if is_class else work.agent)  # type: ignore[attr-defined]
         self._eval_is_async = _is_async(work.eval_fn)
         self._eval_is_trivial = not self._eval_is_async and is_trivial(work.eval_fn)
+
+    def through(self, meter: Meter, settled: Callable[[], Awaitable[None]]) -> Evaluator:
+        """A copy for a distant meter, whose answers come late. `settled` returns once those to bills are in."""
+        other = copy.copy(self)
+        other._meter, other._settled = meter, settled
+        return other
 
     async def evaluate(self, models: dict[str, Any], given: Any, expected: Any, earlier: Outcome | None) -> Outcome:
         """Evaluate, and again if a stream broke under the agent. Every attempt counts in the spend."""
@@ -63,6 +86,8 @@ class Evaluator:
                 outcome = await self._attempt(trial, models, given, expected, earlier)
             finally:
                 trial.close()
+            if self._settled:
+                await self._settled()
             if trial.calls:
                 _add_calls(outcome, trial)
             outcome.spent_usd = spent_usd = spent_usd + outcome.spent_usd
@@ -156,13 +181,13 @@ async def _timed_async(trial: Trial, function: Callable[..., Any], args: tuple[A
 
 async def _within(timeout_s: float, trial: Trial, call: Awaitable[Any]) -> Any:
     """Await `call` for `timeout_s` of the trial's working time, which stands still while it waits for a provider."""
-    loop, deadline = asyncio.get_running_loop(), trial.working_s() + timeout_s
+    loop, deadline = asyncio.get_running_loop(), trial.latency_s() + timeout_s
 
     timer: asyncio.TimerHandle
 
     def check() -> None:
         nonlocal timer
-        if (left := deadline - trial.working_s()) > 0:
+        if (left := deadline - trial.latency_s()) > 0:
             timer = loop.call_later(max(left, 0.005), check)
         else:
             trial.abort()
