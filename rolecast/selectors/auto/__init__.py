@@ -1,7 +1,9 @@
-"""The default selector."""
+"""The default selector. `selector` holds the loop; each other module is one step of it.
 
-from rolecast.selectors.successive_halving import SuccessiveHalving
+records → usage, model (with prior) → belief → goals → stop → plan, with `pool` deciding which arms have a row,
+`assess` running the first steps, and `report` turning them into a conclusion.
+"""
 
+from rolecast.selectors.auto.selector import Auto
 
-class Auto(SuccessiveHalving):
-    """Halves the field until one combination is left."""
+__all__ = ["Auto"]

@@ -1,0 +1,185 @@
+"""What each goal picks, and the open questions on which that pick depends.
+
+Every goal comes down to the signs of some differences between means. The planner and the stop rule see only those.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from rolecast.core.objective import Objective
+from rolecast.selectors.auto.belief import Means
+from rolecast.selectors.auto.model import density
+from rolecast.selectors.auto.records import Floats, Ints, Mask, Snapshot
+from rolecast.selectors.auto.usage import Usage
+
+_SURE = 0.8  # the chance of reaching the bar at which a cheaper arm is taken
+_HARMONIC = 1.0
+_TIE = 0.05  # of the tolerance: closer means are a tie, which goes to the cheaper
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Arms are positions in `means.rows`. Each question asks whether `gap`, a difference of means, is above 0.
+
+    A column of `contrasts` holds a question's weights on the means, and `sd` is its gap's standard deviation. The
+    pick is right if the questions marked `claim` all hold. `doubtful` arms might or might not be under the ceilings.
+    """
+
+    pick: int | None
+    contrasts: Floats
+    gap: Floats
+    sd: Floats
+    stake: Floats
+    claim: Mask
+    doubtful: Mask
+
+    @property
+    def loss(self) -> float:
+        """The expected shortfall of acting now, in score."""
+        return float(self.stake @ _shortfall(self.gap, self.sd))
+
+    @property
+    def weights(self) -> Floats:
+        """How fast the loss falls with each question's variance."""
+        return self.stake * (density(self.gap / self.sd) + 1e-12) / (2 * self.sd)
+
+
+def decide(
+    objective: Objective, data: Snapshot, means: Means, cost: Usage, latency: Usage, tolerance: float
+) -> Decision:
+    """The pick among `means.rows`, which is `None` if no arm that works meets the goal and the ceilings."""
+    field = _Field(objective, data, means, cost, latency, tolerance)
+    leader = field.leader()
+    if objective.goal == "above":
+        return field.cheapest_above(objective.level)
+    if leader is None:
+        field.ask(None, field.everyone, offset=field.value.max())
+        return field.decision(None)
+    if objective.goal == "within":
+        return field.cheapest_within(leader, objective.level)
+    field.ask(leader, field.everyone, claim=True)
+    if objective.goal == "pareto":
+        field.ask_about_frontier()
+    return field.decision(leader)
+
+
+class _Field:
+    def __init__(
+        self, objective: Objective, data: Snapshot, means: Means, cost: Usage, latency: Usage, tolerance: float
+    ) -> None:
+        rows = means.rows
+        self.everyone = np.arange(len(rows))
+        self.tie, self.floor = _TIE * tolerance, (1e-3 * tolerance) ** 2
+        self.price = np.where(data.unpriced[rows], np.inf, _rounded(cost.mean[rows]))
+        self.latency_s = _rounded(latency.mean[rows])
+        self.value, self.covariance = means.score, means.covariance
+        if objective.goal in ("best", "pareto"):
+            for weight, usage in ((objective.lambda_cost, cost), (objective.lambda_latency, latency)):
+                self.value = self.value - weight * usage.mean[rows]
+                self.covariance = self.covariance + np.diag(weight**2 * usage.variance[rows])
+        self.chance, self.eligible = np.ones(len(rows)), data.working[rows]
+        for ceiling, usage in ((objective.max_cost_usd, cost), (objective.max_latency_s, latency)):
+            if ceiling is not None:
+                room = ceiling * (1 + 1e-12) - usage.mean[rows]
+                self.chance *= ndtr(room / np.sqrt(usage.variance[rows] + (1e-15 * ceiling) ** 2))
+                self.eligible = self.eligible & (room >= 0)
+        if objective.max_cost_usd is not None:
+            self.chance *= ~data.unpriced[rows]
+            self.eligible = self.eligible & ~data.unpriced[rows]
+        self._asked: list[tuple[Floats, Floats, Floats, Floats, Mask]] = []
+
+    def leader(self) -> int | None:
+        if not self.eligible.any():
+            return None
+        return self._cheapest(self.eligible & (self.value >= self.value[self.eligible].max() - self.tie))
+
+    def cheapest_above(self, level: float) -> Decision:
+        pick = self._cheapest_likely(ndtr((self.value - level + 1e-6 * self.tie) / self._sd(self.everyone)), 0.5)
+        if pick is None:
+            self.ask(None, self.everyone, offset=level, claim=True)
+        else:
+            self.ask(pick, None, offset=-level, claim=True)
+            self.ask(None, self.everyone, offset=level, stake=self._saving(pick))
+        return self.decision(pick)
+
+    def cheapest_within(self, leader: int, margin: float) -> Decision:
+        rivals = np.flatnonzero(self.eligible)
+        z = (self.value[:, None] - self.value[rivals] + margin + self.tie) / self._sd(self.everyone[:, None], rivals)
+        pick = self._cheapest_likely(ndtr(z.min(1)), 0)
+        assert pick is not None
+        self.ask(pick, self.everyone, offset=margin, claim=True)
+        self.ask(leader, self.everyone, offset=-margin, stake=self._saving(pick))
+        return self.decision(pick)
+
+    def ask_about_frontier(self) -> None:
+        """Compare each arm with the best that costs no more, and with the best that is also no slower."""
+        cheaper = (self.price <= self.price[:, None]) & self.eligible & ~np.eye(len(self.price), dtype=bool)
+        for stake, rivals in ((1.0, cheaper), (0.5, cheaper & (self.latency_s <= self.latency_s[:, None]))):
+            best = np.where(rivals, self.value, -np.inf).argmax(1)
+            ahead = self.value > self.value[best]
+            first, second = np.where(ahead, self.everyone, best), np.where(ahead, best, self.everyone)
+            self.ask(first, second, stake=stake * rivals.any(1))
+
+    def ask(
+        self,
+        first: int | Ints | None,
+        second: Ints | None,
+        *,
+        offset: float = 0.0,
+        stake: float | Floats = 1.0,
+        claim: bool = False,
+    ) -> None:
+        """Add the questions `first` − `second` + `offset` > 0, one for each arm in `second`. `None` counts as 0."""
+        count = 1 if second is None else len(second)
+        contrasts, each = np.zeros((len(self.value), count)), np.arange(count)
+        if first is not None:
+            contrasts[first, each] += 1
+        if second is not None:
+            contrasts[second, each] -= 1
+            stake = stake * self.chance[second]
+        sd = self._sd(np.abs(contrasts).argmax(0)) if first is None or second is None else self._sd(first, second)
+        gap, stake = self.value @ contrasts + offset, stake * np.ones(count) * contrasts.any(0)
+        # Only one rival can turn out best, so the k-th most dangerous counts for 1/k of what it would alone.
+        stake /= (1 + np.argsort(np.argsort(-stake * _shortfall(gap, sd)))) ** _HARMONIC
+        kept = stake > 0
+        self._asked.append((contrasts[:, kept], gap[kept], sd[kept], stake[kept], np.full(kept.sum(), claim)))
+
+    def decision(self, pick: int | None) -> Decision:
+        contrasts, gap, sd, stake, claim = (np.concatenate(part, axis=-1) for part in zip(*self._asked, strict=True))
+        doubtful = (self.chance > 0.02) & (self.chance < 0.98)
+        if pick is not None:
+            doubtful &= (self.everyone == pick) | (np.abs(contrasts[:, gap < sd]).sum(1) > 0)
+        return Decision(pick, contrasts, gap, sd, stake, claim, doubtful)
+
+    def _sd(self, first: int | Ints, second: Ints | None = None) -> Floats:
+        variance = self.covariance[first, first]
+        if second is not None:
+            variance = variance + self.covariance[second, second] - 2 * self.covariance[first, second]
+        return np.asarray(np.sqrt(np.maximum(variance, self.floor)))
+
+    def _cheapest(self, among: Mask) -> int:
+        return int(np.lexsort((-self.value, self.price, ~among))[0])
+
+    def _cheapest_likely(self, chance: Floats, least: float) -> int | None:
+        """The cheapest arm that is likely to reach the bar, or the likeliest, if its `chance` is at `least` so much."""
+        chance = np.where(self.eligible, chance, -1)
+        return self._cheapest(chance >= min(_SURE, chance.max())) if chance.max() >= least else None
+
+    def _saving(self, pick: int) -> Floats:
+        """The share of the pick's price that each arm would save."""
+        cheaper = self.price < self.price[pick]
+        return np.asarray(1 - np.divide(self.price, self.price[pick], out=np.ones(len(cheaper)), where=cheaper))
+
+
+def _shortfall(gap: Floats, sd: Floats) -> Floats:
+    """The expected amount by which a normal gap is below 0."""
+    return np.asarray(sd * density(gap / sd) - gap * ndtr(-gap / sd))
+
+
+def _rounded(amounts: Floats) -> Floats:
+    """Without the last bits, so that equal amounts tie however they were summed."""
+    return amounts.astype(np.float32).astype(float)

@@ -1,0 +1,90 @@
+"""Which arms have a row. A small space is taken whole; of a large one, only a growing pool is ever looked at.
+
+The pool starts as a random sample. After each fit it takes in the untried arms that are likeliest to beat the
+leaders, found by climbing from them through the model's predictions.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rolecast.selectors.auto.assess import Assessment
+from rolecast.selectors.auto.hints import Hints
+from rolecast.selectors.auto.records import Floats, Ints, Records
+from rolecast.selectors.protocol import Context
+
+_MAX_WHOLE = 256
+_FIRST_SAMPLE = 128
+_MAX_ROWS = 640
+_NEWCOMERS = 12
+_NEIGHBOURS = 200
+_CLIMBS = 3
+_OPTIMISM = 1.5
+
+
+class Pool:
+    """`whole` says that every allowed arm has a row."""
+
+    def __init__(self, context: Context, hints: Hints) -> None:
+        self._context = context
+        self._rng = np.random.default_rng(context.rng.getrandbits(64))
+        sample = context.space.sample(_MAX_WHOLE + 1, context.rng)
+        self.whole = len(sample) <= _MAX_WHOLE
+        hinted = [arm for arm in hints.best(_FIRST_SAMPLE // 4) if context.space.allows(arm)]
+        self.first = list(dict.fromkeys(hinted + (sample if self.whole else sample[:_FIRST_SAMPLE])))
+
+    def open(self) -> Records:
+        """Records of what the scoreboard holds. If that is too many arms, those that ran most are kept."""
+        if self.whole:
+            return Records(self._context, sorted(self.first))
+        stored = self._context.board.scored()
+        arms = sorted(filter(self._context.space.allows, stored), key=lambda a: (-stored[a].n, -stored[a].value, a))
+        arms = arms[: _MAX_ROWS - _FIRST_SAMPLE] if len(arms) > _MAX_ROWS else arms
+        return Records(self._context, dict.fromkeys(arms + self.first) if len(arms) < _FIRST_SAMPLE else arms)
+
+    def refresh(self, records: Records, assessment: Assessment) -> None:
+        """Bring in promising arms, in place of those that were never asked for."""
+        if self.whole:
+            return
+        data, board = assessment.data, self._context.board
+        idle = [row for row, arm in enumerate(records.arms) if not board[arm].asked]
+        room = min(_NEWCOMERS, len(idle) + _MAX_ROWS - len(records.arms))
+        pick, rows = assessment.decision.pick, assessment.belief.means.rows
+        leader = int(assessment.fit.skill.argmax() if pick is None else rows[pick])
+        taken = set(records.arms) - {records.arms[row] for row in idle}
+        found: dict[int, float] = {}
+        starts = data.choices[[leader, *self._rng.choice(rows, 2)]]
+        for _ in range(_CLIMBS if room > 0 else 0):
+            choices = self._neighbours(starts)
+            promise = self._promise(assessment, choices, leader)
+            order = np.argsort(-promise)
+            found |= self._best_allowed(choices[order], promise[order], taken, room)
+            starts = choices[order[:2]]
+        newcomers = sorted(found, key=lambda arm: -found[arm])[: max(0, room)]
+        spare = [row for row in idle if records.arms[row] not in newcomers]
+        for arm in newcomers:
+            if arm not in records.rows:
+                records.admit(arm, spare.pop() if spare else None)
+
+    def _promise(self, assessment: Assessment, choices: Ints, leader: int) -> Floats:
+        """An optimistic guess at each arm's lead over the leader."""
+        lead, variance = assessment.fit.extend(assessment.data, choices, leader)
+        return lead + _OPTIMISM * np.sqrt(variance)
+
+    def _neighbours(self, starts: Ints) -> Ints:
+        """Arms that differ from one of `starts` in one role, or now and then in two."""
+        shape = np.array(self._context.space.shape)
+        choices = starts[self._rng.integers(len(starts), size=_NEIGHBOURS)]
+        for count in (_NEIGHBOURS, _NEIGHBOURS // 4):
+            roles = self._rng.choice(len(shape), count, p=(shape - 1) / (shape - 1).sum())
+            choices[np.arange(count), roles] = self._rng.integers(shape[roles])
+        return np.unique(choices, axis=0)
+
+    def _best_allowed(self, choices: Ints, promise: Floats, taken: set[int], count: int) -> dict[int, float]:
+        space, found = self._context.space, {}
+        for choice, value in zip(choices.tolist(), promise.tolist(), strict=True):
+            if (arm := space.arm(choice)) not in taken and space.allows(arm):
+                found[arm] = value
+                if len(found) == count:
+                    break
+        return found

@@ -1,0 +1,183 @@
+"""The loop: try each arm once, then assess, check whether to stop, and queue a batch of the most useful cells."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+
+import numpy as np
+
+from rolecast.core.errors import number
+from rolecast.core.messages import Action, Advice, Answer, Conclusion, Done, Evaluate, Reward, Wait
+from rolecast.selectors.auto import report, stop
+from rolecast.selectors.auto.assess import Assessment, Assessor
+from rolecast.selectors.auto.hints import Hints
+from rolecast.selectors.auto.plan import Planner
+from rolecast.selectors.auto.pool import Pool
+from rolecast.selectors.auto.records import Floats, Records
+from rolecast.selectors.protocol import Context
+
+_FIRST_CELLS = 12
+_FIRST_COLUMNS = 4
+_OPENING_SHARE = 1 / 3  # of the budget, at most, goes on trying each arm once
+_MIN_BATCH = 8
+_GROWTH = 0.15  # a batch is this share of the rewards so far, which bounds the CPU per evaluation
+_GROWTH_IN_POOL = 0.07
+_MIN_IN_FLIGHT = 32
+_RESUME_SLACK = 1.5
+
+
+class Auto:
+    """Spends where the decision is in doubt, using prices, shared candidates and the difficulty of datapoints.
+
+    `tolerance` is the difference in score that is not worth paying to resolve; by default 1 % of the scores' range.
+    """
+
+    heavy = True
+
+    def __init__(self, tolerance: float | None = None) -> None:
+        self._tolerance = None if tolerance is None else number("tolerance", tolerance, above=0)
+
+    def start(self, context: Context) -> None:
+        self._context = context
+        hints = Hints(context.hints)
+        self._pool = Pool(context, hints)
+        self._assessor = Assessor(context, hints, self._tolerance, self._pool.whole)
+        self._records: Records | None = None
+        self._queue: deque[tuple[int, int]] = deque()
+        self._last: Assessment | None = None
+        self._last_arms: list[int] = []
+        self._final: tuple[tuple[int, int], Conclusion] | None = None
+        self._price_usd: Floats = np.zeros(0)
+        self._reserved_usd: dict[tuple[int, int], float] = {}
+        self._answers = self._paid = 0
+        self._planned_at = -1
+        self._overhead_usd = 0.0
+        self._draining = False
+
+    def tell(self, answer: Answer) -> None:
+        if (records := self._records) is None or isinstance(answer, Advice):
+            return  # stored rewards are read from the scoreboard, all at once
+        self._answers += 1
+        self._reserved_usd.pop((answer.arm, answer.point), None)
+        if isinstance(answer, Reward):
+            self._paid += 1
+            self._overhead_usd += max(0.0, answer.spent_usd - (answer.cost_usd or 0.0))
+        if answer.arm in records.rows:
+            records.add(answer)
+        elif self._context.space.allows(answer.arm):
+            records.admit(answer.arm)
+
+    def ask(self) -> Action:
+        if self._records is None:
+            self._records = self._pool.open()
+            self._queue.extend(self._opening(self._records))
+        records, board = self._records, self._context.board
+        # More cells in flight than there are rewards would be money spent blind.
+        limit = max(_MIN_IN_FLIGHT, 2 * len(records.arms), len(records))
+        if board.pending >= limit or (board.pending and self._draining):
+            return Wait()
+        if self._last is None and len(records) and self._opening_is_over():
+            self._queue.clear()
+        if not self._queue:
+            if board.pending and (self._answers == self._planned_at or len(records) < self._enough_to_fit(records)):
+                return Wait()
+            if done := self._plan(records, min(self._context.free, limit - board.pending)):
+                return done
+        return self._next(records) if self._queue else Wait()
+
+    def conclude(self) -> Conclusion:
+        """While cells are pending this is the view of the latest batch. After that, it is fitted to every reward."""
+        board = self._context.board
+        if board.pending and self._last:
+            return report.conclusion(self._last, self._last_arms, board)
+        if self._final is None or self._final[0] != (board.n, self._answers):
+            records = self._pool.open()
+            if not len(records):
+                return Conclusion()
+            self._final = (
+                (board.n, self._answers),
+                report.conclusion(self._assessor.assess(records), records.arms, board),
+            )
+        return self._final[1]
+
+    def _opening(self, records: Records) -> list[tuple[int, int]]:
+        """A cell for each arm that has none, or a few if the arms are few."""
+        board, columns = self._context.board, len(records.points)
+        rows = [records.rows[arm] for arm in self._pool.first if arm in records.rows and not board[arm].n]
+        each = min(columns, math.ceil(_FIRST_CELLS / len(records.arms)))
+        width = min(columns, max(each, min(_FIRST_COLUMNS, len(rows) // _FIRST_CELLS)))
+        return [(row, (turn + place) % width) for turn in range(each) for place, row in enumerate(rows)]
+
+    def _opening_is_over(self) -> bool:
+        board, budget_usd = self._context.board, self._context.budget_usd
+        committed_usd = board.spent_usd * (1 + board.pending / max(1, self._paid))
+        return budget_usd is not None and self._paid >= _FIRST_CELLS and committed_usd > _OPENING_SHARE * budget_usd
+
+    def _enough_to_fit(self, records: Records) -> float:
+        return 0.75 * min(_FIRST_CELLS, len(records) + self._context.board.pending)
+
+    def _plan(self, records: Records, free: int) -> Done | None:
+        """Fill the queue, or leave it empty to wait for what is pending, or end the search."""
+        board = self._context.board
+        self._planned_at = self._answers
+        size = max(_MIN_BATCH, free, int(len(records) * (_GROWTH if self._pool.whole else _GROWTH_IN_POOL)))
+        records.widen(size)
+        if not len(records):
+            return self._retry(records)
+        if self._last is None and not self._pool.whole:
+            self._assess(records, afresh=True)
+        if self._last:
+            self._pool.refresh(records, self._last)
+        afresh, self._draining = self._draining, False
+        assessment = self._assess(records, afresh=afresh)
+        planner = Planner(assessment)
+        # A search that stopped on the edge of the rule must not start again because a refit moved it a hair.
+        slack = 1.0 if self._paid else _RESUME_SLACK
+        budgeted = self._context.budget_usd is not None and bool(self._price_usd.any())
+        settled = stop.is_settled(assessment, planner.gain_per_usd, budgeted=budgeted, slack=slack)
+        owed = stop.owed(assessment, settled=settled)
+        price = self._price_usd if self._price_usd.any() else assessment.cost.rate
+        self._queue.extend(planner.batch(0 if settled else size, price, owed))
+        if self._queue:
+            return None
+        if afresh or (not self._paid and not board.pending):
+            return stop.verdict(assessment, lambda row: self._name(records.arms[row]))
+        # A stop is checked once more, with nothing in flight, by a fit that a rerun would repeat.
+        self._draining = True
+        return None if board.pending else self._plan(records, free)
+
+    def _assess(self, records: Records, *, afresh: bool) -> Assessment:
+        last = self._assessor.assess(records, None if afresh or self._last is None else self._last.fit)
+        self._last, self._last_arms = last, list(records.arms)
+        # What a judge is paid is no part of an arm's cost, but is spent on every cell.
+        self._price_usd = last.cost.rate * last.cost.mean.any() + self._overhead_usd / max(1, self._paid)
+        return last
+
+    def _retry(self, records: Records) -> Done | None:
+        """No cell has had a score yet, so each arm gets another."""
+        free = records.snapshot().free
+        self._queue.extend((row, int(free[row].argmax())) for row in np.flatnonzero(free.any(1)).tolist())
+        return None if self._queue else Done("No evaluation gave a score.", "failing")
+
+    def _next(self, records: Records) -> Action:
+        """The head of the queue, unless the budget would probably run out in the middle of it."""
+        board, budget_usd = self._context.board, self._context.budget_usd
+        row, column = self._queue[0]
+        cell = records.arms[row], records.points[column]
+        if budget_usd is not None and self._last:
+            price_usd = float(self._price_usd[row])
+            if board.spent_usd + sum(self._reserved_usd.values()) + price_usd > budget_usd * (1 + 1e-9):
+                if board.pending:
+                    return Wait()
+                if board.spent_usd:
+                    return Done("The budget does not cover the next evaluation.", "budget")
+            if not board[cell[0]].has(cell[1]):
+                self._reserved_usd[cell] = price_usd
+        self._queue.popleft()
+        if not board[cell[0]].has(cell[1]):
+            records.expect(row, column)
+        return Evaluate([cell[0]], [cell[1]])
+
+    def _name(self, arm: int) -> str:
+        return " + ".join(self._context.space.models(arm).values())

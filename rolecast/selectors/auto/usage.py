@@ -1,0 +1,61 @@
+"""What a run takes, in dollars or seconds, as an arm's rate times a datapoint's size.
+
+Arms see different datapoints, and hard ones often take more tokens, so plain means would not be comparable.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rolecast.selectors.auto.records import Floats, Ints, Snapshot
+
+_SIZE_PRIOR = 2.0  # made-up runs of average size on each datapoint
+_OWN_VARIANCE = 0.3**2  # of an arm's log rate, around what its candidates suggest
+_FLOOR = 1e-4  # of the largest amount, so that a free arm has a logarithm
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Per arm: the `mean` over all datapoints, its `variance`, and a smoothed, positive `rate` to plan with."""
+
+    mean: Floats
+    variance: Floats
+    rate: Floats
+
+
+def estimate_usage(data: Snapshot, amounts: Floats) -> Usage:
+    """Fit one amount per reward. With none above 0, every rate is 1, so that evaluations are counted instead.
+
+    An unknown amount counts as its arm's mean, or as the largest of all if the arm has none.
+    """
+    arms, columns = data.unseen.shape
+    largest = np.fmax.reduce(amounts, initial=0.0)
+    if not largest:
+        return Usage(np.zeros(arms), np.zeros(arms), np.ones(arms))
+    if (unknown := np.isnan(amounts)).any():
+        known = data.total(1.0 - unknown)
+        usual = np.where(known > 0, data.total(np.nan_to_num(amounts)) / np.maximum(known, 1), largest)
+        amounts = np.where(unknown, usual[data.row], amounts)
+    total, n = data.total(amounts), np.maximum(data.n, 1)
+    visits = np.bincount(data.column, minlength=columns)
+    own = total / n
+    for _ in range(2):
+        relative = np.divide(amounts, own[data.row], out=np.ones(len(amounts)), where=own[data.row] > 0)
+        size = (np.bincount(data.column, relative, columns) + _SIZE_PRIOR) / (visits + _SIZE_PRIOR)
+        own = total / np.maximum(data.total(size[data.column]), 1e-9)
+    noise = (np.sum((relative - size[data.column]) ** 2) + 0.1) / (len(amounts) - np.count_nonzero(data.n) + 1)
+    trust = data.n / (data.n + noise / _OWN_VARIANCE)
+    log_own = np.log(np.maximum(own, _FLOOR * largest))
+    rate = np.exp(trust * log_own + (1 - trust) * _by_candidates(data.choices, log_own, trust))
+    mean = (total + np.where(data.n > 0, own, rate) * (data.unseen @ size + data.beyond)) / data.size
+    return Usage(mean, mean**2 * np.where(data.n > 0, noise / n * (1 - data.n / data.size), 1.0), rate)
+
+
+def _by_candidates(choices: Ints, values: Floats, weights: Floats) -> Floats:
+    """`values` smoothed to a sum of one effect per role and candidate."""
+    fitted = np.full(len(values), np.average(values, weights=weights))
+    for role in choices.T:
+        fitted += (np.bincount(role, weights * (values - fitted)) / (np.bincount(role, weights) + 0.1))[role]
+    return fitted
