@@ -9,9 +9,10 @@ from pathlib import Path
 import yaml
 
 from rolecast.core.errors import ConfigError
-from rolecast.inputs.text import brief, fold, nearest, read_settings, too_deep
+from rolecast.inputs.text import MAX_NESTING, brief, fold, nearest, read_settings, too_deep
 
 _NULL = "tag:yaml.org,2002:null"
+_DEEP = re.compile(rf"(?:[\[{{]\s*+){{{MAX_NESTING}}}")
 _PASTED_SPACE = re.compile(r"^([ -]*+[\w.-]++:)\xa0", re.MULTILINE)
 
 
@@ -43,6 +44,8 @@ def load_config(path: str | os.PathLike[str]) -> dict[str, str]:
 
 def _compose(text: str, path: Path) -> yaml.Node | None:
     """Nodes and not values: they keep lines, repeated keys and spelling, and no tag or alias is ever acted on."""
+    if _DEEP.search(text):  # PyYAML's scanner takes quadratic time over open brackets
+        raise too_deep(path)
     try:
         document: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
     except RecursionError:

@@ -17,6 +17,8 @@ _GAP = re.compile(r"[\s,]*")
 def read_records(text: str, path: Path) -> tuple[str, list[tuple[int, Any]]]:
     """What a record's number counts, `line` or `record`, and each record with its number."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if text.count("\n{") > MAX_ROWS:  # spares parsing them all to find out
+        raise too_long(path)
     values = _values(text, path)
     check_nesting([value for _, value in values], path)
     top = values[0][1]

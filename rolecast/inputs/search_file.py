@@ -102,9 +102,7 @@ def _search_file(given: dict[str, Any], folder: Path) -> SearchFile:
         command=_command(given["command"]) if "command" in given else None,
         upstreams={name.lower(): _text(name, url) for name, url in upstreams.items()},
         models=models,
-        exclude=tuple(
-            _combination("exclude", e, models) for e in (exclude if isinstance(exclude, list) else [exclude])
-        ),
+        exclude=_combinations("exclude", exclude if isinstance(exclude, list) else [exclude], models),
         dataset=_path("dataset's path", dataset.get("path"), folder),
         input=_columns("input", dataset.get("input")),
         expected=_columns("expected", dataset.get("expected")),
@@ -151,7 +149,7 @@ def _search(given: dict[str, Any], models: dict[str, list[Any]]) -> dict[str, An
         search["goal"] = _text("goal", given["goal"]).lower().replace(",", ".")
         Objective.parse(search["goal"])
     if "baseline" in given:
-        search["baseline"] = _combination("baseline", given["baseline"], models)
+        [search["baseline"]] = _combinations("baseline", [given["baseline"]], models)
         if absent := [role for role in models if role not in search["baseline"]]:
             raise _BadKey("baseline", f"baseline names no candidate for the role {absent[0]!r}.")
     if "method" in given:
@@ -177,15 +175,17 @@ def _models(given: dict[str, Any]) -> dict[str, list[Any]]:
     return models
 
 
-def _combination(key: str, value: object, models: dict[str, list[Any]]) -> dict[str, Any]:
-    chosen = _table(key, value, models, "role")
-    if not chosen:
-        raise _BadKey(key, f'{key} needs roles and candidates, as in {{ {next(iter(models))} = "gpt-4o" }}.')
-    for role, candidate in chosen.items():
-        if candidate not in models[role]:
-            hint = _hint(str(candidate), [str(other) for other in models[role]])
-            raise _BadKey(key, f"{key} names {brief(candidate)}, which is not a candidate for {role!r}.{hint}")
-    return chosen
+def _combinations(key: str, entries: list[Any], models: dict[str, list[Any]]) -> tuple[dict[str, Any], ...]:
+    names = {role: {name for name in candidates if isinstance(name, str)} for role, candidates in models.items()}
+    combinations = tuple(_table(key, entry, models, "role") for entry in entries)
+    for chosen in combinations:
+        if not chosen:
+            raise _BadKey(key, f'{key} needs roles and candidates, as in {{ {next(iter(models))} = "gpt-4o" }}.')
+        for role, candidate in chosen.items():
+            if candidate not in (names[role] if isinstance(candidate, str) else models[role]):
+                hint = _hint(str(candidate), [str(other) for other in models[role]])
+                raise _BadKey(key, f"{key} names {brief(candidate)}, which is not a candidate for {role!r}.{hint}")
+    return combinations
 
 
 def _table(where: str, value: object, known: Collection[str], what: str = "key") -> dict[str, Any]:

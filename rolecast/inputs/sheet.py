@@ -100,6 +100,8 @@ def _from_delimited(text: str, path: Path, known: set[str]) -> Sheet:
     text, separators = delimited.separators(text)
     if re.fullmatch(r'[\s,;|"]*', text):
         raise ConfigError(f"{path} is empty.")
+    if '"' not in text and text.count("\n") > MAX_ROWS + _HEADER_WITHIN:  # with no quotes, each line is a row
+        raise too_long(path)
     headers = {s: _find_header(delimited.first_lines(text, s, _HEADER_WITHIN), known) for s in separators}
     # With no known name to go by, a separator that splits nothing would fit every row.
     separator = max(headers, key=lambda s: (headers[s].known, headers[s].width > 1, headers[s].fitting))

@@ -57,8 +57,9 @@ def test_a_second_deployment_of_the_same_model_is_no_conflict(load):
         ("# only a comment", "one line for each role"),
         ("- a\n- b", "one line for each role"),
         ("a: " + "[" * 5_000, "nested deeper"),
+        ("- " * 5_000, "nested deeper"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_export_gets_its_cause_and_line(load, content, message):
     with pytest.raises(ConfigError, match=message):

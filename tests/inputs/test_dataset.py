@@ -264,7 +264,7 @@ def test_deep_nesting_is_refused(load, depth):
 def test_too_many_rows_are_refused(load, monkeypatch, how):
     for module in (sheet, records):
         monkeypatch.setattr(module, "MAX_ROWS", 1)
-    with pytest.raises(ConfigError, match="rows. Use a sample"):
+    with pytest.raises(ConfigError, match="Use a sample"):
         load(SAVED[how])
 
 
