@@ -79,7 +79,9 @@ def stored_reference(store: str | os.PathLike[str], models: Mapping[str, str]) -
 def table_reference(table: Table, models: Mapping[str, str]) -> dict[str, Reward]:
     """The same from an exported table."""
     arm = table.space.find(models)
-    return {table.names[point]: reward for (other, point), reward in table.cells.items() if other == arm}
+    return {
+        table.names[point].removeprefix("dp-"): reward for (other, point), reward in table.cells.items() if other == arm
+    }
 
 
 def drift(pairs: Sequence[tuple[Reward, Reward]], allowance: Allowance) -> Drift:

@@ -48,14 +48,18 @@ def write_csv(findings: Findings, path: StrPath) -> None:
 
 
 def write_table(findings: Findings, evidence: Evidence, path: StrPath) -> None:
-    """One row for each scored evaluation, as `rolecast replay` reads them."""
+    """One row for each scored evaluation, as `rolecast replay` reads them.
+
+    A datapoint is named by its content, so that `rolecast check` can find it in a dataset that has since changed.
+    The prefix keeps a spreadsheet from reading the name as a number.
+    """
     for role in findings.candidates:
         if role.strip().lower() in _TABLE:
             raise ConfigError(f"A table has a column of its own named {role!r}, so it cannot hold a role of that name.")
     rows = (
         (
             *(row.models[role] for role in findings.candidates),
-            row.datapoint,
+            f"dp-{row.key}",
             row.score,
             row.cost_usd,
             row.latency_s,

@@ -1,4 +1,4 @@
-"""A small, even sample of cells, from which the cost of all of them is estimated (Cochran, Sampling Techniques)."""
+"""A small, even sample of cells, from which the cost of all of them is estimated."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _FIRST_CELLS = 60
 _MOST_SHARE = 0.1
 _ERRORS = 3.0  # standard errors each way; costs have long tails, which a small sample underrates
 _NARROWEST, _WIDEST = 1.3, 1.41  # factors each way
+_SKEW = 1.05  # for the same reason, a sample's mean is more often too low than too high
+_FREAK = 4.0
 
 
 class Pilot:
@@ -59,21 +61,35 @@ class Pilot:
                 samples.append(sample)
         if not samples:
             return None
+        excess = _tame(samples)
         points, means = self.context.datapoints, [fmean(sample) for sample in samples]
         if not (mean := fmean(means)):
-            return 0.0, 0.0
+            return excess, excess
         within = fmean((variance(s) if len(s) > 1 else s[0] ** 2) * (1 / len(s) - 1 / points) for s in samples)
         between = (variance(means) if len(means) > 1 else mean**2) * (1 - len(means) / self.allowed)
         error = math.sqrt((within + between) / len(means)) / mean
         whole = len(samples) == self.allowed and all(len(sample) == points for sample in samples)
         factor = 1.0 if whole else max(_NARROWEST, math.exp(_ERRORS * error))
-        total = mean * self.allowed * points
+        total = mean * self.allowed * points * (1.0 if whole else _SKEW) + excess
         return total / factor, total * factor
 
     def _points(self, i: int) -> list[int]:
         order = self.context.order
         start = i * len(order) // len(self.arms)
         return [order[(start + step) % len(order)] for step in range(self._rounds)]
+
+
+def _tame(samples: list[list[float]]) -> float:
+    """Cut a freak value, such as a runaway loop's, down to the next largest, and return what was cut off.
+
+    That part is counted once, not scaled up: the sample cannot say how often it recurs.
+    """
+    values = sorted(((value, i) for i, sample in enumerate(samples) for value in sample), reverse=True)
+    if len(values) < _FIRST_CELLS or values[0][0] <= _FREAK * values[1][0]:
+        return 0.0
+    (largest, i), (second, _) = values[:2]
+    samples[i][samples[i].index(largest)] = second
+    return largest - second
 
 
 def _cost(reward: Reward) -> float:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import secrets
 import sqlite3
+import threading
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -34,18 +35,18 @@ _Sized = tuple[int, tuple[Any, ...]]
 class Database:
     """Made by `open`, and ended by `close`."""
 
-    def __init__(self, location: Location, connection: aiosqlite.Connection) -> None:
-        self.location, self._connection = location, connection
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._thread: threading.Thread | None = None
+        self._connection = aiosqlite.Connection(self._connect, iter_chunk_size=64)
 
     @classmethod
     async def open(cls, location: Location) -> Database:
         """Open or create the store, and bring it to today's format. A file that is refused is not changed."""
-        with schema.explained(str(location)):
-            connection = await aiosqlite.connect(
-                location.uri, uri=True, timeout=BUSY_TIMEOUT_S, isolation_level=None, cached_statements=512
-            )
-        database = cls(location, connection)
+        database = cls(location)
         try:
+            with schema.explained(str(location)):
+                await database._connection
             await database._prepare()
         except BaseException:
             with anyio.CancelScope(shield=True):
@@ -56,6 +57,8 @@ class Database:
     async def close(self) -> None:
         """Close the connection, and end its thread."""
         await self._connection.close()
+        if self._thread:
+            self._thread.join(0.1)  # aiosqlite returns a moment before it has ended
 
     async def find_search(self, spec: Spec, *, fresh: bool) -> SearchRow:
         """The search that `spec` resumes, or a new one. A `fresh` one is always new, and counts no earlier score."""
@@ -128,6 +131,12 @@ class Database:
                 pairs = tuple((name, value) for name, value in json.loads(headers))
                 found[key] = Reply(pairs, body, load_calls(call)[0], json.loads(notes))
         return found
+
+    def _connect(self) -> sqlite3.Connection:
+        self._thread = threading.current_thread()
+        return sqlite3.connect(
+            self.location.uri, timeout=BUSY_TIMEOUT_S, uri=True, isolation_level=None, cached_statements=512
+        )
 
     async def _prepare(self) -> None:
         where, path = str(self.location), self.location.path

@@ -8,6 +8,7 @@ import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from rolecast.core.errors import StoreError
@@ -40,8 +41,8 @@ class Location:
             # WAL needs side files, which a read-only folder cannot take.
             frozen = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
             uri += "?immutable=1" if frozen else "?mode=rw"
-        connect = sqlite3.connect
-        with explained(str(self)), closing(connect(uri, BUSY_TIMEOUT_S, uri=True, check_same_thread=False)) as db:
+        connect = partial(sqlite3.connect, uri, timeout=BUSY_TIMEOUT_S, uri=True, check_same_thread=False)
+        with explained(str(self)), closing(connect()) as db:
             db.execute("PRAGMA query_only = 1")
             db.execute("PRAGMA read_uncommitted = 1")  # in memory only: do not lock the writer out
             if not format_of(str(self), *db.execute(IDENTIFY).fetchone()):

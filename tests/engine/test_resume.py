@@ -187,7 +187,9 @@ async def test_a_stored_search_reads_back_as_it_ended_whatever_came_later(store,
         return given if given % (ord(models["solver"]) - 95) else 1 / 0
 
     def steady(results):
-        return [replace(combo, latency_s=0, interval=pytest.approx(combo.interval)) for combo in results.combos]
+        return [
+            replace(combo, latency_s=0, interval=[round(end, 9) for end in combo.interval]) for combo in results.combos
+        ]
 
     live = await search(problem(agent, "abcd", 60), method, store)
     await search(problem(agent, "abcde", 60), engine=store)

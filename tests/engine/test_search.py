@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import contextvars
 import functools
 import sys
@@ -181,10 +182,8 @@ async def test_a_timeout_fails_the_evaluation_and_frees_its_slot(chat):
         return given
 
     async def stubborn(models, given):
-        try:
+        with contextlib.suppress(asyncio.CancelledError):
             await asyncio.sleep(600 if given == 3 else 0)
-        except asyncio.CancelledError:
-            pass
         return given
 
     async with rolecast.Engine(max_concurrent=1) as engine:
