@@ -34,6 +34,11 @@ def first_lines(text: str, separator: str, count: int) -> list[Line]:
     return lines
 
 
+def from_line(text: str, number: int) -> str:
+    """`text` with the lines before `number` emptied, so that a title need not be valid CSV."""
+    return "\n" * (number - 1) + text[sum(len(line[0]) for line in islice(_LINE.finditer(text), number - 1)) :]
+
+
 def all_lines(text: str, separator: str, path: Path, most: int) -> list[Line]:
     """Up to `most` rows that are not blank, each with the number of the line on which it starts."""
     with _long_cells():

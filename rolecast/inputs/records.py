@@ -35,7 +35,8 @@ def read_records(text: str, path: Path) -> tuple[str, list[tuple[int, Any]]]:
 def _lines_of_items(text: str, count: int) -> list[int]:
     """Where each item of a valid array starts."""
     decoder = json.JSONDecoder(strict=False)
-    lines, line, start, end = [], 1, 0, text.index("[") + 1
+    lines: list[int] = []
+    line, start, end = 1, 0, text.index("[") + 1
     while len(lines) < count and (gap := _GAP.match(text, end)):
         line, start = line + text.count("\n", start, gap.end()), gap.end()
         lines.append(line)

@@ -102,10 +102,12 @@ def _from_delimited(text: str, path: Path, known: set[str]) -> Sheet:
         raise ConfigError(f"{path} is empty.")
     if '"' not in text and text.count("\n") > MAX_ROWS + _HEADER_WITHIN:  # with no quotes, each line is a row
         raise too_long(path)
-    headers = {s: _find_header(delimited.first_lines(text, s, _HEADER_WITHIN), known) for s in separators}
+    tops = {separator: delimited.first_lines(text, separator, _HEADER_WITHIN) for separator in separators}
+    headers = {separator: _find_header(top, known) for separator, top in tops.items()}
     # With no known name to go by, a separator that splits nothing would fit every row.
     separator = max(headers, key=lambda s: (headers[s].known, headers[s].width > 1, headers[s].fitting))
-    lines = delimited.all_lines(text, separator, path, MAX_ROWS + _HEADER_WITHIN + 1)[headers[separator].row :]
+    text = delimited.from_line(text, tops[separator][headers[separator].row][0])
+    lines = delimited.all_lines(text, separator, path, MAX_ROWS + 2)
     sheet = _from_lines(lines, path, "line", semicolons=separator == ";")
     last, width = max(sheet.names), len(lines[0][1])
     # A stray separator that pushed an empty last cell out of the row has moved the cells before it too.

@@ -54,6 +54,7 @@ SAVED = {
     "capitals": CLEAN.replace("question,answer", "QUESTION , Answer:"),
     "empty rows": "\n\n" + CLEAN.replace("\nWho", "\n,\n  \nWho") + ",\n\n",
     "a title": "Quiz, second round; final\n\n" + CLEAN,
+    "a title in quotes": '"Spring" quiz\r\n' + CLEAN,
     "export details": "# by hand\nExported,2024-01-01\n" + CLEAN,
     "group names above": "Input,Output,,\n" + CLEAN.replace("answer", "answer,notes"),
     "a trailing separator": CLEAN.replace("\n", ",\n"),
