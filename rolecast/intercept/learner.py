@@ -16,10 +16,11 @@ from rolecast.intercept.pace import CATCH_UP_S
 _FIRST_BURST = 4
 _RAMP_DOUBLING_S = 0.07  # a refusal comes back sooner than an answer, so a short ramp keeps most calls from one
 _SHARE = 0.97
-_SHORTEST_HOLD_S, _LONGEST_HOLD_S = 0.025, 10.0
-_WINDOW_S = 1.0  # the shortest that providers count over
+_SHORTEST_HOLD_S, _LONGEST_HOLD_S = 0.025, 15.0
+_USUAL_WINDOWS_S = (1.0, 10.0, 60.0)
+_WINDOW_S = _USUAL_WINDOWS_S[0]
 _FASTEST_GROWTH, _SLOWEST_GROWTH = 2.0, 0.008  # of the rate, in a window; each refusal slows it
-_NOISE_LASTS_S = 120.0
+_NOISE_LASTS_S, _NOISE_SLACK = 120.0, 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,8 @@ class Learner:
         self._window_s = _WINDOW_S
         self._growth = _SLOWEST_GROWTH
         self._peak: _Opening | None = None  # since which every new rate has been lower
-        self._noise = self._noise_until = self._excess = 0.0
+        self._noise = self._noise_until = 0.0  # the share of refusals that is overlooked, and until when
+        self._excess = 0.0  # recent refusals beyond that share
 
     def next_at(self, now: float) -> float:
         """When the next request may leave."""
@@ -92,7 +94,7 @@ class Learner:
         self._round_trip_s += (0.3 if self._round_trip_s else 1) * (now - sent.at - self._round_trip_s)
         if now > self._noise_until:
             self._noise = 0.0
-        elif self._excess < 8:
+        elif self._excess < _NOISE_SLACK:
             self._excess += 1
             return
         self._refused += 1
@@ -103,16 +105,7 @@ class Learner:
         else:
             self._failed_probes += 1
         self._probe, self._heeded_from = None, self._sent
-        hold_s = max(_SHORTEST_HOLD_S, 1 / self.rate, now - self._closed_at)
-        # The likeliest moment for a window to open is one window after it last did.
-        due_s = (self._openings[-1] if self._openings else self._start).at + self._idle_s + self._window_s - now
-        if self._failed_probes >= 2 and 0 < due_s < 2 * hold_s:
-            hold_s = due_s + 0.01
-        if retry_after_s and retry_after_s % 1 and self._failed_probes:
-            hold_s = retry_after_s
-        elif retry_after_s and retry_after_s > 1 and self._failed_probes >= 3:
-            hold_s = retry_after_s - 0.5  # a whole number has been rounded up
-        self._next_at = now + min(hold_s, _LONGEST_HOLD_S)
+        self._next_at = now + self._hold_s(now - self._closed_at, now, retry_after_s)
 
     def forget(self) -> None:
         """The limit has become known by other means, which explains the refusals so far."""
@@ -124,33 +117,30 @@ class Learner:
     def _mark(self, sent: Sent, rate: float = 0.0) -> _Opening:
         return _Opening(sent.at - self._idle_s, sent.number, sent.number - self._refused, rate)
 
+    def _hold_s(self, shut_s: float, now: float, retry_after_s: float | None) -> float:
+        """The time until the next probe. The first ignores `retry_after_s`, which may concern one call alone."""
+        hold_s = min(_LONGEST_HOLD_S, max(_SHORTEST_HOLD_S, 1 / self.rate, shut_s))
+        if retry_after_s and self._failed_probes:
+            if retry_after_s % 1:
+                return min(_LONGEST_HOLD_S, retry_after_s)
+            # A whole number has been rounded up.
+            hold_s = min(_LONGEST_HOLD_S, retry_after_s - 0.5 if self._failed_probes >= 3 else hold_s, retry_after_s)
+        # A window is likeliest to open a round length of time after it last did.
+        open_s = now - self._idle_s - (self._openings[-1] if self._openings else self._start).at
+        due_s = next((window_s - open_s for window_s in _USUAL_WINDOWS_S if window_s > open_s), math.inf)
+        return due_s + 0.01 if self._failed_probes >= 2 and due_s < 2 * hold_s else hold_s
+
     def _open(self, probe: Sent) -> None:
         assert self._closed_at is not None
-        here, shut_s = self._mark(probe), probe.at - self._closed_at
         last = self._openings[-1] if self._openings else self._start
-        windowed = self._failed_probes >= 3 and shut_s > 0.25 * _WINDOW_S
-        if windowed and shut_s > 2 * self._window_s:
-            self._window_s = min(60.0, here.at - last.at)
-        far = [opening for opening in self._openings if here.at - opening.at >= 0.9 * self._window_s]
-        if not self._openings and not windowed:
-            # The first count includes whatever had been saved up, so unless it spans a window it is only a guess.
-            accepted, span_s = max(1, here.accepted - last.accepted), here.at - last.at
-            rate = max(accepted / max(span_s, _WINDOW_S), min(accepted / span_s, 0.5 / shut_s))
-            self._growth = _FASTEST_GROWTH
-        elif far or not self._openings or self._growth > _SLOWEST_GROWTH:
-            since = far[-1] if far else self._openings[0] if self._openings else last
-            if not windowed and self._growth > _SLOWEST_GROWTH and here.accepted - last.accepted >= 8:
-                since = last
-            rate = _SHARE * max(1, here.accepted - since.accepted) / (here.at - since.at)
-            self._growth = _SLOWEST_GROWTH if windowed else max(_SLOWEST_GROWTH, self._growth / 4)
-        else:
-            rate = last.rate  # a sliding window that is still letting go of the first burst
-        here = self._mark(probe, rate)
-        if rate > last.rate or self._peak is None:
+        here = self._mark(probe, self._estimate(last, self._mark(probe), probe.at - self._closed_at))
+        if here.rate > last.rate or self._peak is None:
             self._peak = here
         elif self._is_noise(self._peak, here):
-            share = 1 - (here.accepted - self._peak.accepted) / (here.sent - self._peak.sent)
-            self._noise, self._noise_until = min(0.9, self._noise + 1.5 * share + 0.01), probe.at + _NOISE_LASTS_S
+            sent = here.sent - self._peak.sent
+            refused = max(0, sent - (here.accepted - self._peak.accepted))
+            generous = (1.25 * refused + 3 * math.sqrt(refused)) / sent
+            self._noise, self._noise_until = min(0.9, self._noise + generous), probe.at + _NOISE_LASTS_S
             here = self._peak = self._mark(probe, self._peak.rate)
             self._growth = _FASTEST_GROWTH
             self._openings.clear()
@@ -158,13 +148,38 @@ class Learner:
         self.rate, self._closed_at, self._probe, self._calm_s = here.rate, None, None, 0.0
         self._next_at = probe.at + 1 / self.rate
 
+    def _estimate(self, last: _Opening, here: _Opening, shut_s: float) -> float:
+        """The rate to go on at. It also sets how fast that grows: the surer the estimate, the slower."""
+        windowed = self._failed_probes >= 3 and shut_s > 0.25 * _WINDOW_S
+        if windowed and shut_s > 2 * self._window_s:
+            self._window_s = min(_USUAL_WINDOWS_S[-1], here.at - last.at)
+        accepted, span_s = max(1, here.accepted - last.accepted), here.at - last.at
+        if not self._openings:
+            self._growth = _SLOWEST_GROWTH if windowed else _FASTEST_GROWTH
+            if windowed:
+                return _SHARE * accepted / span_s
+            # A bucket's first count includes whatever it had saved up, so this is only a guess.
+            return max(accepted / max(span_s, _WINDOW_S), min(accepted / span_s, 0.5 / shut_s))
+        searching = self._growth > _SLOWEST_GROWTH
+        far = [opening for opening in self._openings if here.at - opening.at >= 0.9 * self._window_s]
+        if not far and not searching:
+            return last.rate  # a sliding window is still letting go of the first burst
+        since = last if searching and not windowed and accepted >= 8 else far[-1] if far else self._openings[0]
+        rate = _SHARE * max(1, here.accepted - since.accepted) / (here.at - since.at)
+        if rate > 1.2 * last.rate and here.at - last.at > 2 * self._window_s:  # the limit has risen, perhaps by more
+            self._growth = max(self._growth, _FASTEST_GROWTH / 16)
+        elif windowed or rate < 1.2 * last.rate:
+            self._growth = _SLOWEST_GROWTH if windowed else max(_SLOWEST_GROWTH, self._growth / 4)
+        return rate
+
     def _is_noise(self, peak: _Opening, here: _Opening) -> bool:
         """Refusals that go on while the rate falls and falls are not caused by it, and must not drive it to zero."""
-        cuts = sum(opening.at > peak.at for opening in self._openings)
-        return cuts >= 4 and here.at - peak.at > 2.5 * self._window_s and here.rate < 0.8 * peak.rate
+        later = [opening for opening in self._openings if opening.at > (peak.at + here.at) / 2]
+        long_enough = len(later) >= 3 and here.at - peak.at > 3 * self._window_s
+        return long_enough and here.rate < 0.9 * later[0].rate < 0.81 * peak.rate
 
     def _grow(self, seconds: float) -> None:
         self._calm_s += seconds
         base = self._openings[-1].rate
-        windows = self._calm_s / self._window_s
+        windows = self._calm_s / max(self._window_s, 8 / base)  # a slow rate takes longer to put to the test
         self.rate = base * (math.exp(min(20.0, self._growth * windows)) + (windows / 15) ** 4)
