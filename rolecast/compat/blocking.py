@@ -20,7 +20,7 @@ _CANCEL_PATIENCE_S = 1.0
 
 
 class Background(Generic[T]):
-    """Starts `work` at once, in the caller's context but outside any evaluation."""
+    """Runs `work` when `result` is called, in the caller's context but outside any evaluation."""
 
     def __init__(self, work: Coroutine[Any, Any, T]) -> None:
         self._outcome: Future[T] = Future()
@@ -30,7 +30,6 @@ class Background(Generic[T]):
         context.run(witness.set, None)
         self._task = self._loop.create_task(work, context=context)
         self._thread = threading.Thread(target=self._run, name="rolecast-blocking", daemon=True)
-        contextvars.Context().run(self._thread.start)
 
     def call(self, function: Callable[[], object]) -> None:
         """Run `function` on the work's loop, unless that has ended."""
@@ -38,8 +37,9 @@ class Background(Generic[T]):
             self._loop.call_soon_threadsafe(function)
 
     def result(self) -> T:
-        """Wait for the work. An exception in the waiting thread, such as Ctrl-C's, cancels it."""
+        """Start the work, and wait for it. An exception in the waiting thread, such as Ctrl-C's, cancels it."""
         try:
+            contextvars.Context().run(self._thread.start)
             while self._thread.is_alive():
                 self._thread.join(_POLL_S)
         except BaseException:

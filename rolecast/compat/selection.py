@@ -6,6 +6,7 @@ import inspect
 import signal
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from rolecast.compat.blocking import Background, draining
@@ -71,7 +72,7 @@ class BaseModelSelector:
         engine = self.tracker._engine(max_concurrent=slots, **self._engine_options)
         search = engine.search(self._problem, **self._search_options)
         work = Background(_run(engine, search))
-        with draining(lambda: work.call(search.stop)) as signals:
+        with draining(partial(work.call, search.stop)) as signals:
             findings = work.result()
         evaluations, priced = self.tracker._adopt(findings)
         if signal.SIGTERM in signals:

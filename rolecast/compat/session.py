@@ -83,7 +83,7 @@ class Session:
 class Scope(Trial):
     """The trial of a block of the user's code. No score depends on it, so a failed call does not bar the next."""
 
-    skip = property(lambda self: None, lambda self, skip: None)  # type: ignore[assignment]
+    skip = property(lambda self: None, lambda self, skip: None)
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)

@@ -39,8 +39,9 @@ class ArmElimination:
         pass
 
     def _search(self, context: Context, arms: Sequence[int]) -> Iterator[Action]:
-        for n in rounds.sizes(context.datapoints, self._n_initial, self._growth_factor):
-            seen = yield from rounds.play(context, arms, n, self._contenders)
+        ends = rounds.schedule(context.datapoints, self._n_initial, self._growth_factor)
+        for played in range(len(ends)):
+            seen = yield from rounds.play(context, arms, ends[played:], self._contenders)
             staying = self._contenders(arms, seen)
             if not staying:
                 break

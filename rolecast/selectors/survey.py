@@ -36,12 +36,17 @@ def survey(context: Context, choose: Choose) -> Iterator[Action]:
     while batch := choose(values):
         yield Withdraw(sorted(guessed.difference(batch)))
         guessed.clear()
-        batch = yield from _screen(context, batch, values)
         ahead = _run_ahead(context, choose, dict(values), batch, guessed)
-        for action in evaluate(context.board, batch, context.order):
+        for action in _measure(context, batch, values):
             yield next(ahead, action) if isinstance(action, Wait) else action
-        values.update(_values(restricted(context.board, batch, context.order), batch))
     yield Done()
+
+
+def _measure(context: Context, batch: Sequence[int], values: dict[int, float]) -> Iterator[Action]:
+    """Evaluate `batch`, and add it to `values`."""
+    batch = yield from _screen(context, batch, values)
+    yield from evaluate(context.board, batch, context.order)
+    values.update(_values(restricted(context.board, batch, context.order), batch))
 
 
 def _screen(context: Context, batch: Sequence[int], values: dict[int, float]) -> Generator[Action, None, Sequence[int]]:
@@ -55,7 +60,7 @@ def _screen(context: Context, batch: Sequence[int], values: dict[int, float]) ->
         limits = {arm: bounds(board[arm], scores, _CONFIDENCE, out_of=context.datapoints) for arm in arms}
         return [arm for arm in arms if not board[arm].n or limits[arm].upper >= best]
 
-    seen = yield from rounds.play(context, batch, n, hopeful)
+    seen = yield from rounds.play(context, batch, (n, context.datapoints), hopeful)
     staying = hopeful(batch, seen)
     yield rounds.withdraw(batch, staying)
     values.update(_values(seen, [arm for arm in batch if arm not in staying]))

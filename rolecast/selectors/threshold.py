@@ -32,7 +32,8 @@ class Threshold:
     def start(self, context: Context) -> None:
         implied = context.objective.level if context.objective.goal == "above" else _DEFAULT_THRESHOLD
         self._level = implied if self._threshold is None else self._threshold
-        self._verdicts = dict.fromkeys(context.space.arms(), "undecided")
+        self._board = context.board
+        self._verdicts: dict[int, str] = {}
         self._actions = self._search(context, context.space.arms())
 
     def ask(self) -> Action:
@@ -42,11 +43,12 @@ class Threshold:
         pass
 
     def conclude(self) -> Conclusion:
-        return Conclusion(verdicts=dict(self._verdicts))
+        return Conclusion(verdicts={arm: self._verdicts.get(arm, "undecided") for arm in self._board.scored()})
 
     def _search(self, context: Context, arms: Sequence[int]) -> Iterator[Action]:
-        for n in rounds.sizes(context.datapoints, self._n_initial, growth_factor=2):
-            seen = yield from rounds.play(context, arms, n, self._undecided)
+        ends = rounds.schedule(context.datapoints, self._n_initial, growth_factor=2)
+        for played in range(len(ends)):
+            seen = yield from rounds.play(context, arms, ends[played:], self._undecided)
             self._verdicts.update({arm: self._verdict(arm, seen) for arm in arms})
             staying = self._undecided(arms, seen)
             yield rounds.withdraw(arms, staying)

@@ -68,6 +68,15 @@ def test_arm_elimination_keeps_the_slots_full_across_rounds(slots):
     assert min(game.busy[:-slots]) == slots
 
 
+@pytest.mark.parametrize("method", ["arm_elimination", "threshold"])
+def test_later_rounds_are_done_by_the_time_a_straggler_from_the_first_ends(method):
+    cell = 0, Context(SPREAD.space, 80).order[0]
+    slow, selector, told = replace(SPREAD.cells[cell], latency_s=1e6), make_selector(method, {}), []
+    selector.tell = told.append
+    replay(replace(SPREAD, cells=SPREAD.cells | {cell: slow}), selector)
+    assert told.index(slow) > 0.9 * len(told) > 400
+
+
 def test_threshold_gives_each_combination_a_verdict_and_spends_on_the_doubtful():
     scores = iter([1] * 100 + [0] * 100 + [0, 1] * 50)
     world = table((3,), 100, lambda arm, rng: next(scores))
