@@ -24,21 +24,25 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="passes a socket and 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "service"
 ORDER = {"problem": "arithmetic", "method": "brute_force", "budget_usd": 50}
 EVALUATIONS, CALLS, IN_FLIGHT = 4 * 40, 2 * 40 + 4 * 40, 20  # two solvers share each plan through the cache
-FLOOD = 14_000
+FLOOD = 2_000
 
-# The example, with a problem whose events overflow the socket's buffers and then the search's own.
+# The example, with a problem whose events overflow the socket's buffers and then the search's own, made small.
 FLOODED = f"""
-import rolecast
+import asyncio, os, rolecast, rolecast.actors.feed
 from main import PROBLEMS, app
 
+rolecast.actors.feed.KEPT = 200
+
 async def agent(models, question):
+    while not os.path.exists("go"):
+        await asyncio.sleep(0.05)
     rolecast.charge(1e-6)
     return question
 
 async def grade(expected, actual):
     return expected == actual
 
-names = [letter * 4000 for letter in "ab"]
+names = [letter * 10_000 for letter in "ab"]
 PROBLEMS["flood"] = rolecast.Problem(agent, {{"role": names}}, [(i, i) for i in range({FLOOD // 2})], grade)
 """
 
@@ -118,7 +122,7 @@ def until(condition):
     deadline = time.monotonic() + 180
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.05)
+        time.sleep(0.2)
 
 
 @pytest.fixture
@@ -189,15 +193,12 @@ def test_a_cancel_stops_the_spending_keeps_the_scores_and_outlasts_a_restart(ser
 
 def test_a_client_that_stops_reading_holds_up_nothing_and_is_told_what_it_missed(service):
     (service.folder / "flooded.py").write_text(FLOODED)
-    service.provider.allowed = 0
     service.boot("flooded")
-    blocker = service.start()  # takes every slot, so that the flood waits for its client
-    until(lambda: service.provider.held)
-    path = service.start(problem="flood")
-    with service.http.stream("GET", f"{path}/events") as response:
-        service.provider.release()
-        until(lambda: service.job(path)["state"] == service.job(blocker)["state"] == "finished")
-        events = [(kind, data.get("count")) for kind, data in read_events(response)]
+    stream = service.events(path := service.start(problem="flood"))
+    assert next(stream)[0] == "started"
+    (service.folder / "go").touch()
+    until(lambda: service.job(path)["state"] == "finished")
+    events = [(kind, data.get("count")) for kind, data in stream]
     kinds, missed = Counter(kind for kind, _ in events), sum(count or 0 for _, count in events)
     assert service.job(path)["result"]["evaluations"] == FLOOD
     assert 0 < FLOOD - kinds["evaluated"] <= missed
