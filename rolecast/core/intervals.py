@@ -20,7 +20,7 @@ def mean_interval(n: int, mean: float, variance: float, low: float, high: float)
     centre = (n * mean + extra * (low + high)) / total
     squares = (n - 1) * variance + n * (mean - centre) ** 2 + extra * ((low - centre) ** 2 + (high - centre) ** 2)
     half = Z95 * math.sqrt(squares) / total
-    return max(low, min(mean, centre - half)), min(high, max(mean, centre + half))
+    return min(mean, max(low, centre - half)), max(mean, min(high, centre + half))
 
 
 def paired_interval(differences: Sequence[float], span: float) -> tuple[float, tuple[float, float]]:

@@ -15,6 +15,7 @@ from rolecast.core.space import Space
 _WELL_SEEN = 0.75  # an arm with this share of the most-seen arm's evaluations is ranked by its plain mean
 _BARELY_SEEN = 0.1  # below this share, even a selector's estimate is ranked by its lower bound
 _MIN_SHARED = 10
+_JITTER_S = 0.002  # a lead in latency this small is noise, and earns no place on the frontier
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +56,8 @@ class Ranking:
         """The arms that no other matches or beats on score, cost and latency at once, best score first."""
         front: list[_Standing] = []
         for s in sorted(self._standings, key=lambda s: (-s.score, s.cost_usd, s.latency_s)):
-            if s.eligible and not any(f.cost_usd <= s.cost_usd and f.latency_s <= s.latency_s for f in front):
+            as_quick_s = s.latency_s + _JITTER_S
+            if s.eligible and not any(f.cost_usd <= s.cost_usd and f.latency_s <= as_quick_s for f in front):
                 front.append(s)
         return [s.arm for s in front]
 

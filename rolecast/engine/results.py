@@ -78,7 +78,11 @@ def assemble(
 def load_results(store: str | os.PathLike[str], search_id: str | None = None) -> Results:
     """A stored search's results as its last run left them; by default those of the search that ran last."""
     location = Location(store)
-    search, spec, ending = stored_search(location, search_id)
+    return read_results(location, *stored_search(location, search_id))
+
+
+def read_results(location: Location, search: SearchRow, spec: Spec, ending: Ending) -> Results:
+    """Results from the journal alone."""
     journal = Journal(location, search, spec, ending.ceiling)
     history, board, errors = journal.history(), Scoreboard(spec.objective), FailureLog()
     for reward in history.rewards:

@@ -25,7 +25,7 @@ from rolecast.core.problem import Identity
 from rolecast.core.secrets import Secrets
 from rolecast.engine.ledger import SearchLedger
 from rolecast.engine.plan import Plan
-from rolecast.engine.results import Results, assemble
+from rolecast.engine.results import Results, assemble, read_results
 from rolecast.engine.runner import Runner
 from rolecast.intercept import hooks
 from rolecast.intercept.budget import Budget
@@ -38,6 +38,7 @@ from rolecast.store.journal import History, Journal
 from rolecast.store.records import Ending, SearchRow, Spec
 
 _BASELINE_SHARE = 0.15  # of the budget, kept back from the selector
+_STOPPED = "The search was stopped. Run it again to carry on."
 _UNSCORED = {
     "ungraded": "have no score because eval_fn did not give one. Running the search again grades them.",
     "provider": "have no score because the provider failed. Running the search again repeats them.",
@@ -84,7 +85,7 @@ def specify(plan: Plan) -> tuple[Identity, Spec]:
 
 
 class Run:
-    """`stop` and `cancel` may be called at any time, before `execute` too."""
+    """`stop` and `cancel` may be called at any time, before `execute` too. `discard` comes last."""
 
     def __init__(self, shared: Shared, plan: Plan, identity: Identity, spec: Spec, row: SearchRow, threads: Threads):
         self._shared, self._plan, self._identity, self._spec, self._row = shared, plan, identity, spec, row
@@ -100,7 +101,7 @@ class Run:
 
     def stop(self) -> None:
         """Start nothing more, and let what is in flight finish."""
-        self._channels.halt("stopped", "The search was stopped. Run it again to carry on.")
+        self._channels.halt("stopped", _STOPPED)
 
     def cancel(self) -> None:
         """Send no more calls, and cut short what is in flight."""
@@ -118,20 +119,26 @@ class Run:
             detail = self._shared.secrets.redact(f"{type(error).__name__}: {error}")
             metrics.emit(Finished(self._row.name, "error", detail, None, metrics.evaluations, budget.spent_usd))
             raise
-        else:
-            for warning in results.warnings:
-                metrics.warn(warning)
-            figures = results.best, results.evaluations, results.spent_usd
-            metrics.emit(Finished(self._row.name, results.stop_reason, results.stop_detail, *figures))
-            return results
-        finally:
-            self.discard()
+        return self._finish(results)
+
+    async def stand_down(self) -> Results:
+        """In place of `execute`, when stopped while another run has the search: what that one has stored so far."""
+        database = self._shared.database
+        ending = Ending("stopped", _STOPPED, ceiling=await database.last_evaluation())
+        return self._finish(await self._threads.run(read_results, database.location, self._row, self._spec, ending))
 
     def discard(self) -> None:
         """Let go of everything, whether or not the search ran."""
         self._meter.stop()
         self._channels.discard()
         self.feed.close()
+
+    def _finish(self, results: Results) -> Results:
+        for warning in results.warnings:
+            self._metrics.warn(warning)
+        figures = results.best, results.evaluations, results.spent_usd
+        self._metrics.emit(Finished(self._row.name, results.stop_reason, results.stop_detail, *figures))
+        return results
 
     async def _execute(self, on_start: Callable[[], None]) -> Results:
         shared, plan, channels, meter, metrics = self._shared, self._plan, self._channels, self._meter, self._metrics

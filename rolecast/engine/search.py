@@ -115,8 +115,9 @@ class Search:
             self._id, self._run = row.name, Run(shared, self._plan, identity, spec, row, threads)
             if self._stopped:
                 self._run.stop()
-            await self._wait_for_twin()
-            self._outcome = await self._run.execute(self._ready.set)
+            self._outcome = await (
+                self._run.execute(self._ready.set) if await self._take_turn() else self._run.stand_down()
+            )
         except Exception as error:
             self._outcome = error
         finally:
@@ -126,23 +127,22 @@ class Search:
                 await threads.close(_THREAD_PATIENCE_S if self._cancelled else 0.0)
             finally:
                 self._running.remove(self)
-                for twin in self._twins()[:1]:
+                for twin in self._twins():
                     twin._turn.set()
                 self._ready.set()
                 self._ended.set()
 
-    async def _wait_for_twin(self) -> None:
-        """The same search twice at once would pay twice, so the later one waits, and then reuses the results."""
+    async def _take_turn(self) -> bool:
+        """The same search twice at once would pay twice, so the later one waits. False if it is stopped first."""
         self._running.remove(self)
         self._running.append(self)
-        if not self._twins():
-            return
-        self._ready.set()
-        if not self._stopped:
+        while any(self._running.index(twin) < self._running.index(self) for twin in self._twins()):
+            if self._stopped:
+                return False
+            self._ready.set()
             await self._turn.wait()
-        if self._running.index(self) > min(map(self._running.index, self._twins()), default=len(self._running)):
-            self._delivered = True
-            raise RolecastError(f"The search was stopped while it waited for another run of {self._id} to end.")
+            self._turn = anyio.Event()
+        return True
 
     def _twins(self) -> list[Search]:
         return [other for other in self._running if other is not self and other._id == self._id != ""]

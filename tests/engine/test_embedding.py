@@ -144,6 +144,19 @@ async def test_the_same_search_twice_at_once_pays_once():
     assert sorted((found.reused, found.evaluations) for found in results) == [(0, 20), (20, 20), (20, 20)]
 
 
+async def test_a_search_stopped_while_it_waits_for_its_twin_has_the_results_so_far():
+    async def agent(models, given):
+        await asyncio.sleep(600 if given == 3 else 0)
+
+    with pytest.raises(EOFError):
+        async with rolecast.Engine() as engine, engine.search(problem(agent, "a"), "brute_force") as first:
+            await anext(event async for event in first if event.kind == "progress" and event.evaluations == 9)
+            async with engine.search(problem(agent, "a"), "brute_force") as second:
+                results = await second.stop()
+            raise EOFError
+    assert (results.stop_reason, results.evaluations) == ("stopped", 9)
+
+
 async def test_a_sync_call_on_the_loop_does_not_deadlock_with_an_identical_async_one(chat):
     chat.delay_s = 0.05
 
