@@ -18,7 +18,7 @@ from rolecast.intercept.learner import Learner, Sent
 from rolecast.intercept.pace import Pace
 from rolecast.intercept.quota import Quota, Unit
 
-_CALL_AHEAD_S = 0.05  # waiters whose turn is this near keep their own time, so a busy loop does not slow the queue
+_CALL_AHEAD_S = 0.2  # waiters whose turn is this near keep their own time, so a busy loop does not slow the queue
 _MOST_CALLED = 64
 _OVERDUE_S = 0.25
 _IDLE_S = 1.0
@@ -100,7 +100,7 @@ class _Lane:
 
     def __init__(self, limit: Limit) -> None:
         declared: dict[Unit, float | None] = {"requests": limit.rpm, "tokens": limit.tpm}
-        self._declared = {unit: Pace(amount) for unit, amount in declared.items() if amount}
+        self._declared = {unit: Pace(unit, amount) for unit, amount in declared.items() if amount}
         self._told: dict[Unit, Pace] = {}
         self._paces = list(self._declared.items())
         self._concurrent = limit.concurrent or math.inf
@@ -213,7 +213,7 @@ class _Lane:
 
     def _adopt(self, quota: Quota, ticket: Ticket, now: float) -> None:
         """Start to keep a limit from the headers. Calls sent before it was known have used some of it."""
-        pace = self._told[quota.unit] = Pace(quota.limit)
+        pace = self._told[quota.unit] = Pace(quota.unit, quota.limit)
         self._paces.append((quota.unit, pace))
         pace.next_at = now + min(1.0, sum(t.counted[quota.unit] for t in self._flying | {ticket}) / pace.rate)
         self._learner.forget()

@@ -7,18 +7,20 @@ from __future__ import annotations
 
 import math
 
-from rolecast.intercept.quota import Quota
+from rolecast.intercept.quota import Quota, Unit
 
-CATCH_UP_S = 0.02  # a late caller's time is not lost, up to this much
+CATCH_UP_S = 0.03  # a late caller's time is not lost, up to this much
 _SHARE = 0.96  # requests do not arrive as evenly as they leave
+_TOKEN_SHARE = 0.94  # and their tokens are only estimated
 _LOW = 0.05  # with less than this share of the quota left, something else is using it too
 
 
 class Pace:
     """`rate` is in the limit's unit a second, and nothing may be sent before `next_at`."""
 
-    def __init__(self, per_minute: float) -> None:
-        self.rate, self.next_at = _SHARE * per_minute / 60, -math.inf
+    def __init__(self, unit: Unit, per_minute: float) -> None:
+        self._share = _SHARE if unit == "requests" else _TOKEN_SHARE
+        self.rate, self.next_at = self._share * per_minute / 60, -math.inf
         self._most_left = self._longest_reset_s = self._refill = 0.0
 
     def take(self, amount: float, now: float) -> None:
@@ -43,4 +45,4 @@ class Pace:
                 rate = refill
             if comparable and left < _LOW * self._most_left:
                 rate = min(rate, max(left / reset_s, rate * max(0.25, left / (_LOW * self._most_left))))
-        self.rate = _SHARE * rate
+        self.rate = self._share * rate

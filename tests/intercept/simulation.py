@@ -38,6 +38,7 @@ def simulate(
     headers=None,
     tokens=None,
     noise=0.0,
+    lag_s=0.001,
     seed=0,
 ):
     """`retry_after` is None, `whole` or `exact`. `headers` is the limit that responses state. With `tokens`, a
@@ -56,11 +57,11 @@ def simulate(
         nonlocal total
         for _ in todo:
             cost = tokens(rng) if tokens else 1
-            ticket = Ticket("host", "m", 10, lambda: after(0.0005, me))
+            ticket = Ticket("host", "m", 10, lambda: after(rng.expovariate(1 / lag_s), me))
             for refusals in itertools.count():
                 while wait_s := limiter.acquire(ticket):
                     run.asks += 1
-                    yield wait_s + rng.expovariate(1000)
+                    yield wait_s + rng.expovariate(1 / lag_s)
                 yield wire_s * rng.uniform(0.5, 1.5)
                 wait_s = allowance.wait_s(cost, now) or (0.5 if rng.random() < noise else 0.0)
                 if not wait_s:

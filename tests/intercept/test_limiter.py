@@ -137,3 +137,9 @@ def test_calls_slow_down_when_something_else_is_draining_the_quota():
         return limiter.acquire(ticket())
 
     assert gap_s(2) > 3 * gap_s(300)
+
+
+def test_a_busy_loop_whose_timers_fire_late_loses_little_of_the_rate():
+    run = simulate(SlidingWindow(40), 400, limit=Limit(rpm=2400), lag_s=0.02)
+    assert run.used >= 0.9
+    assert run.refused <= 0.01
