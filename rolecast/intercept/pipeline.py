@@ -81,6 +81,8 @@ class Exchange:
             return refusal(trial.skip[1])
         for other in list(self._book.open.values()):
             other.sweep()
+        if self._spawned is not None:
+            self._book.threads.add(self._spawned)
         self._span = self._timeline.begin()
         about = (endpoint.provider, endpoint.model, endpoint.alias, endpoint.input_tokens)
         ready = self._tell(steps.Begin(self._id, keys.host(self._request), *about, self._credentials))

@@ -14,8 +14,13 @@ from typing import Protocol
 from rolecast.core.calls import Call, Purpose
 from rolecast.core.errors import number
 from rolecast.intercept.formats.protocol import Request
-from rolecast.intercept.steps import CallId, Charge, Desk, Skip
+from rolecast.intercept.steps import CallId, Charge, Desk, Skip, Warn
 from rolecast.intercept.timeline import Timeline
+
+_SURVIVOR = (
+    "A thread that made LLM calls outlived the evaluation that started it. If it serves other evaluations too, their "
+    "calls were counted in the wrong combination's cost: give each its own thread, or use a ThreadPoolExecutor."
+)
 
 
 class OpenCall(Protocol):
@@ -39,6 +44,7 @@ class Book:
         self.timeline = Timeline(self._run, started, perf_counter)
         self.calls: list[Call] = []
         self.open: dict[CallId, OpenCall] = {}
+        self.threads: set[threading.Thread] = set()  # those that the evaluation started, and that made a call
 
     def new_id(self) -> CallId:
         """An id that no other call has, in any process."""
@@ -83,6 +89,8 @@ class Trial:
         if self._book is not None:
             for call in list(self._book.open.values()):
                 call.outlive()
+            if not self.aborted and any(thread.is_alive() for thread in self._book.threads.copy()):
+                self.meter.answer(Warn(_SURVIVOR))
 
     def abort(self) -> None:
         """Close a trial whose code may still be running, and refuse its calls. Those already sent are billed."""
@@ -101,8 +109,8 @@ class Trial:
 
 _opening = threading.Lock()
 current: ContextVar[Trial | None] = ContextVar("rolecast_trial", default=None)
-spawned: ContextVar[bool] = ContextVar("rolecast_spawned", default=False)
-"""True in a thread that an evaluation started, which may outlive it and serve others."""
+spawned: ContextVar[threading.Thread | None] = ContextVar("rolecast_spawned", default=None)
+"""The thread that an evaluation started, if the caller is that or works for it. It may outlive it and serve others."""
 witness: ContextVar[Callable[[Request, Call, bytes], None] | None] = ContextVar("rolecast_witness", default=None)
 """Shown each of a trial's calls with its response's body, which is empty if the agent cut it short."""
 

@@ -82,6 +82,12 @@ async def test_a_worker_born_in_one_evaluation_is_billed_and_reported_when_it_se
     assert any("unattributed" in warning for warning in results.warnings)
 
 
+async def test_a_worker_that_outlives_its_evaluation_is_reported_even_if_it_makes_no_later_call(chat):
+    with Worker(chat) as worker:
+        results = await search(lambda models, x: worker.ask(x))
+    assert any("outlived" in warning for warning in results.warnings)
+
+
 async def test_calls_by_a_worker_older_than_the_search_are_reported_and_not_billed(chat):
     with Worker(chat) as worker:
         worker.ask("warm up")

@@ -35,7 +35,7 @@ def quick_backoff(monkeypatch):
 
 
 @both
-async def test_a_fifth_of_calls_failing_changes_neither_scores_nor_costs_nor_latency(kind):
+async def test_a_fifth_of_calls_failing_changes_neither_scores_nor_costs(kind):
     faults = [respond(500, retry_after="2"), respond(529), drop, stall, respond(200, OVERLOADED)]
     rng, dealt = random.Random(1), []
 
@@ -73,6 +73,17 @@ async def test_a_retry_waits_as_long_as_asked_and_that_is_neither_latency_nor_a_
     assert second - first >= 0.627
     assert third - second >= 2
     assert results.best.score == 1
+    assert results.best.latency_s < 1.5
+
+
+async def test_a_stalled_attempt_is_not_latency():
+    async def agent(models, x):
+        async with httpx.AsyncClient(verify=SSL, timeout=2) as client:
+            return (await client.post(**server._request("a", x))).status_code
+
+    with Scripted(lambda model, prompt, n: None if n else stall) as server:
+        results = await search(agent, expected=200)
+    assert (results.best.score, len(server.arrivals)) == (1, 2)
     assert results.best.latency_s < 1.5
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import Thread
 from types import ModuleType
 from typing import Any
 
@@ -34,7 +35,7 @@ def patches(module: ModuleType) -> Iterator[Patch]:
 def _start(original: _Function) -> _Function:
     def start(thread: Any) -> Any:
         if current.get() is not None and thread.ident is None:
-            run, own = _carried(thread.run, new_thread=True), vars(thread).get("run")
+            run, own = _carried(thread.run, new_thread=thread), vars(thread).get("run")
 
             def run_once() -> None:
                 # Taking the wrapper off again breaks the cycle that would keep the thread and the trial alive.
@@ -71,13 +72,13 @@ def _pool_method(original: _Function) -> _Function:
 
 def _outside_trial(original: _Function) -> _Function:
     def outside(*args: Any, **kwargs: Any) -> Any:
-        with _within(None, False, False, None):
+        with _within(None, None, False, None):
             return original(*args, **kwargs)
 
     return outside
 
 
-def _carried(function: _Function, new_thread: bool = False) -> _Function:
+def _carried(function: _Function, new_thread: Thread | None = None) -> _Function:
     state = current.get(), new_thread or spawned.get(), sending.get() and not new_thread, witness.get()
 
     def carried(*args: Any, **kwargs: Any) -> Any:
@@ -88,8 +89,8 @@ def _carried(function: _Function, new_thread: bool = False) -> _Function:
 
 
 @contextmanager
-def _within(trial: Trial | None, is_spawned: bool, is_sending: bool, onlooker: Any) -> Iterator[None]:
-    tokens = current.set(trial), spawned.set(is_spawned), sending.set(is_sending), witness.set(onlooker)
+def _within(trial: Trial | None, thread: Thread | None, is_sending: bool, onlooker: Any) -> Iterator[None]:
+    tokens = current.set(trial), spawned.set(thread), sending.set(is_sending), witness.set(onlooker)
     try:
         yield
     finally:
