@@ -88,7 +88,7 @@ def _from_file(path: Path) -> Setup:
     if file.command:
         from rolecast.engine.command import Command
 
-        agent = Command(file.command, upstreams=file.upstreams or None, cwd=file.folder)
+        agent = Command(file.command, upstreams=file.upstreams or None, stdin=file.stdin, env=file.env, cwd=file.folder)
     else:
         agent = import_object(file.agent or "", file.folder)
     exclude = file.excludes if file.exclude else None

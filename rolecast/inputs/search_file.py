@@ -26,8 +26,9 @@ _NUMBERS: dict[str, dict[str, float]] = {
     "failure_score": {},
 }
 _SWITCHES = ("fresh", "retry_failures")
+_WITH_COMMAND = ("upstreams", "stdin", "env")
 _KEYS = (
-    *("agent", "command", "upstreams", "models", "exclude", "dataset", "scorer", "eval_fn", "version"),
+    *("agent", "command", *_WITH_COMMAND, "models", "exclude", "dataset", "scorer", "eval_fn", "version"),
     *("method", "goal", "seed", "baseline", *_NUMBERS, *_SWITCHES),
     *("store", "max_concurrent", "max_retries", "cache", "limits", "model_prices"),
 )
@@ -46,6 +47,8 @@ class SearchFile:
     agent: str | None
     command: tuple[str, ...] | None
     upstreams: Mapping[str, str]
+    stdin: str | None
+    env: Mapping[str, Any]
     models: Mapping[str, list[Any]]
     exclude: tuple[Mapping[str, Any], ...]
     dataset: Path
@@ -87,8 +90,15 @@ def _search_file(given: dict[str, Any], folder: Path) -> SearchFile:
     models = _models(given)
     _one_of(given, "agent", "command", 'agent = "module:function", or command = ["program", "{input}"]')
     _one_of(given, "scorer", "eval_fn", 'scorer = "exact" (or contains, numeric, judge), or eval_fn = "module:name"')
-    if "upstreams" in given and "command" not in given:
-        raise _BadKey("upstreams", "upstreams goes with command. A Python agent is metered without it.")
+    for key in _WITH_COMMAND:
+        if key in given and "command" not in given:
+            raise _BadKey(key, f"{key} goes with command. A Python agent needs none.")
+    if not isinstance(given.get("stdin", ""), str):
+        raise _BadKey("stdin", 'stdin needs text in quotes, as in stdin = "{input}".')
+    env = _mapping("env", given.get("env", {}))
+    for name in env:
+        if name in _KEYS:
+            raise _misplaced(name, "env")
     if "dataset" not in given:
         raise ConfigError('There is no dataset. Above the first [table], add dataset = "questions.csv".')
     dataset = given["dataset"] if isinstance(given["dataset"], dict) else {"path": given["dataset"]}
@@ -101,6 +111,8 @@ def _search_file(given: dict[str, Any], folder: Path) -> SearchFile:
         agent=_reference("agent", given.get("agent")),
         command=_command(given["command"]) if "command" in given else None,
         upstreams={name.lower(): _text(name, url) for name, url in upstreams.items()},
+        stdin=given.get("stdin"),
+        env=env,
         models=models,
         exclude=_combinations("exclude", exclude if isinstance(exclude, list) else [exclude], models),
         dataset=_path("dataset's path", dataset.get("path"), folder),

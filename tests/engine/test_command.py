@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import rolecast
 from rolecast import Command, ConfigError
+from rolecast.cli.target import load_target
 from rolecast.core.fingerprint import code_version
 from tests.commands import KEY, clear_providers, evaluate, python, shell
 
@@ -41,6 +42,16 @@ async def test_an_input_full_of_shell_characters_arrives_unchanged_by_every_way_
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r")))
 def test_a_printed_text_comes_back_as_it_went_in(text):
     assert asyncio.run(Command(["printf", "%s\\n", "{input}"])({}, text)) == text
+
+
+async def test_a_search_file_gives_stdin_env_and_the_folder(tmp_path):
+    (tmp_path / "rows.csv").write_text("input,expected\nq,a\n")
+    (tmp_path / "agent.sh").write_text('echo "$MODEL $DEPTH $(cat)"')
+    (file := tmp_path / "search.toml").write_text(
+        'command = ["sh", "agent.sh"]\nstdin = " {input}"\nenv = { MODEL = "{models[solver]}", DEPTH = 2 }\n'
+        'dataset = "rows.csv"\nscorer = "exact"\nmodels.solver = ["m"]'
+    )
+    assert await load_target(str(file)).problem.agent({"solver": "m"}, "q") == "m 2  q"
 
 
 async def test_what_is_not_text_goes_as_json():

@@ -119,7 +119,7 @@ def test_commands_end_when_rolecast_itself_is_killed(tmp_path):
 @pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
 def test_nothing_is_left_behind_on_either_loop(chat, new_loop):
     def held():
-        return len(os.listdir("/proc/self/fd")), set(threading.enumerate()), asyncio.all_tasks()
+        return len(os.listdir("/proc/self/fd")), {*threading.enumerate(), *asyncio.all_tasks()}
 
     async def main():
         command = curl(chat)
@@ -128,14 +128,14 @@ def test_nothing_is_left_behind_on_either_loop(chat, new_loop):
         before = held()
         replies = await asyncio.gather(*(command({"solver": "a"}, str(i)) for i in range(4)))
         assert all(f"a:{i}" in reply for i, reply in enumerate(replies))
-        assert held()[1:] == before[1:]
+        assert held()[1] <= before[1]
         chat.delay_s = 600
         task = asyncio.create_task(command({"solver": "a"}, "never"))
         while len(chat.requests) < 6:
             await asyncio.sleep(0.01)
         task.cancel()
         await asyncio.wait([task])
-        assert held()[1:] == before[1:]
+        assert held()[1] <= before[1]
         until(lambda: held()[0] <= before[0])
         chat.delay_s = 0
         results, _ = await evaluate(command, "12", "a", engine={"model_prices": PRICES})

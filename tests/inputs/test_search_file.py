@@ -113,6 +113,7 @@ MISTAKES = [
     ("cache = false", "max_concurrent = 0", "max_concurrent must be a whole number"),
     ("cache = false", 'command = ["x"]', "Both agent and command"),
     ("cache = false", 'upstreams = { openai = "x" }', "upstreams goes with command"),
+    ("cache = false", 'stdin = "{input}"', "stdin goes with command"),
     ("[models]", "[models]\nseed = 3", r"line 16: seed stands below a \[table\]"),
     ("[method]", "[method]\nmax_concurrent = 3", r"max_concurrent stands below a \[table\]"),
     ("2.5 }", "2.5 }\nseed = 3", r"seed stands below a \[table\]"),

@@ -9,7 +9,7 @@ from http import HTTPStatus
 import anyio
 import h11
 
-from rolecast.intercept.pipeline import Headers
+from rolecast.intercept.effects import Headers
 
 _READ = 1 << 18
 _LARGEST_BODY = 1 << 28

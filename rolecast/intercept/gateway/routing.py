@@ -13,9 +13,9 @@ from urllib.parse import unquote
 
 import h11
 
+from rolecast.intercept.effects import Headers, Whole
 from rolecast.intercept.formats import Request, might_be_call
 from rolecast.intercept.gateway.upstreams import Upstream, stand_ins
-from rolecast.intercept.pipeline import Headers, Whole
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _ONE_HOP = re.compile(r"connection|keep-alive|proxy-.*|te|trailer|upgrade|transfer-encoding|content-length")

@@ -22,12 +22,12 @@ from anyio.abc import TaskGroup
 
 from rolecast.intercept import drivers
 from rolecast.intercept.drivers import AsyncStream
+from rolecast.intercept.effects import Trouble, Whole
 from rolecast.intercept.formats import Request, recognise
 from rolecast.intercept.gateway.blame import SHORTAGES, excuse, off_the_clock
 from rolecast.intercept.gateway.connection import Connection
 from rolecast.intercept.gateway.routing import Refused, address, returned
 from rolecast.intercept.gateway.upstreams import Upstream
-from rolecast.intercept.pipeline import Trouble, Whole
 from rolecast.intercept.trial import Trial
 
 T = TypeVar("T")
