@@ -13,7 +13,6 @@ from rolecast.selectors.protocol import Context
 
 _MAX_ARMS = 1_024  # a larger space is sampled
 _MIN_DEPTH = 8
-_TIE_DEPTH = 50
 _STRAGGLERS = 0.05  # the share of a round's cells that its cut does not wait for
 
 
@@ -41,7 +40,7 @@ class SuccessiveHalving:
             elif len(self._alive) <= 2:
                 return Done(reason="complete" if self._depth == self._context.datapoints else "budget")
             else:
-                self._alive = self._ranked(final=False)[: math.ceil(len(self._alive) / 2)]
+                self._alive = self._ranked()[: math.ceil(len(self._alive) / 2)]
                 self._round_began_usd, self._asked = self._committed_usd(), 0
 
     def tell(self, answer: Answer) -> None:
@@ -54,7 +53,8 @@ class SuccessiveHalving:
         """The best survivor. Goals that weigh price are left to the ranking, which sees the dropped arms too."""
         if self._context.objective.goal in ("within", "above"):
             return Conclusion()
-        return Conclusion(next((arm for arm in self._ranked(final=True) if self._context.board[arm].n), None))
+        leader = self._ranked()[0]
+        return Conclusion(leader if self._context.board[leader].n else None)
 
     def _next_cell(self) -> Evaluate | None:
         arm, point = self._alive[self._turn], self._context.order[self._depth]
@@ -90,25 +90,23 @@ class SuccessiveHalving:
         board = self._context.board
         return board.spent_usd + sum(len(board[arm].pending) * self._price_usd(arm) for arm in self._alive)
 
-    def _ranked(self, *, final: bool) -> list[int]:
+    def _ranked(self) -> list[int]:
         """The survivors, best first. Those that reach a goal's bar come after the leader, cheapest first."""
         board, objective = self._context.board, self._context.objective
 
         def price(arm: int) -> float:
             return math.inf if (cost_usd := board[arm].cost_usd) is None else cost_usd
 
-        def unfit(arm: int) -> bool:
+        def standing(arm: int) -> tuple[bool, float]:
             tally = board[arm]
-            return tally.failures == tally.n or not objective.admits(tally.cost_usd, tally.latency_s)
+            unfit = tally.failures == tally.n or not objective.admits(tally.cost_usd, tally.latency_s)
+            return unfit, -round(tally.value, 12)
 
-        # On a few datapoints most arms tie, and giving those ties to the cheaper would drop every dear arm.
-        by_price = final or self._depth >= min(_TIE_DEPTH, self._context.datapoints)
-        ranked = sorted(
-            self._alive, key=lambda arm: (unfit(arm), -round(board[arm].value, 12), by_price and price(arm))
-        )
-        if objective.goal not in ("within", "above"):
-            return ranked
-        leader, *rest = ranked
-        bar = objective.level if objective.goal == "above" else board[leader].score - objective.level
-        rest.sort(key=lambda arm: (unfit(arm), price(arm) if board[arm].score >= bar else math.inf))
+        ranked = sorted(self._alive, key=standing)
+        # On a few datapoints most arms tie. Price settles only the lead, or it would drop every dear arm.
+        leader = min(ranked, key=lambda arm: (standing(arm), price(arm)))
+        rest = [arm for arm in ranked if arm != leader]
+        if objective.goal in ("within", "above"):
+            bar = objective.level if objective.goal == "above" else board[leader].score - objective.level
+            rest.sort(key=lambda arm: (standing(arm)[0], price(arm) if board[arm].score >= bar else math.inf))
         return [leader, *rest]

@@ -12,6 +12,7 @@ from rolecast.selectors.auto.goals import Decision, decide
 from rolecast.selectors.auto.hints import Hints
 from rolecast.selectors.auto.model import Fit, fit
 from rolecast.selectors.auto.records import Ints, Records, Snapshot
+from rolecast.selectors.auto.sharpness import estimate_sharpness
 from rolecast.selectors.auto.usage import Usage, estimate_usage
 from rolecast.selectors.protocol import Context
 
@@ -19,7 +20,7 @@ _SHORTLIST = 20
 _LONG_LIST = 48
 _LEADERS = 4
 _COLD_SWEEPS = 5
-_TOLERANCE = 0.01  # of the scores' range
+_TOLERANCE = 0.015  # of the scores' range
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Assessor:
         rough = sketch(data, model)
         length = _SHORTLIST if last and objective.goal != "pareto" else _LONG_LIST
         rows = rough.rows if len(rough.rows) <= length else _shortlist(rough, decisions(rough), data, length)
-        belief = Belief(data, model, rows)
+        belief = Belief(data, model, estimate_sharpness(data, model), rows)
         guides = decisions(belief.means)
         return Assessment(data, model, cost, latency, tolerance, rough, belief, guides[0], guides)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from rolecast.selectors.auto.model import Fit, respond
 from rolecast.selectors.auto.records import Floats, Ints, Snapshot
+from rolecast.selectors.auto.sharpness import Sharpness
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def sketch(data: Snapshot, fit: Fit) -> Means:
 class Belief:
     """The means of some rows, and what one more cell would say about them. Arrays over cells are column by row."""
 
-    def __init__(self, data: Snapshot, fit: Fit, rows: Ints) -> None:
+    def __init__(self, data: Snapshot, fit: Fit, sharpness: Sharpness, rows: Ints) -> None:
         self._fit, self._rows = fit, rows
         self._likeness = likeness = fit.likeness[:, rows]
         covariance, own = fit.covariance[:, rows], np.arange(len(rows))
@@ -49,7 +50,9 @@ class Belief:
         for b, gain in zip(fit.blocks, self._gains, strict=True):
             change = fit.covariance.take(b.pairs) @ gain - (2 * covariance + likeness)[b.rows]
             variance[b.columns] = np.maximum(unexplained + np.einsum("jsr,jsr->jr", gain, change), 0)
-        expected, slope, noise = respond(fit.skill[rows] + fit.weights.T @ likeness, variance, fit.settings.dispersion)
+        distance = fit.skill[rows] + fit.weights.T @ likeness - sharpness.pivot[rows]
+        latent = sharpness.pivot[rows] + (1 + sharpness.stretch[rows]) * distance
+        expected, slope, noise = respond(latent, variance, fit.settings.dispersion)
         self._blur = noise / (slope * slope)
         self.reading_variance = variance + self._blur
 
@@ -63,6 +66,8 @@ class Belief:
         spread = likeness[rows] * np.outer(new_slope, new_slope) + np.diag(new_noise)
         given_skill = likeness[rows] * (slope.T @ slope) + np.diag((noise * unseen).sum(0) * scale**2)
         given_skill += data.beyond * spread * np.outer(scale, scale)
+        stretched = (slope * distance).sum(0)
+        given_skill += sharpness.covariance[np.ix_(rows, rows)] * np.outer(stretched, stretched)
         leverage = np.zeros(likeness.shape)
         leverage[rows, own] = slope.sum(0) + data.beyond * new_slope * scale
         for b, gain in zip(fit.blocks, self._gains, strict=True):

@@ -17,8 +17,8 @@ from rolecast.selectors.auto.records import Floats, Ints, Mask, Snapshot
 from rolecast.selectors.auto.usage import Usage
 
 _SURE = 0.8  # the chance of reaching the bar at which a cheaper arm is taken
-_HARMONIC = 1.0
-_TIE = 0.05  # of the tolerance: closer means are a tie, which goes to the cheaper
+_LONG_SHOT = 0.1  # the weight of a second normal, twice as wide, that keeps an unlucky arm from being written off
+_TIE = 0.03  # of the tolerance: closer means are a tie, which goes to the cheaper
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ class Decision:
     @property
     def weights(self) -> Floats:
         """How fast the loss falls with each question's variance."""
-        return self.stake * (density(self.gap / self.sd) + 1e-12) / (2 * self.sd)
+        z = self.gap / self.sd
+        return self.stake * (density(z) + _LONG_SHOT * density(z / 2) + 1e-12) / (2 * self.sd)
 
 
 def decide(
@@ -143,8 +144,10 @@ class _Field:
             stake = stake * self.chance[second]
         sd = self._sd(np.abs(contrasts).argmax(0)) if first is None or second is None else self._sd(first, second)
         gap, stake = self.value @ contrasts + offset, stake * np.ones(count) * contrasts.any(0)
-        # Only one rival can turn out best, so the k-th most dangerous counts for 1/k of what it would alone.
-        stake /= (1 + np.argsort(np.argsort(-stake * _shortfall(gap, sd)))) ** _HARMONIC
+        # Only one rival can turn out best, so each counts for less the likelier it is that a stronger one wins.
+        order = np.argsort(-stake * _shortfall(gap, sd), kind="stable")
+        upsets = (ndtr(-gap / sd) * (stake > 0))[order]
+        stake[order] /= 1 + 2 * (np.cumsum(upsets) - upsets)
         kept = stake > 0
         self._asked.append((contrasts[:, kept], gap[kept], sd[kept], stake[kept], np.full(kept.sum(), claim)))
 

@@ -70,6 +70,7 @@ class Fit:
 
     `inverses` hold each block's precision of readings given the skills. `pull` and `grip` extend the skills to arms
     without a row: with k their prior covariance with the rows, in `unit`s, the mean is k·pull and k·grip·k is resolved.
+    `held_out` is each reward's latent value as all the others predict it.
     """
 
     low: float
@@ -83,6 +84,8 @@ class Fit:
     inverses: list[Floats]
     pull: Floats
     grip: Floats
+    held_out: Floats
+    held_out_variance: Floats
     settings: Settings
 
     def extend(self, data: Snapshot, choices: Ints, rival: int) -> tuple[Floats, Floats]:
@@ -168,7 +171,6 @@ class _Problem:
         tight = np.empty(len(blur))
         for block, marginal in zip(self.blocks, marginals, strict=True):
             tight[block.index] = np.einsum("jss->js", marginal)
-        # Each latent value as the other rewards predict it.
         mean, variance = settings.reading - alpha / tight[:-1], np.maximum(1 / tight[:-1] - blur[:-1], 0)
 
         dispersion = self._dispersion(mean, variance, settings.dispersion) if self.graded else 1.0
@@ -183,9 +185,8 @@ class _Problem:
             kept + taken,
             (kept * settings.reading + taken * (mean + (self.y - expected) / slope)) / (kept + taken),
         )
-        return Fit(
-            self.low, self.span, unit, skill, covariance, likeness, weights, self.blocks, inverses, pull, grip, improved
-        )
+        posterior = skill, covariance, likeness, weights, self.blocks, inverses, pull, grip
+        return Fit(self.low, self.span, unit, *posterior, mean, variance, improved)
 
     def _dispersion(self, mean: Floats, variance: Floats, dispersion: float) -> float:
         """One step towards the value at which scores miss their predictions by as much as expected."""

@@ -15,10 +15,7 @@ _SHUFFLE = 1 / 3
 
 
 class Planner:
-    """Each shortlisted arm ranks its free cells, and a batch is filled greedily from the heads of those lists.
-
-    `gain_per_usd` is the fall in expected loss that the best next cell buys, over its price.
-    """
+    """Each shortlisted arm ranks its free cells, and a batch is filled greedily from the heads of those lists."""
 
     def __init__(self, assessment: Assessment) -> None:
         data, belief = assessment.data, assessment.belief
@@ -34,7 +31,6 @@ class Planner:
         heads = self._merit.argmax(1)
         self._links, self._overlap = links[heads, own].T, belief.overlap(heads)
         self._noise = np.maximum(belief.reading_variance[heads, own] - self._overlap.diagonal(), 1e-12)
-        self.gain_per_usd = float(np.max(worth[heads, own] / assessment.cost.rate[rows] * (self._room > 0)))
         pending = data.pending[rows].sum(1)
         for arm in np.flatnonzero(pending):
             self._suppose(int(arm), pending[arm])

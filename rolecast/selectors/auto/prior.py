@@ -13,14 +13,16 @@ from rolecast.selectors.auto.records import Floats, Ints
 
 # Standard deviations of skill, in units of the spread of one arm's latent scores.
 _OWN = 0.1
-_ROLES = 0.3
+_ROLE = 0.2
 _PAIRS = 0.15
 _SLOPE = 0.05
-DEARER_IS_BETTER = 0.14  # the skill expected for each factor of e in price
+DEARER_IS_BETTER = 0.17  # the skill expected for each factor of e in price
 
 # Variances of a datapoint's ease: for all arms, and for those that share a candidate.
 _EASE = 0.8
 _TASTE = 0.8
+
+_SHARPNESS = 0.25  # the standard deviation of a candidate's effect on how closely scores follow ease
 
 _WEIGHT = 4.0  # how many observed effects a starting variance counts for
 _SLOPE_WEIGHT = 2.0
@@ -52,7 +54,7 @@ def skill_prior(ours: Ints, theirs: Ints, log_price: Floats | None = None) -> Mi
     roles = ours.shape[1]
     same = _same(ours, theirs)
     shared = same.sum(0)
-    kernels, usual = [shared == roles, *same], [_OWN**2] + [_ROLES**2 / roles] * roles
+    kernels, usual = [shared == roles, *same], [_OWN**2] + [_ROLE**2 * min(1, 3 / roles)] * roles
     if roles > 2:
         kernels.append(shared * (shared - 1) / (roles * (roles - 1)))
         usual.append(_PAIRS**2)
@@ -71,6 +73,11 @@ def ease_prior(choices: Ints) -> Mixture:
         return Mixture(np.ones((1, arms, arms)), np.array([_EASE + _TASTE / 2]), np.array([_WEIGHT]))
     kernels = np.concatenate([np.ones((1, arms, arms)), _same(choices, choices)])
     return Mixture(kernels, np.array([_EASE] + [_TASTE / roles] * roles), np.full(roles + 1, _WEIGHT))
+
+
+def sharpness_prior(choices: Ints) -> Floats:
+    """The covariance of arms' sharpness: a part for all, one per candidate, and a smaller one of their own."""
+    return np.asarray(_SHARPNESS**2 * (0.25 + _same(choices, choices).mean(0) + 0.1 * np.eye(len(choices))))
 
 
 def _same(ours: Ints, theirs: Ints) -> Floats:

@@ -35,7 +35,8 @@ def conclusion(assessment: Assessment, arms: Sequence[int], board: Scoreboard) -
             # As many random datapoints as would leave the same doubt.
             worth = max(1, int(spread / (max(doubt, 0) + spread / data.size[row])))
             interval = mean_interval(worth, score, spread, *score_range(board.low, board.high))
-            usage = float(assessment.cost.mean[row]), float(assessment.latency.mean[row])
+            # Without the last bits, which could put an arm that sits on a ceiling over it.
+            usage = (float(f"{amount.mean[row]:.12g}") for amount in (assessment.cost, assessment.latency))
             estimates[arms[row]] = Estimate(score, interval, *usage)
     return Conclusion(_pick(assessment, arms, board), estimates)
 

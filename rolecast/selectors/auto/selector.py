@@ -30,7 +30,7 @@ _RESUME_SLACK = 1.5
 class Auto:
     """Spends where the decision is in doubt, using prices, shared candidates and the difficulty of datapoints.
 
-    `tolerance` is the difference in score that is not worth paying to resolve; by default 1 % of the scores' range.
+    `tolerance` is the difference in score that is not worth paying to resolve; by default 1.5 % of the scores' range.
     """
 
     heavy = True
@@ -131,14 +131,13 @@ class Auto:
             self._pool.refresh(records, self._last)
         afresh, self._draining = self._draining, False
         assessment = self._assess(records, afresh=afresh)
-        planner = Planner(assessment)
         # A search that stopped on the edge of the rule must not start again because a refit moved it a hair.
         slack = 1.0 if self._paid else _RESUME_SLACK
         budgeted = self._context.budget_usd is not None and bool(self._price_usd.any())
-        settled = stop.is_settled(assessment, planner.gain_per_usd, budgeted=budgeted, slack=slack)
+        settled = stop.is_settled(assessment, budgeted=budgeted, slack=slack)
         owed = stop.owed(assessment, settled=settled)
         price = self._price_usd if self._price_usd.any() else assessment.cost.rate
-        self._queue.extend(planner.batch(0 if settled else size, price, owed))
+        self._queue.extend(Planner(assessment).batch(0 if settled else size, price, owed))
         if self._queue:
             return None
         if afresh or (not self._paid and not board.pending):

@@ -10,21 +10,24 @@ from rolecast.core.messages import Done
 from rolecast.selectors.auto.assess import Assessment
 from rolecast.selectors.auto.records import Ints
 
-_SETTLED = 0.25  # of the tolerance: an expected loss that is not worth any more money
-_SETTLED_WITH_BUDGET = 0.05
-_HORIZON = 0.1  # the share of brute force's dollars that must be able to buy a tolerance
+# Shares of the tolerance that the expected loss must fall to: while the search is cheap, and when it has a budget.
+_WHILE_CHEAP = 0.25
+_WITH_BUDGET = 0.03
+_DEAR = 0.255  # the share of brute force's cost from which the whole tolerance is allowed
 _SMALL_DATASET = 50
 _ENOUGH_RUNS = 20
 _Z_ONE_SIDED = 1.645
 
 
-def is_settled(assessment: Assessment, gain_per_usd: float, *, budgeted: bool, slack: float) -> bool:
-    """Whether the expected loss is negligible or, with no budget, too dear to bring down. `slack` widens both."""
-    tolerance, loss = slack * assessment.tolerance, assessment.decision.loss
-    if budgeted:
-        return loss <= _SETTLED_WITH_BUDGET * tolerance
-    brute_force_usd = assessment.cost.rate @ assessment.data.size
-    return bool(loss <= _SETTLED * tolerance or gain_per_usd * _HORIZON * brute_force_usd <= tolerance)
+def is_settled(assessment: Assessment, *, budgeted: bool, slack: float) -> bool:
+    """Whether the expected loss is under a bar that `slack` widens.
+
+    The bar starts well below the tolerance, since early certainty comes cheap, and rises to it as the cost mounts.
+    """
+    data, rate = assessment.data, assessment.cost.rate
+    used = float(rate @ (data.n + data.pending.sum(1)) / (rate @ data.size))
+    share = _WITH_BUDGET if budgeted else min(max((used / _DEAR) ** 3, _WHILE_CHEAP), 1)
+    return assessment.decision.loss <= slack * share * assessment.tolerance
 
 
 def owed(assessment: Assessment, *, settled: bool) -> Ints:

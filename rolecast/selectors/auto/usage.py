@@ -11,7 +11,6 @@ import numpy as np
 
 from rolecast.selectors.auto.records import Floats, Ints, Snapshot
 
-_SIZE_PRIOR = 2.0  # made-up runs of average size on each datapoint
 _OWN_VARIANCE = 0.3**2  # of an arm's log rate, around what its candidates suggest
 _FLOOR = 1e-4  # of the largest amount, so that a free arm has a logarithm
 
@@ -40,12 +39,14 @@ def estimate_usage(data: Snapshot, amounts: Floats) -> Usage:
         amounts = np.where(unknown, usual[data.row], amounts)
     total, n = data.total(amounts), np.maximum(data.n, 1)
     visits = np.bincount(data.column, minlength=columns)
-    own = total / n
-    for _ in range(2):
+    own, noise = total / n, 0.25
+    for _ in range(3):
         relative = np.divide(amounts, own[data.row], out=np.ones(len(amounts)), where=own[data.row] > 0)
-        size = (np.bincount(data.column, relative, columns) + _SIZE_PRIOR) / (visits + _SIZE_PRIOR)
+        made_up = min(max(4 * noise, 0.1), 3.0)  # runs of average size, on each datapoint
+        size = (np.bincount(data.column, relative, columns) + made_up) / (visits + made_up)
         own = total / np.maximum(data.total(size[data.column]), 1e-9)
-    noise = (np.sum((relative - size[data.column]) ** 2) + 0.1) / (len(amounts) - np.count_nonzero(data.n) + 1)
+        freedom = len(amounts) - np.count_nonzero(data.n) - np.count_nonzero(visits) / (1 + made_up)
+        noise = float(np.sum((relative - size[data.column]) ** 2) + 0.1) / (max(freedom, 0) + 1)
     trust = data.n / (data.n + noise / _OWN_VARIANCE)
     log_own = np.log(np.maximum(own, _FLOOR * largest))
     rate = np.exp(trust * log_own + (1 - trust) * _by_candidates(data.choices, log_own, trust))
