@@ -31,7 +31,7 @@ class Sent:
     number: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Opening:
     """A moment when the way opened, the requests sent and accepted before it, and the rate chosen then."""
 
@@ -58,6 +58,7 @@ class Learner:
         self._window_s = _WINDOW_S
         self._growth = _SLOWEST_GROWTH
         self._peak: _Opening | None = None  # since which every new rate has been lower
+        self._undo: tuple[float, float, float, float, _Opening | None] | None = None
         self._noise = self._noise_until = 0.0  # the share of refusals that is overlooked, and until when
         self._excess = 0.0  # recent refusals beyond that share
 
@@ -98,8 +99,14 @@ class Learner:
             self._excess += 1
             return
         self._refused += 1
+        for opening in self._openings:
+            opening.accepted -= sent.number < opening.sent
         if sent.number < self._heeded_from:
             return
+        if self._undo and self._closed_at is None and self._openings and sent.number == self._openings[-1].sent:
+            # The probe was refused after all, so the way never opened.
+            self._closed_at, self.rate, self._growth, self._window_s, self._peak = self._undo
+            self._openings.pop()
         if self._closed_at is None:
             self._closed_at, self._failed_probes = sent.at, 0
         else:
@@ -132,6 +139,7 @@ class Learner:
 
     def _open(self, probe: Sent) -> None:
         assert self._closed_at is not None
+        self._undo = self._closed_at, self.rate, self._growth, self._window_s, self._peak
         last = self._openings[-1] if self._openings else self._start
         here = self._mark(probe, self._estimate(last, self._mark(probe), probe.at - self._closed_at))
         if here.rate > last.rate or self._peak is None:
@@ -142,7 +150,7 @@ class Learner:
             generous = (1.25 * refused + 3 * math.sqrt(refused)) / sent
             self._noise, self._noise_until = min(0.9, self._noise + generous), probe.at + _NOISE_LASTS_S
             here = self._peak = self._mark(probe, self._peak.rate)
-            self._growth = _FASTEST_GROWTH
+            self._growth, self._undo = _FASTEST_GROWTH, None
             self._openings.clear()
         self._openings.append(here)
         self.rate, self._closed_at, self._probe, self._calm_s = here.rate, None, None, 0.0
@@ -164,9 +172,13 @@ class Learner:
         far = [opening for opening in self._openings if here.at - opening.at >= 0.9 * self._window_s]
         if not far and not searching:
             return last.rate  # a sliding window is still letting go of the first burst
+        if not far and accepted < 8:
+            return 0.8 * last.rate  # too few to measure by
         since = last if searching and not windowed and accepted >= 8 else far[-1] if far else self._openings[0]
         rate = _SHARE * max(1, here.accepted - since.accepted) / (here.at - since.at)
-        if rate > 1.2 * last.rate and here.at - last.at > 2 * self._window_s:  # the limit has risen, perhaps by more
+        if rate < 0.8 * last.rate and not searching:  # a pause on our own side looks the same, so look again soon
+            self._growth = _FASTEST_GROWTH / 4
+        elif rate > 1.2 * last.rate and here.at - last.at > 2 * self._window_s:  # the limit has risen, perhaps by more
             self._growth = max(self._growth, _FASTEST_GROWTH / 16)
         elif windowed or rate < 1.2 * last.rate:
             self._growth = _SLOWEST_GROWTH if windowed else max(_SLOWEST_GROWTH, self._growth / 4)

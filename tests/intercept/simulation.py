@@ -53,6 +53,9 @@ def simulate(
         alarms[worker] = next(order)
         heapq.heappush(events, (now + seconds, alarms[worker], worker))
 
+    def one_way_s():
+        return wire_s * rng.uniform(0.5, 1.5) + rng.expovariate(1 / lag_s)
+
     def work(me):
         nonlocal total
         for _ in todo:
@@ -62,14 +65,18 @@ def simulate(
                 while wait_s := limiter.acquire(ticket):
                     run.asks += 1
                     yield wait_s + rng.expovariate(1 / lag_s)
-                yield wire_s * rng.uniform(0.5, 1.5)
+                yield one_way_s()
                 wait_s = allowance.wait_s(cost, now) or (0.5 if rng.random() < noise else 0.0)
                 if not wait_s:
                     allowance.take(cost, now)
                     run.accepted.append(now - began)
                 left, reset_s = allowance.state(now)
                 told = [Quota("tokens" if tokens else "requests", headers, int(left), reset_s)] if headers else []
-                yield wire_s * rng.uniform(0.5, 1.5) + (0 if wait_s else latency_s * rng.uniform(0.5, 1.5))
+                yield (
+                    wire_s * rng.uniform(0.5, 1.5)
+                    + rng.expovariate(1 / lag_s)
+                    + (0 if wait_s else latency_s * rng.uniform(0.5, 1.5))
+                )
                 if not wait_s:
                     break
                 run.refusals += 1

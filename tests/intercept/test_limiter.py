@@ -143,3 +143,8 @@ def test_a_busy_loop_whose_timers_fire_late_loses_little_of_the_rate():
     run = simulate(SlidingWindow(40), 400, limit=Limit(rpm=2400), lag_s=0.02)
     assert run.used >= 0.9
     assert run.refused <= 0.01
+
+
+@pytest.mark.parametrize("server", [FixedWindow, SlidingWindow])
+def test_a_refusal_that_comes_back_late_does_not_collapse_the_rate(server):
+    assert min(simulate(server(40), 400, lag_s=0.02, seed=seed).used for seed in range(4)) >= 0.8
