@@ -11,6 +11,7 @@ import hashlib
 import re
 import sys
 from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
 from datetime import date, timedelta
 from numbers import Number
 from pathlib import PurePath
@@ -77,8 +78,11 @@ class _Walk:
 
     def visit(self, value: object, name: str = "", *, configured: bool = False) -> None:
         """With `configured`, the value is the agent or `eval_fn` itself, so its attributes count too."""
-        if CREDENTIAL.search(name):
-            return
+        if not CREDENTIAL.search(name):
+            with suppress(Exception):  # a lazy proxy may raise at any look
+                self._visit(value, name, configured)
+
+    def _visit(self, value: object, name: str, configured: bool) -> None:
         if (text := _plain(value)) is not None:
             self.parts.append((name, f"{name}={text}"))
             return
@@ -153,8 +157,8 @@ class _Walk:
         attributes = getattr(value, "__dict__", {})
         if "__wrapped__" in attributes:
             self.visit(attributes["__wrapped__"])
-        if hasattr(type(value), "_fingerprint"):
-            self.parts.append(("", value._fingerprint()))  # type: ignore[attr-defined]
+        if _package(type(value)) == "rolecast" and hasattr(value, "_fingerprint"):
+            self.parts.append(("", value._fingerprint()))
             return
         if type(value).__name__ == "builtin_function_or_method":
             self.parts.append(("", _name(value)))

@@ -17,12 +17,18 @@ _SHAPES = re.compile(
 _CLUES = ("sk-", "AIza", "AKIA", "ASIA", "Bearer ", "key=", "://")
 
 
+def _is_secret(name: str, value: str) -> bool:
+    if name.upper().endswith("KEY") and "API" not in name.upper():  # SORT_KEY=question is none
+        return len(value) >= 2 * _SHORTEST
+    return bool(_SECRET_NAME.search(name)) and len(value) >= _SHORTEST
+
+
 class Secrets:
     """The credentials in the environment and those seen on requests, plus anything shaped like a key."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._lock = threading.Lock()
-        self._fixed = tuple({v for k, v in environ.items() if _SECRET_NAME.search(k) and len(v) >= _SHORTEST})
+        self._fixed = tuple({value for name, value in environ.items() if _is_secret(name, value)})
         self._seen: tuple[str, ...] = ()
         self._known = tuple(sorted(self._fixed, key=len, reverse=True))
 
