@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from rolecast.core.intervals import score_range
 from rolecast.core.objective import Objective
-from rolecast.core.scoreboard import Tally
+from rolecast.core.scoreboard import Scoreboard, Tally
 
 _ENOUGH_TO_SHOW_RANGE = 30
 
@@ -40,6 +41,16 @@ def bounds(tally: Tally, scores: Range, confidence: float, *, out_of: float = ma
     squares = (n - 1) * tally.value_variance + 2 * made_up * (to_middle**2 * n / total + (high - low) ** 2 / 4)
     half = confidence * math.sqrt(unseen * squares) / total
     return Bounds(centre - half, centre + half)
+
+
+def surest(board: Scoreboard, limits: Mapping[int, Bounds]) -> int | None:
+    """The arm with the highest lower bound, and of equals the cheapest."""
+    return min(limits, key=lambda arm: (-round(limits[arm].lower, 9), price(board[arm]), arm), default=None)
+
+
+def price(tally: Tally) -> float:
+    """The mean cost of a run. An unknown one is infinite, so that it loses every tie."""
+    return math.inf if tally.cost_usd is None else tally.cost_usd
 
 
 def under_ceilings(tally: Tally, objective: Objective) -> bool:

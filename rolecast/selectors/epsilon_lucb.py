@@ -11,7 +11,7 @@ import math
 
 from rolecast.core.errors import number, whole
 from rolecast.core.messages import Action, Advice, Answer, Conclusion, Done, Wait
-from rolecast.selectors.bounds import Bounds, Range, bounds, likely_range, over_ceilings, under_ceilings
+from rolecast.selectors.bounds import Bounds, Range, bounds, likely_range, over_ceilings, surest, under_ceilings
 from rolecast.selectors.protocol import Context
 from rolecast.selectors.pulls import ArmQueue, Pulls
 
@@ -61,13 +61,8 @@ class EpsilonLUCB:
         if objective.goal != "best":
             return Conclusion()
         scores = likely_range(board.low, board.high, board.n)
-
-        def merit(arm: int) -> tuple[float, float, int]:
-            lower, cost_usd = self._bounds(arm, scores).lower, board[arm].cost_usd
-            return round(lower, 9), -math.inf if cost_usd is None else -cost_usd, -arm
-
         eligible = [arm for arm, tally in board.scored().items() if under_ceilings(tally, objective)]
-        return Conclusion(max(eligible, key=merit, default=None))
+        return Conclusion(surest(board, {arm: self._bounds(arm, scores) for arm in eligible}))
 
     def _bounds(self, arm: int, scores: Range) -> Bounds:
         tally = self._board[arm]

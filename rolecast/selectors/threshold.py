@@ -12,7 +12,7 @@ from rolecast.core.errors import number, whole
 from rolecast.core.messages import Action, Answer, Conclusion, Done
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.selectors import rounds
-from rolecast.selectors.bounds import bounds, likely_range
+from rolecast.selectors.bounds import bounds, likely_range, price, surest, under_ceilings
 from rolecast.selectors.protocol import Context
 
 _DEFAULT_THRESHOLD = 0.75
@@ -43,7 +43,16 @@ class Threshold:
         pass
 
     def conclude(self) -> Conclusion:
-        return Conclusion(verdicts={arm: self._verdicts.get(arm, "undecided") for arm in self._board.scored()})
+        """Clear winners stop early, so the ranking's discount for luck would favour an arm near the threshold."""
+        board, objective = self._board, self._board.objective
+        verdicts = {arm: self._verdicts.get(arm, "undecided") for arm in board.scored()}
+        above = [arm for arm in verdicts if verdicts[arm] == "above" and under_ceilings(board[arm], objective)]
+        scores, pick = likely_range(board.low, board.high, board.n), None
+        if above and objective.goal == "best":
+            pick = surest(board, {arm: bounds(board[arm], scores, self._confidence) for arm in above})
+        elif above and objective.goal == "above" and objective.level <= self._level:
+            pick = min(above, key=lambda arm: (price(board[arm]), -board[arm].value, arm))
+        return Conclusion(pick, verdicts=verdicts)
 
     def _search(self, context: Context, arms: Sequence[int]) -> Iterator[Action]:
         ends = rounds.schedule(context.datapoints, self._n_initial, growth_factor=2)

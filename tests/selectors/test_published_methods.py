@@ -87,6 +87,14 @@ def test_threshold_gives_each_combination_a_verdict_and_spends_on_the_doubtful()
         assert "1 above, 1 below, 1 undecided" in findings.stop_detail
 
 
+@pytest.mark.parametrize(("goal", "pick"), [("best", "m0"), ("above:0.5", "m1")])
+def test_threshold_picks_among_those_above_though_it_saw_more_of_the_undecided(goal, pick):
+    scores = [1.0, 0.95, 0.51]
+    world = table((3,), 100, lambda arm, rng: scores[arm], cost=lambda arm: 0.003 - 0.001 * arm)
+    findings = run(world, "threshold", {"threshold": 0.5}, objective=Objective.parse(goal), slots=1)
+    assert (findings.best.models["role0"], findings.best.verdict) == (pick, "above")
+
+
 def test_a_wider_epsilon_stops_sooner():
     tight, loose = (run(SPREAD, "epsilon_lucb", {"epsilon": epsilon}) for epsilon in (0, 0.3))
     assert loose.evaluations < tight.evaluations / 2
