@@ -6,10 +6,13 @@ import math
 from collections.abc import Sequence
 
 Z95 = 1.959964
+ENOUGH_TO_SHOW_RANGE = 30
 
 
-def score_range(low: float, high: float) -> tuple[float, float]:
-    """The range that scores are taken to have, given the extremes seen: 0 to 1 unless they show otherwise."""
+def score_range(low: float, high: float, n: int = 0) -> tuple[float, float]:
+    """The range that scores are taken to have, given the extremes of `n` of them: 0 to 1 unless they show otherwise."""
+    if n >= ENOUGH_TO_SHOW_RANGE and low < high and not 0 <= low <= high <= 1:
+        return low, high
     return min(low, 0.0), max(high, 1.0)
 
 

@@ -35,7 +35,7 @@ class Ranking:
 
     def __init__(self, space: Space, board: Scoreboard, conclusion: Conclusion | None = None) -> None:
         self._space, self._board, self._conclusion = space, board, conclusion or Conclusion()
-        self._range = score_range(board.low, board.high)
+        self._range = score_range(board.low, board.high, board.n)
         self._standings = sorted(self._stand(), key=lambda s: (not s.eligible, -s.value, s.cost_usd, s.arm))
         self.pick = self._choose()
         self.arms = sorted((s.arm for s in self._standings), key=lambda arm: arm != self.pick)

@@ -88,7 +88,7 @@ def drift(pairs: Sequence[tuple[Reward, Reward]], allowance: Allowance) -> Drift
     """Compare at least one pair of rewards, before and now."""
     sides = [[pair[side] for pair in pairs] for side in (0, 1)]
     scores = [reward.score for pair in pairs for reward in pair]
-    low, high = score_range(min(scores), max(scores))
+    low, high = score_range(min(scores), max(scores), len(scores))
     difference, interval = paired_interval([now.score - before.score for before, now in pairs], high - low)
     score_before, score_now = (fmean(reward.score for reward in side) for side in sides)
     usd_before, usd_now = (_cost(side) for side in sides)

@@ -146,7 +146,9 @@ class Run:
         history, driver, texts = await threads.run(self._recall)
         metrics.resume(history)
         resumed_usd, reused = meter.budget.spent_usd, len(history.rewards)
-        work = Work(plan.problem.agent, plan.problem.eval_fn, plan.timeout_s)
+        work = Work(
+            plan.problem.agent, plan.problem.eval_fn, plan.timeout_s, (plan.problem.models, plan.problem.dataset)
+        )
         async with shared.runner._open(work, meter, threads) as evaluation:
             await shared.database.begin_run(self._row, self._spec, texts)
             del texts

@@ -6,11 +6,9 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from rolecast.core.intervals import score_range
+from rolecast.core.intervals import ENOUGH_TO_SHOW_RANGE, score_range
 from rolecast.core.objective import Objective
 from rolecast.core.scoreboard import Scoreboard, Tally
-
-_ENOUGH_TO_SHOW_RANGE = 30
 
 Range = tuple[float, float]
 
@@ -24,7 +22,7 @@ class Bounds(NamedTuple):
 
 def likely_range(low: float, high: float, n: int) -> Range:
     """The range of the scores, from the extremes of `n` of them."""
-    return (low, high) if n >= _ENOUGH_TO_SHOW_RANGE and low < high else score_range(low, high)
+    return (low, high) if n >= ENOUGH_TO_SHOW_RANGE and low < high else score_range(low, high)
 
 
 def bounds(tally: Tally, scores: Range, confidence: float, *, out_of: float = math.inf) -> Bounds:
