@@ -6,10 +6,10 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from unittest import mock
+from typing import Any
 from urllib.parse import urlsplit
 
 import ray
@@ -17,6 +17,7 @@ import ray
 from rolecast.core.errors import ConfigError
 
 _REACH_S = 10.0
+_NICENESS = "RAY_worker_niceness"
 
 _lock = threading.Lock()
 _users = 0
@@ -61,15 +62,29 @@ def private() -> Iterator[None]:
     """
     from ray._private import node, ray_constants
 
-    settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    with (
-        mock.patch.dict(os.environ, settings),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False, create=True),
-        # Under `uv run`, Ray would copy the working folder and build this environment again for each worker.
-        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False, create=True),
-        mock.patch.object(node.Node, "start_api_server", _no_dashboard, create=True),
-    ):
+    with ExitStack() as undo:
+        for owner, name, value in (
+            (os.environ, "RAY_USAGE_STATS_ENABLED", "0"),
+            (os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"),
+            # At Ray's own 15, any other program on the machine would starve the agent, and inflate its latency.
+            (os.environ, _NICENESS, os.environ.get(_NICENESS, "0")),
+            (vars(ray_constants), "ENABLE_RAY_CLUSTER", False),
+            # Under `uv run`, Ray would copy the working folder and build this environment again for each worker.
+            (vars(ray_constants), "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        ):
+            _override(undo, owner, name, value)
+        if hasattr(node.Node, "start_api_server"):
+            undo.callback(setattr, node.Node, "start_api_server", node.Node.start_api_server)
+            node.Node.start_api_server = _no_dashboard  # type: ignore[method-assign,assignment]
         yield
+
+
+def _override(undo: ExitStack, owner: MutableMapping[str, Any], name: str, value: object) -> None:
+    if name in owner:
+        undo.callback(owner.__setitem__, name, owner[name])
+    else:
+        undo.callback(owner.pop, name, None)
+    owner[name] = value
 
 
 def _no_dashboard(node: object, **options: object) -> None:

@@ -13,7 +13,6 @@ from typing import Any
 
 from rolecast.core.secrets import Secrets
 from rolecast.engine.ray import wire
-from rolecast.engine.ray.sources import Source
 from rolecast.intercept import steps
 
 _UNANSWERED = (steps.Release, steps.Quit, steps.Charge, steps.Warn, steps.Halt)
@@ -41,17 +40,12 @@ class Uplink:
         if isinstance(step, steps.Begin) and (priced := self._priced.get((step.model, step.provider))):
             self.send(wire.Ask(None, job, step))  # the answer is that of the model's first call, which saves a trip
             return priced
-        ticket, future = self._ticket()
+        ticket, future = next(self._tickets), Future[Any]()
+        self._waiting[ticket] = future
         if isinstance(step, steps.Begin):
             self._priced[step.model, step.provider] = future
         self.send(wire.Ask(ticket, job, step))
         return future
-
-    def fetch(self, module: str) -> Source | None:
-        """Block until the driver has looked for a module."""
-        ticket, future = self._ticket()
-        self.send(wire.Fetch(ticket, module))
-        return future.result()  # type: ignore[no-any-return]
 
     def answered(self, answer: wire.Answer) -> None:
         """Pass on what the driver said."""
@@ -65,11 +59,6 @@ class Uplink:
             while True:
                 batch.append(self._outbox.get_nowait())
         return pickle.dumps(batch, pickle.HIGHEST_PROTOCOL)
-
-    def _ticket(self) -> tuple[int, Future[Any]]:
-        ticket, future = next(self._tickets), Future[Any]()
-        self._waiting[ticket] = future
-        return ticket, future
 
 
 class RemoteDesk:

@@ -83,7 +83,7 @@ class Link(Berth):
         finally:
             delivering.cancel()
             self._end_calls()
-            ray.kill(self._actor)  # it may only be out of reach
+            self._end_actor()  # it may only be out of reach
 
     def leave(self) -> None:
         """Take no more jobs."""
@@ -93,7 +93,7 @@ class Link(Berth):
         """End the worker, whatever it is doing."""
         if not self.killed:
             self.killed = True
-            ray.kill(self._actor)
+            self._end_actor()
 
     def forward(self, ask: wire.Ask) -> None:
         """Take a step at the meter, and send back the answer when there is one."""
@@ -131,7 +131,11 @@ class Link(Berth):
                 batch, self._outbox = self._outbox, []
                 await self._actor.deliver.remote(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
         except RayError:
-            ray.kill(self._actor)  # so that `run` ends too, once it has read what is left
+            self._end_actor()  # so that `run` ends too, once it has read what is left
+
+    def _end_actor(self) -> None:
+        if ray.is_initialized():  # or else this would start a new Ray
+            ray.kill(self._actor)
 
     def _end_calls(self) -> None:
         """The provider may well finish, and bill, a call whose worker is gone."""

@@ -7,13 +7,13 @@ hold up the workers' LLM calls.
 from __future__ import annotations
 
 import asyncio
-import functools
 import itertools
 import os
 import time
 from dataclasses import replace
 from typing import Any
 
+import ray
 from ray import cloudpickle
 from ray.exceptions import RayError
 
@@ -23,7 +23,7 @@ from rolecast.core.outcomes import Outcome
 from rolecast.engine.ray import cluster, wire
 from rolecast.engine.ray.link import Link, Relay, actor_class
 from rolecast.engine.ray.placement import STRIKES, Job, Waiting
-from rolecast.engine.ray.sources import find_source, own_folders
+from rolecast.engine.ray.sources import own_folders, own_sources
 from rolecast.intercept.meter import Meter
 from rolecast.intercept.steps import Warn
 
@@ -50,8 +50,7 @@ class Pool:
         for what, value in (("The agent", work.agent), ("eval_fn", work.eval_fn), (_ARGUMENTS, work.arguments)):
             self._pickle(what, value)
         pickled = self._pickle("The agent", replace(work, arguments=()))
-        self._load = wire.Load(pickled, meter.max_retries, os.getcwd(), own_folders())
-        self._source = functools.cache(find_source)  # so that a file edited meanwhile changes no later worker
+        self._load = wire.Load(pickled, meter.max_retries, os.getcwd(), own_folders(), own_sources())
         self._host, self._loop = host, asyncio.new_event_loop()
         self._to_host = Relay[tuple[asyncio.Future[Any], Any]](host, _resolve).send
         self._to_pool = Relay[tuple[Job, bool]](self._loop, self._take).send
@@ -87,14 +86,16 @@ class Pool:
         while self._links or not self._closing:
             now = time.monotonic()
             try:
+                if not ray.is_initialized():
+                    raise RolecastError("Ray was shut down during the search. Run the search again to carry on.")
                 if self._workers is None and now - counted_at > _CENSUS_S:
                     counted_at, self._most = now, cluster.fair_share()
                 self._staff()
                 self._dispatch()
             except Exception as error:
                 self._fail(error)
-                if self._closing:
-                    raise
+                for task in self._links.values():
+                    self._loop.call_soon(task.cancel)  # once it has started, so that it cleans up
             if any(link.loaded for link in self._links):
                 served_at = now
             elif now - served_at > _PATIENCE_S:
@@ -116,7 +117,9 @@ class Pool:
         for link in self._links:
             if not link.leaving_since or (link.jobs and not self._closing):
                 continue
-            if not (link.jobs or link.paying) or now - link.leaving_since > _GRACE_S:
+            if now - link.leaving_since > _PATIENCE_S and link.killed:  # Ray has not said that it is dead
+                self._links[link].cancel()
+            elif not (link.jobs or link.paying) or now - link.leaving_since > _GRACE_S:
                 link.kill()
         for _ in range(self._lacking(staying)):
             link = Link(self._actor.remote(), self._meter)
@@ -160,12 +163,14 @@ class Pool:
     async def _follow(self, link: Link) -> None:
         try:
             death = await link.run(self._receive)
+        except asyncio.CancelledError:
+            for job in link.jobs.values():
+                self._finish(job, self.error or Outcome("stopped"))
         except Exception as error:
             self._fail(error, *link.jobs.values())
         else:
             self._bury(link, death)
-        finally:
-            del self._links[link]
+        del self._links[link]
         self._dispatch()
 
     def _receive(self, link: Link, messages: list[wire.Up]) -> None:
@@ -183,8 +188,6 @@ class Pool:
                         link.room = size
                     else:
                         link.leave()
-                case wire.Fetch(ticket, module):
-                    link.send(wire.Answer(ticket, self._source(module)))
                 case wire.Unfit(job, cause):
                     what = "The agent or eval_fn" if job is None else _ARGUMENTS
                     fix = "Install what it imports on every node, and give each the files and variables that it reads."
@@ -220,6 +223,8 @@ class Pool:
             error = RolecastError(self._meter.secrets.redact(f"Ray failed. {type(error).__name__}: {error}"))
         self.error = self.error or error
         for job in jobs:
+            self._finish(job, self.error)
+        for job in self._waiting.drain():
             self._finish(job, self.error)
 
     def _masked(self, outcome: Outcome) -> Outcome:

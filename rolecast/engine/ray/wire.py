@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from rolecast.core.outcomes import Outcome
+from rolecast.engine.ray.sources import Source
 from rolecast.intercept.steps import Step
 
 
@@ -15,6 +16,7 @@ class Load(NamedTuple):
     max_retries: int
     cwd: str
     folders: list[str]
+    sources: dict[str, Source]
 
 
 class Start(NamedTuple):
@@ -31,7 +33,7 @@ class Cancel(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """To an `Ask` or a `Fetch`."""
+    """To an `Ask`."""
 
     ticket: int
     value: Any
@@ -43,13 +45,6 @@ class Ask(NamedTuple):
     ticket: int | None
     job: int | None
     step: Step
-
-
-class Fetch(NamedTuple):
-    """Answered with the `Source` of a module, if it is the user's own."""
-
-    ticket: int
-    module: str
 
 
 class Room(NamedTuple):
@@ -73,4 +68,4 @@ class Unfit(NamedTuple):
 
 
 Down = Load | Start | Cancel | Answer
-Up = Ask | Fetch | Room | Done | Unfit
+Up = Ask | Room | Done | Unfit

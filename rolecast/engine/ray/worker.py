@@ -28,7 +28,10 @@ _SPINNING_S = 0.5
 
 
 class Worker:
-    """Ray calls `deliver` and `collect` on a thread each. The driver has at most one call of either in flight."""
+    """Ray calls `deliver` and `collect` on a thread each. The driver has at most one call of either in flight.
+
+    No method may be async, or Ray would run them all on one thread.
+    """
 
     def __init__(self) -> None:
         self._uplink = Uplink()
@@ -55,22 +58,22 @@ class Worker:
         return self._uplink.batch()
 
     def _serve(self, load: wire.Load) -> None:
-        sys.meta_path.insert(0, DriverFinder(self._uplink.fetch))
         try:
             work = pickle.loads(load.work)
         except BaseException as error:
             self._uplink.send(wire.Unfit(None, _describe(error)))
             return
         try:
-            asyncio.run(self._run(work, load.max_retries))
+            asyncio.run(_run(work, load.max_retries, self._uplink, self._loaded))
         finally:
             os._exit(1)  # only an agent can have ended the loop, and the driver knows what to do about a death
 
-    async def _run(self, work: Work, max_retries: int) -> None:
-        jobs = _Jobs(work, max_retries, self._uplink)
-        with hooks.installed(), hooks.watching(jobs.desk(None)):
-            self._loaded.put(jobs)
-            await jobs.pace()
+
+async def _run(work: Work, max_retries: int, uplink: Uplink, loaded: SimpleQueue[_Jobs]) -> None:
+    jobs = _Jobs(work, max_retries, uplink)
+    with hooks.installed(), hooks.watching(jobs.desk(None)):
+        loaded.put(jobs)
+        await jobs.pace()
 
 
 class _Threads(Threads):
@@ -147,6 +150,7 @@ class _Jobs:
 
 def _move_in(load: wire.Load) -> None:
     """Where this node shares the driver's files, relative paths mean what they do there."""
+    sys.meta_path.insert(0, DriverFinder(load.sources))
     if os.path.isdir(load.cwd) and not ray.get_runtime_context().runtime_env.get("working_dir"):
         os.chdir(load.cwd)
     sys.path += [folder for folder in load.folders if folder not in sys.path]
