@@ -81,15 +81,18 @@ class Ranking:
     def cheaper(self) -> Comparison | None:
         """The cheapest arm that costs less than the pick and is not clearly worse.
 
-        It must share enough datapoints with the pick to have been found out: a barely tried arm is never offered.
+        It must share enough datapoints with the pick to have been found out, and its own interval must reach the
+        pick's score: an arm is never offered just because too little is known of the pair.
         """
         if self.pick is None or (price := self._per_run(self.pick)[0]) is None:
             return None
+        score = self.combo(self.pick).score
         needed = max(self._board[self.pick].n / 4, min(_MIN_SHARED, self._board[self.pick].n))
         for s in sorted(self._standings, key=lambda s: s.cost_usd):
             if s.cost_usd >= _rounded(price):
                 break
-            if s.eligible and (versus := self.compare(s.arm)) and versus.n >= needed and versus.interval[0] <= 0:
+            versus = self.compare(s.arm) if s.eligible else None
+            if versus and versus.n >= needed and versus.interval[0] <= 0 and versus.other.interval[1] >= score:
                 return versus
         return None
 

@@ -62,6 +62,15 @@ def test_the_frontier_and_the_cheapest_that_is_not_clearly_worse():
     assert (ranking.cheaper().other.models, ranking.cheaper().difference) == ({"solver": "1"}, pytest.approx(0.02))
 
 
+def test_a_cheap_arm_that_looks_far_worse_is_not_offered_for_want_of_shared_datapoints():
+    board = Scoreboard(Objective())
+    for point in range(40):
+        board.record(Reward(0, point, float(point > 3), 9.0, 1.0))
+        board.record(Reward(1, point if point < 10 else point + 40, float(3 < point < 20), 1.0, 1.0))
+    ranking = Ranking(Space({"solver": ["dear", "cheap"]}), board)
+    assert (ranking.compare(1).difference, ranking.cheaper()) == (0, None)
+
+
 @pytest.mark.parametrize(("n", "p"), [(5, 0.9), (20, 0.5), (20, 0.95), (200, 0.7)])
 def test_intervals_cover_the_truth(n, p):
     rng, held, held_paired = random.Random(0), 0, 0
