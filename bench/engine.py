@@ -46,16 +46,17 @@ def cpu_us(contender, evaluations, slots, agent, grade=grade):
 
 
 def busy_share(contender, slots, is_async, method):
-    """The mean share of slots in use until the last evaluation starts; after that there is no work to give."""
-    spans, rng = [], random.Random(0)
+    """The mean share of slots in use until the last evaluation starts, after which there is no work to give.
+
+    Latencies are log-normal, and differ fourfold between models. Only the first 20 seconds count.
+    """
+    spans, rng, over_at = [], random.Random(0), time.perf_counter() + 20
     skill = {name: rng.uniform(0.25, 0.45) for names in MODELS.values() for name in names}
 
     def draw(models, question):
         luck = random.Random(f"{models}{question}")
-        slowness = 1 + int(models["solver"][1]) / 3
-        return min(5.0, 0.05 * slowness * luck.lognormvariate(0, 1)), luck.random() < sum(
-            map(skill.get, models.values())
-        )
+        seconds = min(5.0, 0.05 * (1 + int(models["solver"][1]) / 3) * luck.lognormvariate(0, 1))
+        return seconds * (time.perf_counter() < over_at), luck.random() < sum(map(skill.get, models.values()))
 
     class Async(Idle):
         async def run(self, question):
@@ -73,8 +74,8 @@ def busy_share(contender, slots, is_async, method):
 
     evaluations = slots * (40 if method == "brute_force" else 100)
     CONTENDERS[contender](Async if is_async else Sync, MODELS, dataset(evaluations), slots, method)
-    first, last = min(spans)[0], max(spans)[0]
-    return sum(min(end, last) - start for start, end in spans) / (last - first) / slots
+    first, last = min(spans)[0], min(over_at, max(spans)[0])
+    return sum(min(end, last) - start for start, end in spans if start < last) / (last - first) / slots
 
 
 def peak_mb(contender, size, what):

@@ -6,13 +6,10 @@ import functools
 import os
 import ssl
 
-import httpx
-
 from rolecast.core.errors import ConfigError, RolecastError
 from rolecast.core.secrets import Secrets
 
 _OPENAI = "https://api.openai.com/v1"
-_TIMEOUT = httpx.Timeout(600, connect=10)
 
 
 def check_ready() -> None:
@@ -26,10 +23,12 @@ async def complete(model: str, prompt: str) -> str:
     Raises a `RolecastError` with the provider's own words if it refuses, or replies with no text. Retries are the
     hooks' work, so outside a search there are none.
     """
+    import httpx  # late, as most searches never get here
+
     url, key = _endpoint()
     body = {"model": model, "messages": [{"role": "user", "content": prompt}]}
     # A client per call, since a client's connections belong to one event loop.
-    async with httpx.AsyncClient(verify=_ssl_context(), timeout=_TIMEOUT) as client:
+    async with httpx.AsyncClient(verify=_ssl_context(), timeout=httpx.Timeout(600, connect=10)) as client:
         response = await client.post(url, json=body, headers={"Authorization": f"Bearer {key}"} if key else {})
     try:
         text = response.json()["choices"][0]["message"]["content"]
@@ -56,4 +55,6 @@ def _endpoint() -> tuple[str, str]:
 @functools.cache
 def _ssl_context() -> ssl.SSLContext:
     """Shared, since building one takes about 50 ms."""
+    import httpx
+
     return httpx.create_ssl_context()
