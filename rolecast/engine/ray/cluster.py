@@ -53,6 +53,11 @@ def fair_share() -> int:
     return max(1, -(-cpus // max(1, _users)))
 
 
+def living_nodes() -> set[str]:
+    """The ids of the nodes that Ray has not given up on. It blocks."""
+    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+
+
 @contextmanager
 def private() -> Iterator[None]:
     """Ray nodes started within this block listen on loopback, and reach nothing else.

@@ -65,7 +65,12 @@ class Link(Berth):
         self.send = Relay[wire.Down](asyncio.get_running_loop(), self._queue).send
         self.asked_at = time.monotonic()
         self.leaving_since: float | None = None
-        self.loaded = self.killed = False
+        self.killed = False
+
+    @property
+    def loaded(self) -> bool:
+        """Whether the worker has ever been ready."""
+        return bool(self.node)
 
     @property
     def paying(self) -> bool:

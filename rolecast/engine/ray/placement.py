@@ -6,7 +6,7 @@ import asyncio
 import heapq
 import math
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from rolecast.core.outcomes import Outcome
 
 STRIKES = 3
 
+_MOST_STRIKES = 10  # whatever became of their nodes: by now it is the job that takes them down
 _THINNING = 4
 
 
@@ -21,8 +22,8 @@ _THINNING = 4
 class Job:
     """One evaluation, over all its runs. `spent_usd` is what the runs that were lost paid, and `paid_usd` this one.
 
-    `company` is the most evaluations that its worker may have, itself included. `strikes` counts the workers that
-    died with no other.
+    `company` is the most evaluations that its worker may have, itself included. `strikes` has the node of each
+    worker that died with no other.
     """
 
     id: int
@@ -30,7 +31,7 @@ class Job:
     result: asyncio.Future[Outcome]
     cancelled: bool = False
     deaths: int = 0
-    strikes: int = 0
+    strikes: tuple[str, ...] = ()
     company: float = math.inf
     spent_usd: float = 0.0
     paid_usd: float = 0.0
@@ -42,6 +43,7 @@ class Berth:
 
     room: int = 0
     jobs: dict[int, Job] = field(default_factory=dict)
+    node: str = ""
 
 
 B = TypeVar("B", bound=Berth)
@@ -75,20 +77,22 @@ class Waiting:
         self._ordinary.clear()
         return jobs
 
-    def orphaned(self, jobs: Collection[Job], *, blameless: bool = False) -> list[Job]:
+    def orphaned(self, dead: Berth, living_nodes: Callable[[], Collection[str]]) -> list[Job]:
         """Take back the jobs of a worker that died, and return the one, if any, that keeps killing its workers.
 
         One death is most likely the machine's doing. After each further one, a job runs in smaller company, so an
-        innocent one is soon parted from the culprit, and only a job that was alone is ever blamed.
+        innocent one is soon parted from the culprit, and only a job that was alone is ever blamed. A death
+        is not held against it if the whole node has since turned out to be gone.
         """
-        for job in reversed([*jobs]):
-            if not blameless:
-                job.deaths += 1
-                job.strikes += len(jobs) == 1
-                if job.strikes == STRIKES:
+        jobs = [*dead.jobs.values()]
+        for job in reversed(jobs):
+            job.deaths += 1
+            if len(jobs) == 1:
+                job.strikes += (dead.node,)
+                if _guilty(job, living_nodes):
                     return [job]
-                if job.deaths > 1 or len(jobs) == 1:
-                    job.company = max(1, len(jobs) // _THINNING)
+            if job.deaths > 1 or len(jobs) == 1:
+                job.company = max(1, len(jobs) // _THINNING)
             if job.company == math.inf:
                 self._ordinary.appendleft(job)
             else:
@@ -115,6 +119,13 @@ class Waiting:
             if load < limit:
                 yield _put(self._ordinary.popleft(), ready[i])
                 heapq.heappush(heap, (load + 1, i, limit))
+
+
+def _guilty(job: Job, living_nodes: Callable[[], Collection[str]]) -> bool:
+    if len(job.strikes) < STRIKES:
+        return False
+    living = living_nodes()
+    return len(job.strikes) >= _MOST_STRIKES or sum(node in living for node in job.strikes) >= STRIKES
 
 
 def _load(berth: Berth) -> int:

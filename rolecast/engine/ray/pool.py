@@ -162,14 +162,12 @@ class Pool:
 
     async def _follow(self, link: Link) -> None:
         try:
-            death = await link.run(self._receive)
+            self._bury(link, await link.run(self._receive))
         except asyncio.CancelledError:
             for job in link.jobs.values():
                 self._finish(job, self.error or Outcome("stopped"))
         except Exception as error:
             self._fail(error, *link.jobs.values())
-        else:
-            self._bury(link, death)
         del self._links[link]
         self._dispatch()
 
@@ -182,8 +180,10 @@ class Pool:
                 case wire.Done(job, outcome):
                     freed = True
                     self._finish(link.jobs.pop(job), self._masked(outcome))
+                case wire.Ready(node):
+                    link.node, self._proven = node, True
                 case wire.Room(size):
-                    freed = link.loaded = self._proven = True
+                    freed = True
                     if size and not link.leaving_since:
                         link.room = size
                     else:
@@ -207,9 +207,8 @@ class Pool:
             job.spent_usd, job.paid_usd = job.spent_usd + job.paid_usd, 0.0
             if job.cancelled:
                 self._finish(link.jobs.pop(job.id), Outcome("stopped"))
-        blameless = link.killed or getattr(death, "preempted", False)
-        for job in self._waiting.orphaned(link.jobs.values(), blameless=blameless):
-            error = f"WorkerDied: {STRIKES} Ray workers died, each while running this evaluation alone"
+        for job in self._waiting.orphaned(link, cluster.living_nodes):
+            error = f"WorkerDied: {len(job.strikes)} Ray workers died, each while running this evaluation alone"
             self._finish(job, Outcome("failed", cost_usd=None, error=error, traceback=cause))
 
     def _finish(self, job: Job, result: Outcome | Exception) -> None:

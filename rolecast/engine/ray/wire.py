@@ -47,8 +47,14 @@ class Ask(NamedTuple):
     step: Step
 
 
+class Ready(NamedTuple):
+    """The worker has loaded the work, on the node with this id."""
+
+    node: str
+
+
 class Room(NamedTuple):
-    """How many jobs the worker can have at once. The first says that it is ready, and 0 asks to be replaced."""
+    """How many jobs the worker can have at once. With 0, it asks to be replaced."""
 
     size: int
 
@@ -68,4 +74,4 @@ class Unfit(NamedTuple):
 
 
 Down = Load | Start | Cancel | Answer
-Up = Ask | Room | Done | Unfit
+Up = Ask | Ready | Room | Done | Unfit

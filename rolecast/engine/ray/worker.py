@@ -73,6 +73,7 @@ async def _run(work: Work, max_retries: int, uplink: Uplink, loaded: SimpleQueue
     jobs = _Jobs(work, max_retries, uplink)
     with hooks.installed(), hooks.watching(jobs.desk(None)):
         loaded.put(jobs)
+        uplink.send(wire.Ready(ray.get_runtime_context().get_node_id()))
         await jobs.pace()
 
 

@@ -36,19 +36,20 @@ def test_a_share_is_kept_for_workers_that_are_starting():
 def test_one_death_slows_nothing_down():
     queue, dead = waiting(50), Berth(100)
     loads(queue, [dead])
-    assert queue.orphaned(dead.jobs.values()) == []
+    assert queue.orphaned(dead, lambda: {""}) == []
     assert loads(queue, [Berth(100)]) == [50]
 
 
-@pytest.mark.parametrize("blameless", [False, True])
-def test_a_job_fails_after_dying_alone_again_and_again_unless_its_node_was_taken_away(blameless):
+@pytest.mark.parametrize(
+    "nodes", [["up"] * STRIKES, ["gone", "up", "gone", "gone", "up", "up"], ["gone"] * 10], ids=["up", "some", "gone"]
+)
+def test_a_job_fails_after_dying_alone_again_and_again_but_much_later_if_whole_nodes_died(nodes):
     queue, blamed = waiting(1), []
-    for _ in range(STRIKES):
-        assert not blamed
-        berth = Berth(1)
-        assert loads(queue, [berth]) == [1]
-        blamed = queue.orphaned(berth.jobs.values(), blameless=blameless)
-    assert (len(blamed), len(queue)) == ((0, 1) if blameless else (1, 0))
+    for node in nodes:
+        berth = Berth(1, node=node)
+        assert (blamed, loads(queue, [berth])) == ([], [1])
+        blamed = queue.orphaned(berth, lambda: {"up"})
+    assert (len(blamed), len(queue)) == (1, 0)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -62,7 +63,7 @@ def test_every_killer_is_blamed_and_every_other_job_finishes_once(seed):
         assert all(len(b.jobs) <= min(b.room, job.company) for b in berths for job in b.jobs.values())
         berth = rng.choice([berth for berth in berths if berth.jobs])
         if (ending := rng.choice([*berth.jobs])) in killers:
-            blamed += [job.id for job in queue.orphaned(berth.jobs.values())]
+            blamed += [job.id for job in queue.orphaned(berth, lambda: {""})]
             berths[berths.index(berth)], deaths = Berth(room), deaths + 1
         else:
             finished.append(berth.jobs.pop(ending).id)
