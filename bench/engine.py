@@ -46,7 +46,7 @@ def cpu_us(contender, evaluations, slots, agent, grade=grade):
 
 
 def busy_share(contender, slots, is_async, method):
-    """The mean share of slots in use until the last evaluation starts, after which there is no work to give.
+    """The mean share of slots in use for as long as there is that much work: until fewer evaluations are left.
 
     Latencies are log-normal, and differ fourfold between models. Only the first 20 seconds count.
     """
@@ -74,7 +74,7 @@ def busy_share(contender, slots, is_async, method):
 
     evaluations = slots * (40 if method == "brute_force" else 100)
     CONTENDERS[contender](Async if is_async else Sync, MODELS, dataset(evaluations), slots, method)
-    first, last = min(spans)[0], min(over_at, max(spans)[0])
+    first, last = min(spans)[0], min(over_at, sorted(end for _, end in spans)[-slots])
     return sum(min(end, last) - start for start, end in spans if start < last) / (last - first) / slots
 
 

@@ -110,6 +110,8 @@ class Evaluator:
         if earlier is None:
             try:
                 output, latency_s = await self._call(trial, self._agent, self._agent_is_async, models, given)
+                if self._meter.stopped and _cancelling():  # the agent swallowed it, and its output means nothing
+                    raise asyncio.CancelledError
             except BaseException as error:
                 return self._raised(Outcome("failed", latency_s=trial.latency_s()), error)
             text, form = as_text(output)
@@ -119,6 +121,7 @@ class Evaluator:
             outcome = replace(earlier)
             output = json.loads(earlier.output or "") if earlier.form == "json" else earlier.output
         if trial.skip or trial.rerun:
+            outcome.form = "repr"  # made without a reply that it asked for, so never to be graded
             return outcome
         trial.purpose = "judge"
         try:
@@ -145,12 +148,9 @@ class Evaluator:
     def _raised(self, outcome: Outcome, error: BaseException) -> Outcome:
         if isinstance(error, KeyboardInterrupt | GeneratorExit):  # meant for the program; they only landed here
             raise error
-        if isinstance(error, asyncio.CancelledError) and (
-            self._meter.stopped or (self._owner and self._owner.cancelling())
-        ):
-            if outcome.status == "failed":
-                outcome.status = "stopped"
-            outcome.error = "The search was cancelled."
+        unwanted = self._meter.stopped or (self._owner and self._owner.cancelling())
+        if unwanted and (isinstance(error, asyncio.CancelledError) or _cancelling()):
+            outcome.status, outcome.error = "stopped", "The search was cancelled."
             return outcome
         described = traceback.TracebackException.from_exception(error)
         described.stack[:] = [frame for frame in described.stack if frame.filename not in _OWN_FILES]
@@ -161,6 +161,11 @@ class Evaluator:
 
 
 _OWN_FILES = (__file__, inspect.getfile(Threads))
+
+
+def _cancelling() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
 
 
 def _is_async(function: Any) -> bool:

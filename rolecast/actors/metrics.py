@@ -74,7 +74,7 @@ class Metrics:
                     self.emit(self._progress(message, in_flight()))
                 elif isinstance(message, Notice):
                     self.warn(message.message)
-            busy = len(ended) >= _BUSY and not any(holds for *_, holds in ended)
+            busy = (len(ended) >= _BUSY or in_flight() >= 5 * _BUSY) and not any(holds for *_, holds in ended)
             del batch, ended  # outputs may be large, and the next batch may be long in coming
             if busy:  # a commit costs as much as ten evaluations, so let more gather
                 await anyio.sleep(_GATHER_S)

@@ -18,8 +18,10 @@ from rolecast.core.results import ModelUse, Row, Transcript
 from rolecast.store.location import Location
 from rolecast.store.records import Ending, SearchRow, Spec, load_calls
 
-_FIGURES = "status, score, cost_usd, latency_s, metered"
-_HAS_RESULT = "status IN ('scored', 'failed', 'ungraded')"
+# An output is ungraded too if its judge was stopped by the budget, the provider or a cancellation.
+_FIGURES = """CASE WHEN status IN ('scored', 'failed') THEN status ELSE 'ungraded' END,
+    score, cost_usd, latency_s, metered"""
+_HAS_RESULT = "(status IN ('scored', 'failed', 'ungraded') OR form != 'repr')"
 
 
 @dataclass
@@ -27,7 +29,7 @@ class History:
     """What the store already holds for a search.
 
     `ungraded` gives the rows whose output only needs grading. `errors` has (cell, status, error, traceback) for
-    every cell that failed or is ungraded. `hints` are scores of other versions of the agent.
+    every cell whose agent or `eval_fn` raised. `hints` are scores of other versions of the agent.
     """
 
     rewards: list[Reward] = field(default_factory=list)
@@ -60,7 +62,7 @@ class Journal:
         traces: dict[str, str] = {}
         columns = "id, form, error, traceback"
         for cell, (status, *figures, row, form, error, trace) in self._latest(f"{_FIGURES}, {columns}").items():
-            if status != "scored":
+            if trace is not None:
                 history.errors.append((cell, status, error, traces.setdefault(trace, trace)))
             if status != "ungraded":
                 history.rewards.append(self._reward(cell, status, *figures))

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 import signal
@@ -9,7 +10,7 @@ import pytest
 import rolecast
 from rolecast.engine.results import load_results
 from tests.loopback import CALL_USD
-from tests.searching import cli, problem, same, search, start
+from tests.searching import cli, problem, same, search, start, until
 
 MODULE = """
 import os, time, httpx, rolecast
@@ -178,6 +179,39 @@ async def test_an_ungraded_output_is_graded_again_without_running_the_agent(stor
     results = await search(flaky, engine=store)
     assert (results.evaluations, results.best.score, len(runs)) == (20, 1, 20 + reruns)
     assert (results.best.cost_usd, results.spent_usd) == pytest.approx((0.01, 0.01 * len(runs)))
+
+
+async def test_an_output_whose_judge_was_refused_is_kept_for_grading(chat, store):
+    runs = []
+
+    def agent(models, given):
+        runs.append(given)
+        rolecast.charge(0.01)
+        return given
+
+    judged = problem(agent, "a", eval_fn=lambda expected, actual: bool(chat.ask("new-judge", actual)))
+    assert (await search(judged, engine=store, budget_usd=1)).stop_reason == "unpriced"
+    priced = store | {"model_prices": {"new-judge": {"input_price": 1, "output_price": 2}}}
+    assert (await search(judged, engine=priced, budget_usd=1)).best.n == len(runs) == 10
+
+
+async def test_what_an_agent_makes_of_a_cancellation_is_never_scored(store):
+    started, hang = [], {"now": True}
+
+    async def agent(models, given):
+        started.append(given)
+        try:
+            await asyncio.sleep(600 * hang["now"])
+        except asyncio.CancelledError:
+            return "sorry" if given % 2 else 1 / 0
+        return given
+
+    async with rolecast.Engine(**store) as engine:
+        await engine.search(problem(agent), "brute_force").__aenter__()
+        await until(lambda: len(started) == 20)
+    hang["now"] = False
+    results = await search(problem(agent), engine=store)
+    assert (results.reused, results.combos[-1].score) == (0, 1)
 
 
 @pytest.mark.parametrize("method", ["auto", "threshold"])
