@@ -1,5 +1,6 @@
 """Tables to replay selectors on: the recorded ones made misleading, and simulated ones."""
 
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -81,6 +82,40 @@ def varied(seed):
     score[rng.random(score.shape) < rng.choice([0, 0, 0.1])] = np.nan
     size = rng.lognormal(0, 0.5, datapoints) * np.exp(-0.1 * ease)
     return from_arrays(shape, score, 1e-3 * price[:, None] * size * rng.lognormal(0, 0.3, score.shape))
+
+
+class LargeAgent:
+    """Simulated cells of a space too large to tabulate, made when asked for. Each counts 1 against a budget.
+
+    Skill is an effect per role and model, plus one for each pair of models in neighbouring roles.
+    """
+
+    def __init__(self, roles, models, seed, datapoints=200):
+        rng = np.random.default_rng(seed)
+        self._seed, self._ease = seed, rng.normal(0, 1, datapoints)
+        self._effects = rng.normal(0, 0.5 / np.sqrt(roles), (roles, models))
+        self._pairs = rng.normal(0, 0.25 / np.sqrt(roles - 1), (roles - 1, models, models))
+        self._prices = rng.lognormal(-7, 1, models)
+        self.table = Table(space_of((models,) * roles), datapoints, self)
+
+    def get(self, cell):
+        arm, point = cell
+        rng = random.Random(f"{self._seed} {arm} {point}")
+        score = float(rng.gauss(0, 1) < self._skill(arm) + self._ease[point])
+        cost_usd = float(self._prices[list(self.table.space.choice(arm))].sum())
+        return Reward(arm, point, score, cost_usd, rng.lognormvariate(0, 0.5), spent_usd=1.0)
+
+    def regret(self, arm):
+        """The best expected score, found by dynamic programming along the roles, less that of `arm`."""
+        best = self._effects[0]
+        for effects, pairs in zip(self._effects[1:], self._pairs, strict=True):
+            best = effects + (best[:, None] + pairs).max(0)
+        return float(np.mean(ndtr(best.max() + self._ease) - ndtr(self._skill(arm) + self._ease)))
+
+    def _skill(self, arm):
+        choice = np.array(self.table.space.choice(arm))
+        roles = np.arange(len(choice))
+        return self._effects[roles, choice].sum() + self._pairs[roles[:-1], choice[:-1], choice[1:]].sum()
 
 
 def space_of(shape, exclude=None):

@@ -1,9 +1,38 @@
-"""The default selector. `selector` holds the loop; each other module is one step of it.
+"""The default selector. `loop` runs it, and each other module is one step.
 
-records → usage, model (with prior) → belief → goals → stop → plan, with `pool` deciding which arms have a row,
-`assess` running the first steps, and `report` turning them into a conclusion.
+`pool` says which arms have a row in `records`. `assess` takes those through `usage`, `model` (with `prior` and
+`sharpness`), `belief` and `goals` (with `hints`). `stop`, `plan` and `report` each act on the assessment.
 """
 
-from rolecast.selectors.auto.selector import Auto
+from __future__ import annotations
 
-__all__ = ["Auto"]
+from rolecast.core.errors import number
+from rolecast.core.messages import Action, Answer, Conclusion
+from rolecast.selectors.protocol import Context
+
+
+class Auto:
+    """Spends where the decision is in doubt, using prices, shared candidates and the difficulty of datapoints.
+
+    `tolerance` is the expected loss of score at which a search may stop; by default 1.5 % of the scores' range.
+    """
+
+    heavy = True
+
+    def __init__(self, tolerance: float | None = None) -> None:
+        self._tolerance = None if tolerance is None else number("tolerance", tolerance, above=0)
+
+    def start(self, context: Context) -> None:
+        # A selector is built on the event loop but started off it, and numpy and scipy are slow to import.
+        from rolecast.selectors.auto.loop import Loop
+
+        self._loop = Loop(context, self._tolerance)
+
+    def ask(self) -> Action:
+        return self._loop.ask()
+
+    def tell(self, answer: Answer) -> None:
+        self._loop.tell(answer)
+
+    def conclude(self) -> Conclusion:
+        return self._loop.conclude()

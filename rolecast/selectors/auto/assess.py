@@ -51,8 +51,8 @@ class Assessor:
         """Refine the `last` fit. Without one, the order in which rewards came does not matter."""
         data, objective = records.snapshot(), self.context.objective
         cost, latency = estimate_usage(data, data.cost_usd), estimate_usage(data, data.latency_s)
-        # A goal that asks whether a cheap arm will do must not start out believing that it will not.
-        trend = prior.DEARER_IS_BETTER if objective.goal == "best" else 0.0
+        # A goal that asks whether a cheap arm will do must lean less on the belief that it will not.
+        trend = prior.DEARER_IS_BETTER * (1 if objective.goal == "best" else 0.5)
         model = fit(data, cost.rate if self.by_price else None, trend, last, 1 if last else _COLD_SWEEPS)
         # Scores with far outliers are judged by their bulk.
         tolerance = self.tolerance or _TOLERANCE * min(model.span, 5 * float(data.score.std()) or model.span)

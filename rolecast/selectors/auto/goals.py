@@ -16,8 +16,11 @@ from rolecast.selectors.auto.model import density
 from rolecast.selectors.auto.records import Floats, Ints, Mask, Snapshot
 from rolecast.selectors.auto.usage import Usage
 
-_SURE = 0.8  # the chance of reaching the bar at which a cheaper arm is taken
+_SURE = 0.9  # among arms this likely to reach the bar, only price counts
+_RISK_PER_SAVING = 0.08  # the chance of missing the bar that is accepted for each factor of e in price
+_DRAWS = np.random.default_rng(0).normal(size=(512, 64))
 _LONG_SHOT = 0.1  # the weight of a second normal, twice as wide, that keeps an unlucky arm from being written off
+_CAUTION = 0.25  # standard deviations
 _TIE = 0.03  # of the tolerance: closer means are a tie, which goes to the cheaper
 
 
@@ -96,10 +99,16 @@ class _Field:
     def leader(self) -> int | None:
         if not self.eligible.any():
             return None
-        return self._cheapest(self.eligible & (self.value >= self.value[self.eligible].max() - self.tie))
+        # Where the model is wrong about an arm with few runs, that arm is usually much worse than it seems.
+        wary = self.value - _CAUTION * self._sd(self.everyone)
+        tied = self.eligible & (wary >= wary[self.eligible].max() - self.tie)
+        return int(np.lexsort((-self.value, self.price, ~tied))[0])
 
     def cheapest_above(self, level: float) -> Decision:
-        pick = self._cheapest_likely(ndtr((self.value - level + 1e-6 * self.tie) / self._sd(self.everyone)), 0.5)
+        chance = self.eligible * ndtr((self.value - level + 1e-6 * self.tie) / self._sd(self.everyone))
+        # The mean of an arm that has run on everything is known, and reaches a level that it equals.
+        chance[(chance >= 0.5) & (self.covariance.diagonal() <= self.floor)] = 1
+        pick = self._worth_the_risk(chance) if chance.max() >= 0.5 else None
         if pick is None:
             self.ask(None, self.everyone, offset=level, claim=True)
         else:
@@ -108,10 +117,7 @@ class _Field:
         return self.decision(pick)
 
     def cheapest_within(self, leader: int, margin: float) -> Decision:
-        rivals = np.flatnonzero(self.eligible)
-        z = (self.value[:, None] - self.value[rivals] + margin + self.tie) / self._sd(self.everyone[:, None], rivals)
-        pick = self._cheapest_likely(ndtr(z.min(1)), 0)
-        assert pick is not None
+        pick = self._worth_the_risk(self._chance_within(margin))
         self.ask(pick, self.everyone, offset=margin, claim=True)
         self.ask(leader, self.everyone, offset=-margin, stake=self._saving(pick))
         return self.decision(pick)
@@ -164,13 +170,23 @@ class _Field:
             variance = variance + self.covariance[second, second] - 2 * self.covariance[first, second]
         return np.asarray(np.sqrt(np.maximum(variance, self.floor)))
 
-    def _cheapest(self, among: Mask) -> int:
-        return int(np.lexsort((-self.value, self.price, ~among))[0])
+    def _worth_the_risk(self, chance: Floats) -> int:
+        """Of the arms that probably reach the bar, or else the likeliest, the best trade of `chance` for price."""
+        chance = np.where(self.eligible, np.minimum(chance, _SURE), -1)
+        dearest = self.price[np.isfinite(self.price)].max(initial=0) or 1.0
+        merit = chance - _RISK_PER_SAVING * np.log(np.clip(self.price / dearest, 1e-4, 10))
+        return int(np.lexsort((-self.value, self.price, -merit, chance < min(0.5, chance.max())))[0])
 
-    def _cheapest_likely(self, chance: Floats, least: float) -> int | None:
-        """The cheapest arm that is likely to reach the bar, or the likeliest, if its `chance` is at `least` so much."""
-        chance = np.where(self.eligible, chance, -1)
-        return self._cheapest(chance >= min(_SURE, chance.max())) if chance.max() >= least else None
+    def _chance_within(self, margin: float) -> Floats:
+        """Each eligible arm's chance of being within `margin` of the best, from a fixed set of joint draws."""
+        hope = np.where(self.eligible, self.value + 2 * self._sd(self.everyone), -np.inf)
+        arms = np.sort(np.argsort(-hope)[: min(self.eligible.sum(), _DRAWS.shape[1])])
+        variances, axes = np.linalg.eigh(self.covariance[np.ix_(arms, arms)])
+        root = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
+        drawn = self.value[arms] + _DRAWS[:, : len(arms)] @ root
+        chance = np.zeros(len(hope))
+        chance[arms] = (drawn >= drawn.max(1, keepdims=True) - margin - self.tie).mean(0)
+        return chance
 
     def _saving(self, pick: int) -> Floats:
         """The share of the pick's price that each arm would save."""

@@ -9,8 +9,6 @@ from rolecast.selectors.auto.records import Floats, Ints
 
 _DIRECTIONS = 8
 _STEPS = 12
-# A batch sees one step ahead, and at full weight price would keep it among cheap arms that cannot settle anything.
-_PRICE_POWER = 0.4
 _SHUFFLE = 1 / 3
 
 
@@ -39,7 +37,7 @@ class Planner:
         """Cells as (row, column): what each shortlisted arm is `owed`, then the most useful, up to about `size`."""
         taken = np.minimum(owed, self._room)
         turns = [(arm, place) for place in range(taken.max()) for arm in np.flatnonzero(taken > place).tolist()]
-        step, appeal = max(1, size // _STEPS), price[self._rows] ** -_PRICE_POWER
+        step, appeal = max(1, size // _STEPS), 1 / price[self._rows]
         while len(turns) < size:
             worth = np.einsum("cr,cr->r", self._links, self._links) / (self._overlap.diagonal() + self._noise / step)
             worth *= appeal * (taken < self._room)

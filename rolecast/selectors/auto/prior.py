@@ -15,7 +15,7 @@ from rolecast.selectors.auto.records import Floats, Ints
 _OWN = 0.1
 _ROLE = 0.2
 _PAIRS = 0.15
-_SLOPE = 0.05
+_SLOPE = 0.08
 DEARER_IS_BETTER = 0.17  # the skill expected for each factor of e in price
 
 # Variances of a datapoint's ease: for all arms, and for those that share a candidate.
@@ -25,7 +25,7 @@ _TASTE = 0.8
 _SHARPNESS = 0.25  # the standard deviation of a candidate's effect on how closely scores follow ease
 
 _WEIGHT = 4.0  # how many observed effects a starting variance counts for
-_SLOPE_WEIGHT = 2.0
+_SLOPE_WEIGHT = 1.5
 _MAX_GROWTH = 30.0
 
 

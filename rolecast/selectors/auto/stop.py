@@ -14,6 +14,7 @@ from rolecast.selectors.auto.records import Ints
 _WHILE_CHEAP = 0.25
 _WITH_BUDGET = 0.03
 _DEAR = 0.255  # the share of brute force's cost from which the whole tolerance is allowed
+_HEDGE = 0.1
 _SMALL_DATASET = 50
 _ENOUGH_RUNS = 20
 _Z_ONE_SIDED = 1.645
@@ -33,12 +34,17 @@ def is_settled(assessment: Assessment, *, budgeted: bool, slack: float) -> bool:
 def owed(assessment: Assessment, *, settled: bool) -> Ints:
     """The cells that each shortlisted arm must get whatever they are worth to the scores.
 
-    An arm near a ceiling is measured further. Before a stop, the pick gets enough runs to be reported, or all of a
-    small dataset, and so does each cheaper arm that may tie with it.
+    An arm near a ceiling is measured further. As a hedge against a wrong prior, each gets an equal part of a small
+    share of the money, which buys many runs of a cheap one. Before a stop, the pick gets enough runs to be reported,
+    or all of a small dataset, and so does each cheaper arm that may tie with it.
     """
     data, decision, rows = assessment.data, assessment.decision, assessment.belief.means.rows
     wanted = np.where(decision.doubtful, 1.25 * data.n[rows] + 2, 0)
-    if settled and (pick := decision.pick) is not None:
+    if not settled:
+        rate = assessment.cost.rate
+        fair = _HEDGE * rate @ (data.n + data.pending.sum(1)) / len(rows) / rate[rows]
+        wanted = np.maximum(wanted, np.minimum(fair, 1.5 * data.n[rows] + 4))
+    elif (pick := decision.pick) is not None:
         size, price = data.size[rows], assessment.cost.mean[rows]
         enough = np.where(size <= _SMALL_DATASET, size, _ENOUGH_RUNS)
         close = (decision.contrasts[:, decision.claim & (decision.gap < 1.5 * decision.sd)] < 0).any(1)
@@ -56,7 +62,7 @@ def verdict(assessment: Assessment, name: Callable[[int], str]) -> Done:
     datapoints = int(assessment.data.size.max())
     # The last term is one made-up datapoint that disagrees, so that a few equal scores prove nothing.
     by_chance = np.einsum("rq,rs,sq->q", contrasts, means.spread, contrasts) / datapoints
-    by_chance += (assessment.fit.span / (datapoints + 2)) ** 2
+    by_chance += (assessment.fit.span / datapoints) ** 2
     z = (gap + tolerance) / np.sqrt(by_chance + decision.sd[decision.claim] ** 2)
     if decision.pick is None and (not len(z) or z.min() >= _Z_ONE_SIDED):
         return Done("No combination meets the goal and the ceilings.", "complete")

@@ -7,7 +7,6 @@ from collections import deque
 
 import numpy as np
 
-from rolecast.core.errors import number
 from rolecast.core.messages import Action, Advice, Answer, Conclusion, Done, Evaluate, Reward, Wait
 from rolecast.selectors.auto import report, stop
 from rolecast.selectors.auto.assess import Assessment, Assessor
@@ -25,24 +24,19 @@ _GROWTH = 0.15  # a batch is this share of the rewards so far, which bounds the 
 _GROWTH_IN_POOL = 0.07
 _MIN_IN_FLIGHT = 32
 _RESUME_SLACK = 1.5
+# A batch sees one step ahead, so price at full weight would keep it among cheap arms that cannot settle anything.
+# That goes double when the question is whether a cheap arm is as good as a dear one.
+_PRICE_POWER = {"best": 0.65, "pareto": 0.65, "within": 0.4, "above": 0.65}
 
 
-class Auto:
-    """Spends where the decision is in doubt, using prices, shared candidates and the difficulty of datapoints.
+class Loop:
+    """The state of one search."""
 
-    `tolerance` is the difference in score that is not worth paying to resolve; by default 1.5 % of the scores' range.
-    """
-
-    heavy = True
-
-    def __init__(self, tolerance: float | None = None) -> None:
-        self._tolerance = None if tolerance is None else number("tolerance", tolerance, above=0)
-
-    def start(self, context: Context) -> None:
+    def __init__(self, context: Context, tolerance: float | None) -> None:
         self._context = context
         hints = Hints(context.hints)
         self._pool = Pool(context, hints)
-        self._assessor = Assessor(context, hints, self._tolerance, self._pool.whole)
+        self._assessor = Assessor(context, hints, tolerance, self._pool.whole)
         self._records: Records | None = None
         self._queue: deque[tuple[int, int]] = deque()
         self._last: Assessment | None = None
@@ -137,6 +131,7 @@ class Auto:
         settled = stop.is_settled(assessment, budgeted=budgeted, slack=slack)
         owed = stop.owed(assessment, settled=settled)
         price = self._price_usd if self._price_usd.any() else assessment.cost.rate
+        price = price ** _PRICE_POWER[self._context.objective.goal]
         self._queue.extend(Planner(assessment).batch(0 if settled else size, price, owed))
         if self._queue:
             return None

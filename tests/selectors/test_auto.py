@@ -1,0 +1,212 @@
+"""What `auto` picks, spends and says, on simulated tables."""
+
+import math
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from rolecast.core.errors import ConfigError
+from rolecast.core.objective import Objective
+from rolecast.engine.replay import replay
+from rolecast.selectors.auto import Auto
+from tests.selectors.worlds import coins, play, table
+
+PRICES = [0.001, 0.002, 0.004, 0.008, 0.016]
+LADDER = coins([0.3, 0.62, 0.8, 0.88, 0.9], 400, cost=PRICES.__getitem__)
+
+
+def pick(world, findings):
+    return world.space.find(findings.best.models)
+
+
+def rewritten(world, change):
+    return replace(world, cells={cell: replace(reward, **change(reward)) for cell, reward in world.cells.items()})
+
+
+def runs(world, findings):
+    return {world.space.find(combo.models): combo.n for combo in findings.combos}
+
+
+@pytest.mark.parametrize("tolerance", [0, -1, math.nan, "0.1"])
+def test_a_bad_tolerance_is_refused(tolerance):
+    with pytest.raises(ConfigError, match="tolerance"):
+        Auto(tolerance=tolerance)
+
+
+def test_building_it_leaves_numpy_unloaded():
+    code = "import sys; from rolecast.selectors.auto import Auto; Auto(); print('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+@pytest.mark.parametrize(("shape", "datapoints"), [((2,), 5), ((2, 2), 12), ((3, 3), 5), ((3, 3), 50)])
+@pytest.mark.parametrize("slots", [1, 1000])
+def test_a_small_search_is_sure_of_a_clear_winner_that_is_the_cheapest(shape, datapoints, slots):
+    world = table(shape, datapoints, lambda arm, rng: arm == 1, cost=lambda arm: 0.0001 if arm == 1 else 0.01)
+    findings = replay(world, Auto(), slots=slots, seed=datapoints)
+    assert (pick(world, findings), findings.best.score, findings.best.n) == (1, 1, datapoints)
+    assert findings.stop_reason == "confident"
+
+
+@pytest.mark.parametrize("datapoints", [1, 20])
+def test_says_when_the_dataset_cannot_separate_the_leaders(datapoints):
+    findings = replay(coins([0.6, 0.6, 0.6], datapoints), Auto())
+    assert findings.stop_reason == "inconclusive"
+    assert "too small to tell m" in findings.stop_detail
+
+
+@pytest.mark.parametrize("datapoints", [3, 40, 500])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tie_goes_to_the_cheaper(datapoints, seed):
+    world = table((4,), datapoints, lambda arm, rng: arm > 0, cost=PRICES.__getitem__)
+    assert pick(world, replay(world, Auto(), seed=seed)) == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_learns_that_dearer_is_worse(seed):
+    world = coins([0.9, 0.7, 0.6, 0.5, 0.3], 300, cost=PRICES.__getitem__)
+    findings = replay(world, Auto(), seed=seed)
+    assert pick(world, findings) == 0
+    assert findings.spent_usd < 0.15 * 300 * sum(PRICES)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_finds_a_combination_that_its_candidates_do_not_predict(seed):
+    world = coins([0.9 if arm == 0 else 0.3 + 0.05 * (arm // 4 + arm % 4) for arm in range(16)], 200, (4, 4))
+    assert pick(world, replay(world, Auto(), budget_usd=0.64, seed=seed)) == 0
+
+
+def test_an_agent_that_mostly_crashes_loses():
+    def crash(reward):
+        if reward.arm == 1:
+            return {"score": 1.0} if reward.point % 10 == 0 else {"score": 0.0, "failed": True, "cost_usd": None}
+        return {}
+
+    world = rewritten(coins([0.5, 1], 100), crash)
+    assert {pick(world, replay(world, Auto(), seed=seed)) for seed in range(5)} == {0}
+
+
+def test_spends_on_the_contenders():
+    world = coins([0.2, 0.2, 0.3, 0.8, 0.78], 300)
+    n = runs(world, replay(world, Auto(), budget_usd=0.4))
+    assert min(n[3], n[4]) > 3 * max(n[0], n[1], n[2])
+
+
+def test_a_wider_tolerance_spends_less():
+    tight, wide = (replay(LADDER, Auto(tolerance)).spent_usd for tolerance in (0.002, 0.05))
+    assert wide < tight / 2
+
+
+def test_the_unit_of_the_scores_changes_nothing():
+    world = table((3, 2), 80, lambda arm, rng: rng.gauss(arm / 10, 0.3))
+    plain, scaled = (replay(w, Auto()) for w in (world, rewritten(world, lambda r: {"score": 1024 * r.score})))
+    assert runs(world, scaled) == runs(world, plain)
+    assert scaled.best.score == pytest.approx(1024 * plain.best.score)
+
+
+def test_starts_no_cell_that_the_budget_would_cut_short():
+    game = play(LADDER, "auto", budget_usd=0.5)
+    assert game.driver.done.reason == "budget"
+    assert 0.5 - max(PRICES) <= game.driver.board.spent_usd <= 0.5 + 1e-9
+
+
+def test_counts_a_judge_against_the_budget():
+    game = play(rewritten(LADDER, lambda r: {"spent_usd": r.cost_usd + 0.02}), "auto", budget_usd=2)
+    assert 1.9 < game.driver.board.spent_usd <= 2 + 1e-9
+
+
+def test_many_slots_are_used_but_not_spent_blind():
+    world = coins([0.5] * 9, 2000, (3, 3))
+    game = play(world, "auto", slots=1000, stop_after=3000, budget_usd=1000)
+    assert max(game.busy[:20]) <= 32
+    assert max(game.busy) > 300
+
+
+def test_a_huge_dataset_is_only_sampled():
+    class Cells:
+        def get(self, cell):
+            return replace(LADDER.cells[cell[0], cell[1] % 400], point=cell[1])
+
+    findings = replay(
+        replace(LADDER, datapoints=100_000, cells=Cells()), Auto(), objective=Objective.parse("above:0.7")
+    )
+    assert (pick(LADDER, findings), findings.stop_reason) == (2, "confident")
+    assert findings.evaluations < 1000
+
+
+def test_gives_up_on_an_arm_whose_provider_is_down():
+    game = play(coins([0.5, 0.9, 0.2], 500), "auto", skip=lambda cell: "provider" if cell[0] == 0 else None)
+    assert game.pick == 1
+    assert sum(arm == 0 for arm, _ in game.started) < 50
+
+
+def test_asking_for_progress_changes_nothing():
+    class Watched(Auto):
+        def tell(self, answer):
+            super().tell(answer)
+            self.conclude()
+
+    world = coins([0.5, 0.6, 0.7, 0.4], 60, (2, 2))
+    assert replace(replay(world, Watched()), method="Auto") == replay(world, Auto())
+
+
+@pytest.mark.parametrize(
+    ("objective", "expected"),
+    [
+        (Objective.parse("within:0.05"), 3),
+        (Objective.parse("within:0.17"), 2),
+        (Objective.parse("above:0.5"), 1),
+        (Objective.parse("above:0.72"), 2),
+        (Objective(max_cost_usd=0.005), 2),
+        (Objective.parse("within:0.3", max_cost_usd=0.005), 1),
+        (Objective(lambda_cost=50), 2),
+    ],
+    ids=repr,
+)
+def test_each_goal_gets_its_own_pick(objective, expected):
+    assert pick(LADDER, replay(LADDER, Auto(0.002), objective=objective)) == expected
+
+
+def test_a_latency_ceiling_is_measured_before_it_rules_an_arm_out():
+    """The best arm is under the ceiling on average, but a third of its runs are far over it."""
+    world = rewritten(coins([0.4, 0.9], 200), lambda r: {"latency_s": 2.0 if r.arm and r.point % 3 == 0 else 0.1})
+    picks = [pick(world, replay(world, Auto(), objective=Objective(max_latency_s=1), seed=seed)) for seed in range(6)]
+    assert picks == [1] * 6
+
+
+@pytest.mark.parametrize("objective", [Objective.parse("above:0.99"), Objective(max_cost_usd=1e-5)], ids=repr)
+def test_a_goal_out_of_reach_has_no_pick_and_costs_little(objective):
+    findings = replay(LADDER, Auto(), objective=objective)
+    assert findings.best is None
+    assert findings.evaluations < 400
+
+
+def test_pareto_finds_the_frontier():
+    world = coins([0.3, 0.1, 0.7, 0.45, 0.95], 200, cost=PRICES.__getitem__)
+    world = rewritten(world, lambda reward: {"latency_s": 1.0})
+    findings = replay(world, Auto(), objective=Objective.parse("pareto"))
+    assert [world.space.find(combo.models) for combo in findings.pareto] == [4, 2, 0]
+    assert findings.evaluations < 500
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, phases=[Phase.generate])
+@given(
+    shape=st.lists(st.integers(1, 3), min_size=1, max_size=3),
+    datapoints=st.integers(1, 12),
+    scores=st.lists(st.floats(-1e6, 1e6).map(lambda score: round(score, 6)), min_size=1, max_size=4),
+    costs=st.lists(st.sampled_from([None, 0.0, 1e-7, 0.01, 5.0]), min_size=1, max_size=3),
+    goal=st.sampled_from(["best", "pareto", "within:0", "within:0.5", "above:0"]),
+)
+@pytest.mark.filterwarnings("error")
+def test_any_small_table_ends_with_sound_figures(shape, datapoints, scores, costs, goal):
+    world = table(shape, datapoints, lambda arm, rng: rng.choice(scores), cost=lambda arm: costs[arm % len(costs)])
+    world = rewritten(world, lambda reward: {"spent_usd": reward.cost_usd or 0.0})
+    findings = replay(world, Auto(), objective=Objective.parse(goal))
+    assert findings.stop_reason in ("confident", "inconclusive", "complete")
+    assert findings.best or goal == "above:0"
+    for combo in findings.combos:
+        assert combo.interval[0] - 1e-9 <= combo.score <= combo.interval[1] + 1e-9
+        assert combo.interval[0] < combo.interval[1]
