@@ -26,7 +26,8 @@ class Outcome:
     """`failed` means that the agent raised or timed out, and `ungraded` that `eval_fn` did.
 
     Only a `scored` outcome has a `score`. `cost_usd` and `metered` are as in a `Reward`. An `output` whose `form`
-    is `text` or `json` gives back exactly what the agent returned, and can be graded later. No text here holds a secret.
+    is `text` or `json` gives back exactly what the agent returned, and can be graded later.
+    No text here holds a secret.
     """
 
     status: Status
