@@ -22,8 +22,6 @@ def two_nodes():
     import ray
     from ray.cluster_utils import Cluster
 
-    from rolecast.engine.ray.cluster import private
-
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder, ExitStack() as exits:
         exits.enter_context(mock.patch.dict(os.environ, environment(folder)))
         cluster = Cluster()
@@ -33,9 +31,17 @@ def two_nodes():
         checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
         add_node(cluster, include_dashboard=False, no_monitor=True, _system_config=checks)
         add_node(cluster)
-        with private():
-            ray.init(cluster.address, logging_level=logging.ERROR)
+        connect(cluster)
         yield cluster
+
+
+def connect(cluster):
+    import ray
+
+    from rolecast.engine.ray.cluster import private
+
+    with private():
+        ray.init(cluster.address, logging_level=logging.ERROR)
 
 
 def environment(folder):

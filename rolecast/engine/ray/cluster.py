@@ -55,7 +55,7 @@ def fair_share() -> int:
 
 def living_nodes() -> set[str]:
     """The ids of the nodes that Ray has not given up on. It blocks."""
-    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}  # type: ignore[no-untyped-call]
 
 
 @contextmanager

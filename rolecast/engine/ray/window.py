@@ -10,7 +10,7 @@ TICK_S = 0.05
 
 _BUSY = 0.85
 _GROWTH = 4
-_BATCH_S = 0.01  # evaluations far shorter than this go in batches, or the trip to the driver would be all their cost
+_BATCH_S = 0.01  # evaluations that need far less CPU go in batches, or the trip to the driver would be all their cost
 
 
 class Window:
@@ -18,7 +18,8 @@ class Window:
 
     def __init__(self) -> None:
         self.size, self.busy_s = 1, 0.0
-        self._running = self._peak = self._finished = 0
+        self._running = self._peak = 0
+        self._within = 0  # at least this many have both started and ended since the last tick
 
     def started(self) -> None:
         """An evaluation has started."""
@@ -28,7 +29,7 @@ class Window:
     def finished(self) -> None:
         """An evaluation has ended."""
         self._running -= 1
-        self._finished += 1
+        self._within += 1
 
     def tick(self, wall_s: float, cpu_s: float) -> None:
         """Resize, given the time since the last tick and the CPU time that the process used in it."""
@@ -38,5 +39,5 @@ class Window:
             self.size = min(self.size, int(self._peak * _BUSY / use))
         elif self._running >= self.size:
             self.size = round(self._running * _BUSY / use)
-        self.size = max(1, self.size, int(self._finished * _BATCH_S / wall_s))
-        self._peak, self._finished = self._running, 0
+        self.size = max(1, self.size, int(self._within * _BATCH_S / max(cpu_s, _BATCH_S / _GROWTH)))
+        self._peak, self._within = self._running, -self._running

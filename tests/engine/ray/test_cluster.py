@@ -270,16 +270,33 @@ async def test_a_secret_that_only_a_worker_knows_reaches_no_store(write_module, 
 
 
 @pytest.mark.parametrize("part", ["The agent", "eval_fn", "A candidate or a datapoint"])
-async def test_what_cannot_be_pickled_is_named(part):
+async def test_what_cannot_be_pickled_is_named_before_the_search_starts(part):
     lock = threading.Lock()
     agent = (lambda models, given: lock) if part == "The agent" else (lambda models, given: given)
     eval_fn = (lambda expected, actual: lock.locked()) if part == "eval_fn" else operator.eq
-    rows = [(lock if "datapoint" in part else 1, 1)]
+    rows = [*numbers(50), (lock if "datapoint" in part else 1, 1)]
     with pytest.raises(ConfigError, match=f"^{part} cannot be sent to Ray's workers.*_thread.lock"):
-        await search(rolecast.Problem(agent, {"solver": ["a"]}, rows, eval_fn))
+        async with start(rolecast.Problem(agent, {"solver": ["a"]}, rows, eval_fn)):
+            pytest.fail("the search started")
 
 
 async def test_the_address_of_another_cluster_is_refused_while_the_host_is_connected():
     with pytest.raises(ConfigError, match="already connected"):
         await search(problem(lambda models, given: given), {"runner": rolecast.RayRunner("127.0.0.1:1")})
     assert ray.is_initialized()
+
+
+async def test_a_host_that_shuts_ray_down_ends_the_search_with_an_error(cluster, tmp_path):
+    def agent(models, given):
+        mark(tmp_path, given)
+        time.sleep(200)
+
+    try:
+        async with start(problem(agent)) as running:
+            await until(lambda: marks(tmp_path))
+            await asyncio.to_thread(ray.shutdown)
+            with pytest.raises(rolecast.RolecastError, match="Ray was shut down"):
+                await running.results()
+        assert not ray.is_initialized()
+    finally:
+        clusters.connect(cluster)

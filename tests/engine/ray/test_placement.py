@@ -111,3 +111,12 @@ def test_instant_evaluations_go_in_batches():
         window.finished()
     window.tick(TICK_S, TICK_S)
     assert window.size == 100
+
+
+def test_the_end_of_a_long_evaluation_is_not_taken_for_an_instant_one():
+    window = Window()
+    window.started()
+    window.tick(TICK_S, TICK_S)
+    window.finished()
+    window.tick(TICK_S, 0.001)
+    assert window.size == 1
