@@ -8,6 +8,7 @@ from typing import Literal
 from rolecast.core.errors import ConfigError, number, unknown
 
 Goal = Literal["best", "within", "above", "pareto"]
+_ROUNDING = 1 + 1e-9  # a mean of equal costs can come out a last bit above them
 _GOALS: dict[str, Goal] = {"best": "best", "within": "within", "above": "above", "pareto": "pareto"}
 
 
@@ -40,7 +41,8 @@ class Objective:
     ) -> Objective:
         """Read a goal as users write it: `best`, `within:0.02`, `above:0.7` or `pareto`."""
         name, colon, text = (part.strip() for part in str(goal).lower().partition(":"))
-        if name not in _GOALS:
+        if name not in _ROUNDING = 1 + 1e-9  # a mean of equal costs can come out a last bit above them
+_GOALS:
             raise unknown("goal", goal, ["best", "within:0.02", "above:0.7", "pareto"])
         level = 0.0
         if name in ("within", "above"):
@@ -62,6 +64,6 @@ class Objective:
 
     def admits(self, cost_usd: float | None, latency_s: float) -> bool:
         """Whether a combination is under the ceilings. An unknown cost is under no ceiling."""
-        if self.max_cost_usd is not None and (cost_usd is None or cost_usd > self.max_cost_usd):
+        if self.max_cost_usd is not None and (cost_usd is None or cost_usd > self.max_cost_usd * _ROUNDING):
             return False
-        return self.max_latency_s is None or latency_s <= self.max_latency_s
+        return self.max_latency_s is None or latency_s <= self.max_latency_s * _ROUNDING

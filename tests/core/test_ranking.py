@@ -56,6 +56,10 @@ def test_the_pick_follows_the_goal(aims, pick):
     assert rank(LADDER, **aims).pick == pick
 
 
+def test_a_cost_equal_to_the_ceiling_is_under_it():
+    assert rank([(300, 400, 0.004)], max_cost_usd=0.004).pick == 0
+
+
 def test_the_frontier_and_the_cheapest_that_is_not_clearly_worse():
     ranking = rank(LADDER)
     assert ranking.pareto() == [0, 1, 2]
