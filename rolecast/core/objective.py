@@ -41,8 +41,7 @@ class Objective:
     ) -> Objective:
         """Read a goal as users write it: `best`, `within:0.02`, `above:0.7` or `pareto`."""
         name, colon, text = (part.strip() for part in str(goal).lower().partition(":"))
-        if name not in _ROUNDING = 1 + 1e-9  # a mean of equal costs can come out a last bit above them
-_GOALS:
+        if name not in _GOALS:
             raise unknown("goal", goal, ["best", "within:0.02", "above:0.7", "pareto"])
         level = 0.0
         if name in ("within", "above"):
