@@ -25,6 +25,7 @@ from rolecast.intercept.trial import Trial, current
 
 _ERROR_CHARS = 1_000
 _TRACEBACK_CHARS = 20_000
+_SEQUENCES = frozenset({list, tuple, set})
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,10 +81,11 @@ class Evaluator:
         """Evaluate, and again if a stream broke under the agent. Every attempt counts in the spend."""
         spent_usd, attempts = 0.0, 0
         while True:
+            own = _copied(given), _copied(expected)
             trial = Trial(self._meter)
             current.set(trial)
             try:
-                outcome = await self._attempt(trial, models, given, expected, earlier)
+                outcome = await self._attempt(trial, models, *own, earlier)
             finally:
                 trial.close()
             if self._settled:
@@ -163,6 +165,13 @@ class Evaluator:
 _OWN_FILES = (__file__, inspect.getfile(Threads))
 
 
+def _copied(value: Any) -> Any:
+    """With its plain containers copied, so that an agent which appends to its messages misleads no other."""
+    if (kind := type(value)) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return kind(map(_copied, value)) if kind in _SEQUENCES else value
+
+
 def _cancelling() -> bool:
     task = asyncio.current_task()
     return bool(task and task.cancelling())
@@ -207,7 +216,7 @@ async def _within(timeout_s: float, trial: Trial, call: Awaitable[Any]) -> Any:
             raise
     finally:
         timer.cancel()
-    if scope.cancel_called:
+    if scope.cancel_called or result[1] > deadline:  # cache hits pass the deadline in no time
         raise TimeoutError(f"no result within timeout_s={timeout_s:g}")
     return result
 

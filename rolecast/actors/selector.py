@@ -23,9 +23,11 @@ _PROGRESS_S = 1.0
 class SelectorActor:
     """After `run`, `halt` says why the search ended, and `error` holds whatever the policy raised."""
 
-    def __init__(self, driver: Driver, channels: Channels, threads: Threads, baseline: int | None) -> None:
+    def __init__(
+        self, driver: Driver, channels: Channels, threads: Threads, baseline: int | None, retrying: bool
+    ) -> None:
         self._driver, self._channels, self._threads, self._baseline = driver, channels, threads, baseline
-        self._opening = Opening(driver)
+        self.opening = Opening(driver, retrying)
         self._halted: Halt | None = None
         self._withdrawn = self._ended = False
         self._timer: asyncio.TimerHandle | None = None
@@ -34,7 +36,7 @@ class SelectorActor:
     @property
     def halt(self) -> Halt:
         done = self._driver.done or Done()
-        if not self._halted and self._opening.raised and not self._opening.working:
+        if not self._halted and self.opening.raised and not self.opening.working and not self.opening.proven:
             return Halt("failing")
         return self._halted or Halt(done.reason, done.detail)
 
@@ -70,7 +72,7 @@ class SelectorActor:
                 channels.executor.send(order)
             else:
                 channels.scheduler.send(order)
-        if self._opening.broken and not self._halted:
+        if self.opening.broken and not self._halted:
             self._halted = Halt("failing")
             channels.scheduler.send(self._halted)
         if driver.done and not self._withdrawn:
@@ -84,14 +86,14 @@ class SelectorActor:
         driver.tell(answers)
         if self._halted or self._ended:
             return []
-        orders: list[Order] = [*self._opening.told(answers)]
-        if self._opening.broken:
+        orders: list[Order] = [*self.opening.told(answers)]
+        if self.opening.broken:
             return []
         share_usd = driver.context.budget_usd
         if self._baseline is not None and share_usd is not None and driver.board.spent_usd >= share_usd:
             driver.done = driver.done or Done("The rest of the budget went to the baseline.", "budget")
         orders += driver.ask()
-        self._opening.asked(orders)
+        self.opening.asked(orders)
         if driver.done and not driver.outstanding and self._baseline is not None:
             baseline, self._baseline, self._withdrawn = self._baseline, None, True
             if (pick := driver.ranking().pick) is not None:

@@ -8,7 +8,9 @@ import dis
 import enum
 import functools
 import hashlib
+import json
 import re
+import string
 import sys
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
@@ -20,7 +22,7 @@ from typing import Any
 
 # Rotating a key must not make a new search. These names are narrow, since `STOP_TOKEN` may well shape an answer.
 CREDENTIAL = re.compile(
-    r"api_?key|secret|password|credential|authorization|(access|auth|api|session)_?(token|key)$", re.I
+    r"(api_?key|secret|password|credentials?|authorization|(access|auth|api|secret|session)_?(token|key))\)?$", re.I
 )
 _SCALARS = (str, int, float, bool, bytes, type(None))
 _IMMUTABLE = (*_SCALARS, Number, enum.Enum, PurePath, date, timedelta, range)
@@ -63,22 +65,36 @@ def code_version(*callables: object) -> str:
     Code in other installed packages counts by its name alone. Variables that the code itself assigns are state,
     not configuration, and are left out.
     """
+    walk = _walked(callables)
+    return digest("\n".join(text for name, text in walk.parts if name not in walk.assigned))
+
+
+def constant_tables(*callables: object) -> dict[str, str]:
+    """A digest of each list or dict that the callables reach by a name in capitals.
+
+    These are likely to be prompts, but may be logs or counters, so a change earns a warning and not a new version.
+    """
+    return _walked(callables).tables
+
+
+def _walked(callables: tuple[object, ...]) -> _Walk:
     walk = _Walk({_package(_innermost(root)) for root in callables})
     for root in callables:
         walk.visit(root, configured=True)
-    return digest("\n".join(text for name, text in walk.parts if name not in walk.assigned))
+    return walk
 
 
 class _Walk:
     def __init__(self, packages: set[str]) -> None:
         self.parts: list[tuple[str, str]] = []
         self.assigned: set[str] = set()
+        self.tables: dict[str, str] = {}
         self._packages = packages
         self._seen: dict[int, object] = {}
 
     def visit(self, value: object, name: str = "", *, configured: bool = False) -> None:
         """With `configured`, the value is the agent or `eval_fn` itself, so its attributes count too."""
-        if not CREDENTIAL.search(name):
+        if not (isinstance(value, str | bytes | None) and CREDENTIAL.search(name)):
             with suppress(Exception):  # a lazy proxy may raise at any look
                 self._visit(value, name, configured)
 
@@ -86,6 +102,8 @@ class _Walk:
         if (text := _plain(value)) is not None:
             self.parts.append((name, f"{name}={text}"))
             return
+        if type(value) in (dict, list) and value and name.isupper():
+            self.tables[name.lstrip(".")] = digest(json.dumps(value, default=lambda _: None, skipkeys=True))
         if id(value) in self._seen:
             return
         self._seen[id(value)] = value
@@ -102,6 +120,8 @@ class _Walk:
             self.visit(value.__func__)
         elif isinstance(value, property):
             self.visit(value.fget)
+        elif isinstance(value, functools.cached_property):
+            self.visit(value.func)
         elif isinstance(value, type):
             self._class(value)
         elif isinstance(value, tuple):
@@ -149,6 +169,9 @@ class _Walk:
             if not self._ours(base.__module__):
                 self.parts.append(("", _name(base)))
                 continue
+            # A response schema has no code, only fields.
+            for name, field in vars(base).get("__pydantic_fields__", {}).items():
+                self.parts.append(("", f"{name} {field.annotation} {field.description}"))
             for name, member in sorted(vars(base).items()):
                 if not name.startswith("__") or isinstance(member, FunctionType):
                     self.visit(member, f".{name}")
@@ -182,6 +205,8 @@ def _plain(value: object) -> str | None:
     """The text of a value that cannot change, else `None`."""
     if isinstance(value, re.Pattern):
         return f"{value.pattern!r}{value.flags}"
+    if isinstance(value, string.Template):
+        return repr(value.template)
     if isinstance(value, _IMMUTABLE):
         return repr(value)
     if isinstance(value, frozenset) and all(_plain(item) is not None for item in value):

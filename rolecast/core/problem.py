@@ -9,7 +9,7 @@ from typing import Any
 
 from rolecast.core.candidates import name_candidates
 from rolecast.core.errors import ConfigError
-from rolecast.core.fingerprint import code_version, content, digest
+from rolecast.core.fingerprint import code_version, constant_tables, content, digest
 from rolecast.core.space import Space
 
 
@@ -57,6 +57,7 @@ class Identity:
         self.space = Space({role: labels for role, (labels, _) in named.items()}, problem.exclude and self._excluded)
         given = problem.version
         self.version = code_version(problem.agent, problem.eval_fn) if given is None else f"user:{given}"
+        self.tables = constant_tables(problem.agent, problem.eval_fn) if given is None else {}
         self.datapoint_keys = _datapoint_keys(problem.dataset)
 
     def candidates(self, arm: int) -> dict[str, Any]:

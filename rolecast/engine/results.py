@@ -105,7 +105,7 @@ def _caveats(findings: Findings, spec: Spec, board: Scoreboard, bill: Bill) -> l
     if bill.unknown:
         caveats.append(
             f"The spend leaves out {sum(bill.unknown.values()):,} call(s) with no known cost, to "
-            f"{', '.join(bill.unknown)}. A model that has no price can be given one in model_prices."
+            f"{', '.join(bill.unknown)}: they were cut short, gave no usage, or need a price in model_prices."
         )
     elif any(tally.metered and tally.cost_usd is None for tally in working):
         caveats.append("Some calls had no price when they were made, so those costs are unknown. See model_prices.")

@@ -19,6 +19,7 @@ from rolecast.actors.slots import Slots
 from rolecast.actors.threads import Threads
 from rolecast.core.errors import ConfigError
 from rolecast.core.events import Finished, Started
+from rolecast.core.messages import Conclusion
 from rolecast.core.outcomes import as_text
 from rolecast.core.pricing import Prices
 from rolecast.core.problem import Identity
@@ -28,7 +29,7 @@ from rolecast.engine.plan import Plan
 from rolecast.engine.results import Results, assemble, read_results
 from rolecast.engine.runner import Runner
 from rolecast.intercept import hooks
-from rolecast.intercept.budget import Budget
+from rolecast.intercept.budget import Budget, guess_usd
 from rolecast.intercept.limiter import Limiter
 from rolecast.intercept.meter import Meter
 from rolecast.selectors.driver import Driver
@@ -39,6 +40,10 @@ from rolecast.store.records import Ending, SearchRow, Spec
 
 _BASELINE_SHARE = 0.15  # of the budget, kept back from the selector
 _STOPPED = "The search was stopped. Run it again to carry on."
+_STALE = (
+    "{name} has changed since some of the stored scores were made, and they are still reused. "
+    "If it affects the agent or eval_fn, run again with fresh=True (--fresh)."
+)
 _UNSCORED = {
     "ungraded": "have no score because eval_fn did not give one. Running the search again grades them.",
     "provider": "have no score because the provider failed. Running the search again repeats them.",
@@ -96,6 +101,7 @@ class Run:
         budget = Budget(plan.budget_usd)
         self._meter = Meter(self._ledger, budget, shared.limiter, shared.prices, shared.secrets, shared.max_retries)
         self._ledger.stop_calls = self._meter.stop
+        self._changed_tables: list[str] = []
         self.feed = Feed(row.name, spec.space.models)
         self._metrics = Metrics(self._channels, shared.database, row, spec, self._meter, self.feed)
 
@@ -143,6 +149,7 @@ class Run:
     async def _execute(self, on_start: Callable[[], None]) -> Results:
         shared, plan, channels, meter, metrics = self._shared, self._plan, self._channels, self._meter, self._metrics
         threads, space = self._threads, self._identity.space
+        first_row = await shared.database.last_evaluation()
         history, driver, texts = await threads.run(self._recall)
         metrics.resume(history)
         resumed_usd, reused = meter.budget.spent_usd, len(history.rewards)
@@ -156,11 +163,13 @@ class Run:
                 self._identity.candidates, plan.problem.dataset, history.ungraded, self._journal.ungraded
             )
             executor = Executor(channels, evaluation, material, meter, threads)
-            selector = SelectorActor(driver, channels, threads, self._spec.baseline)
+            selector = SelectorActor(driver, channels, threads, self._spec.baseline, plan.retry_failures)
             sizes = space.size, len(plan.problem.dataset)
             metrics.emit(
                 Started(self._row.name, plan.method, str(plan.objective), *sizes, reused, resumed_usd, plan.budget_usd)
             )
+            for name in self._changed_tables:
+                metrics.warn(_STALE.format(name=name))
             on_start()
             with hooks.watching(meter):
                 async with anyio.create_task_group() as actors:
@@ -183,6 +192,11 @@ class Run:
             metrics.skipped.total(),
             await shared.database.last_evaluation(),
         )
+        if selector.opening.broken and selector.opening.proven:  # the zeros must not spoil the scores that are there
+            await shared.database.void_failures(self._row, first_row)
+            await shared.database.end_run(self._row, ending := replace(ending, conclusion=Conclusion()))
+            sound = await threads.run(read_results, shared.database.location, self._row, self._spec, ending)
+            return replace(sound, errors=metrics.errors.failures())
         await shared.database.end_run(self._row, ending)
         bill = await threads.run(self._journal.bill)
         parts = shared.database.location, self._row, self._spec, ending, driver.board, metrics.errors, bill
@@ -194,12 +208,16 @@ class Run:
         history, bill = self._journal.history(hints=True), self._journal.bill()
         arms = {reward.arm for reward in (*history.rewards, *history.hints)}
         excluded = {arm for arm in arms if not space.allows(arm)}
-        self._spec = replace(self._spec, excluded=sorted(excluded))
+        tables, earlier = self._identity.tables, self._journal.earlier_tables() if history.rewards else {}
+        self._changed_tables = [name for name, now in tables.items() if earlier.get(name, now) != now]
+        kept = earlier if history.rewards else tables
+        self._spec = replace(self._spec, excluded=sorted(excluded), tables=kept)
         # If nothing has ever worked, the fault lay outside the agent's code, and may since have been put right.
         retry = plan.retry_failures or all(reward.failed for reward in history.rewards)
         history.rewards = [r for r in history.rewards if r.arm not in excluded and not (retry and r.failed)]
         history.errors = [e for e in history.errors if e[1] == "failed" and not retry and e[0][0] not in excluded]
-        budget.resume(bill.spent_usd, bill.dearest_usd, bill.unknown)
+        unknown = {model: (n, guess_usd(self._shared.prices.rates(model))) for model, n in bill.unknown.items()}
+        budget.resume(bill.spent_usd, bill.dearest_usd, unknown)
         left_usd = None if plan.budget_usd is None else max(0.0, plan.budget_usd - bill.spent_usd)
         if plan.budget_usd is not None and plan.baseline is not None:
             left_usd = max(0.0, plan.budget_usd * (1 - _BASELINE_SHARE) - bill.spent_usd)

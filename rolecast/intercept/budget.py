@@ -15,6 +15,7 @@ from typing import Literal
 EXHAUSTED = "The budget cannot pay for more. Raise budget_usd and run the search again to carry on."
 
 _MARGIN = 1.25  # over the dearest seen, since the next may be dearer still
+_GUESSED_TOKENS = 2_000
 _UNSEEN_ARM = 4.0  # a combination not yet seen is taken to cost this many times the dearest that was
 
 
@@ -29,12 +30,22 @@ class Reservation:
 
 @dataclass(slots=True)
 class _History:
-    """`dearest_usd` is the most that one has cost, and `floor_usd` the largest prompt so far."""
+    """`dearest_usd` is the most that one has cost, and `floor_usd` the largest prompt so far.
+
+    `unknown` calls gave no usage. Each counts against the cap as the dearest, or as `guess_usd` until one finishes.
+    """
 
     finished: int = 0
     running: int = 0
     dearest_usd: float = 0.0
     floor_usd: float = 0.0
+    unknown: int = 0
+    guess_usd: float = 0.0
+
+
+def guess_usd(rates: tuple[float, float] | None, input_tokens: int = _GUESSED_TOKENS) -> float:
+    """What a call may have cost, when none to its model has ever finished."""
+    return (input_tokens * rates[0] + _GUESSED_TOKENS * rates[1]) / 1e6 if rates else 0.0
 
 
 class Budget:
@@ -43,7 +54,6 @@ class Budget:
     def __init__(self, cap_usd: float | None, spent_usd: float = 0.0) -> None:
         self.cap_usd, self.spent_usd = cap_usd, spent_usd
         self._lock = threading.Lock()
-        self._doubtful_usd = 0.0  # reserved for calls whose usage never came: not reported as spent, but capped
         self._reserved_usd = self._charged_usd = 0.0
         self.calls_in_flight = 0
         self._models: defaultdict[str, _History] = defaultdict(_History)
@@ -51,13 +61,19 @@ class Budget:
         self._evaluations = _History()
         self._running: dict[int, _History] = {}
 
-    def resume(self, spent_usd: float, dearest_usd: Mapping[str, float], unknown: Mapping[str, int]) -> None:
-        """Start from earlier runs: their spend, their dearest call to each model, and their calls of unknown cost."""
+    def resume(
+        self, spent_usd: float, dearest_usd: Mapping[str, float], unknown: Mapping[str, tuple[int, float]]
+    ) -> None:
+        """Start from earlier runs: their spend, their dearest call to each model, and their calls of unknown cost.
+
+        `unknown` has, for each model, how many those are and a `guess_usd`.
+        """
         with self._lock:
             self.spent_usd = spent_usd
             for model, usd in dearest_usd.items():
                 self._models[model] = _History(finished=1, dearest_usd=usd)
-                self._doubtful_usd += usd * unknown.get(model, 0)
+            for model, (count, guess) in unknown.items():
+                self._models[model].unknown, self._models[model].guess_usd = count, guess
             self._charged_usd = dearest_usd.get("charge", 0.0)
 
     def reserve(
@@ -82,12 +98,13 @@ class Budget:
             self._reserved_usd += usd
             return Reservation(model, usd, floor_usd)
 
-    def settle(self, reservation: Reservation, usd: float | None) -> None:
-        """End a call that the provider answered. With `usd=None`, its cost is unknown and stays reserved."""
+    def settle(self, reservation: Reservation, usd: float | None, guess: float = 0.0) -> None:
+        """End a call that the provider got. With `usd=None`, its cost is unknown, and `guess` is a `guess_usd`."""
         with self._lock:
             seen = self._end(reservation)
             if usd is None:
-                self._doubtful_usd += reservation.usd
+                seen.unknown += 1
+                seen.guess_usd = max(seen.guess_usd, guess)
                 return
             self.spent_usd += usd
             seen.finished += 1
@@ -132,7 +149,8 @@ class Budget:
 
     def _left(self) -> float:
         assert self.cap_usd is not None
-        return self.cap_usd - self.spent_usd - self._doubtful_usd
+        doubtful = (m.unknown * (m.dearest_usd if m.finished else m.guess_usd) for m in self._models.values())
+        return self.cap_usd - self.spent_usd - sum(doubtful)
 
     def _too_early(self, seen: _History) -> bool:
         if seen.finished:

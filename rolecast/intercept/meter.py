@@ -14,7 +14,7 @@ from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.pricing import Prices
 from rolecast.core.secrets import Secrets
 from rolecast.intercept import steps
-from rolecast.intercept.budget import EXHAUSTED, Budget, Reservation
+from rolecast.intercept.budget import EXHAUSTED, Budget, Reservation, guess_usd
 from rolecast.intercept.limiter import Limiter, Ticket
 from rolecast.intercept.ports import Lead, Ledger
 from rolecast.intercept.steps import CallId, Skip
@@ -245,7 +245,8 @@ class Meter:
             )
         call = Call(begin.provider, begin.model, step.usage, cost_usd, step.started_at, step.duration_s, step.purpose)
         if held.reservation is not None:
-            self.budget.settle(held.reservation, cost_usd)
+            guess = 0.0 if cost_usd is not None else guess_usd(self._rates(begin), begin.input_tokens)
+            self.budget.settle(held.reservation, cost_usd, guess)
             held.reservation = None
         self.limiter.release(held.ticket, step.usage if step.final else None)
         self._wake_for_money()

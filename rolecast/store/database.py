@@ -107,6 +107,11 @@ class Database:
         await self._insert(f"INSERT INTO evaluations ({columns})", rows)
         await self._insert(f"INSERT INTO evaluations ({columns}, calls, error, traceback)", eventful)
 
+    async def void_failures(self, search: SearchRow, after: int) -> None:
+        """Mark the search's failures since row `after` as no fault of their combinations, so that they run again."""
+        update = "UPDATE evaluations SET status = 'stopped' WHERE search = ? AND id > ? AND status = 'failed'"
+        await self._run(update, (search.id, after))
+
     async def add_payments(self, payments: Iterable[tuple[SearchRow, Call]]) -> None:
         """Write down calls that were paid for."""
         now = time.time()

@@ -73,6 +73,13 @@ class Journal:
             history.hints = [self._reward(cell, *row) for cell, row in old if row[0] != "ungraded"]
         return history
 
+    def earlier_tables(self) -> dict[str, str]:
+        """`Spec.tables` of this search's last run, or else of the last run of any with this version."""
+        query = "SELECT spec FROM searches WHERE version = ? AND spec IS NOT NULL ORDER BY id = ? DESC, run_at DESC"
+        with self._location.reading() as db:
+            row = db.execute(f"{query} LIMIT 1", (self._spec.version, self._search.id)).fetchone()
+        return Spec.loads(row[0]).tables if row else {}
+
     def bill(self) -> Bill:
         """Add up the search's payments, over all its runs."""
         query = "SELECT model, total(usd), max(usd), sum(usd IS NULL) FROM payments WHERE search = ? GROUP BY model"

@@ -18,7 +18,10 @@ from rolecast.core.space import Space
 
 @dataclass(frozen=True)
 class Spec:
-    """A search as it was last run. `labels` and `keys` list each role's candidates in the same order."""
+    """A search as it was last run. `labels` and `keys` list each role's candidates in the same order.
+
+    `tables` are digests of the agent's constant lists and dicts, as they were when its oldest score was made.
+    """
 
     version: str
     labels: dict[str, list[str]]
@@ -30,6 +33,7 @@ class Spec:
     failure_score: float | None = None
     baseline: int | None = None
     excluded: list[int] = field(default_factory=list)
+    tables: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def space(self) -> Space:

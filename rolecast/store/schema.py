@@ -20,7 +20,7 @@ MIGRATIONS = (
             id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, key TEXT NOT NULL, version TEXT NOT NULL,
             roles TEXT NOT NULL, floor INTEGER NOT NULL, run_at REAL, ending TEXT, spec TEXT)""",
         "CREATE TABLE datapoints (key TEXT PRIMARY KEY, input TEXT NOT NULL, expected TEXT NOT NULL)",
-        # Rows are only ever added. A cell's latest row stands. Long texts come last, so that scans skip them.
+        # Rows are never removed. A cell's latest row stands. Long texts come last, so that scans skip them.
         """CREATE TABLE evaluations (
             id INTEGER PRIMARY KEY, search INTEGER NOT NULL, combination TEXT NOT NULL, datapoint TEXT NOT NULL,
             finished_at REAL NOT NULL, status TEXT NOT NULL, score REAL, cost_usd REAL, metered INTEGER NOT NULL,

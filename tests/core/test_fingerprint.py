@@ -1,4 +1,6 @@
+import collections
 import dataclasses
+import functools
 import os
 import subprocess
 import sys
@@ -12,11 +14,12 @@ from rolecast.core.candidates import name_candidates
 from rolecast.core.fingerprint import code_version, content
 
 SOURCE = """
-import functools, re
+import functools, re, string
 PROMPT = "Be brief."
 WORDS = frozenset({"yes", "no", "maybe"})
 PATTERN = re.compile("a+")
 API_KEY = "first"
+SECRETARY_PROMPT = string.Template("Greet $name")
 calls = 0
 log = []
 
@@ -28,7 +31,7 @@ def make(tone):
     def agent(models, given):
         global calls
         calls += 1
-        log.append(API_KEY)
+        log.append((API_KEY, SECRETARY_PROMPT))
         return helper(PROMPT + tone) in WORDS and given in {"x", "y", "z"} and PATTERN and Tool().use()
     return agent
 
@@ -56,6 +59,7 @@ def version(source):
         ('"calm"', '"curt"'),
         ('"maybe"', '"perhaps"'),
         ("a+", "b+"),
+        ("Greet", "Thank"),
         ("retries = 3", "retries = 4"),
         ("[step for", "[-step for"),
     ],
@@ -118,3 +122,30 @@ def test_candidates_get_distinct_labels_and_keys_that_follow_their_settings():
     assert labels == ["m (temperature=0.0)", "m (temperature=0.7)", "n", "n#3", "n#2", "3"]
     assert len(set(keys)) == 6
     assert name_candidates("solver", [Llm("m", 0.7, api_key="rotated")])[1] == [keys[1]]
+
+
+def test_no_label_or_key_holds_a_credential():
+    endpoint = collections.namedtuple("Endpoint", "model api_key")
+    key = "sk-proj-" + "x1" * 12
+    candidates = [
+        endpoint("a", "hidden-value"),
+        ("b", key),
+        "https://me:hidden-value@host/c",
+        functools.partial(Llm, model="d"),
+    ]
+    labels, keys = name_candidates("solver", candidates)
+    assert labels == ["a", "b+[redacted]", "https://[redacted]@host/c", "d"]
+    assert "hidden" not in str(keys) and key not in str(keys)
+
+
+class Slotted:
+    __slots__ = ("_server", "model", "temperature")
+
+    def __init__(self, temperature, server):
+        self.model, self.temperature, self._server = "m", temperature, server
+
+
+def test_keys_follow_slots_and_never_the_order_of_twins():
+    assert name_candidates("solver", [Slotted(0, "x")])[1] != name_candidates("solver", [Slotted(1, "x")])[1]
+    twins = [Slotted(0, "x"), Slotted(0, "y")]
+    assert name_candidates("solver", twins)[1] == name_candidates("solver", twins[::-1])[1][::-1]

@@ -58,6 +58,14 @@ async def test_uneven_charges_stay_under_the_cap(tmp_path, seed):
         assert results.spent_usd <= 1
 
 
+async def test_calls_that_only_ever_time_out_still_use_up_the_budget(chat, tmp_path):
+    chat.delay_s, engine = 600, {"store": tmp_path / "s.db"}
+    for _ in range(2):
+        results = await search(problem(asking(chat), "a", 200), engine=engine, budget_usd=0.012, timeout_s=0.2)
+        assert results.stop_reason == "budget"
+    assert len(chat.requests) * CALL_USD <= 0.012
+
+
 async def test_an_unpriced_model_is_refused_unsent_under_a_budget(chat):
     results = await search(problem(asking(chat), ["unheard-of"]), budget_usd=1)
     assert (results.stop_reason, results.evaluations, chat.requests) == ("unpriced", 0, [])

@@ -164,6 +164,40 @@ async def test_a_search_that_never_worked_starts_over_once_the_cause_is_mended(s
     assert {combo.score for combo in (await search(needy, engine=store)).combos} == {1}
 
 
+async def test_a_resume_in_a_broken_environment_stops_and_spoils_no_score(store):
+    environment = {"KEY": "set"}
+    needy = problem(lambda models, given: environment["KEY"] and given, count=200)
+    await search(needy, "matrix_ucb", store)
+    environment.clear()
+    broken = await search(needy, engine=store)
+    assert (broken.stop_reason, broken.best.score, broken.errors[0].error) == ("failing", 1, "KeyError: 'KEY'")
+    environment["KEY"] = "set"
+    assert {(combo.score, combo.n) for combo in (await search(needy, engine=store)).combos} == {(1, 200)}
+
+
+@pytest.mark.parametrize("first", ["matrix_ucb", "brute_force"])
+async def test_adding_a_broken_candidate_does_not_stop_a_search_that_works(store, first):
+    def agent(models, given):
+        return {"a": given, "b": given}[models["solver"]]
+
+    await search(problem(agent, "ab", 100), first, store)
+    results = await search(problem(agent, "abc", 100), engine=store)
+    assert (results.stop_reason, results.combos[-1].failures) == ("complete", 100)
+
+
+PROMPTS = {"system": "Be brief."}
+
+
+async def test_a_changed_dict_of_prompts_is_warned_of_until_the_search_is_fresh(store, monkeypatch):
+    async def warned(**options):
+        results = await search(problem(lambda models, given: PROMPTS["system"]), engine=store, **options)
+        return any("PROMPTS has changed" in warning for warning in results.warnings)
+
+    assert [await warned(), await warned()] == [False, False]
+    monkeypatch.setitem(PROMPTS, "system", "Be thorough.")
+    assert [await warned(), await warned(), await warned(fresh=True), await warned()] == [True, True, False, False]
+
+
 @pytest.mark.parametrize(("wrap", "reruns"), [(str, 0), (lambda i: {"answer": [i]}, 0), (lambda i: (i,), 2)])
 async def test_an_ungraded_output_is_graded_again_without_running_the_agent(store, wrap, reruns):
     down, runs = {3}, []

@@ -198,6 +198,22 @@ async def test_a_timeout_fails_the_evaluation_and_frees_its_slot(chat):
     assert chat.requests == []
 
 
+async def test_a_cached_call_counts_towards_the_timeout(chat, tmp_path):
+    chat.delay_s, engine = 0.6, {"store": tmp_path / "s.db"}
+    slow = problem(lambda models, given: chat.ask("a", "plan") and given, "a", 2)
+    assert (await search(slow, engine=engine)).best.score == 1
+    assert (await search(slow, engine=engine, fresh=True, timeout_s=0.5)).combos[0].failures == 2
+
+
+async def test_an_agent_that_changes_its_input_misleads_no_other():
+    def agent(models, given):
+        given["messages"].append(models["solver"])
+        return len(given["messages"])
+
+    chatting = rolecast.Problem(agent, {"solver": list("abc")}, [({"messages": ["hi"]}, 2)], lambda e, a: e == a)
+    assert [combo.score for combo in (await search(chatting)).combos] == [1, 1, 1]
+
+
 async def test_scores_below_zero_need_a_failure_score_once_something_fails(tmp_path):
     def agent(models, given):
         return {"b": given}[models["solver"]] if given else given
