@@ -85,7 +85,8 @@ class _Field:
             for weight, usage in ((objective.lambda_cost, cost), (objective.lambda_latency, latency)):
                 self.value = self.value - weight * usage.mean[rows]
                 self.covariance = self.covariance + np.diag(weight**2 * usage.variance[rows])
-        self.chance, self.eligible = np.ones(len(rows)), data.working[rows]
+        # No spending can settle a question about an arm that cannot be run.
+        self.chance, self.eligible = 1.0 - data.given_up[rows], data.working[rows]
         for ceiling, usage in ((objective.max_cost_usd, cost), (objective.max_latency_s, latency)):
             if ceiling is not None:
                 room = ceiling * (1 + 1e-12) - usage.mean[rows]

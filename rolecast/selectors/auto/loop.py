@@ -21,7 +21,6 @@ _FIRST_COLUMNS = 4
 _OPENING_SHARE = 1 / 3  # of the budget, at most, goes on trying each arm once
 _MIN_BATCH = 8
 _GROWTH = 0.15  # a batch is this share of the rewards so far, which bounds the CPU per evaluation
-_GROWTH_IN_POOL = 0.07
 _MIN_IN_FLIGHT = 32
 _RESUME_SLACK = 1.5
 # A batch sees one step ahead, so price at full weight would keep it among cheap arms that cannot settle anything.
@@ -115,7 +114,7 @@ class Loop:
         """Fill the queue, or leave it empty to wait for what is pending, or end the search."""
         board = self._context.board
         self._planned_at = self._answers
-        size = max(_MIN_BATCH, free, int(len(records) * (_GROWTH if self._pool.whole else _GROWTH_IN_POOL)))
+        size = max(_MIN_BATCH, free, int(len(records) * _GROWTH))
         records.widen(size)
         if not len(records):
             return self._retry(records)

@@ -16,7 +16,7 @@ from rolecast.selectors.protocol import Context
 _MAX_WHOLE = 256
 _FIRST_SAMPLE = 128
 _MAX_ROWS = 640
-_NEWCOMERS = 12
+_NEWCOMERS = 16
 _NEIGHBOURS = 200
 _CLIMBS = 3
 _OPTIMISM = 1.5

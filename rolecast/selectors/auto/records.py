@@ -26,7 +26,8 @@ class Snapshot:
 
     `unseen` marks the cells that have no answer, `pending` those of them that were asked for, and `free` those that
     may be. `beyond` counts the datapoints that have no column yet. The rest has one entry per arm: `size` is its
-    number of datapoints, less those that were skipped, and it is `working` once a run has not failed.
+    number of datapoints, less those that were skipped, it is `working` once a run has not failed, and it is
+    `given_up` once too many of its cells were lost, as when its provider is down.
     """
 
     row: Ints
@@ -42,6 +43,7 @@ class Snapshot:
     n: Floats
     size: Floats
     working: Mask
+    given_up: Mask
     unpriced: Mask
 
     def total(self, values: Floats) -> Floats:
@@ -139,6 +141,7 @@ class Records:
             n=n,
             size=np.maximum(1.0, n + unseen.sum(1) + beyond),
             working=np.array([tally.failures < tally.n for tally in tallies]),
+            given_up=given_up,
             unpriced=np.array([tally.failures < tally.n and tally.cost_usd is None for tally in tallies]),
         )
 
