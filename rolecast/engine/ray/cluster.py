@@ -8,7 +8,7 @@ import socket
 import threading
 from collections.abc import Iterator, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -67,13 +67,12 @@ def private() -> Iterator[None]:
     """
     from ray._private import node, ray_constants
 
-    with ExitStack() as undo:
+    with _on_loopback(), ExitStack() as undo:
         for owner, name, value in (
             (os.environ, "RAY_USAGE_STATS_ENABLED", "0"),
             (os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"),
             # At Ray's own 15, any other program on the machine would starve the agent, and inflate its latency.
             (os.environ, _NICENESS, os.environ.get(_NICENESS, "0")),
-            (vars(ray_constants), "ENABLE_RAY_CLUSTER", False),
             # Under `uv run`, Ray would copy the working folder and build this environment again for each worker.
             (vars(ray_constants), "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         ):
@@ -81,6 +80,15 @@ def private() -> Iterator[None]:
         if hasattr(node.Node, "start_api_server"):
             undo.callback(setattr, node.Node, "start_api_server", node.Node.start_api_server)
             node.Node.start_api_server = _no_dashboard  # type: ignore[method-assign,assignment]
+        yield
+
+
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    from ray._private import ray_constants
+
+    with ExitStack() as undo:
+        _override(undo, vars(ray_constants), "ENABLE_RAY_CLUSTER", False)
         yield
 
 
@@ -120,11 +128,12 @@ def _init(address: str) -> None:
         with private():
             ray.init(address, include_dashboard=False, logging_level=logging.ERROR)
         return
-    if address != "auto":
-        url = urlsplit(address if "://" in address else f"//{address}")
-        if url.hostname and url.port:  # Ray itself would go on trying for many minutes
-            socket.create_connection((url.hostname, url.port), _REACH_S).close()
-    ray.init(address, logging_level=logging.ERROR)
+    url = urlsplit(address if "://" in address else f"//{address}")
+    if url.hostname and url.port:  # Ray itself would go on trying for many minutes
+        socket.create_connection((url.hostname, url.port), _REACH_S).close()
+    # Ray would swap a loopback address for the machine's outward one, where the cluster may not listen.
+    with _on_loopback() if url.hostname in ("127.0.0.1", "::1", "localhost") else nullcontext():
+        ray.init(address, logging_level=logging.ERROR)
 
 
 def _disconnect() -> None:
