@@ -18,6 +18,7 @@ import anyio
 
 from rolecast.actors.threads import Threads
 from rolecast.actors.trivial import SCALARS, is_trivial
+from rolecast.core.calls import cost_of_run
 from rolecast.core.outcomes import Outcome, Status, as_text
 from rolecast.core.secrets import Secrets
 from rolecast.intercept.steps import Desk
@@ -233,6 +234,5 @@ def _finite(score: Any) -> float:
 def _add_calls(outcome: Outcome, trial: Trial) -> None:
     outcome.spent_usd = math.fsum(call.spent_usd for call in trial.calls)
     outcome.calls = [*outcome.calls, *trial.calls]
-    costs = [call.cost_usd for call in outcome.calls if call.purpose == "agent"]
-    outcome.metered = bool(costs)
-    outcome.cost_usd = None if None in costs else math.fsum(cost or 0.0 for cost in costs)
+    outcome.metered = any(call.purpose == "agent" for call in outcome.calls)
+    outcome.cost_usd = cost_of_run(outcome.calls)

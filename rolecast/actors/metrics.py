@@ -22,7 +22,11 @@ from rolecast.store.journal import History
 from rolecast.store.records import SearchRow, Spec
 
 _BUSY, _GATHER_S = 10, 0.005
-_OUTAGE = 100  # evaluations in a row that the provider failed
+_OUTAGE = 100  # evaluations in a row that the provider failed, or the agent
+_BROKE_DOWN = (
+    f"The agent worked, and then failed {_OUTAGE} times in a row. These count as failures until you run again with "
+    "retry_failures=True (--retry-failures). The last: {error}"
+)
 
 
 class Metrics:
@@ -38,6 +42,8 @@ class Metrics:
         self._started, self._resumed_usd = time.monotonic(), 0.0
         self.evaluations = self._reused = self._failures = self._unavailable = 0
         self._negative = False
+        self._worked: set[int] = set()
+        self._streak: list[int] = []  # the datapoints on which arms that used to work have failed, since any worked
         self.errors = FailureLog()
         self.skipped = Counter[str]()
         self.warnings: dict[str, None] = {}
@@ -111,6 +117,11 @@ class Metrics:
                 self.evaluations += 1
                 self._failures += failed
                 self._negative |= score < 0
+                if not failed:
+                    self._worked.add(arm)
+                    self._streak.clear()
+                elif arm in self._worked:
+                    self._streak.append(point)
             else:
                 answers.append(Skipped(arm, point, o.status, o.spent_usd))
                 items.append(Unscored(self._search.name, models(arm), point, o.status, o.error))
@@ -123,6 +134,8 @@ class Metrics:
             self._log.write(self._feed.event(item))
         if self._unavailable >= _OUTAGE:
             self._channels.halt("provider", f"The provider failed {_OUTAGE} evaluations in a row: {ended[-1][2].error}")
+        if len(self._streak) >= _OUTAGE and len(set(self._streak)) >= _OUTAGE // 10:
+            self._channels.halt("failing", _BROKE_DOWN.format(error=ended[-1][2].error))
         try:
             self._check_failure_score()
         except ConfigError as error:

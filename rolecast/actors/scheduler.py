@@ -90,10 +90,13 @@ class Scheduler:
                 ready, spare = fits, self._slots.total // 10
                 continue
             if budget.cap_usd is not None and (verdict := budget.begin(arm)) != "go":
-                if verdict == "exhausted":
+                if verdict == "wait":
+                    break
+                self._skip(backlog.drop([arm]), "budget")  # cheaper arms may still fit
+                if not (backlog or running):
                     self._refusal = "budget"
                     self._channels.halt("budget", EXHAUSTED)
-                break
+                continue
             cells.append((arm, backlog.pop(arm)))
             running[arm] += 1
         if cells:

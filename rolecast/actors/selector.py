@@ -11,7 +11,8 @@ from typing import TypeVar
 from rolecast.actors.messages import Channels, End, Halt, Standing, Wake, WithdrawAll
 from rolecast.actors.opening import Opening
 from rolecast.actors.threads import Threads
-from rolecast.core.messages import Answer, Consult, Done, Evaluate
+from rolecast.core.messages import Answer, Consult, Done, Evaluate, Skipped
+from rolecast.intercept.budget import EXHAUSTED
 from rolecast.selectors.driver import Driver, Order
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ class SelectorActor:
         self._driver, self._channels, self._threads, self._baseline = driver, channels, threads, baseline
         self.opening = Opening(driver, retrying)
         self._halted: Halt | None = None
-        self._withdrawn = self._ended = False
+        self._withdrawn = self._ended = self._unpaid = False
         self._timer: asyncio.TimerHandle | None = None
         self.error: Exception | None = None
 
@@ -38,6 +39,8 @@ class SelectorActor:
         done = self._driver.done or Done()
         if not self._halted and self.opening.raised and not self.opening.working and not self.opening.proven:
             return Halt("failing")
+        if self._unpaid and done.reason != "failing":
+            return self._halted or Halt("budget", EXHAUSTED)
         return self._halted or Halt(done.reason, done.detail)
 
     async def run(self) -> None:
@@ -84,6 +87,8 @@ class SelectorActor:
     def _decide(self, answers: list[Answer]) -> list[Order]:
         driver = self._driver
         driver.tell(answers)
+        if driver.context.budget_usd is not None and not driver.done:
+            self._unpaid |= any(isinstance(answer, Skipped) and answer.reason == "budget" for answer in answers)
         if self._halted or self._ended:
             return []
         orders: list[Order] = [*self.opening.told(answers)]

@@ -6,6 +6,8 @@ Exit codes: 0 for success, 1 for a search with no answer or a failed check, 2 fo
 from __future__ import annotations
 
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -22,6 +24,13 @@ _app = typer.Typer(
 )
 for _command in (run.demo, run.init, run.run, report.report, report.export, check.check, replay.replay):
     _app.command()(_command)
+
+
+@_app.callback(invoke_without_command=True)
+def _version(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        typer.echo(metadata.version("rolecast"))
+        raise typer.Exit
 
 
 def main() -> None:

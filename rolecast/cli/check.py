@@ -39,6 +39,7 @@ def check(
     from rolecast.engine.check import Allowance, Recheck, drift, stored_reference, table_reference
     from rolecast.inputs.config import load_config
     from rolecast.inputs.table import read_table
+    from rolecast.inputs.text import read_settings
 
     for flag, value in (
         ("score-drop", max_score_drop),
@@ -51,7 +52,10 @@ def check(
     identity = Identity(setup.problem)
     arm, against = identity.find(models), against or Path(setup.engine["store"])
     is_table = against.suffix.lower() in (".csv", ".tsv", ".xlsx")
-    earlier = table_reference(read_table(against), models) if is_table else stored_reference(against, models)
+    if is_table:
+        earlier = table_reference(read_table(against), models)
+    else:
+        earlier = stored_reference(against, models, read_settings(config))
     before = {point: earlier[key] for point, key in enumerate(identity.datapoint_keys) if key in earlier}
     if not before:
         raise ConfigError(f"{against} has no score of this combination on any datapoint of the dataset.")

@@ -52,7 +52,10 @@ def pairs(flag: str, texts: list[str] | None) -> Iterator[tuple[str, str]]:
 
 def method_options(texts: list[str] | None) -> dict[str, Any]:
     """A value is JSON if it reads as JSON, and otherwise text."""
-    return {name.replace("-", "_"): _value(value) for name, value in pairs("--option", texts)}
+    found = {name.replace("-", "_"): _value(value) for name, value in pairs("--option", texts)}
+    for name in found.keys() & {"self", "problem", "method"}:
+        raise ConfigError(f"{name} is no option of a method.")
+    return found
 
 
 def prices(texts: list[str] | None) -> dict[str, dict[str, float]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -51,6 +53,12 @@ class Call:
     def spent_usd(self) -> float:
         """What is known to have been paid."""
         return 0.0 if self.cached else self.cost_usd or 0.0
+
+
+def cost_of_run(calls: Iterable[Call]) -> float | None:
+    """What the agent's own calls among these would cost in production, or `None` if any has no price."""
+    costs = [call.cost_usd for call in calls if call.purpose == "agent"]
+    return None if None in costs else math.fsum(cost or 0.0 for cost in costs)
 
 
 @dataclass(frozen=True, slots=True)

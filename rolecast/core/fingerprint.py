@@ -24,6 +24,7 @@ from typing import Any
 CREDENTIAL = re.compile(
     r"(api_?key|secret|password|credentials?|authorization|(access|auth|api|secret|session)_?(token|key))\)?$", re.I
 )
+_UNSTABLE = re.compile(r" at 0x[0-9a-fA-F]+|\w+\.(?=\w)")  # addresses, and the name by which a module was imported
 _SCALARS = (str, int, float, bool, bytes, type(None))
 _IMMUTABLE = (*_SCALARS, Number, enum.Enum, PurePath, date, timedelta, range)
 
@@ -171,7 +172,7 @@ class _Walk:
                 continue
             # A response schema has no code, only fields.
             for name, field in vars(base).get("__pydantic_fields__", {}).items():
-                self.parts.append(("", f"{name} {field.annotation} {field.description}"))
+                self.parts.append(("", f"{name} {_UNSTABLE.sub('', str(field.annotation))} {field.description}"))
             for name, member in sorted(vars(base).items()):
                 if not name.startswith("__") or isinstance(member, FunctionType):
                     self.visit(member, f".{name}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -62,15 +63,20 @@ def as_text(value: object) -> tuple[str, OutputForm]:
 
 
 class FailureLog:
-    """The first traceback of each of the first few kinds of error, and how often each kind came."""
+    """The first traceback of each of the first few kinds of error, and how often each kind came.
+
+    `ungraded` counts, for each combination's labels, the outputs that `eval_fn` gave no score.
+    """
 
     def __init__(self) -> None:
         self._first: dict[tuple[Status, str], Failure] = {}
+        self.ungraded = Counter[tuple[str, ...]]()
 
     def add(self, models: dict[str, str], point: int, status: Status, error: str, traceback: str | None) -> bool:
         """Count an error, and return whether it is the first of its kind. A stop is not an error."""
         if status not in _SOURCES:
             return False
+        self.ungraded[tuple(models.values())] += status == "ungraded"
         kind = status, error.partition(":")[0]
         if first := self._first.get(kind):
             self._first[kind] = replace(first, count=first.count + 1)

@@ -8,12 +8,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from rolecast.core.calls import Usage
+from rolecast.core.calls import Call, Usage
 from rolecast.core.errors import ConfigError, number, unknown
 
 if TYPE_CHECKING:
@@ -73,14 +73,17 @@ class Prices:
         if model_prices is not None and not isinstance(model_prices, Mapping):
             raise ConfigError(f"model_prices must be a mapping such as {_EXAMPLE}, not {model_prices!r}.")
         own = {name: _checked(name, entry) for name, entry in (model_prices or {}).items()}
+        self.given = {name: {key: float(usd) for key, usd in e.items()} for name, e in (model_prices or {}).items()}
         # Frameworks strip their routing prefix ("openai/x", "openai:x") before a name goes on the wire.
         short = {name: re.split("[/:]", name, maxsplit=1)[-1] for name in own}
         uses = Counter(short.values())
         self._own = {short[name]: rates for name, rates in own.items() if uses[short[name]] == 1} | own
 
-    def load(self) -> None:
-        """Import the price list now. It takes a large part of a second, so call this off the event loop."""
-        _providers()
+    def repriced(self, call: Call) -> Call:
+        """A stored call at the user's price for its model, if there is one."""
+        if call.provider == "charge" or call.usage is None or call.model not in self._own:
+            return call
+        return replace(call, cost_usd=self.cost(call.usage, call.model))
 
     def cost(
         self, usage: Usage | None, model: str, provider: str | None = None, reply_model: str | None = None

@@ -78,7 +78,10 @@ class Identity:
 
     def _excluded(self, arm: int) -> bool:
         assert self._problem.exclude is not None
-        return bool(self._problem.exclude(self.candidates(arm)))
+        try:
+            return bool(self._problem.exclude(self.candidates(arm)))
+        except Exception as error:
+            raise ConfigError(f"exclude raised {error!r} for {self.space.models(arm)}.") from error
 
 
 def _datapoint_keys(dataset: Sequence[tuple[Any, Any]]) -> list[str]:

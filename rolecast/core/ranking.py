@@ -81,8 +81,8 @@ class Ranking:
     def cheaper(self) -> Comparison | None:
         """The cheapest arm that costs less than the pick and is not clearly worse.
 
-        It must share enough datapoints with the pick to have been found out, and its own interval must reach the
-        pick's score: an arm is never offered just because too little is known of the pair.
+        It must share enough datapoints with the pick to have been found out, and short of all, its own interval
+        must reach the pick's score: an arm is never offered just because too little is known.
         """
         if self.pick is None or (price := self._per_run(self.pick)[0]) is None:
             return None
@@ -92,7 +92,9 @@ class Ranking:
             if s.cost_usd >= _rounded(price):
                 break
             versus = self.compare(s.arm) if s.eligible else None
-            if versus and versus.n >= needed and versus.interval[0] <= 0 and versus.other.interval[1] >= score:
+            if not versus or versus.n < needed or versus.interval[0] > 0:
+                continue
+            if versus.n == self._board[self.pick].n or versus.other.interval[1] >= score:
                 return versus
         return None
 

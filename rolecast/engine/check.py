@@ -61,11 +61,18 @@ class Recheck:
             self.rewards[answer.point] = answer
 
 
-def stored_reference(store: str | os.PathLike[str], models: Mapping[str, str]) -> dict[str, Reward]:
-    """A combination's rewards by datapoint key, from the latest search in a store that has any."""
+def stored_reference(store: str | os.PathLike[str], models: Mapping[str, str], export: str) -> dict[str, Reward]:
+    """A combination's rewards by datapoint key, from the search that the text of its `export` names.
+
+    Failing that, they come from the latest search that ran to an end and has any.
+    """
     location = Location(store)
-    for name in reversed(stored_searches(location)):
+    names = stored_searches(location)
+    named = [name for name in names if f"search {name}," in export]
+    for name in named or reversed(names):
         search, spec, ending = stored_search(location, name)
+        if not named and ending.stop_reason in ("unfinished", "failing"):
+            continue
         try:
             arm = spec.space.find(models)
         except ConfigError:

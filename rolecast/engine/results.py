@@ -69,7 +69,7 @@ def assemble(
         "skipped": ending.skipped,
         "errors": errors.failures(),
         "warnings": tuple(
-            dict.fromkeys([*ending.warnings, *findings.warnings, *_caveats(findings, spec, board, bill)])
+            dict.fromkeys([*ending.warnings, *findings.warnings, *_caveats(findings, spec, board, errors, bill)])
         ),
     }
     return Results(**vars(findings) | known, _evidence=Journal(location, search, spec, ending.ceiling))
@@ -92,9 +92,15 @@ def read_results(location: Location, search: SearchRow, spec: Spec, ending: Endi
     return assemble(location, search, spec, ending, board, errors, journal.bill())
 
 
-def _caveats(findings: Findings, spec: Spec, board: Scoreboard, bill: Bill) -> list[str]:
+def _caveats(findings: Findings, spec: Spec, board: Scoreboard, errors: FailureLog, bill: Bill) -> list[str]:
     """What the figures would hide if it were not said."""
     caveats = []
+    if (best := findings.best) and (ungraded := errors.ungraded[tuple(best.models.values())]):
+        worst = (best.score * best.n + (spec.failure_score or 0.0) * ungraded) / (best.n + ungraded)
+        caveats.append(
+            f"eval_fn could not grade {ungraded:,} of the pick's {best.n + ungraded:,} outputs, and its score leaves "
+            f"them out. As failures they would make it {worst:.3g}. For a bad answer, return a low score; do not raise."
+        )
     working = [tally for tally in board.scored().values() if tally.failures < tally.n]
     if working and not any(tally.metered for tally in working):
         caveats.append(

@@ -13,8 +13,9 @@ from rolecast.actors.threads import Threads
 from rolecast.core.errors import RolecastError
 from rolecast.core.events import Event
 from rolecast.engine.plan import Plan
+from rolecast.engine.recall import specify
 from rolecast.engine.results import Results
-from rolecast.engine.run import Run, Shared, specify
+from rolecast.engine.run import Run, Shared
 
 _THREAD_PATIENCE_S = 3.0
 
@@ -110,7 +111,7 @@ class Search:
     async def _main(self, shared: Shared) -> None:
         threads = Threads()
         try:
-            identity, spec = await threads.run(specify, self._plan)
+            identity, spec = await threads.run(specify, self._plan, shared.prices)
             row = await shared.database.find_search(spec, fresh=self._plan.fresh)
             self._id, self._run = row.name, Run(shared, self._plan, identity, spec, row, threads)
             if self._stopped:

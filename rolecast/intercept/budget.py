@@ -16,6 +16,7 @@ EXHAUSTED = "The budget cannot pay for more. Raise budget_usd and run the search
 
 _MARGIN = 1.25  # over the dearest seen, since the next may be dearer still
 _GUESSED_TOKENS = 2_000
+_LAST_SHARE = 0.1
 _UNSEEN_ARM = 4.0  # a combination not yet seen is taken to cost this many times the dearest that was
 
 
@@ -125,10 +126,15 @@ class Budget:
         """Ask to start an evaluation under a cap. After `go`, call `finish`."""
         with self._lock:
             every, seen = self._evaluations, self._arms[arm]
+            if seen.dearest_usd > self._left():
+                return "exhausted"
             if not every.running:
                 # Alone, an unseen arm may try: its calls are still checked one by one.
-                least = min((h.dearest_usd for h in self._arms.values() if h.finished), default=self._charged_usd)
-                if self._left() <= 0 or (seen.dearest_usd if seen.finished else least) > self._left():
+                costs = [history.dearest_usd for history in self._arms.values() if history.finished]
+                # The price of one other arm says nothing of this one's, unless the money is all but gone.
+                informed = len(costs) > 1 or self._left() < _LAST_SHARE * (self.cap_usd or 0.0)
+                least = min(costs, default=self._charged_usd) if informed else 0.0
+                if self._left() <= 0 or (not seen.finished and least > self._left()):
                     return "exhausted"
             elif every.running >= every.finished or self._held() + self._likely(seen) > self._left():
                 return "wait"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from contextvars import Context
@@ -72,6 +73,13 @@ class Meter:
         """Send no further call. Those that wait give up at once; those already sent finish, and are billed."""
         with self._lock:
             self._refuse_all(_STOPPED)
+
+    def write_off(self) -> None:
+        """Bill each call that is still in flight at an unknown cost, and heed it no more."""
+        with self._lock:
+            for call_id in [call_id for call_id, held in self._held.items() if held.reservation is not None]:
+                self._take(steps.Bill(call_id, "unattributed", None, None, time.time(), 0.0, False))
+                self._take(steps.End(call_id))
 
     def answer(self, step: steps.Step) -> Future[Any]:
         """Take a step, from any thread, without blocking."""

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-from rolecast.core.messages import Action, Answer, Done, Evaluate, Wait
+from rolecast.core.messages import Action, Answer, Done, Wait
+from rolecast.selectors.cells import in_waves
 from rolecast.selectors.protocol import Context
-
-_CELLS_PER_ASK = 5_000
 
 
 class BruteForce:
     """Goes datapoint by datapoint, so a search that is cut short has seen all arms on the same data."""
 
     def start(self, context: Context) -> None:
-        self._context = context
-        self._arms = context.space.arms()
-        self._asked = 0
+        self._board = context.board
+        self._waves = in_waves(context.space.arms(), context.order)
 
     def ask(self) -> Action:
-        step = max(1, _CELLS_PER_ASK // len(self._arms))
-        if points := self._context.order[self._asked : self._asked + step]:
-            self._asked += step
-            return Evaluate(self._arms, points)
-        return Wait() if self._context.board.pending else Done()
+        return next(self._waves, None) or (Wait() if self._board.pending else Done())
 
     def tell(self, answer: Answer) -> None:
         pass

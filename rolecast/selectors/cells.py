@@ -14,7 +14,8 @@ def in_waves(arms: Sequence[int], points: Sequence[int]) -> Iterator[Evaluate]:
     """Datapoint by datapoint, so that a search that is cut short has seen all of `arms` on the same data."""
     step = max(1, _CELLS_PER_ASK // max(1, len(arms)))
     for first in range(0, len(points), step):
-        yield Evaluate(arms, points[first : first + step])
+        for arm in range(0, len(arms), _CELLS_PER_ASK):
+            yield Evaluate(arms[arm : arm + _CELLS_PER_ASK], points[first : first + step])
 
 
 def evaluate(board: Scoreboard, arms: Sequence[int], points: Sequence[int]) -> Iterator[Evaluate | Wait]:

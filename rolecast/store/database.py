@@ -72,12 +72,15 @@ class Database:
             )
         return SearchRow(*rows[0])
 
-    async def begin_run(self, search: SearchRow, spec: Spec, texts: Iterable[tuple[str, str]]) -> None:
-        """Note that a search is running. `texts` are its datapoints' inputs and expected answers."""
+    async def add_datapoints(self, spec: Spec, texts: Iterable[tuple[str, str]]) -> None:
+        """Keep a search's inputs and expected answers, for its reports."""
         rows = ((len(a) + len(b), (key, a, b)) for key, (a, b) in zip(spec.datapoints, texts, strict=True))
         await self._insert("INSERT OR IGNORE INTO datapoints", rows)
-        update = "UPDATE searches SET run_at = ?, ending = NULL, spec = ? WHERE id = ?"
-        await self._run(update, (time.time(), spec.dumps(), search.id))
+
+    async def begin_run(self, search: SearchRow, spec: Spec, *, keep_record: bool) -> None:
+        """Note that a search is running. With `keep_record`, what an earlier run noted is left as it is."""
+        update = "UPDATE searches SET run_at = ?, ending = NULL, spec = ? WHERE id = ? AND (spec IS NULL OR NOT ?)"
+        await self._run(update, (time.time(), spec.dumps(), search.id, keep_record))
 
     async def end_run(self, search: SearchRow, ending: Ending) -> None:
         """Note how a run ended."""

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from rolecast.core.calls import Call
+from rolecast.core.calls import Call, cost_of_run
 from rolecast.core.candidates import holds
 from rolecast.core.errors import StoreError, unknown
 from rolecast.core.messages import Cell, Reward
 from rolecast.core.outcomes import Outcome, Status
+from rolecast.core.pricing import Prices
 from rolecast.core.results import ModelUse, Row, Transcript
 from rolecast.store.location import Location
 from rolecast.store.records import Ending, SearchRow, Spec, load_calls
 
 # An output is ungraded too if its judge was stopped by the budget, the provider or a cancellation.
 _FIGURES = """CASE WHEN status IN ('scored', 'failed') THEN status ELSE 'ungraded' END,
-    score, cost_usd, latency_s, metered"""
+    score, cost_usd, latency_s, metered, calls"""
 _HAS_RESULT = "(status IN ('scored', 'failed', 'ungraded') OR form != 'repr')"
 
 
@@ -55,6 +57,7 @@ class Journal:
 
     def __init__(self, location: Location, search: SearchRow, spec: Spec, ceiling: int = Ending.ceiling) -> None:
         self._location, self._search, self._spec, self._ceiling = location, search, spec, ceiling
+        self._prices = Prices(spec.prices)
 
     def history(self, *, hints: bool = False) -> History:
         """Read what there is to reuse. A failure is given the search's `failure_score`."""
@@ -81,20 +84,24 @@ class Journal:
         return Spec.loads(row[0]).tables if row else {}
 
     def bill(self) -> Bill:
-        """Add up the search's payments, over all its runs."""
-        query = "SELECT model, total(usd), max(usd), sum(usd IS NULL) FROM payments WHERE search = ? GROUP BY model"
+        """Add up the search's payments, over all its runs. One that had no price gets today's, if there is one."""
+        priced = "SELECT model, total(usd), max(usd) FROM payments WHERE search = ? AND usd IS NOT NULL GROUP BY model"
         with self._location.reading() as db:
-            rows = db.execute(query, (self._search.id,)).fetchall()
-        dearest = {model: most for model, _, most, _ in rows if most is not None}
-        return Bill(math.fsum(row[1] for row in rows), dearest, {row[0]: row[3] for row in rows if row[3]})
+            rows = db.execute(priced, (self._search.id,)).fetchall()
+            rest = db.execute("SELECT call FROM payments WHERE search = ? AND usd IS NULL", (self._search.id,))
+            calls = [self._calls(text)[0] for (text,) in rest]
+        rows += [(call.model, call.cost_usd, call.cost_usd) for call in calls if call.cost_usd is not None]
+        dearest = {model: most for model, _, most in sorted(rows, key=lambda row: row[2])}
+        unknown = Counter(call.model for call in calls if call.cost_usd is None)
+        return Bill(math.fsum(total for _, total, _ in rows), dearest, unknown)
 
     def ungraded(self, row: int) -> Outcome:
         """One of `History.ungraded`, with the agent's output and calls."""
-        query = "SELECT cost_usd, metered, latency_s, calls, output, form FROM evaluations WHERE id = ?"
+        query = "SELECT metered, latency_s, calls, output, form FROM evaluations WHERE id = ?"
         with self._location.reading() as db:
-            cost_usd, metered, latency_s, calls, output, form = db.execute(query, (row,)).fetchone()
-        made = [call for call in load_calls(calls) if call.purpose == "agent"]
-        return Outcome("ungraded", None, cost_usd, bool(metered), latency_s, 0.0, made, output, form)
+            metered, latency_s, calls, output, form = db.execute(query, (row,)).fetchone()
+        made = [call for call in self._calls(calls) if call.purpose == "agent"]
+        return Outcome("ungraded", None, cost_of_run(made), bool(metered), latency_s, 0.0, made, output, form)
 
     def rows(self) -> Iterator[Row]:
         """See `Evidence`."""
@@ -103,13 +110,13 @@ class Journal:
     def calls(self) -> Iterator[tuple[Row, list[Call]]]:
         """Every scored evaluation, with its calls."""
         models = cache(self._spec.space.models)
-        latest = self._latest(f"{_FIGURES}, calls")
+        latest = self._latest(_FIGURES)
         metered = {arm for (arm, _), (*_, was_metered, _) in latest.items() if was_metered}
-        for (arm, point), (status, *figures, text) in sorted(latest.items()):
+        for (arm, point), (status, *figures) in sorted(latest.items()):
             if status == "ungraded":
                 continue
             r = self._reward((arm, point), status, *figures)
-            calls = load_calls(text)
+            calls = self._calls(figures[-1])
             usages = [c.usage for c in calls if c.purpose == "agent" and c.provider != "charge"]
             known = [usage for usage in usages if usage] if all(usages) else []
             read = sum(usage.input_tokens for usage in known) if known else None
@@ -133,7 +140,7 @@ class Journal:
         totals: dict[tuple[str, str], ModelUse] = {}
         models = cache(self._spec.space.models)
         for (arm, _), (text,) in self._latest("calls").items():
-            for call in load_calls(text):
+            for call in self._calls(text):
                 role = _role(models(arm), call)
                 use = totals.get((role, call.model)) or ModelUse(role, call.model, 0, 0, 0, 0.0)
                 totals[role, call.model] = ModelUse(
@@ -156,10 +163,22 @@ class Journal:
     def _failure(self) -> float:
         return self._spec.failure_score or 0.0
 
+    def _calls(self, text: str | None) -> list[Call]:
+        return [self._prices.repriced(call) for call in load_calls(text)]
+
     def _reward(
-        self, cell: Cell, status: Status, score: float, cost_usd: float | None, latency_s: float, metered: int
+        self,
+        cell: Cell,
+        status: Status,
+        score: float,
+        cost_usd: float | None,
+        latency_s: float,
+        metered: int,
+        calls: str,
     ) -> Reward:
         failed = status == "failed"
+        if metered and self._spec.prices:
+            cost_usd = cost_of_run(self._calls(calls))
         return Reward(*cell, self._failure if failed else score, cost_usd, latency_s, 0.0, failed, bool(metered))
 
     def _latest(self, columns: str, *, same_version: bool = True, arm: int | None = None) -> dict[Cell, list[Any]]:

@@ -21,6 +21,7 @@ class Spec:
     """A search as it was last run. `labels` and `keys` list each role's candidates in the same order.
 
     `tables` are digests of the agent's constant lists and dicts, as they were when its oldest score was made.
+    `prices` are the user's `model_prices`, at which stored calls are read.
     """
 
     version: str
@@ -34,6 +35,7 @@ class Spec:
     baseline: int | None = None
     excluded: list[int] = field(default_factory=list)
     tables: dict[str, str] = field(default_factory=dict)
+    prices: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @cached_property
     def space(self) -> Space:

@@ -64,6 +64,8 @@ def test_check_passes_an_unchanged_agent_and_fails_a_worse_one(folder, searched,
     assert "paired difference +0.000" in cli(*check, cwd=folder)[0]
     monkeypatch.setenv("WORSE", "0.2")
     assert "paired difference -0." in cli(*check, "--against", "table.csv", cwd=folder, code=1)[0]
+    cli("run", "mine:problem", "--fresh", cwd=folder)
+    cli(*check, cwd=folder, code=1)
     cli(*check, "--max-score-drop", 0.4, cwd=folder)
     monkeypatch.setenv("WORSE", "0")
     monkeypatch.setenv("DEARER", "2")
@@ -81,6 +83,8 @@ def test_an_estimate_is_a_small_pilot_that_the_search_reuses(folder):
     assert estimate["pilot"]["evaluations"] <= 40
     results = json.loads(cli("run", "mine:problem", "--json", cwd=folder)[0])
     assert results["reused"] == estimate["pilot"]["evaluations"]
+    cli("run", "mine:problem", "--estimate", cwd=folder)
+    assert json.loads(cli("report", "--json", cwd=folder)[0])["method"] == "auto"
     assert estimate["search"]["cost_usd"][0] <= results["spent_usd"] <= estimate["search"]["cost_usd"][1]
 
 

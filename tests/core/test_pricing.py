@@ -174,7 +174,7 @@ def test_the_list_is_imported_only_when_needed():
         from rolecast.core.pricing import Prices
         prices = Prices({"m": {"input_price": 1, "output_price": 2}})
         assert prices.rates("m") and "genai_prices" not in sys.modules
-        prices.load()
+        prices.rates("gpt-4o")
         assert "genai_prices.data" in sys.modules
     """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -58,6 +58,15 @@ async def test_uneven_charges_stay_under_the_cap(tmp_path, seed):
         assert results.spent_usd <= 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_combination_that_no_longer_fits_does_not_stop_the_cheap_ones(seed):
+    async def agent(models, given):
+        rolecast.charge(0.3 if models["solver"] == "a" else 0.001)
+
+    results = await search(problem(agent, "abc", 50), budget_usd=0.5, seed=seed)
+    assert (results.stop_reason, results.evaluations, results.spent_usd) == ("budget", 101, pytest.approx(0.4))
+
+
 async def test_calls_that_only_ever_time_out_still_use_up_the_budget(chat, tmp_path):
     chat.delay_s, engine = 600, {"store": tmp_path / "s.db"}
     for _ in range(2):

@@ -161,6 +161,7 @@ async def test_a_search_that_never_worked_starts_over_once_the_cause_is_mended(s
     needy = problem(lambda models, given: environment["KEY"] and given, count=50)
     assert (await search(needy, engine=store)).stop_reason == "failing"
     environment["KEY"] = "set"
+    await search(needy, "matrix_ucb", store, seed=1)
     assert {combo.score for combo in (await search(needy, engine=store)).combos} == {1}
 
 
@@ -183,6 +184,17 @@ async def test_adding_a_broken_candidate_does_not_stop_a_search_that_works(store
     await search(problem(agent, "ab", 100), first, store)
     results = await search(problem(agent, "abc", 100), engine=store)
     assert (results.stop_reason, results.combos[-1].failures) == ("complete", 100)
+
+
+async def test_stored_scores_follow_todays_prices(chat, store):
+    mine = problem(lambda models, given: chat.ask("mine", given), "a")
+    assert (await search(mine, engine=store)).best.cost_usd is None
+    for input_price, cost_usd in ((100, 0.1002), (1, CALL_USD)):
+        prices = {"mine": {"input_price": input_price, "output_price": 2}}
+        results = await search(mine, engine=store | {"model_prices": prices})
+        assert (results.best.cost_usd, results.spent_usd) == pytest.approx((cost_usd, 10 * cost_usd))
+    assert (results.warnings, len(chat.requests)) == ((), 10)
+    assert load_results(store["store"]).best.cost_usd == pytest.approx(CALL_USD)
 
 
 PROMPTS = {"system": "Be brief."}

@@ -198,6 +198,28 @@ async def test_a_timeout_fails_the_evaluation_and_frees_its_slot(chat):
     assert chat.requests == []
 
 
+async def test_a_call_that_outlives_the_search_in_a_thread_is_reported(chat):
+    chat.delay_s = 30
+    results = await search(problem(lambda models, given: chat.ask("a", given), "a", 3), timeout_s=1)
+    assert any(f"leaves out {len(chat.requests)} call(s)" in warning for warning in results.warnings)
+
+
+async def test_a_pick_with_ungraded_outputs_says_what_they_could_cost_it():
+    results = await search(problem(models="a", eval_fn=lambda expected, actual: 1 / (expected % 2)))
+    assert any("5 of the pick's 10 outputs" in warning and "make it 0.5" in warning for warning in results.warnings)
+
+
+async def test_an_agent_that_breaks_down_in_mid_search_stops_it():
+    runs = []
+
+    async def agent(models, given):
+        runs.append(given)
+        return given if len(runs) < 60 else 1 / 0
+
+    results = await search(problem(agent, count=1000))
+    assert (results.stop_reason, len(runs) < 300, "retry_failures" in results.stop_detail) == ("failing", True, True)
+
+
 async def test_a_cached_call_counts_towards_the_timeout(chat, tmp_path):
     chat.delay_s, engine = 0.6, {"store": tmp_path / "s.db"}
     slow = problem(lambda models, given: chat.ask("a", "plan") and given, "a", 2)

@@ -1,0 +1,91 @@
+"""What a search starts from: its names, and what the store already holds for it. All of this blocks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from rolecast.core.errors import ConfigError
+from rolecast.core.pricing import Prices
+from rolecast.core.problem import Identity
+from rolecast.core.space import Space
+from rolecast.engine.plan import Plan
+from rolecast.intercept.budget import Budget, guess_usd
+from rolecast.selectors.driver import Driver
+from rolecast.selectors.protocol import Context
+from rolecast.store.journal import History, Journal
+from rolecast.store.records import Spec
+
+_BASELINE_SHARE = 0.15  # of the budget, kept back from the selector
+_STALE = (
+    "{name} has changed since some of the stored scores were made, and they are still reused. "
+    "If it affects the agent or eval_fn, run again with fresh=True (--fresh)."
+)
+
+
+@dataclass(frozen=True)
+class Recalled:
+    """`history` has only what counts for this run. With `never_worked`, the stored failures are to be voided."""
+
+    spec: Spec
+    history: History
+    never_worked: bool
+    warnings: list[str]
+
+
+def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
+    """Name everything in a search as the store will."""
+    identity = Identity(plan.problem)
+    space = identity.space
+    baseline = None if plan.baseline is None else identity.find(plan.baseline)
+    if baseline is not None and not space.allows(baseline):
+        raise ConfigError("The baseline is ruled out by exclude. Allow it, so that it can be evaluated.")
+    if not space.any_allowed():
+        raise ConfigError("exclude rules out every combination. It should return True only for those to leave out.")
+    spec = Spec(
+        identity.version,
+        {role: list(labels) for role, labels in zip(space.roles, space.labels, strict=True)},
+        identity.candidate_keys,
+        identity.datapoint_keys,
+        plan.objective,
+        plan.method,
+        plan.budget_usd,
+        plan.failure_score,
+        baseline,
+        tables=identity.tables,
+        prices=prices.given,
+    )
+    return identity, spec
+
+
+def recall(plan: Plan, space: Space, spec: Spec, journal: Journal, budget: Budget, prices: Prices) -> Recalled:
+    """Read the journal, and bring `budget` up to what earlier runs have paid."""
+    history, bill = journal.history(hints=True), journal.bill()
+    unknown = {model: (count, guess_usd(prices.rates(model))) for model, count in bill.unknown.items()}
+    budget.resume(bill.spent_usd, bill.dearest_usd, unknown)
+    tables = journal.earlier_tables() if history.rewards else spec.tables
+    warnings = [_STALE.format(name=name) for name, now in spec.tables.items() if tables.get(name, now) != now]
+    excluded = {arm for arm in {reward.arm for reward in (*history.rewards, *history.hints)} if not space.allows(arm)}
+    # If nothing has ever worked, the fault lay outside the agent's code, and may since have been put right.
+    never_worked = all(reward.failed for reward in history.rewards)
+    retry = plan.retry_failures or never_worked
+    history.rewards = [r for r in history.rewards if r.arm not in excluded and not (retry and r.failed)]
+    history.hints = [hint for hint in history.hints if hint.arm not in excluded]
+    history.errors = [e for e in history.errors if e[1] == "failed" and not retry and e[0][0] not in excluded]
+    return Recalled(replace(spec, excluded=sorted(excluded), tables=tables), history, never_worked, warnings)
+
+
+def start_selector(plan: Plan, space: Space, history: History, slots: int, budget: Budget, prices: Prices) -> Driver:
+    """Start the selector, and tell it the stored rewards."""
+    share = 1.0 if plan.baseline is None else 1 - _BASELINE_SHARE
+    context = Context(
+        space,
+        len(plan.problem.dataset),
+        plan.objective,
+        slots + slots // 4,  # some to spare, so that no slot waits for a commit and the selector's reply
+        None if plan.budget_usd is None else max(0.0, share * plan.budget_usd - budget.spent_usd),
+        plan.seed,
+        history.hints,
+        prices.rates,
+        plan.problem.dataset,
+    )
+    return Driver(plan.selector, context, history.rewards)
