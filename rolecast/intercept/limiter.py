@@ -105,6 +105,8 @@ class _Lane:
         self._paces = list(self._declared.items())
         self._concurrent = limit.concurrent or math.inf
         self._learner = Learner()
+        if self._declared:
+            self._learner.skip_ramp()
         self._queue: OrderedDict[Ticket, None] = OrderedDict()
         self._called: dict[Ticket, float] = {}  # with the time by which each should ask again
         self._flying: set[Ticket] = set()
@@ -120,7 +122,7 @@ class _Lane:
             return _IDLE_S + len(self._queue) / 500
         if self._room() <= 0 and not (nested or (blocking and all(t.thread == ticket.thread for t in self._flying))):
             wait_s = _POLL_S if holds_loop else _IDLE_S
-        elif (wait_s := self._next_at(now) - now) > 1e-6:
+        elif (wait_s := self._next_at() - now) > 1e-6:
             if ticket in self._called:
                 wait_s += min(_CALL_AHEAD_S, list(self._called).index(ticket) * self._interval_s())
             wait_s = min(wait_s, _IDLE_S)
@@ -140,6 +142,11 @@ class _Lane:
             self._told[quota.unit].follow(quota)
         if status != 429:
             self._refusing_since = None
+            if ticket.sent is not None:
+                bunched_s = self._learner.bunched_s
+                self._learner.accept(ticket.sent, now)
+                for _, pace in self._paces:  # late requests count again, from when they arrived
+                    pace.next_at += self._learner.bunched_s - bunched_s
             return 0.0
         if ticket.sent is not None:
             self._learner.refuse(ticket.sent, now, retry_after_s)
@@ -191,8 +198,9 @@ class _Lane:
         unsure = not self._measured and any(unit != "requests" for unit, _ in self._paces)
         return min(self._concurrent, 1 + self._answered if unsure else math.inf) - len(self._flying)
 
-    def _next_at(self, now: float) -> float:
-        return max([self._learner.next_at(now), *(pace.next_at for _, pace in self._paces)])
+    def _next_at(self) -> float:
+        waiting = len(self._queue) + len(self._called)
+        return max([self._learner.next_at(waiting), *(pace.next_at for _, pace in self._paces)])
 
     def _interval_s(self) -> float:
         usual = self._expected(self._guessed)
@@ -216,7 +224,8 @@ class _Lane:
         pace = self._told[quota.unit] = Pace(quota.unit, quota.limit)
         self._paces.append((quota.unit, pace))
         pace.next_at = now + min(1.0, sum(t.counted[quota.unit] for t in self._flying | {ticket}) / pace.rate)
-        self._learner.forget()
+        self._learner.forget(now)
+        self._learner.skip_ramp()
 
 
 def _amounts(input_tokens: float, output_tokens: float) -> dict[Unit, float]:

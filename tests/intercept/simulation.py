@@ -1,5 +1,6 @@
 """Runs the real limiter against a simulated provider on a simulated clock, with jitter on the wire and in timers."""
 
+import copy
 import heapq
 import itertools
 import math
@@ -14,9 +15,13 @@ from rolecast.intercept.quota import Quota
 
 @dataclass
 class Run:
-    """`used` is the share of the allowed rate; `accepted` has the time of each call that got through."""
+    """`accepted` has the time of each call that got through.
+
+    `used` is the share of the allowed rate up to the last answer, and `paced` up to the last request.
+    """
 
     used: float = 0.0
+    paced: float = 0.0
     refusals: int = 0
     asks: int = 0
     accepted: list = field(default_factory=list)
@@ -39,32 +44,53 @@ def simulate(
     tokens=None,
     noise=0.0,
     lag_s=0.001,
+    models=1,
+    pause_every_s=None,
+    cold_s=0.0,
     seed=0,
 ):
-    """`retry_after` is None, `whole` or `exact`. `headers` is the limit that responses state. With `tokens`, a
-    function of a random generator, the allowance counts tokens. A share `noise` of requests is refused regardless."""
+    """Makes `calls` to each of `models`, which have an allowance each. `wire_s` is half a round trip.
+
+    `retry_after` is None, `whole`, `exact` or a constant. `headers` is the limit that responses state. With `tokens`, a
+    function of a random generator, the allowance counts tokens. A share `noise` of requests is refused regardless.
+    The host stops for 50 to 300 ms about every `pause_every_s`. No request is written in the first `cold_s`.
+    """
     rng, events, order, run = random.Random(seed), [], itertools.count(), Run()
     retry._jitter.seed(seed)
     began = now = 1000 + 60 * rng.random()
-    limiter = Limiter({"m": limit} if limit else {}, clock=lambda: now)
-    todo, alarms, total = iter(range(calls)), {}, 0
+    allowances = {f"m{number}": copy.deepcopy(allowance) for number in range(models)}
+    limiter = Limiter(dict.fromkeys(allowances, limit) if limit else {}, clock=lambda: now)
+    todo, alarms, total = iter(list(allowances.items()) * calls), {}, 0
+    pause_at = began + pause_every_s * rng.random() if pause_every_s else math.inf
+    paused_until = began
 
     def after(seconds, worker):
         alarms[worker] = next(order)
         heapq.heappush(events, (now + seconds, alarms[worker], worker))
 
+    def wait(seconds):
+        """Unlike a request on the wire, the host's work stops during a pause."""
+        nonlocal pause_at, paused_until
+        yield seconds + rng.expovariate(1 / lag_s)
+        if now >= pause_at:
+            paused_until = pause_at + rng.uniform(0.05, 0.3)
+            pause_at = paused_until + pause_every_s * rng.uniform(0.5, 1.5)
+        while now < paused_until:
+            yield paused_until - now + rng.expovariate(1 / lag_s)
+
     def one_way_s():
-        return wire_s * rng.uniform(0.5, 1.5) + rng.expovariate(1 / lag_s)
+        return wire_s * rng.uniform(0.9, 1.1) + min(wire_s, 0.002) * rng.uniform(-0.4, 0.4)
 
     def work(me):
         nonlocal total
-        for _ in todo:
+        for model, allowance in todo:
             cost = tokens(rng) if tokens else 1
-            ticket = Ticket("host", "m", 10, lambda: after(rng.expovariate(1 / lag_s), me))
+            ticket = Ticket("host", model, 10, lambda: after(rng.expovariate(1 / lag_s), me))
             for refusals in itertools.count():
                 while wait_s := limiter.acquire(ticket):
                     run.asks += 1
-                    yield wait_s + rng.expovariate(1 / lag_s)
+                    yield from wait(wait_s)
+                yield from wait(max(0.0, began + cold_s - now))
                 yield one_way_s()
                 wait_s = allowance.wait_s(cost, now) or (0.5 if rng.random() < noise else 0.0)
                 if not wait_s:
@@ -72,18 +98,14 @@ def simulate(
                     run.accepted.append(now - began)
                 left, reset_s = allowance.state(now)
                 told = [Quota("tokens" if tokens else "requests", headers, int(left), reset_s)] if headers else []
-                yield (
-                    wire_s * rng.uniform(0.5, 1.5)
-                    + rng.expovariate(1 / lag_s)
-                    + (0 if wait_s else latency_s * rng.uniform(0.5, 1.5))
-                )
+                yield from wait(one_way_s() + (0 if wait_s else latency_s * rng.uniform(0.5, 1.5)))
                 if not wait_s:
                     break
                 run.refusals += 1
-                wait_s = {None: None, "whole": math.ceil(wait_s), "exact": wait_s}[retry_after]
+                wait_s = {"whole": math.ceil(wait_s), "exact": wait_s}.get(retry_after, retry_after)
                 limiter.heard(ticket, 429, told, wait_s)
                 limiter.release(ticket)
-                yield retry.delay_s(min(refusals, 2), wait_s)
+                yield from wait(retry.delay_s(min(refusals, 2), wait_s))
             total += cost
             limiter.heard(ticket, 200, told, None)
             limiter.release(ticket, Usage(cost - cost // 10, cost // 10))
@@ -97,7 +119,9 @@ def simulate(
             now = at
             if (seconds := next(workers[me], None)) is not None:
                 after(seconds, me)
-    assert len(run.accepted) == calls
+    assert len(run.accepted) == calls * models
     assert limiter.waiting() == {}
-    run.used = total / (now - began) / allowance.rate
+    allowed_s = total / models / allowance.rate
+    run.used = allowed_s / (now - began)
+    run.paced = allowed_s / (run.accepted[-1] - run.accepted[0] + allowed_s / calls)
     return run

@@ -27,6 +27,38 @@ def test_a_rate_told_only_by_refusals_is_found(server, retry_after, calls, seeds
 
 @servers
 @pytest.mark.parametrize(
+    ("round_trip_s", "conditions"),
+    [
+        (0.02, {"latency_s": 0.005, "retry_after": 0.25, "pause_every_s": 6}),
+        (0.08, {"retry_after": 1, "cold_s": 0.25}),
+        (0.08, {"models": 2, "calls": 900}),
+        (0.2, {"latency_s": 0.7, "retry_after": "whole"}),
+    ],
+    ids=["pauses", "cold start", "two models", "far and slow"],
+)
+def test_a_rate_is_found_when_refusals_are_slow_to_come_back(server, round_trip_s, conditions):
+    run = simulate(server(40), wire_s=round_trip_s / 2, **conditions)
+    assert run.paced >= 0.9
+    assert run.refused <= 0.05
+
+
+@servers
+@pytest.mark.parametrize(("rate", "calls"), [(10, 600), (400, 8000)])
+def test_much_lower_and_higher_rates_are_found_too(server, rate, calls):
+    run = simulate(server(rate), calls, wire_s=0.01)
+    assert run.paced >= 0.9
+    assert run.refused <= 0.05
+
+
+@pytest.mark.parametrize("told", [{"limit": Limit(rpm=2400)}, {"headers": 2400}], ids=["declared", "header"])
+def test_first_calls_that_arrive_late_do_not_overfill_the_next_second(told):
+    run = simulate(SlidingWindow(40), 400, wire_s=0.04, cold_s=0.3, **told)
+    assert run.paced >= 0.9
+    assert run.refused <= 0.01
+
+
+@servers
+@pytest.mark.parametrize(
     "told",
     [{"limit": Limit(rpm=2400)}, {"headers": 2400}, {"limit": Limit(tpm=2_400_000)}, {"headers": 2_400_000}],
     ids=["rpm", "header rpm", "tpm", "header tpm"],
