@@ -84,7 +84,8 @@ def test_layout_state_and_keys_are_not(old, new):
 def test_the_version_is_the_same_in_every_process():
     schema = "from pydantic import *; import typing\nclass Reply(BaseModel):\n"
     schema += "    steps: list[typing.Annotated[str, AfterValidator(lambda step: step)]]\n"
-    script = f"{SOURCE}{schema}from rolecast.core.fingerprint import *\nprint(code_version(agent, Reply), content([WORDS, Tool()]))"
+    script = f"{SOURCE}{schema}from rolecast.core.fingerprint import *\n"
+    script += "print(code_version(agent, Reply), content([WORDS, Tool()]))"
     runs = [{**os.environ, "PYTHONHASHSEED": seed} for seed in "123"]
     assert len({subprocess.check_output([sys.executable, "-c", script], env=env) for env in runs}) == 1
 
