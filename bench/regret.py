@@ -27,7 +27,7 @@ def curve(method, seeds):
         yield 100 * mean(trials, "spend"), mean(trials, "regret")
 
 
-def draw(curves, path):
+def draw(curves, seeds, path):
     import matplotlib.pyplot as plt
 
     plt.rcParams.update({"svg.hashsalt": "rolecast", "svg.fonttype": "none", "font.size": 10})
@@ -39,7 +39,7 @@ def draw(curves, path):
     axes.set_yticks(ticks := [0.25, 0.5, 1, 2, 4, 8, 16], [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
     axes.set(xlabel="spend, as a share of brute force's", ylabel="points below the best combination")
-    axes.set_title("Mean regret on four tables of recorded agent runs (lower is better)", loc="left")
+    axes.set_title(f"Mean regret on four tables of recorded agent runs, {seeds} seeds each", loc="left")
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right center", frameon=False)
@@ -60,7 +60,7 @@ def main():
         curves[method] = list(curve(method, args.seeds))
         row(f"`{method}`", *(f"{regret:.2f} for {spend:.1f} %" for spend, regret in curves[method]))
     if args.draw:
-        draw(curves, args.draw)
+        draw(curves, args.seeds, args.draw)
 
 
 if __name__ == "__main__":
