@@ -21,13 +21,11 @@ class Channel(Generic[T]):
         self._sender, self._receiver = anyio.create_memory_object_stream[list[T]](math.inf)
         self._open: list[T] | None = None
         self._closed = False
-
-    @property
-    def size(self) -> int:
-        return len(self._open or ())
+        self.size = 0
 
     def send(self, message: T) -> None:
         """Add to the batch that is on its way, or start one. After `close`, the message is dropped."""
+        self.size += 1
         if self._open is not None:
             self._open.append(message)
         elif not self._closed:
@@ -50,5 +48,5 @@ class Channel(Generic[T]):
     async def __anext__(self) -> list[T]:
         """Everything that has been sent since the last batch, in order."""
         batch = await self._receiver.__anext__()
-        self._open = None
+        self._open, self.size = None, 0
         return batch

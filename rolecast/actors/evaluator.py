@@ -82,11 +82,14 @@ class Evaluator:
         """Evaluate, and again if a stream broke under the agent. Every attempt counts in the spend."""
         spent_usd, attempts = 0.0, 0
         while True:
-            own = _copied(given), _copied(expected)
+            own = (
+                given if type(given) is str else _copied(given),
+                expected if type(expected) is str else _copied(expected),
+            )
             trial = Trial(self._meter)
             current.set(trial)
             try:
-                outcome = await self._attempt(trial, models, *own, earlier)
+                outcome = await self._attempt(trial, models, own[0], own[1], earlier)
             finally:
                 trial.close()
             if self._settled:
@@ -112,7 +115,10 @@ class Evaluator:
     ) -> Outcome:
         if earlier is None:
             try:
-                output, latency_s = await self._call(trial, self._agent, self._agent_is_async, models, given)
+                if self._agent_is_async and self._work.timeout_s is None:  # as `_call` would, less a coroutine
+                    output, latency_s = await self._agent(models, given), trial.latency_s()
+                else:
+                    output, latency_s = await self._call(trial, self._agent, self._agent_is_async, models, given)
                 if self._meter.stopped and _cancelling():  # the agent swallowed it, and its output means nothing
                     raise asyncio.CancelledError
             except BaseException as error:
@@ -223,6 +229,8 @@ async def _within(timeout_s: float, trial: Trial, call: Awaitable[Any]) -> Any:
 
 
 def _finite(score: Any) -> float:
+    if score is True or score is False:
+        return 1.0 if score else 0.0
     try:
         if not isinstance(score, (str, bytes)) and math.isfinite(value := float(score)):
             return value

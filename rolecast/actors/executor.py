@@ -1,11 +1,13 @@
-"""The executor actor: runs each job as a task, and hands its outcome to metrics. It may not know what comes next."""
+"""The executor actor: runs each job, and hands its outcome to metrics. It may not know what comes next."""
 
 from __future__ import annotations
 
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import Context, copy_context
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -37,7 +39,10 @@ class Material:
 
 
 class Executor:
-    """Each evaluation has a task of its own, so that no context variable or cancellation leaks to the next."""
+    """Starts a task for each job. Where evaluations never wait, one task does many, as a task costs as much as one.
+
+    A task takes a further job only if its context is as it began, so nothing leaks from one evaluation to the next.
+    """
 
     def __init__(
         self, channels: Channels, evaluation: Evaluation, material: Material, meter: Meter, threads: Threads
@@ -46,12 +51,11 @@ class Executor:
         self._meter, self._threads = meter, threads
         self._candidates = lru_cache(4_096)(material.candidates)
         self._loop = asyncio.get_running_loop()
-        self._tasks: dict[object, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[Any] | None] = set()
+        self._jobs: deque[Cell] = deque()
+        self._instant = False
+        self.in_flight = 0
         self.error: Exception | None = None
-
-    @property
-    def in_flight(self) -> int:
-        return len(self._tasks)
 
     async def run(self) -> None:
         """Return once the inbox is closed and every task has ended."""
@@ -60,67 +64,91 @@ class Executor:
                 for message in batch:
                     match message:
                         case Jobs(cells):
-                            for cell in cells:
-                                self._start(cell, self._evaluate(cell))
+                            self._jobs += cells
+                            self.in_flight += len(cells)
+                            self._hire(1 if self._instant else len(cells))
+                            if self._instant:
+                                self._loop.call_soon(self._hire_for_the_rest)
                         case Consult():
-                            self._start(key := object(), self._consult(key, message))
+                            self._tasks.add(self._loop.create_task(self._consult(message)))
                         case Cancel():
                             await self._cancel(_GRACE_S)
-            while self._tasks and not self._meter.stopped:  # only a consultation can be left
-                await anyio.sleep(0.01)
+            while self._alive() and not self._meter.stopped:  # a consultation, or a task that found no job
+                await anyio.sleep(0.001)
         finally:
             with anyio.CancelScope(shield=True):
-                if self._tasks:
+                if self._alive():
                     self._meter.stop()
                     await self._cancel(0)
         self._channels.metrics.close()
 
-    def _start(self, key: object, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks[key] = task = self._loop.create_task(work)
-        if task.done():  # under an eager task factory
-            del self._tasks[key]
+    def _hire(self, count: int) -> None:
+        self._tasks.update([asyncio.Task(self._work(), loop=self._loop) for _ in range(count)])
+
+    def _hire_for_the_rest(self) -> None:
+        self._instant = not self._jobs
+        self._hire(len(self._jobs))
+
+    def _alive(self) -> list[asyncio.Task[Any]]:
+        return [task for task in self._tasks if task and not task.done()]
 
     async def _cancel(self, grace_s: float) -> None:
         """Calls already sent are paid for, so they get a moment to land in the store."""
+        while self._jobs:
+            self._report(*self._jobs.popleft(), Outcome("stopped"))
         deadline = time.monotonic() + grace_s
         await anyio.sleep(0)
         while self._meter.budget.calls_in_flight and time.monotonic() < deadline:
             await anyio.sleep(0.01)
-        while tasks := [task for task in self._tasks.values() if not task.done()]:
+        while tasks := self._alive():
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=grace_s or _GRACE_S)
 
-    async def _evaluate(self, cell: Cell) -> None:
-        arm, point = cell
-        material, metrics = self._material, self._channels.metrics
-        try:
-            earlier = None
-            if material.ungraded and cell in material.ungraded:
-                earlier = await self._threads.run(material.recall, material.ungraded[cell])
-            outcome = await self._evaluation(dict(self._candidates(arm)), *material.dataset[point], earlier)
-        except (asyncio.CancelledError, KeyboardInterrupt) as error:
-            outcome = Outcome("stopped")
-            if isinstance(error, KeyboardInterrupt):
-                self._loop.call_soon(_interrupt)
-        except Exception as error:  # the store's or the runner's, since the agent's own are in its outcome
-            outcome = Outcome("stopped")
-            self.error = self.error or error
-            self._channels.halt("stopped")
-        self._tasks.pop(cell, None)
+    async def _work(self) -> None:
+        jobs, material, task = self._jobs, self._material, asyncio.current_task()
+        self._instant |= not jobs  # another task has done this one's job too
+        current.set(None)
+        clean = copy_context()
+        while jobs:
+            arm, point = cell = jobs.popleft()
+            try:
+                earlier = None
+                if material.ungraded and cell in material.ungraded:
+                    earlier = await self._threads.run(material.recall, material.ungraded[cell])
+                given, expected = material.dataset[point]
+                outcome = await self._evaluation(self._candidates(arm).copy(), given, expected, earlier)
+            except (asyncio.CancelledError, KeyboardInterrupt) as error:
+                outcome = Outcome("stopped")
+                if isinstance(error, KeyboardInterrupt):
+                    self._loop.call_soon(_interrupt)
+            except Exception as error:  # the store's or the runner's, since the agent's own are in its outcome
+                outcome = Outcome("stopped")
+                self.error = self.error or error
+                self._channels.halt("stopped")
+            self._report(arm, point, outcome)
+            if jobs and (outcome.status != "scored" or (task and task.cancelling()) or not _is_as(clean)):
+                self._hire(1)
+                break
+        self._tasks.discard(task)
+
+    def _report(self, arm: int, point: int, outcome: Outcome) -> None:
+        metrics = self._channels.metrics
+        self.in_flight -= 1
         # Holding the slot until the commit bounds what a crash can lose, what waits in memory, and how far a
         # broken agent gets. The rest would only be slowed by it.
-        holds = bool(
+        if (
             outcome.spent_usd
             or outcome.error
             or len(outcome.output or "") > _LARGE_OUTPUT
             or metrics.size >= _UNCOMMITTED
-        )
-        metrics.send((arm, point, outcome, holds))
-        if not holds:
+        ):
+            metrics.send((arm, point, outcome, True))
+        else:
+            metrics.send((arm, point, outcome, False))
             self._channels.scheduler.send((arm, outcome))
 
-    async def _consult(self, key: object, consult: Consult) -> None:
+    async def _consult(self, consult: Consult) -> None:
         trial = Trial(self._meter, "selector")
         current.set(trial)
         text, problem = "", None
@@ -134,10 +162,17 @@ class Executor:
         except (Exception, asyncio.CancelledError) as error:
             problem = trial.skip[1] if trial.skip else f"{type(error).__name__}: {error}"
         trial.close()
-        self._tasks.pop(key, None)
         redact = self._meter.secrets.redact
         spent_usd = sum(call.spent_usd for call in trial.calls)
         self._channels.selector.send([Advice(redact(text), problem and redact(problem), spent_usd)])
+
+
+def _is_as(clean: Context) -> bool:
+    current.set(None)
+    try:
+        return copy_context() == clean
+    except Exception:  # a changed value whose == gives no plain answer
+        return False
 
 
 def _interrupt() -> None:

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
+from operator import itemgetter
 
 import anyio
 
@@ -21,6 +22,7 @@ from rolecast.store.database import Database
 from rolecast.store.journal import History
 from rolecast.store.records import SearchRow, Spec
 
+_HOLDS = itemgetter(3)
 _BUSY, _GATHER_S = 10, 0.005
 _OUTAGE = 100  # evaluations in a row that the provider failed, or the agent
 _BROKE_DOWN = (
@@ -80,7 +82,7 @@ class Metrics:
                     self.emit(self._progress(message, in_flight()))
                 elif isinstance(message, Notice):
                     self.warn(message.message)
-            busy = (len(ended) >= _BUSY or in_flight() >= 5 * _BUSY) and not any(holds for *_, holds in ended)
+            busy = (len(ended) >= _BUSY or in_flight() >= 5 * _BUSY) and not any(map(_HOLDS, ended))
             del batch, ended  # outputs may be large, and the next batch may be long in coming
             if busy:  # a commit costs as much as ten evaluations, so let more gather
                 await anyio.sleep(_GATHER_S)

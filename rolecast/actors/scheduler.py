@@ -35,6 +35,8 @@ class Scheduler:
     def __init__(self, channels: Channels, slots: Slots, widths: Widths, meter: Meter, space: Space) -> None:
         self._channels, self._slots, self._widths, self._meter, self._space = channels, slots, widths, meter, space
         self._backlog = Backlog()
+        self._narrow = widths != Widths()
+        self._counts_arms = self._narrow or meter.budget.cap_usd is not None
         self._running = Counter[int]()
         self._called: defaultdict[int, set[str]] = defaultdict(set)
         self._throttled: list[str] = []
@@ -50,7 +52,10 @@ class Scheduler:
                     match message:
                         case (arm, outcome):
                             seat.held -= 1
-                            self._release(arm, outcome)
+                            if outcome.calls:
+                                self._called[arm].update(call.model for call in outcome.calls)
+                            if self._counts_arms:
+                                self._release(arm, outcome)
                         case Request(arm, points):
                             self._backlog.add(arm, points)
                         case Withdraw(arms):
@@ -76,10 +81,10 @@ class Scheduler:
     def _dispatch(self, seat: Seat) -> None:
         backlog, budget, running = self._backlog, self._meter.budget, self._running
         self._throttled = [model for model, calls in self._meter.limiter.waiting().items() if calls >= _QUEUE]
-        fits = None if self._widths == Widths() else self._fits
+        fits = self._fits if self._narrow else None
         ready = self._unhindered if self._throttled else fits
         room, spare = self._slots.room(seat), 0
-        cells: list[Cell] = []
+        cells = backlog.take(room) if ready is None and budget.cap_usd is None else []
         while backlog:
             if len(cells) >= room - spare:
                 seat.hungry = not spare
@@ -98,7 +103,8 @@ class Scheduler:
                     self._channels.halt("budget", EXHAUSTED)
                 continue
             cells.append((arm, backlog.pop(arm)))
-            running[arm] += 1
+            if self._counts_arms:
+                running[arm] += 1
         if cells:
             seat.held += len(cells)
             self._channels.executor.send(Jobs(cells))
@@ -123,8 +129,6 @@ class Scheduler:
             self._running[arm] -= 1
         else:
             self._running.pop(arm)
-        if outcome.calls:
-            self._called[arm].update(call.model for call in outcome.calls)
         if self._meter.budget.cap_usd is not None:
             self._meter.budget.finish(arm, outcome.spent_usd)
 

@@ -56,9 +56,9 @@ class Done:
 Action = Evaluate | Withdraw | Consult | Wait | Done
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # made for every evaluation, and a frozen one costs five times as much
 class Reward:
-    """The result of one cell.
+    """The result of one cell. It must not be changed.
 
     `cost_usd` is what the run would cost in production: `None` if a call had no price, and 0 with `metered` false
     if nothing was billed at all. `spent_usd` is what this run of the search paid for the cell: less after a cache

@@ -96,6 +96,7 @@ class Scoreboard:
 
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
+        self._weighs = bool(objective.lambda_cost or objective.lambda_latency)
         self.pending = self.n = 0
         self.spent_usd = self._dearest_usd = 0.0
         self.low, self.high = math.inf, -math.inf
@@ -128,7 +129,7 @@ class Scoreboard:
 
     def record(self, answer: Reward | Skipped) -> None:
         """Take the answer to a pending cell, or a reward from the store."""
-        tally = self[answer.arm]
+        tally = self._tallies.get(answer.arm) or self[answer.arm]
         if answer.point in tally.pending:
             tally.pending.remove(answer.point)
             self.pending -= 1
@@ -144,4 +145,4 @@ class Scoreboard:
             self.high = answer.score
         if answer.cost_usd is not None and answer.cost_usd > self._dearest_usd:
             self._dearest_usd = answer.cost_usd
-        tally._add(answer, self.value(answer))
+        tally._add(answer, self.value(answer) if self._weighs else answer.score)
