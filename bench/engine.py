@@ -6,6 +6,7 @@ Each figure comes from a process of its own, after a small search that loads wha
 """
 
 import asyncio
+import bisect
 import logging
 import multiprocessing
 import random
@@ -45,8 +46,8 @@ def cpu_us(contender, evaluations, slots, agent, grade=grade):
     return (time.process_time() - started) / done * 1e6
 
 
-def busy_share(contender, slots, is_async, method):
-    """The mean share of slots in use for as long as there is that much work: until fewer evaluations are left.
+def busy_share(contender, slots, is_async, method, summary=statistics.fmean):
+    """The share of slots in use for as long as there is that much work: until fewer evaluations are left.
 
     Latencies are log-normal, and differ fourfold between models. Only the first 20 seconds count.
     """
@@ -75,7 +76,9 @@ def busy_share(contender, slots, is_async, method):
     evaluations = slots * (40 if method == "brute_force" else 100)
     CONTENDERS[contender](Async if is_async else Sync, MODELS, dataset(evaluations), slots, method)
     first, last = min(spans)[0], min(over_at, sorted(end for _, end in spans)[-slots])
-    return sum(min(end, last) - start for start, end in spans if start < last) / (last - first) / slots
+    starts, ends = (sorted(times) for times in zip(*spans, strict=True))
+    moments = (first + (last - first) * (step + 0.5) / 2_000 for step in range(2_000))
+    return summary(bisect.bisect(starts, at) - bisect.bisect(ends, at) for at in moments) / slots
 
 
 def peak_mb(contender, size, what):
@@ -134,6 +137,8 @@ def slots():
         for count, is_async in ((200, False), (1_000, True)):
             title = f"{count:,} {'async' if is_async else 'sync'}, {method}"
             row(title, ".0%", busy_share, count, is_async, method, contenders=contenders)
+    title, measure = "200 sync, arm_elimination, median over time", (200, False, method, statistics.median)
+    row(title, ".0%", busy_share, *measure, contenders=contenders)
 
 
 def memory():

@@ -15,7 +15,7 @@ from typing import Any
 import anyio
 
 from rolecast.actors.evaluator import Evaluation
-from rolecast.actors.messages import Cancel, Channels, Jobs
+from rolecast.actors.messages import Cancel, Channels, ClearDeck, Jobs
 from rolecast.actors.threads import Threads
 from rolecast.core.messages import Advice, Cell, Consult
 from rolecast.core.outcomes import Outcome
@@ -54,8 +54,12 @@ class Executor:
         self._tasks: set[asyncio.Task[Any] | None] = set()
         self._jobs: deque[Cell] = deque()
         self._instant = False
-        self.in_flight = 0
+        self._unreported = self._workers = self._width = 0
         self.error: Exception | None = None
+
+    @property
+    def in_flight(self) -> int:
+        return self._unreported - len(self._jobs)
 
     async def run(self) -> None:
         """Return once the inbox is closed and every task has ended."""
@@ -63,12 +67,14 @@ class Executor:
             async for batch in self._channels.executor:
                 for message in batch:
                     match message:
-                        case Jobs(cells):
+                        case Jobs(cells, width):
                             self._jobs += cells
-                            self.in_flight += len(cells)
-                            self._hire(1 if self._instant else len(cells))
+                            self._unreported, self._width = self._unreported + len(cells), width
+                            self._hire(1 if self._instant else width)
                             if self._instant:
                                 self._loop.call_soon(self._hire_for_the_rest)
+                        case ClearDeck():
+                            self._drop_jobs(keep=self._width - self.in_flight)
                         case Consult():
                             self._tasks.add(self._loop.create_task(self._consult(message)))
                         case Cancel():
@@ -82,20 +88,25 @@ class Executor:
                     await self._cancel(0)
         self._channels.metrics.close()
 
-    def _hire(self, count: int) -> None:
+    def _hire(self, most: int) -> None:
+        count = max(0, min(most, min(self._width, self._unreported) - self._workers))
+        self._workers += count
         self._tasks.update([asyncio.Task(self._work(), loop=self._loop) for _ in range(count)])
 
     def _hire_for_the_rest(self) -> None:
         self._instant = not self._jobs
-        self._hire(len(self._jobs))
+        self._hire(self._width)
+
+    def _drop_jobs(self, keep: int) -> None:
+        while len(self._jobs) > max(0, keep):
+            self._report(*self._jobs.pop(), Outcome("stopped"))
 
     def _alive(self) -> list[asyncio.Task[Any]]:
         return [task for task in self._tasks if task and not task.done()]
 
     async def _cancel(self, grace_s: float) -> None:
         """Calls already sent are paid for, so they get a moment to land in the store."""
-        while self._jobs:
-            self._report(*self._jobs.popleft(), Outcome("stopped"))
+        self._drop_jobs(keep=0)
         deadline = time.monotonic() + grace_s
         await anyio.sleep(0)
         while self._meter.budget.calls_in_flight and time.monotonic() < deadline:
@@ -128,13 +139,15 @@ class Executor:
                 self._channels.halt("stopped")
             self._report(arm, point, outcome)
             if jobs and (outcome.status != "scored" or (task and task.cancelling()) or not _is_as(clean)):
-                self._hire(1)
                 break
         self._tasks.discard(task)
+        self._workers -= 1
+        if jobs:
+            self._hire(1)
 
     def _report(self, arm: int, point: int, outcome: Outcome) -> None:
         metrics = self._channels.metrics
-        self.in_flight -= 1
+        self._unreported -= 1
         # Holding the slot until the commit bounds what a crash can lose, what waits in memory, and how far a
         # broken agent gets. The rest would only be slowed by it.
         if (

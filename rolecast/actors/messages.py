@@ -37,9 +37,15 @@ class Wake:
 
 @dataclass(frozen=True, slots=True)
 class Jobs:
-    """Cells that each hold a slot."""
+    """Cells to run, no more than `width` at once. Any beyond that are on deck, and start the moment that one ends."""
 
     cells: Sequence[Cell]
+    width: int
+
+
+@dataclass(frozen=True, slots=True)
+class ClearDeck:
+    """Start none of the jobs that wait."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +79,7 @@ class Channels:
 
     selector: Channel[list[Answer] | Halt | Wake] = field(default_factory=Channel)
     scheduler: Channel[Request | Withdraw | WithdrawAll | Released | Halt | End | Wake] = field(default_factory=Channel)
-    executor: Channel[Jobs | Consult | Cancel] = field(default_factory=Channel)
+    executor: Channel[Jobs | ClearDeck | Consult | Cancel] = field(default_factory=Channel)
     metrics: Channel[Ended | Standing | Notice] = field(default_factory=Channel)
 
     def halt(self, reason: StopReason, detail: str = "") -> None:

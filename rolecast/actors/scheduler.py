@@ -6,7 +6,7 @@ import asyncio
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from rolecast.actors.messages import Channels, End, Halt, Jobs, Wake, WithdrawAll
+from rolecast.actors.messages import Channels, ClearDeck, End, Halt, Jobs, Wake, WithdrawAll
 from rolecast.actors.slots import Seat, Slots
 from rolecast.core.backlog import Backlog
 from rolecast.core.candidates import holds
@@ -18,6 +18,7 @@ from rolecast.intercept.meter import Meter
 from rolecast.selectors.driver import Request
 
 _QUEUE = 2  # with this many calls waiting for a model, its rate is in full use
+_FREE_RUN = 100
 _RECHECK_S = 0.02
 
 
@@ -37,6 +38,7 @@ class Scheduler:
         self._backlog = Backlog()
         self._narrow = widths != Widths()
         self._counts_arms = self._narrow or meter.budget.cap_usd is not None
+        self._free_run = 0  # evaluations in a row that worked and cost nothing
         self._running = Counter[int]()
         self._called: defaultdict[int, set[str]] = defaultdict(set)
         self._throttled: list[str] = []
@@ -52,6 +54,7 @@ class Scheduler:
                     match message:
                         case (arm, outcome):
                             seat.held -= 1
+                            self._free_run = 0 if outcome.spent_usd or outcome.error else self._free_run + 1
                             if outcome.calls:
                                 self._called[arm].update(call.model for call in outcome.calls)
                             if self._counts_arms:
@@ -64,6 +67,7 @@ class Scheduler:
                             self._skip(self._backlog.drop(), "withdrawn")
                         case Halt(reason):
                             self._refusal = self._refusal or ("budget" if reason == "budget" else "stopped")
+                            self._channels.executor.send(ClearDeck())
                         case End():
                             ended = True
                 seat.hungry = False
@@ -84,7 +88,7 @@ class Scheduler:
         fits = self._fits if self._narrow else None
         ready = self._unhindered if self._throttled else fits
         room, spare = self._slots.room(seat), 0
-        cells = backlog.take(room) if ready is None and budget.cap_usd is None else []
+        cells = backlog.take(room + self._deck(seat)) if ready is None and budget.cap_usd is None else []
         while backlog:
             if len(cells) >= room - spare:
                 seat.hungry = not spare
@@ -107,11 +111,22 @@ class Scheduler:
                 running[arm] += 1
         if cells:
             seat.held += len(cells)
-            self._channels.executor.send(Jobs(cells))
+            self._channels.executor.send(Jobs(cells, self._slots.total))
         if backlog and self._throttled:
             if self._timer:
                 self._timer.cancel()
             self._timer = asyncio.get_running_loop().call_later(_RECHECK_S, self._wake)
+
+    def _deck(self, seat: Seat) -> int:
+        """How many more cells to hand over ahead of their slots, which then never wait for this actor.
+
+        That matters only when thousands end each second, and is safe only when none costs money: a cell on deck
+        cannot be withdrawn.
+        """
+        total = self._slots.total
+        if self._free_run < _FREE_RUN or total < _FREE_RUN or not self._slots.alone:
+            return 0
+        return max(0, total // 5 - max(0, seat.held - total))
 
     def _fits(self, arm: int) -> bool:
         widths, running = self._widths, self._running

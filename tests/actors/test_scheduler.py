@@ -31,6 +31,25 @@ async def test_the_defaults_fill_every_slot_and_no_more(arms, count):
     assert gauge.most["all"] == 50
 
 
+async def test_cells_on_deck_never_pass_the_slots_nor_start_after_a_stop():
+    gauge, started = Gauge(), []
+
+    async def agent(models, given):
+        started.append(given)
+        await gauge(models, given)
+
+    async with (
+        rolecast.Engine(max_concurrent=100) as engine,
+        engine.search(problem(agent, count=9000), "brute_force") as s,
+    ):
+        await until(lambda: len(started) > 2000)
+        gauge.delay_s = 1
+        await asyncio.sleep(0.2)
+        before = len(started)
+        results = await s.stop()
+    assert (gauge.most["all"], results.evaluations, len(started)) == (100, before, before)
+
+
 async def test_both_semaphores_hold():
     gauge = Gauge()
     results = await search(problem(gauge, "abcdef"), engine={"max_combinations": 2, "max_per_combination": 3})
