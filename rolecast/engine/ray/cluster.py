@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import ray
 
-from rolecast.core.errors import ConfigError
+from rolecast.core.errors import ConfigError, RolecastError
 
 _REACH_S = 10.0
 _NICENESS = "RAY_worker_niceness"
@@ -47,12 +47,28 @@ def connected(address: str | None) -> Iterator[None]:
                 _ours.close()
 
 
+@contextmanager
+def held() -> Iterator[None]:
+    """The host cannot shut Ray down within this block, and the block is refused if it has.
+
+    Every call to Ray goes in one, since a call that finds no connection would start a new Ray.
+    """
+    from ray._private import worker
+
+    with getattr(worker, "_connect_or_shutdown_lock", nullcontext()):
+        if not ray.is_initialized():
+            raise RolecastError("Ray was shut down during the search. Run the search again to carry on.")
+        yield
+
+
+@held()
 def fair_share() -> int:
     """How many of the cluster's CPUs each search of this process may take. It blocks."""
     cpus = int(ray.cluster_resources().get("CPU", 0))
     return max(1, -(-cpus // max(1, _users)))
 
 
+@held()
 def living_nodes() -> set[str]:
     """The ids of the nodes that Ray has not given up on. It blocks."""
     return {node["NodeID"] for node in ray.nodes() if node["Alive"]}  # type: ignore[no-untyped-call]

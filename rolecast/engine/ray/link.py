@@ -16,7 +16,8 @@ from typing import Any, Generic, TypeVar
 import ray
 from ray.exceptions import RayError
 
-from rolecast.engine.ray import wire
+from rolecast.core.errors import RolecastError
+from rolecast.engine.ray import cluster, wire
 from rolecast.engine.ray.placement import Berth
 from rolecast.engine.ray.worker import Worker
 from rolecast.intercept import steps
@@ -82,7 +83,9 @@ class Link(Berth):
         delivering = asyncio.create_task(self._deliver())
         try:
             while True:
-                receive(self, pickle.loads(await self._actor.collect.remote()))
+                with cluster.held():
+                    collected = self._actor.collect.remote()
+                receive(self, pickle.loads(await collected))
         except RayError as error:
             return error
         finally:
@@ -134,12 +137,14 @@ class Link(Berth):
             while await self._sendable.wait():
                 self._sendable.clear()
                 batch, self._outbox = self._outbox, []
-                await self._actor.deliver.remote(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
-        except RayError:
+                with cluster.held():
+                    delivered = self._actor.deliver.remote(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
+                await delivered
+        except (RayError, RolecastError):
             self._end_actor()  # so that `run` ends too, once it has read what is left
 
     def _end_actor(self) -> None:
-        if ray.is_initialized():  # or else this would start a new Ray
+        with suppress(RolecastError), cluster.held():
             ray.kill(self._actor)
 
     def _end_calls(self) -> None:

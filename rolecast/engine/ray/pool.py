@@ -13,7 +13,6 @@ import time
 from dataclasses import replace
 from typing import Any
 
-import ray
 from ray import cloudpickle
 from ray.exceptions import RayError
 
@@ -86,11 +85,10 @@ class Pool:
         while self._links or not self._closing:
             now = time.monotonic()
             try:
-                if not ray.is_initialized():
-                    raise RolecastError("Ray was shut down during the search. Run the search again to carry on.")
                 if self._workers is None and now - counted_at > _CENSUS_S:
                     counted_at, self._most = now, cluster.fair_share()
-                self._staff()
+                with cluster.held():
+                    self._staff()
                 self._dispatch()
             except Exception as error:
                 self._fail(error)

@@ -300,3 +300,17 @@ async def test_a_host_that_shuts_ray_down_ends_the_search_with_an_error(cluster,
         assert not ray.is_initialized()
     finally:
         clusters.connect(cluster)
+
+
+async def test_a_call_to_a_worker_after_the_host_shut_ray_down_starts_no_new_ray(cluster, monkeypatch):
+    from rolecast.engine.ray.link import Link, actor_class
+
+    link = Link(actor_class().remote(), meter=None)
+    try:
+        ray.shutdown()
+        with monkeypatch.context() as patch:
+            patch.setattr(ray, "init", lambda: pytest.fail("Ray was started again"))
+            with pytest.raises(rolecast.RolecastError, match="Ray was shut down"):
+                await link.run(print)
+    finally:
+        clusters.connect(cluster)
