@@ -12,9 +12,10 @@ import json
 import re
 import string
 import sys
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from datetime import date, timedelta
+from itertools import pairwise
 from numbers import Number
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -147,8 +148,9 @@ class _Walk:
         self._code(function.__code__, function.__globals__)
 
     def _code(self, code: CodeType, scope: dict[str, Any]) -> None:
-        self.parts.append(("", f"{code.co_code.hex()} {code.co_names} {code.co_argcount}"))
-        for constant in code.co_consts:
+        instructions, constants = _without_position(code)
+        self.parts.append(("", f"{instructions} {code.co_names} {code.co_argcount}"))
+        for constant in constants:
             if isinstance(constant, CodeType):
                 self._code(constant, scope)
             else:
@@ -170,7 +172,9 @@ class _Walk:
             if not self._ours(base.__module__):
                 self.parts.append(("", _name(base)))
                 continue
-            # A response schema has no code, only fields.
+            # A response schema has no code, only fields and a docstring, and both are sent to the model.
+            if isinstance(doc := vars(base).get("__doc__"), str) and not doc.startswith(f"{base.__name__}("):
+                self.parts.append(("", doc))
             for name, field in vars(base).get("__pydantic_fields__", {}).items():
                 self.parts.append(("", f"{name} {_UNSTABLE.sub('', str(field.annotation))} {field.description}"))
             for name, member in sorted(vars(base).items()):
@@ -200,6 +204,15 @@ class _Walk:
             return False
         file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
         return package in self._packages or not ("site-packages" in file or "dist-packages" in file)
+
+
+def _without_position(code: CodeType) -> tuple[str, Sequence[object]]:
+    """The instructions and constants of `code`. From Python 3.13, those of a class's body hold its line number."""
+    if "__firstlineno__" not in code.co_names:
+        return code.co_code.hex(), code.co_consts
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    kept = [step for step, after in pairwise(steps) if after.argval != "__firstlineno__"]
+    return " ".join(step.opname for step in kept), [step.argval for step in kept]
 
 
 def _plain(value: object) -> str | None:

@@ -36,6 +36,7 @@ def make(tone):
     return agent
 
 class Tool:
+    "Looks a word up."
     retries = 3
     def use(self):
         return [step for step in range(self.retries)]
@@ -61,11 +62,24 @@ def version(source):
         ("a+", "b+"),
         ("Greet", "Thank"),
         ("retries = 3", "retries = 4"),
+        ("Looks a word up", "Spells a word"),
         ("[step for", "[-step for"),
     ],
 )
 def test_a_change_in_behaviour_is_a_new_version(old, new):
     assert version(SOURCE.replace(old, new)) != version(SOURCE)
+
+
+def test_a_class_inside_the_agent_counts_by_its_body_and_not_its_line():
+    source = "def agent(models, given):\n    class Reply:\n        limit = 2\n    return Reply\n"
+    assert {version("\n" * lines + source) for lines in (0, 1, 300)} == {version(source)}
+    assert version(source.replace("2", "3")) != version(source)
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="each version of Python has fingerprints of its own")
+def test_the_names_under_which_released_stores_keep_scores_do_not_change():
+    assert version(SOURCE) == "196fd3a20be13c627e31c48f"
+    assert name_candidates("solver", [{"model": "m", "temperature": 0.5}])[1] == ["m@d381447f16f23abb9e8105a9"]
 
 
 @pytest.mark.parametrize(
