@@ -65,14 +65,19 @@ class Ranking:
         """The pick against `other`, or `None` if they share no datapoint."""
         if self.pick is None or other is None:
             return None
-        ours, theirs = self._board[self.pick].rewards, self._board[other].rewards
-        differences = [ours[point].score - reward.score for point, reward in theirs.items() if point in ours]
+        ours, others = self._board[self.pick].rewards, self._board[other].rewards
+        differences = [ours[point].score - reward.score for point, reward in others.items() if point in ours]
         if not differences:
             return None
         if other == self.pick:
             return Comparison(self.combo(other), 0.0, (0.0, 0.0), len(differences))
-        difference, interval = paired_interval(differences, self._range[1] - self._range[0])
-        return Comparison(self.combo(other), difference, interval, len(differences))
+        theirs, span = self.combo(other), self._range[1] - self._range[0]
+        difference, interval = paired_interval(differences, span)
+        if self.pick in self._conclusion.estimates or other in self._conclusion.estimates:
+            # The selector may have chosen these datapoints because arms differ on them, which inflates any lead.
+            estimated = self.combo(self.pick).score - theirs.score
+            difference, interval = estimated, _moved(interval, estimated - difference, span)
+        return Comparison(theirs, difference, interval, len(differences))
 
     def runner_up(self) -> Comparison | None:
         """The pick against the best of the rest."""
@@ -154,6 +159,15 @@ class Ranking:
         bar = objective.level if objective.goal == "above" else max(s.score for s in eligible) - objective.level
         reaching = [s for s in eligible if s.score >= _rounded(bar)]
         return min(reaching, key=lambda s: s.cost_usd).arm if reaching else None
+
+
+def _moved(interval: tuple[float, float], shift: float, span: float) -> tuple[float, float]:
+    """A paired interval, shifted. It rules out a tie only if the shared datapoints did so by themselves."""
+    low, high = interval
+    return (
+        max(-span, low + shift if low > 0 else min(low + shift, 0.0)),
+        min(span, high + shift if high < 0 else max(high + shift, 0.0)),
+    )
 
 
 def _rounded(value: float) -> float:

@@ -32,7 +32,10 @@ class Combo:
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """The pick's score minus `other`'s, paired on the `n` datapoints that both have, with a 95 % interval."""
+    """The pick's score minus `other`'s, with a 95 % interval from pairing them on the `n` datapoints that both have.
+
+    `difference` is the mean over those datapoints, unless the method gave its own estimates: then it is theirs.
+    """
 
     other: Combo
     difference: float

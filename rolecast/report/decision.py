@@ -133,7 +133,7 @@ def _paired(title: str, versus: Comparison, best: Combo, scale: Scale) -> Point:
     other, (low, high) = versus.other, versus.interval
     detail = (
         f"This one scores {scale.score(other.score)} at {_price(other)}{_relative(other.cost_usd, best.cost_usd)}. "
-        f"On the {counted(versus.n, 'datapoint')} that both ran, the pick's score differs by "
+        f"Going by the {counted(versus.n, 'datapoint')} that both ran, the pick's score differs by "
         f"{scale.signed(versus.difference)} ({scale.signed(low)} to {scale.signed(high)})."
     )
     return Point(title, detail, other, versus)

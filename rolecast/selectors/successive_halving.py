@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 
 from rolecast.core.messages import Action, Answer, Conclusion, Done, Evaluate, Reward, Wait
+from rolecast.selectors.bounds import price
 from rolecast.selectors.protocol import Context
 
 _MAX_ARMS = 1_024  # a larger space is sampled
@@ -94,9 +95,6 @@ class SuccessiveHalving:
         """The survivors, best first. Those that reach a goal's bar come after the leader, cheapest first."""
         board, objective = self._context.board, self._context.objective
 
-        def price(arm: int) -> float:
-            return math.inf if (cost_usd := board[arm].cost_usd) is None else cost_usd
-
         def standing(arm: int) -> tuple[bool, float]:
             tally = board[arm]
             unfit = tally.failures == tally.n or not objective.admits(tally.cost_usd, tally.latency_s)
@@ -104,9 +102,9 @@ class SuccessiveHalving:
 
         ranked = sorted(self._alive, key=standing)
         # On a few datapoints most arms tie. Price settles only the lead, or it would drop every dear arm.
-        leader = min(ranked, key=lambda arm: (standing(arm), price(arm)))
+        leader = min(ranked, key=lambda arm: (standing(arm), price(board[arm])))
         rest = [arm for arm in ranked if arm != leader]
         if objective.goal in ("within", "above"):
             bar = objective.level if objective.goal == "above" else board[leader].score - objective.level
-            rest.sort(key=lambda arm: (standing(arm)[0], price(arm) if board[arm].score >= bar else math.inf))
+            rest.sort(key=lambda arm: (standing(arm)[0], price(board[arm]) if board[arm].score >= bar else math.inf))
         return [leader, *rest]

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from rolecast.core.intervals import mean_interval, paired_interval
-from rolecast.core.messages import Reward
+from rolecast.core.messages import Conclusion, Estimate, Reward
 from rolecast.core.objective import Objective
 from rolecast.core.ranking import Ranking
 from rolecast.core.scoreboard import Scoreboard
@@ -73,6 +73,19 @@ def test_a_cheap_arm_that_looks_far_worse_is_not_offered_for_want_of_shared_data
         board.record(Reward(1, point if point < 10 else point + 40, float(3 < point < 20), 1.0, 1.0))
     ranking = Ranking(Space({"solver": ["dear", "cheap"]}), board)
     assert (ranking.compare(1).difference, ranking.cheaper()) == (0, None)
+
+
+@pytest.mark.parametrize(("wins", "estimated", "real"), [(20, 0.1, False), (20, 0.4, True), (2, 0.4, False)])
+def test_a_lead_on_chosen_datapoints_is_sized_by_the_estimates_and_real_only_if_both_say_so(wins, estimated, real):
+    board = Scoreboard(Objective())
+    for point in range(40):
+        board.record(Reward(0, point, 1.0, 1.0, 1.0))
+        board.record(Reward(1, point, float(point >= wins), 1.0, 1.0))
+    estimates = {0: Estimate(0.9, (0.8, 1.0)), 1: Estimate(0.9 - estimated, (0.0, 1.0))}
+    versus = Ranking(Space({"solver": ["a", "b"]}), board, Conclusion(0, estimates)).compare(1)
+    assert versus.difference == pytest.approx(estimated)
+    assert versus.interval[0] < estimated < versus.interval[1]
+    assert (versus.interval[0] > 0) == real
 
 
 @pytest.mark.parametrize(("n", "p"), [(5, 0.9), (20, 0.5), (20, 0.95), (200, 0.7)])

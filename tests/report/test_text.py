@@ -37,7 +37,7 @@ def test_the_decision_leads_and_the_rest_follows_in_order():
         "The lead over the runner-up could be chance agent=mid",
         "The cheapest that is not clearly worse agent=mid This one scores 0.850 at $2.00 per 1,000 runs, 80% less",
         "The pick scores clearly higher than your baseline agent=old",
-        "On the 40 datapoints that both ran, the pick's score differs by +0.650",
+        "Going by the 40 datapoints that both ran, the pick's score differs by +0.650",
         "1* big 0.900",
         "3 old 0.250",
         "Spent $1.68 of a $5.00 budget on 120 evaluations.",
