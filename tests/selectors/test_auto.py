@@ -170,6 +170,13 @@ def test_each_goal_gets_its_own_pick(objective, expected):
     assert pick(LADDER, replay(LADDER, Auto(0.002), objective=objective)) == expected
 
 
+def test_a_pick_that_may_well_miss_the_margin_comes_with_a_warning_until_more_is_spent():
+    world = coins([0.7] * 8 + [0.75], 400, cost=lambda arm: 0.01 if arm == 8 else 0.001)
+    short, ample = (replay(world, Auto(), objective=Objective.parse("within:0.01"), budget_usd=usd) for usd in (0.1, 9))
+    assert "chance of being within 0.01 of the best" in short.warnings[0]
+    assert (pick(world, ample), ample.warnings) == (8, ())
+
+
 def test_a_latency_ceiling_is_measured_before_it_rules_an_arm_out():
     """The best arm is under the ceiling on average, but a third of its runs are far over it."""
     world = rewritten(coins([0.4, 0.9], 200), lambda r: {"latency_s": 2.0 if r.arm and r.point % 3 == 0 else 0.1})

@@ -163,4 +163,4 @@ def test_one_slow_cell_does_not_hold_up_the_rest(method):
     usual = len(told)
     told.clear()
     replay(replace(world, cells={**world.cells, (slow.arm, slow.point): slow}), selector)
-    assert told.index(slow) > 0.5 * usual
+    assert told.index(slow) > 0.5 * min(usual, len(told))

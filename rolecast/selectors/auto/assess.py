@@ -16,10 +16,10 @@ from rolecast.selectors.auto.sharpness import estimate_sharpness
 from rolecast.selectors.auto.usage import Usage, estimate_usage
 from rolecast.selectors.protocol import Context
 
-_SHORTLIST = 20
+_SHORTLIST = 32
 _LONG_LIST = 48
 _LEADERS = 4
-_COLD_SWEEPS = 5
+_COLD_SWEEPS = 8
 _TOLERANCE = 0.015  # of the scores' range
 
 

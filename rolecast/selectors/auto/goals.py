@@ -5,7 +5,7 @@ Every goal comes down to the signs of some differences between means. The planne
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtr
@@ -17,10 +17,14 @@ from rolecast.selectors.auto.records import Floats, Ints, Mask, Snapshot
 from rolecast.selectors.auto.usage import Usage
 
 _SURE = 0.9  # among arms this likely to reach the bar, only price counts
-_RISK_PER_SAVING = 0.08  # the chance of missing the bar that is accepted for each factor of e in price
+# The least chance of reaching the bar, and the chance that is given up for each factor of e in price. `within` is
+# bolder, since its bar rises with every rival that has run too little, and the prior already favours the dear ones.
+_ODDS_ABOVE, _ODDS_WITHIN = (0.5, 0.08), (0.25, 0.18)
+_CHEAPER_STAKE = 0.3  # missing a cheaper arm within the margin, against picking one outside it
 _DRAWS = np.random.default_rng(0).normal(size=(512, 64))
 _LONG_SHOT = 0.1  # the weight of a second normal, twice as wide, that keeps an unlucky arm from being written off
-_CAUTION = 0.25  # standard deviations
+_CROWDING = 4.0
+_CAUTION = 0.3  # standard deviations
 _TIE = 0.03  # of the tolerance: closer means are a tie, which goes to the cheaper
 
 
@@ -30,6 +34,7 @@ class Decision:
 
     A column of `contrasts` holds a question's weights on the means, and `sd` is its gap's standard deviation. The
     pick is right if the questions marked `claim` all hold. `doubtful` arms might or might not be under the ceilings.
+    `chance` is the pick's of being within the margin, for the goal that has one.
     """
 
     pick: int | None
@@ -39,6 +44,7 @@ class Decision:
     stake: Floats
     claim: Mask
     doubtful: Mask
+    chance: float = 1.0
 
     @property
     def loss(self) -> float:
@@ -109,7 +115,7 @@ class _Field:
         chance = self.eligible * ndtr((self.value - level + 1e-6 * self.tie) / self._sd(self.everyone))
         # The mean of an arm that has run on everything is known, and reaches a level that it equals.
         chance[(chance >= 0.5) & (self.covariance.diagonal() <= self.floor)] = 1
-        pick = self._worth_the_risk(chance) if chance.max() >= 0.5 else None
+        pick = self._worth_the_risk(chance, *_ODDS_ABOVE) if chance.max() >= 0.5 else None
         if pick is None:
             self.ask(None, self.everyone, offset=level, claim=True)
         else:
@@ -118,10 +124,11 @@ class _Field:
         return self.decision(pick)
 
     def cheapest_within(self, leader: int, margin: float) -> Decision:
-        pick = self._worth_the_risk(self._chance_within(margin))
+        chance = self._chance_within(margin)
+        pick = self._worth_the_risk(chance, *_ODDS_WITHIN)
         self.ask(pick, self.everyone, offset=margin, claim=True)
-        self.ask(leader, self.everyone, offset=-margin, stake=self._saving(pick))
-        return self.decision(pick)
+        self.ask(leader, self.everyone, offset=-margin, stake=_CHEAPER_STAKE * self._saving(pick))
+        return replace(self.decision(pick), chance=float(chance[pick]))
 
     def ask_about_frontier(self) -> None:
         """Compare each arm with the best that costs no more, and with the best that is also no slower."""
@@ -154,7 +161,7 @@ class _Field:
         # Only one rival can turn out best, so each counts for less the likelier it is that a stronger one wins.
         order = np.argsort(-stake * _shortfall(gap, sd), kind="stable")
         upsets = (ndtr(-gap / sd) * (stake > 0))[order]
-        stake[order] /= 1 + 2 * (np.cumsum(upsets) - upsets)
+        stake[order] /= 1 + _CROWDING * (np.cumsum(upsets) - upsets)
         kept = stake > 0
         self._asked.append((contrasts[:, kept], gap[kept], sd[kept], stake[kept], np.full(kept.sum(), claim)))
 
@@ -171,12 +178,12 @@ class _Field:
             variance = variance + self.covariance[second, second] - 2 * self.covariance[first, second]
         return np.asarray(np.sqrt(np.maximum(variance, self.floor)))
 
-    def _worth_the_risk(self, chance: Floats) -> int:
-        """Of the arms that probably reach the bar, or else the likeliest, the best trade of `chance` for price."""
+    def _worth_the_risk(self, chance: Floats, least: float, risk_per_saving: float) -> int:
+        """Of the arms with the `least` chance or more, or else the likeliest, the best trade of `chance` for price."""
         chance = np.where(self.eligible, np.minimum(chance, _SURE), -1)
         dearest = self.price[np.isfinite(self.price)].max(initial=0) or 1.0
-        merit = chance - _RISK_PER_SAVING * np.log(np.clip(self.price / dearest, 1e-4, 10))
-        return int(np.lexsort((-self.value, self.price, -merit, chance < min(0.5, chance.max())))[0])
+        merit = chance - risk_per_saving * np.log(np.clip(self.price / dearest, 1e-4, 10))
+        return int(np.lexsort((-self.value, self.price, -merit, chance < min(least, chance.max())))[0])
 
     def _chance_within(self, margin: float) -> Floats:
         """Each eligible arm's chance of being within `margin` of the best, from a fixed set of joint draws."""

@@ -20,12 +20,13 @@ _FIRST_CELLS = 12
 _FIRST_COLUMNS = 4
 _OPENING_SHARE = 1 / 3  # of the budget, at most, goes on trying each arm once
 _MIN_BATCH = 8
-_GROWTH = 0.15  # a batch is this share of the rewards so far, which bounds the CPU per evaluation
+# A batch is this share of the rewards so far, which bounds the CPU per evaluation. A large space is dearer to fit.
+_GROWTH, _GROWTH_IF_LARGE = 0.08, 0.15
 _MIN_IN_FLIGHT = 32
 _RESUME_SLACK = 1.5
 # A batch sees one step ahead, so price at full weight would keep it among cheap arms that cannot settle anything.
 # That goes double when the question is whether a cheap arm is as good as a dear one.
-_PRICE_POWER = {"best": 0.65, "pareto": 0.65, "within": 0.4, "above": 0.65}
+_PRICE_POWER = {"best": 0.62, "pareto": 0.62, "within": 0.4, "above": 0.62}
 
 
 class Loop:
@@ -114,7 +115,7 @@ class Loop:
         """Fill the queue, or leave it empty to wait for what is pending, or end the search."""
         board = self._context.board
         self._planned_at = self._answers
-        size = max(_MIN_BATCH, free, int(len(records) * _GROWTH))
+        size = max(_MIN_BATCH, free, int(len(records) * (_GROWTH if self._pool.whole else _GROWTH_IF_LARGE)))
         records.widen(size)
         if not len(records):
             return self._retry(records)

@@ -9,7 +9,7 @@ from rolecast.selectors.auto.records import Floats, Ints
 
 _DIRECTIONS = 8
 _STEPS = 12
-_SHUFFLE = 1 / 3
+_SHUFFLE = 0.15
 
 
 class Planner:

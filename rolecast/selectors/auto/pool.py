@@ -14,12 +14,12 @@ from rolecast.selectors.auto.records import Floats, Ints, Records
 from rolecast.selectors.protocol import Context
 
 _MAX_WHOLE = 256
-_FIRST_SAMPLE = 128
+_FIRST_SAMPLE = 224
 _MAX_ROWS = 640
 _NEWCOMERS = 16
 _NEIGHBOURS = 200
 _CLIMBS = 3
-_OPTIMISM = 1.5
+_OPTIMISM = 1.8
 
 
 class Pool:

@@ -12,19 +12,20 @@ import numpy as np
 from rolecast.selectors.auto.records import Floats, Ints
 
 # Standard deviations of skill, in units of the spread of one arm's latent scores.
-_OWN = 0.1
-_ROLE = 0.2
+_OWN = 0.12
+_ROLE = 0.28
+_ONLY_ROLE = 0.16
 _PAIRS = 0.15
 _SLOPE = 0.08
-DEARER_IS_BETTER = 0.17  # the skill expected for each factor of e in price
+DEARER_IS_BETTER = 0.18  # the skill expected for each factor of e in price
 
 # Variances of a datapoint's ease: for all arms, and for those that share a candidate.
-_EASE = 0.8
-_TASTE = 0.8
+_EASE = 1.0
+_TASTE = 0.5
 
 _SHARPNESS = 0.25  # the standard deviation of a candidate's effect on how closely scores follow ease
 
-_WEIGHT = 4.0  # how many observed effects a starting variance counts for
+_WEIGHT = 3.0  # how many observed effects a starting variance counts for
 _SLOPE_WEIGHT = 1.5
 _MAX_GROWTH = 30.0
 
@@ -54,7 +55,8 @@ def skill_prior(ours: Ints, theirs: Ints, log_price: Floats | None = None) -> Mi
     roles = ours.shape[1]
     same = _same(ours, theirs)
     shared = same.sum(0)
-    kernels, usual = [shared == roles, *same], [_OWN**2] + [_ROLE**2 * min(1, 3 / roles)] * roles
+    per_role = _ONLY_ROLE**2 if roles == 1 else _ROLE**2 * min(1, 2 / roles)
+    kernels, usual = [shared == roles, *same], [_OWN**2] + [per_role] * roles
     if roles > 2:
         kernels.append(shared * (shared - 1) / (roles * (roles - 1)))
         usual.append(_PAIRS**2)

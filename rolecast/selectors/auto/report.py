@@ -16,6 +16,10 @@ from rolecast.core.scoreboard import Scoreboard, Tally
 from rolecast.selectors.auto.assess import Assessment
 
 _MIN_SHARED = 10
+_UNSURE = (
+    "The evaluations so far give the pick only a {chance:.0%} chance of being within {margin:g} of the best. "
+    "To be surer, run the search again with a larger budget_usd."
+)
 
 
 def conclusion(assessment: Assessment, arms: Sequence[int], board: Scoreboard) -> Conclusion:
@@ -38,7 +42,9 @@ def conclusion(assessment: Assessment, arms: Sequence[int], board: Scoreboard) -
             # Without the last bits, which could put an arm that sits on a ceiling over it.
             usage = (float(f"{amount.mean[row]:.12g}") for amount in (assessment.cost, assessment.latency))
             estimates[arms[row]] = Estimate(score, interval, *usage)
-    return Conclusion(_pick(assessment, arms, board), estimates)
+    chance = assessment.decision.chance
+    warnings = [_UNSURE.format(margin=board.objective.level, chance=chance)] if chance < 0.5 else []
+    return Conclusion(_pick(assessment, arms, board), estimates, warnings=warnings)
 
 
 def _pick(assessment: Assessment, arms: Sequence[int], board: Scoreboard) -> int | None:

@@ -14,7 +14,7 @@ from rolecast.selectors.auto.records import Ints
 _WHILE_CHEAP = 0.25
 _WITH_BUDGET = 0.03
 _DEAR = 0.255  # the share of brute force's cost from which the whole tolerance is allowed
-_HEDGE = 0.1  # of the money, shared out equally
+_HEDGE = 0.08  # of the money, shared out equally
 _SMALL_DATASET = 50
 _ENOUGH_RUNS = 20
 _Z_ONE_SIDED = 1.645
