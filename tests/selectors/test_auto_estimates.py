@@ -50,6 +50,19 @@ def test_the_belief_matches_one_dense_normal_model():
     assert links[data.unseen] == pytest.approx(with_readings[data.unseen.ravel()])
 
 
+def test_without_luck_a_streak_that_its_candidates_do_not_explain_is_discounted():
+    world = coins([0.62 if arm == 0 else 0.5 for arm in range(25)], 100, (5, 5))
+    data = snapshot(world, lambda arm, point: True)
+    model, best = fit(data, None, 0, None, 8), tables.means(world).argmax()
+    lucky, plain = (
+        Belief(data, model, estimate_sharpness(data, model), np.arange(25), with_luck=luck).means
+        for luck in (True, False)
+    )
+    assert lucky.score == pytest.approx(tables.means(world))
+    assert 0.5 < plain.score[best] < lucky.score[best] - 0.02
+    assert plain.covariance[best, best] > 1e-4 > lucky.covariance[best, best]
+
+
 def test_an_arm_that_saw_only_hard_datapoints_is_not_marked_down_or_priced_up():
     score, cost_usd = (
         np.tile(np.arange(60) >= 30, (4, 1)) * 1.0,

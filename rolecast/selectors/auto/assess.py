@@ -40,12 +40,12 @@ class Assessment:
 
 @dataclass(frozen=True)
 class Assessor:
-    """`by_price` says whether skill may be read from price, which needs a row for every arm."""
+    """`whole` says that every arm has a row. Only then is skill read from price, and luck on this dataset counted."""
 
     context: Context
     hints: Hints
     tolerance: float | None
-    by_price: bool
+    whole: bool
 
     def assess(self, records: Records, last: Fit | None = None) -> Assessment:
         """Refine the `last` fit. Without one, the order in which rewards came does not matter."""
@@ -53,7 +53,7 @@ class Assessor:
         cost, latency = estimate_usage(data, data.cost_usd), estimate_usage(data, data.latency_s)
         # A goal that asks whether a cheap arm will do must lean less on the belief that it will not.
         trend = prior.DEARER_IS_BETTER * (1 if objective.goal == "best" else 0.5)
-        model = fit(data, cost.rate if self.by_price else None, trend, last, 1 if last else _COLD_SWEEPS)
+        model = fit(data, cost.rate if self.whole else None, trend, last, 1 if last else _COLD_SWEEPS)
         # Scores with far outliers are judged by their bulk.
         tolerance = self.tolerance or _TOLERANCE * min(model.span, 5 * float(data.score.std()) or model.span)
 
@@ -66,7 +66,7 @@ class Assessor:
         rough = sketch(data, model)
         length = _SHORTLIST if last and objective.goal != "pareto" else _LONG_LIST
         rows = rough.rows if len(rough.rows) <= length else _shortlist(rough, decisions(rough), data, length)
-        belief = Belief(data, model, estimate_sharpness(data, model), rows)
+        belief = Belief(data, model, estimate_sharpness(data, model), rows, with_luck=self.whole)
         guides = decisions(belief.means)
         return Assessment(data, model, cost, latency, tolerance, rough, belief, guides[0], guides)
 

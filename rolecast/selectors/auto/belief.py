@@ -36,10 +36,14 @@ def sketch(data: Snapshot, fit: Fit) -> Means:
 
 
 class Belief:
-    """The means of some rows, and what one more cell would say about them. Arrays over cells are column by row."""
+    """The means of some rows, and what one more cell would say about them. Arrays over cells are column by row.
 
-    def __init__(self, data: Snapshot, fit: Fit, sharpness: Sharpness, rows: Ints) -> None:
-        self._fit, self._rows = fit, rows
+    Without `with_luck`, every cell is predicted, seen or not. Among very many arms, the highest plain mean is
+    mostly the luckiest.
+    """
+
+    def __init__(self, data: Snapshot, fit: Fit, sharpness: Sharpness, rows: Ints, *, with_luck: bool = True) -> None:
+        self._fit, self._rows, self.with_luck = fit, rows, with_luck
         self._likeness = likeness = fit.likeness[:, rows]
         covariance, own = fit.covariance[:, rows], np.arange(len(rows))
         unexplained = fit.likeness[0, 0] + covariance[rows, own]
@@ -53,18 +57,20 @@ class Belief:
         distance = fit.skill[rows] + fit.weights.T @ likeness - sharpness.pivot[rows]
         latent = sharpness.pivot[rows] + (1 + sharpness.stretch[rows]) * distance
         expected, slope, noise = respond(latent, variance, fit.settings.dispersion)
-        self._blur = noise / (slope * slope)
-        self.reading_variance = variance + self._blur
+        blur = noise / (slope * slope)
+        self.reading_variance, self._luck = variance + blur, with_luck * blur
 
         new, new_slope, new_noise = respond(fit.skill[rows], unexplained, fit.settings.dispersion)
-        unseen, size = data.unseen[rows].T, data.size[rows]
+        unseen, size, seen_total = data.unseen[rows].T, data.size[rows], data.total(data.score - fit.low)[rows]
+        if not with_luck:
+            unseen, size = np.ones_like(unseen), np.full(len(rows), len(unseen) + data.beyond)
         predicted = (expected * unseen).sum(0) + data.beyond * new
-        score = (data.total(data.score)[rows] + fit.low * (size - data.n[rows]) + fit.span * predicted) / size
+        score = fit.low + (with_luck * seen_total + fit.span * predicted) / size
 
         scale = fit.span / size
         self._slope = slope = slope * unseen * scale
         spread = likeness[rows] * np.outer(new_slope, new_slope) + np.diag(new_noise)
-        given_skill = likeness[rows] * (slope.T @ slope) + np.diag((noise * unseen).sum(0) * scale**2)
+        given_skill = likeness[rows] * (slope.T @ slope) + with_luck * np.diag((noise * unseen).sum(0) * scale**2)
         given_skill += data.beyond * spread * np.outer(scale, scale)
         stretched = (slope * distance).sum(0)
         given_skill += sharpness.covariance[np.ix_(rows, rows)] * np.outer(stretched, stretched)
@@ -81,7 +87,7 @@ class Belief:
     def links(self, contrasts: Floats) -> Floats:
         """For each unseen cell, the covariance of its reading with each weighted sum of means in `contrasts`."""
         through_skill, direct = self._with_skill @ contrasts, self._slope[:, :, None] * contrasts
-        links = through_skill[self._rows] + self._likeness[self._rows] @ direct + self._blur[:, :, None] * direct
+        links = through_skill[self._rows] + self._likeness[self._rows] @ direct + self._luck[:, :, None] * direct
         for b, gain in zip(self._fit.blocks, self._gains, strict=True):
             said = through_skill[b.rows] + self._likeness[b.rows] @ direct[b.columns]
             links[b.columns] -= gain.transpose(0, 2, 1) @ said

@@ -23,7 +23,7 @@ _ODDS_ABOVE, _ODDS_WITHIN = (0.5, 0.08), (0.25, 0.18)
 _CHEAPER_STAKE = 0.3  # missing a cheaper arm within the margin, against picking one outside it
 _DRAWS = np.random.default_rng(0).normal(size=(512, 64))
 _LONG_SHOT = 0.1  # the weight of a second normal, twice as wide, that keeps an unlucky arm from being written off
-_CROWDING = 4.0
+_CROWDING = 4.0  # how fast a rival's stake falls with the chances of stronger ones
 _CAUTION = 0.3  # standard deviations
 _TIE = 0.03  # of the tolerance: closer means are a tie, which goes to the cheaper
 

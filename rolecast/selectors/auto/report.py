@@ -23,7 +23,7 @@ _UNSURE = (
 
 
 def conclusion(assessment: Assessment, arms: Sequence[int], board: Scoreboard) -> Conclusion:
-    """The pick, and an estimate for each arm that has run on part of the data. The rest keep their plain means."""
+    """The pick, and estimates. In a space that is taken whole, an arm that ran on everything keeps its plain mean."""
     data, rough, exact = assessment.data, assessment.rough, assessment.belief.means
     figures = np.array([rough.score, rough.covariance.diagonal(), rough.spread.diagonal()])
     figures[:, exact.rows] = exact.score, exact.covariance.diagonal(), exact.spread.diagonal()
@@ -33,7 +33,7 @@ def conclusion(assessment: Assessment, arms: Sequence[int], board: Scoreboard) -
     )
     estimates = {}
     for row, tally in tallies.items():
-        if tally.n < data.size[row]:
+        if tally.n < data.size[row] or not assessment.belief.with_luck:
             score, doubt, spread = figures[:, row].tolist()
             score = tally.score if steady else min(max(score, board.low), board.high)
             # As many random datapoints as would leave the same doubt.
