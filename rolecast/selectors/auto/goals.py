@@ -19,7 +19,7 @@ from rolecast.selectors.auto.usage import Usage
 _SURE = 0.9  # among arms this likely to reach the bar, only price counts
 # The least chance of reaching the bar, and the chance that is given up for each factor of e in price. `within` is
 # bolder, since its bar rises with every rival that has run too little, and the prior already favours the dear ones.
-_ODDS_ABOVE, _ODDS_WITHIN = (0.5, 0.08), (0.25, 0.18)
+_ODDS_ABOVE, _ODDS_WITHIN = (0.5, 0.08), (0.25, 0.16)
 _CHEAPER_STAKE = 0.3  # missing a cheaper arm within the margin, against picking one outside it
 _DRAWS = np.random.default_rng(0).normal(size=(512, 64))
 _LONG_SHOT = 0.1  # the weight of a second normal, twice as wide, that keeps an unlucky arm from being written off
