@@ -177,6 +177,14 @@ def test_a_pick_that_may_well_miss_the_margin_comes_with_a_warning_until_more_is
     assert (pick(world, ample), ample.warnings) == (8, ())
 
 
+def test_a_bargain_that_starts_badly_is_run_further_before_a_stop():
+    world = table((2,), 300, lambda arm, rng: rng.random() < 0.8, cost=[0.0002, 0.01].__getitem__)
+    unlucky = [replace(world.cells[0, point], score=float(point % 4 == 0)) for point in range(24)]
+    world = replace(world, cells=world.cells | {(0, reward.point): reward for reward in unlucky})
+    known = unlucky + [world.cells[1, point] for point in range(300)]
+    assert pick(world, replay(world, Auto(), objective=Objective.parse("within:0.1"), known=known)) == 0
+
+
 def test_a_latency_ceiling_is_measured_before_it_rules_an_arm_out():
     """The best arm is under the ceiling on average, but a third of its runs are far over it."""
     world = rewritten(coins([0.4, 0.9], 200), lambda r: {"latency_s": 2.0 if r.arm and r.point % 3 == 0 else 0.1})

@@ -21,6 +21,7 @@ _SURE = 0.9  # among arms this likely to reach the bar, only price counts
 # bolder, since its bar rises with every rival that has run too little, and the prior already favours the dear ones.
 _ODDS_ABOVE, _ODDS_WITHIN = (0.5, 0.08), (0.25, 0.16)
 _CHEAPER_STAKE = 0.3  # missing a cheaper arm within the margin, against picking one outside it
+_BARGAIN_SAVING, _BARGAIN_SD = 0.8, 5.0
 _DRAWS = np.random.default_rng(0).normal(size=(512, 64))
 _LONG_SHOT = 0.1  # the weight of a second normal, twice as wide, that keeps an unlucky arm from being written off
 _CROWDING = 4.0  # how fast a rival's stake falls with the chances of stronger ones
@@ -34,7 +35,8 @@ class Decision:
 
     A column of `contrasts` holds a question's weights on the means, and `sd` is its gap's standard deviation. The
     pick is right if the questions marked `claim` all hold. `doubtful` arms might or might not be under the ceilings.
-    `chance` is the pick's of being within the margin, for the goal that has one.
+    For the goal that has a margin, `chance` is the pick's of being within it, and `bargains` are the far cheaper arms
+    that are not yet far outside it.
     """
 
     pick: int | None
@@ -45,6 +47,7 @@ class Decision:
     claim: Mask
     doubtful: Mask
     chance: float = 1.0
+    bargains: tuple[int, ...] = ()
 
     @property
     def loss(self) -> float:
@@ -128,7 +131,9 @@ class _Field:
         pick = self._worth_the_risk(chance, *_ODDS_WITHIN)
         self.ask(pick, self.everyone, offset=margin, claim=True)
         self.ask(leader, self.everyone, offset=-margin, stake=_CHEAPER_STAKE * self._saving(pick))
-        return replace(self.decision(pick), chance=float(chance[pick]))
+        near = self.value[leader] - margin - self.value < _BARGAIN_SD * self._sd(leader, self.everyone)
+        bargains = np.flatnonzero(near & self.eligible & (self._saving(pick) > _BARGAIN_SAVING))
+        return replace(self.decision(pick), chance=float(chance[pick]), bargains=tuple(bargains.tolist()))
 
     def ask_about_frontier(self) -> None:
         """Compare each arm with the best that costs no more, and with the best that is also no slower."""

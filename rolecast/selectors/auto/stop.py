@@ -36,7 +36,8 @@ def owed(assessment: Assessment, *, settled: bool) -> Ints:
 
     An arm near a ceiling is measured further. As a hedge against a wrong prior, each gets an equal part of a small
     share of the money, which buys many runs of a cheap one. Before a stop, the pick gets enough runs to be reported,
-    or all of a small dataset, and so does each cheaper arm that may tie with it.
+    or all of a small dataset, and so does each cheaper arm that may tie with it. A bargain is cheap to check and
+    dear to miss, so its runs double until it is in or far out.
     """
     data, decision, rows = assessment.data, assessment.decision, assessment.belief.means.rows
     wanted = np.where(decision.doubtful, 1.25 * data.n[rows] + 2, 0)
@@ -51,6 +52,8 @@ def owed(assessment: Assessment, *, settled: bool) -> Ints:
         close &= (price < price[pick]) | (size <= _SMALL_DATASET)
         close[pick] = True
         wanted = np.where(close, np.maximum(wanted, enough), wanted)
+        bargains = list(decision.bargains)
+        wanted[bargains] = np.maximum(wanted, 2 * data.n[rows] + 4)[bargains]
     missing = wanted - data.n[rows] - data.pending[rows].sum(1)
     return np.asarray(np.clip(missing, 0, data.free[rows].sum(1)), dtype=np.intp)
 
