@@ -38,7 +38,7 @@ def test_the_demo_shows_that_the_largest_model_is_not_the_best_planner(tmp_path)
     results = json.loads(out)
     assert results["simulated"]
     assert results["best"]["models"]["solver"] == "simulated-large" != results["best"]["models"]["planner"]
-    assert results["baseline"]["interval"][0] > 0
+    assert results["baseline"]["difference"] > 0.15  # the interval's width depends on when the live search stops
     assert {use["role"] for use in results["usage"]} >= {"planner", "solver"}
     assert {json.loads(line)["search_id"] for line in err.splitlines()} == {results["search_id"]}
     assert list(tmp_path.iterdir()) == []
