@@ -100,13 +100,13 @@ def test_an_arm_that_ran_on_everything_shows_its_plain_mean_and_keeps_an_interva
 
 
 def test_the_winner_of_a_field_of_equals_is_not_flattered():
-    worlds = [Truth.of(coins([0.5] * 25, 200, (5, 5), seed=seed)) for seed in range(40)]
+    worlds = [Truth.of(coins([0.5] * 25, 200, (5, 5), seed=seed)) for seed in range(100)]
     ours, plain = (
         [trial(truth, method, 0.06, seed) for seed, truth in enumerate(worlds)]
         for method in ("auto", "successive_halving")
     )
     assert mean(ours, "covered") >= 0.85
-    assert mean(ours, "overstated") < 0.85 * mean(plain, "overstated")
+    assert mean(ours, "overstated") < 0.75 * mean(plain, "overstated")
 
 
 def test_intervals_hold_where_the_model_is_wrong():
