@@ -21,7 +21,7 @@ _SURE = 0.9  # among arms this likely to reach the bar, only price counts
 # bolder, since its bar rises with every rival that has run too little, and the prior already favours the dear ones.
 _ODDS_ABOVE, _ODDS_WITHIN = (0.5, 0.08), (0.25, 0.16)
 _CHEAPER_STAKE = 0.3  # missing a cheaper arm within the margin, against picking one outside it
-_BARGAIN_SAVING, _BARGAIN_SD = 0.8, 5.0
+_BARGAIN_SAVING, _BARGAIN_SD = 0.8, 5.0  # the least share of the price saved, and the most sd outside the margin
 _DRAWS = np.random.default_rng(0).normal(size=(512, 64))
 _LONG_SHOT = 0.1  # the weight of a second normal, twice as wide, that keeps an unlucky arm from being written off
 _CROWDING = 4.0  # how fast a rival's stake falls with the chances of stronger ones
@@ -130,9 +130,10 @@ class _Field:
         chance = self._chance_within(margin)
         pick = self._worth_the_risk(chance, *_ODDS_WITHIN)
         self.ask(pick, self.everyone, offset=margin, claim=True)
-        self.ask(leader, self.everyone, offset=-margin, stake=_CHEAPER_STAKE * self._saving(pick))
+        saving = self._saving(pick)
+        self.ask(leader, self.everyone, offset=-margin, stake=_CHEAPER_STAKE * saving)
         near = self.value[leader] - margin - self.value < _BARGAIN_SD * self._sd(leader, self.everyone)
-        bargains = np.flatnonzero(near & self.eligible & (self._saving(pick) > _BARGAIN_SAVING))
+        bargains = np.flatnonzero(near & self.eligible & (saving > _BARGAIN_SAVING))
         return replace(self.decision(pick), chance=float(chance[pick]), bargains=tuple(bargains.tolist()))
 
     def ask_about_frontier(self) -> None:
