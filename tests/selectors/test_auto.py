@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
 
 import pytest
@@ -215,11 +216,11 @@ def test_pareto_finds_the_frontier():
     costs=st.lists(st.sampled_from([None, 0.0, 1e-7, 0.01, 5.0]), min_size=1, max_size=3),
     goal=st.sampled_from(["best", "pareto", "within:0", "within:0.5", "above:0"]),
 )
-@pytest.mark.filterwarnings("error")
 def test_any_small_table_ends_with_sound_figures(shape, datapoints, scores, costs, goal):
     world = table(shape, datapoints, lambda arm, rng: rng.choice(scores), cost=lambda arm: costs[arm % len(costs)])
     world = rewritten(world, lambda reward: {"spent_usd": reward.cost_usd or 0.0})
-    findings = replay(world, Auto(), objective=Objective.parse(goal))
+    with warnings.catch_warnings(action="error"):  # pytest's marker would also fail on other tests' garbage
+        findings = replay(world, Auto(), objective=Objective.parse(goal))
     assert findings.stop_reason in ("confident", "inconclusive", "complete")
     assert findings.best or goal == "above:0"
     for combo in findings.combos:
