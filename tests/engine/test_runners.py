@@ -99,6 +99,17 @@ async def test_calls_judges_and_charges_are_billed_exactly_and_replayed_from_the
     assert again.best.cost_usd == pytest.approx(first.best.cost_usd)
 
 
+async def test_latency_is_measured_and_earns_a_worse_combination_its_place_on_the_frontier(search):
+    async def agent(models, given):
+        rolecast.charge(0.01)
+        await asyncio.sleep(0 if models["solver"] == "b" else 1.5)
+        return given if given < {"a": 4, "b": 2}[models["solver"]] else None
+
+    results = await search(agent, "ab")
+    assert by_label(results)["a"].latency_s >= 1.5
+    assert [combo.models["solver"] for combo in results.pareto] == ["a", "b"]
+
+
 async def test_a_class_agent_may_block_its_loop_and_identical_calls_are_sent_once(search):
     with ChatServer(delay_s=0.1) as chat:
         url = chat.url

@@ -63,9 +63,9 @@ async def test_two_nodes_give_the_results_of_the_local_runner_and_are_left_free(
         return sum(answer.encode()) % 7
 
     def figures(results):
+        """All but latency, which the clock decides, and the frontier, which follows from it."""
         combos = [(c.models, c.score, c.interval, round(c.cost_usd, 12), c.n, c.failures) for c in results.combos]
-        pareto = sorted(str(combo.models) for combo in results.pareto)
-        return results.search_id, combos, pareto, round(results.spent_usd, 12), results.stop_reason, results.warnings
+        return results.search_id, combos, round(results.spent_usd, 12), results.stop_reason, results.warnings
 
     roles = {"planner": ["a", "b"], "solver": ["c", "d", "e"]}
     both = rolecast.Problem(agent, roles, numbers(10), lambda expected, actual: actual / 8)
