@@ -4,7 +4,10 @@ import json
 import pytest
 import yaml
 
-from tests.searching import cli
+import rolecast
+from rolecast.demo.problem import demo_problem
+from rolecast.demo.provider import PRICES
+from tests.searching import cli, search
 
 MODULE = """
 import os, random, time, rolecast
@@ -42,6 +45,15 @@ def test_the_demo_shows_that_the_largest_model_is_not_the_best_planner(tmp_path)
     assert {use["role"] for use in results["usage"]} >= {"planner", "solver"}
     assert {json.loads(line)["search_id"] for line in err.splitlines()} == {results["search_id"]}
     assert list(tmp_path.iterdir()) == []
+
+
+async def test_the_demos_lead_over_the_largest_model_is_real():
+    with demo_problem() as problem:
+        baseline = dict.fromkeys(problem.models, "simulated-large")
+        roles = {"planner": list(PRICES), "solver": ["simulated-large"]}
+        planners = rolecast.Problem(problem.agent, roles, problem.dataset, problem.eval_fn)
+        results = await search(planners, engine={"model_prices": PRICES}, baseline=baseline)
+    assert results.baseline.interval[0] > 0
 
 
 def test_run_report_export_and_replay_agree(folder, searched):

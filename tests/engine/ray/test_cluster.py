@@ -51,24 +51,30 @@ async def test_two_nodes_give_the_results_of_the_local_runner_and_are_left_free(
     url, here = chat.url, os.getpid()
 
     def agent(models, given):
-        if os.getpid() != here:
-            mark(tmp_path, ray.get_runtime_context().get_node_id())
-            while len(marks(tmp_path)) < 2:
-                time.sleep(0.02)
         plan = ask(url, models["planner"], given)
         if plan == "b:3":
             raise ValueError("no plan")
         for step in range(1 + "cde".index(models["solver"])):
             answer = ask(url, models["solver"], f"{plan} {step}")
+        if models["planner"] + models["solver"] in ("ad", "ae", "bd"):
+            time.sleep(1)  # these lose on score and cost, and must not get on the frontier by a lucky latency
         return sum(answer.encode()) % 7
 
+    def eval_fn(expected, actual):
+        """Waits for both nodes here, where the wait is not latency."""
+        if os.getpid() != here:
+            mark(tmp_path, ray.get_runtime_context().get_node_id())
+            while len(marks(tmp_path)) < 2:
+                time.sleep(0.02)
+        return actual / 8
+
     def figures(results):
-        """All but latency, which the clock decides, and the frontier, which follows from it."""
         combos = [(c.models, c.score, c.interval, round(c.cost_usd, 12), c.n, c.failures) for c in results.combos]
-        return results.search_id, combos, round(results.spent_usd, 12), results.stop_reason, results.warnings
+        pareto = sorted(str(combo.models) for combo in results.pareto)
+        return results.search_id, combos, pareto, round(results.spent_usd, 12), results.stop_reason, results.warnings
 
     roles = {"planner": ["a", "b"], "solver": ["c", "d", "e"]}
-    both = rolecast.Problem(agent, roles, numbers(10), lambda expected, actual: actual / 8)
+    both = rolecast.Problem(agent, roles, numbers(10), eval_fn)
     local, remote = await search(both, {"runner": None}), await search(both)
     assert figures(remote) == figures(local)
     assert len({path.stem for path in tmp_path.iterdir()}) == 2
