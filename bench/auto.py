@@ -14,8 +14,8 @@ import numpy as np
 
 from bench import recorded, tables
 from bench.trials import Truth, head, mean, regret, row, trial, truth_of
+from rolecast.analysis.replay import replay
 from rolecast.core.space import Space
-from rolecast.engine.replay import replay
 from rolecast.selectors.auto import Auto
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context

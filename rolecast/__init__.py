@@ -36,26 +36,26 @@ if TYPE_CHECKING:
     from rolecast.core.errors import StoreError as StoreError
     from rolecast.core.problem import Problem as Problem
     from rolecast.core.results import Combo as Combo
-    from rolecast.engine.command import Command as Command
     from rolecast.engine.engine import Engine as Engine
-    from rolecast.engine.ray import RayRunner as RayRunner
     from rolecast.engine.results import Results as Results
     from rolecast.engine.search import Search as Search
     from rolecast.inputs.config import load_config as load_config
     from rolecast.inputs.dataset import load_dataset as load_dataset
     from rolecast.intercept.trial import charge as charge
+    from rolecast.runners.command.command import Command as Command
+    from rolecast.runners.ray import RayRunner as RayRunner
 
     __version__: str
 
 _SUBMODULES = ("events", "scorers", "selectors")
 _HOMES = {
     "Combo": "core.results",
-    "Command": "engine.command",
+    "Command": "runners.command.command",
     "ConfigError": "core.errors",
     "Engine": "engine.engine",
     "Limit": "core.calls",
     "Problem": "core.problem",
-    "RayRunner": "engine.ray",
+    "RayRunner": "runners.ray",
     "Results": "engine.results",
     "RolecastError": "core.errors",
     "Search": "engine.search",

@@ -38,7 +38,7 @@ def two_nodes():
 def connect(cluster):
     import ray
 
-    from rolecast.engine.ray.cluster import private
+    from rolecast.runners.ray.cluster import private
 
     with private():
         ray.init(cluster.address, logging_level=logging.ERROR)
@@ -50,7 +50,7 @@ def environment(folder):
 
 
 def add_node(cluster, **more):
-    from rolecast.engine.ray.cluster import private
+    from rolecast.runners.ray.cluster import private
 
     with private():
         return cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", object_store_memory=80 * 2**20, **more)

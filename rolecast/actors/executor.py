@@ -14,14 +14,15 @@ from typing import Any
 
 import anyio
 
-from rolecast.actors.evaluator import Evaluation
 from rolecast.actors.messages import Cancel, Channels, ClearDeck, Jobs
-from rolecast.actors.threads import Threads
-from rolecast.core.messages import Advice, Cell, Consult
+from rolecast.core.datapoints import Datapoint
+from rolecast.core.messages import Advice, ArmPoint, Consult
 from rolecast.core.outcomes import Outcome
 from rolecast.intercept import chat
 from rolecast.intercept.meter import Meter
 from rolecast.intercept.trial import Trial, current
+from rolecast.runners.evaluator import Assignment, Evaluation
+from rolecast.runners.threads import Threads
 
 _UNCOMMITTED = 1_000
 _LARGE_OUTPUT = 4_096
@@ -33,8 +34,8 @@ class Material:
     """What cells stand for. `ungraded` are the cells whose stored outcome `recall` fetches, to be graded again."""
 
     candidates: Callable[[int], dict[str, Any]]
-    dataset: Sequence[tuple[Any, Any]]
-    ungraded: dict[Cell, int]
+    dataset: Sequence[Datapoint]
+    ungraded: dict[ArmPoint, int]
     recall: Callable[[int], Outcome]
 
 
@@ -52,7 +53,7 @@ class Executor:
         self._candidates = lru_cache(4_096)(material.candidates)
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[Any] | None] = set()
-        self._jobs: deque[Cell] = deque()
+        self._jobs: deque[ArmPoint] = deque()
         self._instant = False
         self._unreported = self._workers = self._width = 0
         self.error: Exception | None = None
@@ -127,8 +128,9 @@ class Executor:
                 earlier = None
                 if material.ungraded and cell in material.ungraded:
                     earlier = await self._threads.run(material.recall, material.ungraded[cell])
-                given, expected = material.dataset[point]
-                outcome = await self._evaluation(self._candidates(arm).copy(), given, expected, earlier)
+                outcome = await self._evaluation(
+                    Assignment(self._candidates(arm).copy(), material.dataset[point], 0, earlier)
+                )
             except (asyncio.CancelledError, KeyboardInterrupt) as error:
                 outcome = Outcome("stopped")
                 if isinstance(error, KeyboardInterrupt):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rolecast.actors.channel import Channel
-from rolecast.core.messages import Answer, Cell, Consult, Withdraw
+from rolecast.core.messages import Answer, ArmPoint, Consult, Withdraw
 from rolecast.core.outcomes import Outcome
 from rolecast.core.results import Combo, StopReason
 from rolecast.selectors.driver import Request
@@ -39,7 +39,7 @@ class Wake:
 class Jobs:
     """Cells to run, no more than `width` at once. Any beyond that are on deck, and start the moment that one ends."""
 
-    cells: Sequence[Cell]
+    cells: Sequence[ArmPoint]
     width: int
 
 

@@ -10,14 +10,14 @@ from operator import itemgetter
 
 import anyio
 
-from rolecast.actors.feed import Feed
-from rolecast.actors.log import EventLog
 from rolecast.actors.messages import Channels, Ended, Notice, Standing
 from rolecast.core.errors import ConfigError, RolecastError, StoreError
 from rolecast.core.events import Event, Progress, Unscored, Warned
 from rolecast.core.messages import Answer, Reward, Skipped
 from rolecast.core.outcomes import FailureLog
 from rolecast.intercept.meter import Meter
+from rolecast.report.feed import Feed
+from rolecast.report.log import EventLog
 from rolecast.store.database import Database
 from rolecast.store.journal import History
 from rolecast.store.records import SearchRow, Spec
@@ -111,7 +111,7 @@ class Metrics:
             self._unavailable = self._unavailable + 1 if o.status == "provider" else 0
             if o.status == "scored" or o.status == "failed":
                 failed = o.score is None
-                score = failure_score if o.score is None else o.score
+                score = failure_score if o.score is None else o.score.value
                 answers.append(
                     reward := Reward(arm, point, score, o.cost_usd, o.latency_s, o.spent_usd, failed, o.metered)
                 )

@@ -7,13 +7,13 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from rolecast.actors.messages import Channels, ClearDeck, End, Halt, Jobs, Wake, WithdrawAll
-from rolecast.actors.slots import Seat, Slots
 from rolecast.core.backlog import Backlog
-from rolecast.core.candidates import holds
-from rolecast.core.messages import Cell, Skipped, SkipReason, Withdraw
+from rolecast.core.identity.candidates import holds
+from rolecast.core.messages import ArmPoint, Skipped, SkipReason, Withdraw
 from rolecast.core.outcomes import Outcome
+from rolecast.core.slots import Seat, Slots
 from rolecast.core.space import Space
-from rolecast.intercept.budget import EXHAUSTED
+from rolecast.intercept.limits.budget import EXHAUSTED
 from rolecast.intercept.meter import Meter
 from rolecast.selectors.driver import Request
 
@@ -147,7 +147,7 @@ class Scheduler:
         if self._meter.budget.cap_usd is not None:
             self._meter.budget.finish(arm, outcome.spent_usd)
 
-    def _skip(self, cells: list[Cell], reason: SkipReason) -> None:
+    def _skip(self, cells: list[ArmPoint], reason: SkipReason) -> None:
         if cells:
             self._channels.selector.send([Skipped(arm, point, reason) for arm, point in cells])
 

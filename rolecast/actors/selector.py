@@ -9,11 +9,11 @@ from functools import partial
 from typing import TypeVar
 
 from rolecast.actors.messages import Channels, End, Halt, Standing, Wake, WithdrawAll
-from rolecast.actors.opening import Opening
-from rolecast.actors.threads import Threads
 from rolecast.core.messages import Answer, Consult, Done, Evaluate, Skipped
-from rolecast.intercept.budget import EXHAUSTED
+from rolecast.intercept.limits.budget import EXHAUSTED
+from rolecast.runners.threads import Threads
 from rolecast.selectors.driver import Driver, Order
+from rolecast.selectors.opening import Opening
 
 T = TypeVar("T")
 

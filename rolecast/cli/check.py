@@ -15,7 +15,7 @@ from rolecast.core.errors import ConfigError, number
 from rolecast.core.problem import Identity
 
 if TYPE_CHECKING:
-    from rolecast.engine.check import Drift
+    from rolecast.analysis.check import Drift
 
 _LEAST_SCORED = 0.9
 
@@ -36,7 +36,7 @@ def check(
     json: options.Json = False,
 ) -> None:
     """Evaluate an exported combination afresh, and exit with 1 if its score, cost or latency has got worse."""
-    from rolecast.engine.check import Allowance, Recheck, drift, stored_reference, table_reference
+    from rolecast.analysis.check import Allowance, Recheck, drift, stored_reference, table_reference
     from rolecast.inputs.config import load_config
     from rolecast.inputs.table import read_table
     from rolecast.inputs.text import read_settings

@@ -34,8 +34,8 @@ def replay(
     json: options.Json = False,
 ) -> None:
     """Run a method on recorded evaluations, at no cost."""
+    from rolecast.analysis.replay import replay as play
     from rolecast.core.pricing import Prices
-    from rolecast.engine.replay import replay as play
     from rolecast.inputs.table import read_table
     from rolecast.report.text import print_summary
     from rolecast.selectors.registry import make_selector, method_name

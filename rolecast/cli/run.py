@@ -91,7 +91,7 @@ def run(
     setup.engine |= options.given(store=store, max_concurrent=max_concurrent, cache=False if no_cache else None)
     setup.add(price, limit)
     if ray:
-        from rolecast.engine.ray import RayRunner
+        from rolecast.runners.ray import RayRunner
 
         setup.engine["runner"] = RayRunner()
     if estimate:
@@ -110,8 +110,8 @@ def _without_method(search: dict[str, Any]) -> dict[str, Any]:
 
 
 def _estimate(setup: Setup, json: bool) -> int:
+    from rolecast.analysis.estimate import forecast
     from rolecast.engine.engine import DEFAULT_SLOTS
-    from rolecast.engine.estimate import forecast
     from rolecast.report.notation import counted, dollars, duration
     from rolecast.selectors.pilot import Pilot
     from rolecast.selectors.registry import make_selector

@@ -86,7 +86,7 @@ def _from_file(path: Path) -> Setup:
     else:
         eval_fn = import_object(file.eval_fn or "", file.folder)
     if file.command:
-        from rolecast.engine.command import Command
+        from rolecast.runners.command.command import Command
 
         agent = Command(file.command, upstreams=file.upstreams or None, stdin=file.stdin, env=file.env, cwd=file.folder)
     else:

@@ -16,8 +16,8 @@ from rolecast.core.pricing import Prices
 from rolecast.core.results import StopReason
 from rolecast.core.secrets import Secrets
 from rolecast.intercept import hooks, steps
-from rolecast.intercept.budget import Budget
-from rolecast.intercept.limiter import Limiter
+from rolecast.intercept.limits.budget import Budget
+from rolecast.intercept.limits.limiter import Limiter
 from rolecast.intercept.meter import Meter
 from rolecast.intercept.ports import Caller, Lead
 from rolecast.intercept.trial import Book, Trial

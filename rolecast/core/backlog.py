@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 
-from rolecast.core.messages import Cell
+from rolecast.core.messages import ArmPoint
 
 
 class Backlog:
@@ -40,7 +40,7 @@ class Backlog:
             del self._queues[arm]
         return point
 
-    def take(self, count: int) -> list[Cell]:
+    def take(self, count: int) -> list[ArmPoint]:
         """Up to `count` cells, as `next_arm` and `pop` would give them."""
         cells, queues = [], self._queues
         for _ in range(count):
@@ -52,6 +52,6 @@ class Backlog:
                 queues[arm] = queue
         return cells
 
-    def drop(self, arms: Iterable[int] | None = None) -> list[Cell]:
+    def drop(self, arms: Iterable[int] | None = None) -> list[ArmPoint]:
         """Remove and return the cells of `arms`, or of every arm."""
         return [(arm, p) for arm in list(self._queues if arms is None else arms) for p in self._queues.pop(arm, ())]

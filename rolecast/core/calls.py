@@ -37,7 +37,7 @@ class Call:
 
     `model` is the name that the caller asked for. `cost_usd` is the full price, `None` if unknown; a `cached` call
     has that price but spent nothing. `started_at` (Unix time) and `duration_s` are those of the attempt that
-    succeeded, when it was really made.
+    succeeded, when it was really made. `role` is the agent's role that made it, where that is known.
     """
 
     provider: str
@@ -48,6 +48,7 @@ class Call:
     duration_s: float
     purpose: Purpose = "agent"
     cached: bool = False
+    role: str | None = None
 
     @property
     def spent_usd(self) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-Cell = tuple[int, int]
+ArmPoint = tuple[int, int]  # a cell as selectors see it, with its repeats taken together
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from rolecast.core.calls import Call
 from rolecast.core.results import Failure
@@ -22,7 +22,23 @@ _SOURCES: dict[Status, Literal["agent", "eval_fn", "provider"]] = {
 _KINDS_SHOWN = 5
 
 
-@dataclass(slots=True)  # not frozen, which would double the cost of making one
+class Cell(NamedTuple):
+    """What one evaluation is of: an arm, a datapoint's position, and which of that pair's separate samples."""
+
+    arm: int
+    point: int
+    repeat: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """What a scorer made of an output. `value` is what the search ranks by, and is among any named `metrics`."""
+
+    value: float
+    metrics: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
 class Outcome:
     """`failed` means that the agent raised or timed out, and `ungraded` that `eval_fn` did.
 
@@ -32,7 +48,7 @@ class Outcome:
     """
 
     status: Status
-    score: float | None = None
+    score: Score | None = None
     cost_usd: float | None = 0.0
     metered: bool = False
     latency_s: float = 0.0

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
-from rolecast.core.candidates import name_candidates
+from rolecast.core.datapoints import Datapoint
 from rolecast.core.errors import ConfigError
-from rolecast.core.fingerprint import code_version, constant_tables, content, digest
+from rolecast.core.identity.candidates import name_candidates
+from rolecast.core.identity.fingerprint import code_version, constant_tables, content, digest
 from rolecast.core.space import Space
 
 
@@ -112,7 +113,7 @@ def _checked_models(models: object) -> dict[str, tuple[Any, ...]]:
     return checked
 
 
-def _checked_dataset(dataset: object) -> tuple[tuple[Any, Any], ...]:
+def _checked_dataset(dataset: object) -> tuple[Datapoint, ...]:
     if isinstance(dataset, str | bytes | Mapping) or not isinstance(dataset, Iterable):
         raise ConfigError(
             f"dataset must be a list of (input, expected) pairs, not a {type(dataset).__name__}. "
@@ -123,7 +124,7 @@ def _checked_dataset(dataset: object) -> tuple[tuple[Any, Any], ...]:
         if not isinstance(row, tuple | list) or len(row) != 2:
             size = f" of {len(row)}" if isinstance(row, tuple | list) else ""
             raise ConfigError(f"dataset[{i}] must be an (input, expected) pair, not a {type(row).__name__}{size}.")
-        rows.append((row[0], row[1]))
+        rows.append(row if isinstance(row, Datapoint) else Datapoint(*row))
     if not rows:
         raise ConfigError("The dataset is empty. Give at least one (input, expected) pair.")
     return tuple(rows)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rolecast.core.messages import Cell, Reward
+from rolecast.core.messages import ArmPoint, Reward
 from rolecast.core.space import Space
 
 
@@ -18,5 +18,5 @@ class Table:
 
     space: Space
     datapoints: int
-    cells: Mapping[Cell, Reward]
+    cells: Mapping[ArmPoint, Reward]
     names: Sequence[str] = ()

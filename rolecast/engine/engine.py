@@ -13,19 +13,19 @@ import anyio
 
 from rolecast.actors.cache import Cache
 from rolecast.actors.scheduler import Widths
-from rolecast.actors.slots import Slots
 from rolecast.core.calls import Limit
 from rolecast.core.errors import ConfigError, RolecastError, whole
 from rolecast.core.objective import Objective
 from rolecast.core.pricing import Prices
 from rolecast.core.problem import Problem
 from rolecast.core.secrets import Secrets
+from rolecast.core.slots import Slots
 from rolecast.engine.plan import Plan
 from rolecast.engine.run import Shared
-from rolecast.engine.runner import LocalRunner, Runner
 from rolecast.engine.search import Search
 from rolecast.intercept import hooks
-from rolecast.intercept.limiter import Limiter
+from rolecast.intercept.limits.limiter import Limiter
+from rolecast.runners.local import LocalRunner, Runner
 from rolecast.selectors.protocol import Selector
 from rolecast.selectors.registry import make_selector, method_name
 from rolecast.store.database import Database

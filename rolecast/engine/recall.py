@@ -9,7 +9,7 @@ from rolecast.core.pricing import Prices
 from rolecast.core.problem import Identity
 from rolecast.core.space import Space
 from rolecast.engine.plan import Plan
-from rolecast.intercept.budget import Budget, guess_usd
+from rolecast.intercept.limits.budget import Budget, guess_usd
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
 from rolecast.store.journal import History, Journal

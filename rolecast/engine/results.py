@@ -9,10 +9,10 @@ from typing import Any, Literal, TextIO
 from rolecast.core.outcomes import FailureLog
 from rolecast.core.results import Evidence, Findings
 from rolecast.core.scoreboard import Scoreboard
-from rolecast.engine.findings import sum_up
 from rolecast.store.journal import Bill, Journal, stored_search
 from rolecast.store.location import Location
 from rolecast.store.records import Ending, SearchRow, Spec
+from rolecast.verdict.findings import sum_up
 
 
 @dataclass(frozen=True, kw_only=True)

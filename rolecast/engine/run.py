@@ -9,30 +9,30 @@ from typing import Any
 import anyio
 
 from rolecast.actors.cache import Cache
-from rolecast.actors.evaluator import Work
 from rolecast.actors.executor import Executor, Material
-from rolecast.actors.feed import Feed
 from rolecast.actors.messages import Cancel, Channels, Halt
 from rolecast.actors.metrics import Metrics
 from rolecast.actors.scheduler import Scheduler, Widths
 from rolecast.actors.selector import SelectorActor
-from rolecast.actors.slots import Slots
-from rolecast.actors.threads import Threads
 from rolecast.core.events import Finished, Started
 from rolecast.core.messages import Conclusion
 from rolecast.core.outcomes import as_text
 from rolecast.core.pricing import Prices
 from rolecast.core.problem import Identity
 from rolecast.core.secrets import Secrets
+from rolecast.core.slots import Slots
 from rolecast.engine.ledger import SearchLedger
 from rolecast.engine.plan import Plan
 from rolecast.engine.recall import recall, start_selector
 from rolecast.engine.results import Results, assemble, read_results
-from rolecast.engine.runner import Runner
 from rolecast.intercept import hooks
-from rolecast.intercept.budget import Budget
-from rolecast.intercept.limiter import Limiter
+from rolecast.intercept.limits.budget import Budget
+from rolecast.intercept.limits.limiter import Limiter
 from rolecast.intercept.meter import Meter
+from rolecast.report.feed import Feed
+from rolecast.runners.evaluator import Work
+from rolecast.runners.local import Runner
+from rolecast.runners.threads import Threads
 from rolecast.selectors.pilot import Pilot
 from rolecast.store.database import Database
 from rolecast.store.journal import Journal

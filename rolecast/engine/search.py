@@ -9,13 +9,13 @@ from typing import Any, Self
 
 import anyio
 
-from rolecast.actors.threads import Threads
 from rolecast.core.errors import RolecastError
 from rolecast.core.events import Event
 from rolecast.engine.plan import Plan
 from rolecast.engine.recall import specify
 from rolecast.engine.results import Results
 from rolecast.engine.run import Run, Shared
+from rolecast.runners.threads import Threads
 
 _THREAD_PATIENCE_S = 3.0
 

@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from rolecast.core.errors import ConfigError
-from rolecast.core.messages import Cell, Reward
+from rolecast.core.messages import ArmPoint, Reward
 from rolecast.core.space import Space
 from rolecast.core.table import Table
 from rolecast.inputs.numerals import ambiguity, readings
@@ -45,7 +45,7 @@ def read_table(path: str | os.PathLike[str]) -> Table:
     combinations = list(zip(*names.values(), strict=True))
     arms = {labels: space.find(dict(zip(names, labels, strict=True))) for labels in set(combinations)}
     points = {datapoint: point for point, datapoint in enumerate(dict.fromkeys(datapoints))}
-    cells: dict[Cell, Reward] = {}
+    cells: dict[ArmPoint, Reward] = {}
     for row, (labels, datapoint, (score, cost, latency)) in enumerate(
         zip(combinations, datapoints, figures, strict=True)
     ):

@@ -15,8 +15,8 @@ from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.pricing import Prices
 from rolecast.core.secrets import Secrets
 from rolecast.intercept import steps
-from rolecast.intercept.budget import EXHAUSTED, Budget, Reservation, guess_usd
-from rolecast.intercept.limiter import Limiter, Ticket
+from rolecast.intercept.limits.budget import EXHAUSTED, Budget, Reservation, guess_usd
+from rolecast.intercept.limits.limiter import Limiter, Ticket
 from rolecast.intercept.ports import Lead, Ledger
 from rolecast.intercept.steps import CallId, Skip
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from rolecast.core.calls import Call, Purpose, Reply
 from rolecast.core.errors import RolecastError
-from rolecast.intercept import keys, quota, retry, steps
+from rolecast.intercept import keys, retry, steps
 from rolecast.intercept.effects import (
     Broken,
     Flow,
@@ -30,6 +30,7 @@ from rolecast.intercept.effects import (
     whole,
 )
 from rolecast.intercept.formats.protocol import Endpoint, Reader, Request
+from rolecast.intercept.limits import quota
 from rolecast.intercept.ports import Caller
 from rolecast.intercept.steps import Skip
 from rolecast.intercept.trial import Trial, spawned, witness

@@ -12,8 +12,8 @@ from typing import Any, Protocol
 
 from rolecast.core.calls import Call, Purpose, Usage
 from rolecast.core.messages import SkipReason
+from rolecast.intercept.limits.quota import Quota
 from rolecast.intercept.ports import Caller
-from rolecast.intercept.quota import Quota
 
 CallId = tuple[bytes, int]
 Skip = tuple[SkipReason, str]

@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from rolecast.core.intervals import ENOUGH_TO_SHOW_RANGE, score_range
 from rolecast.core.objective import Objective
 from rolecast.core.scoreboard import Scoreboard, Tally
+from rolecast.verdict.intervals import ENOUGH_TO_SHOW_RANGE, score_range
 
 Range = tuple[float, float]
 

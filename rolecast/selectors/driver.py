@@ -9,8 +9,8 @@ from numbers import Integral
 
 from rolecast.core.errors import SelectorError
 from rolecast.core.messages import Advice, Answer, Conclusion, Consult, Done, Evaluate, Reward, Wait, Withdraw
-from rolecast.core.ranking import Ranking
 from rolecast.selectors.protocol import Context, Selector
+from rolecast.verdict.ranking import Ranking
 
 _MAX_IDLE_ASKS = 100_000
 

@@ -96,7 +96,8 @@ class Database:
         rows: list[_Sized] = []
         eventful: list[_Sized] = []
         for combination, datapoint, o in entries:
-            row = (search.id, combination, datapoint, now, o.status, o.score, o.cost_usd, int(o.metered), o.latency_s)
+            score = o.score and o.score.value
+            row = (search.id, combination, datapoint, now, o.status, score, o.cost_usd, int(o.metered), o.latency_s)
             size = len(o.output or "")
             if o.calls or o.error:
                 calls = dump_calls(o.calls)

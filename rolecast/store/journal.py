@@ -11,9 +11,9 @@ from functools import cache
 from typing import Any
 
 from rolecast.core.calls import Call, cost_of_run
-from rolecast.core.candidates import holds
 from rolecast.core.errors import StoreError, unknown
-from rolecast.core.messages import Cell, Reward
+from rolecast.core.identity.candidates import holds
+from rolecast.core.messages import ArmPoint, Reward
 from rolecast.core.outcomes import Outcome, Status
 from rolecast.core.pricing import Prices
 from rolecast.core.results import ModelUse, Row, Transcript
@@ -35,8 +35,8 @@ class History:
     """
 
     rewards: list[Reward] = field(default_factory=list)
-    ungraded: dict[Cell, int] = field(default_factory=dict)
-    errors: list[tuple[Cell, Status, str, str]] = field(default_factory=list)
+    ungraded: dict[ArmPoint, int] = field(default_factory=dict)
+    errors: list[tuple[ArmPoint, Status, str, str]] = field(default_factory=list)
     hints: list[Reward] = field(default_factory=list)
 
 
@@ -168,7 +168,7 @@ class Journal:
 
     def _reward(
         self,
-        cell: Cell,
+        cell: ArmPoint,
         status: Status,
         score: float,
         cost_usd: float | None,
@@ -181,7 +181,7 @@ class Journal:
             cost_usd = cost_of_run(self._calls(calls))
         return Reward(*cell, self._failure if failed else score, cost_usd, latency_s, 0.0, failed, bool(metered))
 
-    def _latest(self, columns: str, *, same_version: bool = True, arm: int | None = None) -> dict[Cell, list[Any]]:
+    def _latest(self, columns: str, *, same_version: bool = True, arm: int | None = None) -> dict[ArmPoint, list[Any]]:
         spec = self._spec
         query = f"""SELECT combination, datapoint, {columns} FROM evaluations
             WHERE search IN (SELECT id FROM searches WHERE roles = ? AND (version = ?) = ?)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from rolecast.core.calls import Call, Usage
-from rolecast.core.fingerprint import digest
+from rolecast.core.identity.fingerprint import digest
 from rolecast.core.messages import Conclusion, Estimate
 from rolecast.core.objective import Objective
 from rolecast.core.results import StopReason

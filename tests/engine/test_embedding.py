@@ -10,7 +10,7 @@ import pytest
 import structlog
 
 import rolecast
-from rolecast.actors.feed import KEPT
+from rolecast.report.feed import KEPT
 from tests.loopback import CALL_USD, PRICES
 from tests.searching import problem, search, until
 

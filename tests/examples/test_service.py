@@ -28,10 +28,10 @@ FLOOD = 2_000
 
 # The example, with a problem whose events overflow the socket's buffers and then the search's own, made small.
 FLOODED = f"""
-import asyncio, os, rolecast, rolecast.actors.feed
+import asyncio, os, rolecast, rolecast.report.feed
 from main import PROBLEMS, app
 
-rolecast.actors.feed.KEPT = 200
+rolecast.report.feed.KEPT = 200
 
 async def agent(models, question):
     while not os.path.exists("go"):

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from rolecast.core.calls import Usage
 from rolecast.intercept import retry
-from rolecast.intercept.limiter import Limiter, Ticket
-from rolecast.intercept.quota import Quota
+from rolecast.intercept.limits.limiter import Limiter, Ticket
+from rolecast.intercept.limits.quota import Quota
 
 
 @dataclass

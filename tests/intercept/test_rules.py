@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rolecast.intercept import keys, quota, retry
+from rolecast.intercept import keys, retry
 from rolecast.intercept.formats import Request
-from rolecast.intercept.quota import Quota
+from rolecast.intercept.limits import quota
+from rolecast.intercept.limits.quota import Quota
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 

@@ -9,7 +9,7 @@ from rolecast.core.objective import Objective
 from rolecast.core.results import ModelUse, Row, Transcript
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
-from rolecast.engine.findings import sum_up
+from rolecast.verdict.findings import sum_up
 
 MODELS = ("sim-nano", "sim-mini", "sim-medium", "sim-large")
 LONG = tuple(f"bedrock/us.simulated.{name}-20260101-v1:0" for name in MODELS)

@@ -11,8 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import rolecast
+from rolecast.analysis.replay import replay
 from rolecast.core.messages import Reward
-from rolecast.engine.replay import replay
 from rolecast.inputs.table import read_table
 from rolecast.report.exports import as_json, write_csv, write_table, write_yaml
 from rolecast.selectors.registry import make_selector

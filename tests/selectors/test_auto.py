@@ -10,9 +10,9 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from rolecast.analysis.replay import replay
 from rolecast.core.errors import ConfigError
 from rolecast.core.objective import Objective
-from rolecast.engine.replay import replay
 from rolecast.selectors.auto import Auto
 from tests.selectors.worlds import coins, play, table
 

@@ -16,9 +16,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from rolecast.core.intervals import score_range
 from rolecast.selectors.auto.prior import ease_prior, skill_prior
 from rolecast.selectors.auto.records import Floats, Ints, Snapshot
+from rolecast.verdict.intervals import score_range
 
 _MAX_Z = 3.5
 _INTERCEPT_VARIANCE = 4.0

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rolecast.core.intervals import mean_interval, score_range
 from rolecast.core.messages import Conclusion, Estimate
 from rolecast.core.scoreboard import Scoreboard, Tally
 from rolecast.selectors.auto.assess import Assessment
+from rolecast.verdict.intervals import mean_interval, score_range
 
 _MIN_SHARED = 10
 _UNSURE = (

@@ -1,0 +1,117 @@
+"""Whether a combination still does what it did: a new run of it, paired with a recorded one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from rolecast.core.errors import ConfigError
+from rolecast.core.messages import Action, Answer, Done, Evaluate, Reward, Wait
+from rolecast.core.table import Table
+from rolecast.selectors.protocol import Context
+from rolecast.store.journal import Journal, stored_search, stored_searches
+from rolecast.store.location import Location
+from rolecast.verdict.intervals import paired_interval, score_range
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """How far each figure may move: the score in its own units, cost and latency as a share of what they were.
+
+    With no `score_drop`, any drop that is beyond chance fails. With no `latency_rise`, latency is only reported.
+    """
+
+    score_drop: float | None
+    cost_rise: float
+    latency_rise: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Drift:
+    """Each pair is before and now, over the same `n` datapoints. `failed` names the figures past their limits."""
+
+    n: int
+    score: tuple[float, float]
+    difference: float
+    interval: tuple[float, float]
+    cost_usd: tuple[float | None, float | None]
+    latency_s: tuple[float, float]
+    failed: tuple[str, ...]
+
+
+class Recheck:
+    """A selector that evaluates one arm on the given datapoints."""
+
+    def __init__(self, arm: int, points: Sequence[int]) -> None:
+        self._request = Evaluate([arm], points)
+        self.rewards: dict[int, Reward] = {}
+
+    def start(self, context: Context) -> None:
+        self._board = context.board
+
+    def ask(self) -> Action:
+        if not self._board[self._request.arms[0]].asked:
+            return self._request
+        return Wait() if self._board.pending else Done()
+
+    def tell(self, answer: Answer) -> None:
+        if isinstance(answer, Reward) and answer.arm in self._request.arms:
+            self.rewards[answer.point] = answer
+
+
+def stored_reference(store: str | os.PathLike[str], models: Mapping[str, str], export: str) -> dict[str, Reward]:
+    """A combination's rewards by datapoint key, from the search that the text of its `export` names.
+
+    Failing that, they come from the latest search that ran to an end and has any.
+    """
+    location = Location(store)
+    names = stored_searches(location)
+    named = [name for name in names if f"search {name}," in export]
+    for name in named or reversed(names):
+        search, spec, ending = stored_search(location, name)
+        if not named and ending.stop_reason in ("unfinished", "failing"):
+            continue
+        try:
+            arm = spec.space.find(models)
+        except ConfigError:
+            continue
+        rewards = Journal(location, search, spec, ending.ceiling).history().rewards
+        if found := {spec.datapoints[reward.point]: reward for reward in rewards if reward.arm == arm}:
+            return found
+    raise ConfigError(f"No search in {location} evaluated this combination, so there is nothing to compare with.")
+
+
+def table_reference(table: Table, models: Mapping[str, str]) -> dict[str, Reward]:
+    """The same from an exported table."""
+    arm = table.space.find(models)
+    return {
+        table.names[point].removeprefix("dp-"): reward for (other, point), reward in table.cells.items() if other == arm
+    }
+
+
+def drift(pairs: Sequence[tuple[Reward, Reward]], allowance: Allowance) -> Drift:
+    """Compare at least one pair of rewards, before and now."""
+    sides = [[pair[side] for pair in pairs] for side in (0, 1)]
+    scores = [reward.score for pair in pairs for reward in pair]
+    low, high = score_range(min(scores), max(scores), len(scores))
+    difference, interval = paired_interval([now.score - before.score for before, now in pairs], high - low)
+    score_before, score_now = (fmean(reward.score for reward in side) for side in sides)
+    usd_before, usd_now = (_cost(side) for side in sides)
+    s_before, s_now = (fmean(reward.latency_s for reward in side) for side in sides)
+    past = {
+        "score": interval[1] < 0 if allowance.score_drop is None else difference < -allowance.score_drop - 1e-12,
+        "cost": usd_before is not None and (usd_now is None or usd_now > usd_before * (1 + allowance.cost_rise + 1e-9)),
+        "latency": allowance.latency_rise is not None and s_now > s_before * (1 + allowance.latency_rise),
+    }
+    failed = tuple(figure for figure, moved in past.items() if moved)
+    return Drift(
+        len(pairs), (score_before, score_now), difference, interval, (usd_before, usd_now), (s_before, s_now), failed
+    )
+
+
+def _cost(rewards: Sequence[Reward]) -> float | None:
+    costs = [reward.cost_usd for reward in rewards if reward.cost_usd is not None or not reward.failed]
+    known = [usd for usd in costs if usd is not None]
+    return fmean(known) if known and len(known) == len(costs) and any(r.metered for r in rewards) else None

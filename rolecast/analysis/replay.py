@@ -1,0 +1,100 @@
+"""Runs a selector on recorded evaluations, with a simulated clock in place of the other actors."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from rolecast.core.backlog import Backlog
+from rolecast.core.errors import ConfigError
+from rolecast.core.messages import Advice, Answer, Consult, Reward, Skipped, Withdraw
+from rolecast.core.objective import Objective
+from rolecast.core.results import Findings
+from rolecast.core.table import Table
+from rolecast.selectors.driver import Driver, Request
+from rolecast.selectors.protocol import Context, Selector
+from rolecast.verdict.findings import sum_up
+
+IN_FLIGHT = 20
+
+
+def replay(
+    table: Table,
+    selector: Selector,
+    *,
+    objective: Objective | None = None,
+    budget_usd: float | None = None,
+    seed: int = 0,
+    known: Iterable[Reward] = (),
+    hints: Sequence[Reward] = (),
+    price_of: Callable[[str], tuple[float, float] | None] = lambda label: None,
+    slots: int = IN_FLIGHT,
+) -> Findings:
+    """Search `table`, deterministically for a seed. `known` are rewards that a store would already hold.
+
+    Cells finish in the order that their recorded latencies give. A missing cell is skipped at no cost, and the
+    first cell that the budget cannot pay for ends the search.
+    """
+    objective = objective or Objective()
+    context = Context(table.space, table.datapoints, objective, slots, budget_usd, seed, hints, price_of)
+    driver = Driver(selector, context, (replace(reward, spent_usd=0.0) for reward in known))
+    reused = driver.board.n
+    out_of_money = _play(table, driver)
+    done = None if out_of_money else driver.done
+    findings = sum_up(
+        table.space,
+        driver.board,
+        driver.conclusion(),
+        search_id=f"replay-{seed}",
+        method=type(selector).__name__,
+        datapoints=table.datapoints,
+        stop_reason=done.reason if done else "budget",
+    )
+    detail = done.detail if done else ""
+    return replace(findings, stop_detail=detail, spent_usd=driver.board.spent_usd, budget_usd=budget_usd, reused=reused)
+
+
+def _play(table: Table, driver: Driver) -> bool:
+    """Answer the selector until the search ends, and return whether the budget ended it."""
+    slots, budget_usd = driver.context.slots, driver.context.budget_usd
+    backlog = Backlog()
+    running: list[tuple[float, int, Reward]] = []
+    now = committed_usd = 0.0
+    started = 0
+    out_of_money = False
+    while True:
+        answers: list[Answer] = []
+        for order in () if out_of_money else driver.ask():
+            match order:
+                case Request(arm, points):
+                    backlog.add(arm, points)
+                case Withdraw(arms):
+                    answers += [Skipped(*cell, "withdrawn") for cell in backlog.drop(arms)]
+                case Consult():
+                    answers.append(_consult(order))
+        if driver.done:
+            answers += [Skipped(*cell, "withdrawn") for cell in backlog.drop()]
+        while len(running) < slots and (turn := backlog.next_arm()) is not None:
+            cell = turn, backlog.pop(turn)
+            if (reward := table.cells.get(cell)) is None:
+                answers.append(Skipped(*cell, "missing"))
+            elif budget_usd is not None and committed_usd + reward.spent_usd > budget_usd * (1 + 1e-12):
+                out_of_money = True
+                answers += [Skipped(*unpaid, "budget") for unpaid in (cell, *backlog.drop())]
+            else:
+                committed_usd += reward.spent_usd
+                started += 1
+                heapq.heappush(running, (now + reward.latency_s, started, reward))
+        if not answers:
+            if not running:
+                return out_of_money
+            now, _, reward = heapq.heappop(running)
+            answers.append(reward)
+        driver.tell(answers)
+
+
+def _consult(consult: Consult) -> Advice:
+    if callable(consult.model) and isinstance(text := consult.model(consult.prompt), str):
+        return Advice(text)
+    raise ConfigError("A replay calls no model, so this method needs a live search, or a plain function to consult.")

@@ -1,0 +1,156 @@
+"""The driver's end of one worker: its two streams, and what its calls hold at the meter."""
+
+from __future__ import annotations
+
+import asyncio
+import pickle
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import ray
+from ray.exceptions import RayError
+
+from rolecast.core.errors import RolecastError
+from rolecast.intercept import steps
+from rolecast.intercept.meter import Meter
+from rolecast.runners.ray import cluster, wire
+from rolecast.runners.ray.placement import Berth
+from rolecast.runners.ray.worker import Worker
+
+T = TypeVar("T")
+
+
+class Relay(Generic[T]):
+    """Hands items from any thread to `receive` on `loop`, in order, and wakes the loop once for a whole batch."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, receive: Callable[[list[T]], None]) -> None:
+        self._loop, self._receive = loop, receive
+        self._items: deque[T] = deque()
+        self._due = False
+
+    def send(self, item: T) -> None:
+        """Never blocks."""
+        self._items.append(item)
+        if not self._due:
+            self._due = True
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._flush, context=Context())
+
+    def _flush(self) -> None:
+        self._due = False
+        if items := [self._items.popleft() for _ in range(len(self._items))]:
+            self._receive(items)
+
+
+def actor_class() -> Any:
+    """A dead worker is replaced, not restarted: its streams cannot be resumed, and it keeps nothing of value."""
+    options = {"num_cpus": 1, "max_concurrency": 2, "scheduling_strategy": "SPREAD", "enable_task_events": False}
+    return ray.remote(**options)(Worker)  # type: ignore[call-overload]
+
+
+class Link(Berth):
+    """Made and used on the pool's loop, except for `send`. `leaving_since` is set once it takes no more jobs."""
+
+    def __init__(self, actor: Any, meter: Meter) -> None:
+        super().__init__()
+        self._actor, self._meter = actor, meter
+        self._outbox: list[wire.Down] = []
+        self._sendable = asyncio.Event()
+        self._calls: dict[steps.CallId, float | None] = {}  # with when the attempt in flight was let through
+        self.send = Relay[wire.Down](asyncio.get_running_loop(), self._queue).send
+        self.asked_at = time.monotonic()
+        self.leaving_since: float | None = None
+        self.killed = False
+
+    @property
+    def loaded(self) -> bool:
+        """Whether the worker has ever been ready."""
+        return bool(self.node)
+
+    @property
+    def paying(self) -> bool:
+        """Whether a call is with the provider."""
+        return any(self._calls.values())
+
+    async def run(self, receive: Callable[[Link, list[wire.Up]], None]) -> RayError:
+        """Carry messages until the worker is gone, and return why. Its calls then hold nothing."""
+        delivering = asyncio.create_task(self._deliver())
+        try:
+            while True:
+                with cluster.held():
+                    collected = self._actor.collect.remote()
+                receive(self, pickle.loads(await collected))
+        except RayError as error:
+            return error
+        finally:
+            delivering.cancel()
+            self._end_calls()
+            self._end_actor()  # it may only be out of reach
+
+    def leave(self) -> None:
+        """Take no more jobs."""
+        self.room, self.leaving_since = 0, self.leaving_since or time.monotonic()
+
+    def kill(self) -> None:
+        """End the worker, whatever it is doing."""
+        if not self.killed:
+            self.killed = True
+            self._end_actor()
+
+    def forward(self, ask: wire.Ask) -> None:
+        """Take a step at the meter, and send back the answer when there is one."""
+        answer, spent_usd = self._meter.answer(ask.step), 0.0
+        match ask.step:
+            case steps.Begin(call) | steps.Release(call):
+                self._calls[call] = None
+            case steps.Admit(call) if answer.result() is None:
+                self._calls[call] = time.time()
+            case steps.Heard(call, status) if not 200 <= status < 300:
+                self._calls[call] = None
+            case steps.Bill(call) if billed := answer.result():
+                self._calls[call], spent_usd = None, billed.spent_usd
+            case steps.Charge(charged):
+                spent_usd = charged.spent_usd
+            case steps.End(call):
+                self._calls.pop(call, None)
+        if spent_usd and ask.job in self.jobs:
+            self.jobs[ask.job].paid_usd += spent_usd
+        if ask.ticket is not None:
+            answer.add_done_callback(partial(self._answer, ask.ticket))
+
+    def _answer(self, ticket: int, answer: Future[Any]) -> None:
+        self.send(wire.Answer(ticket, answer.result()))
+
+    def _queue(self, messages: list[wire.Down]) -> None:
+        self._outbox += messages
+        self._sendable.set()
+
+    async def _deliver(self) -> None:
+        """One batch at a time, since Ray keeps no order among the calls of a threaded actor."""
+        try:
+            while await self._sendable.wait():
+                self._sendable.clear()
+                batch, self._outbox = self._outbox, []
+                with cluster.held():
+                    delivered = self._actor.deliver.remote(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
+                await delivered
+        except (RayError, RolecastError):
+            self._end_actor()  # so that `run` ends too, once it has read what is left
+
+    def _end_actor(self) -> None:
+        with suppress(RolecastError), cluster.held():
+            ray.kill(self._actor)
+
+    def _end_calls(self) -> None:
+        """The provider may well finish, and bill, a call whose worker is gone."""
+        for call, sent_at in self._calls.items():
+            if sent_at is not None:
+                self._meter.answer(steps.Bill(call, "agent", None, None, sent_at, time.time() - sent_at, final=False))
+            self._meter.answer(steps.End(call))
+        self._calls.clear()

@@ -1,0 +1,77 @@
+"""What the driver and a worker say to each other. Each direction is one ordered stream of pickled batches."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from rolecast.core.outcomes import Outcome
+from rolecast.intercept.steps import Step
+from rolecast.runners.ray.sources import Source
+
+
+class Load(NamedTuple):
+    """Comes first. `work` is pickled; `folders` are where the driver imports the user's own code from."""
+
+    work: bytes
+    max_retries: int
+    cwd: str
+    folders: list[str]
+    sources: dict[str, Source]
+
+
+class Start(NamedTuple):
+    """`arguments` are those of an `Evaluation`, pickled apart, since loading them may import the user's code."""
+
+    job: int
+    arguments: bytes
+
+
+class Cancel(NamedTuple):
+    """Cut a job short. It is still answered with `Done`."""
+
+    job: int
+
+
+class Answer(NamedTuple):
+    """To an `Ask`."""
+
+    ticket: int
+    value: Any
+
+
+class Ask(NamedTuple):
+    """A step for the meter. With no `ticket`, nobody waits for its answer."""
+
+    ticket: int | None
+    job: int | None
+    step: Step
+
+
+class Ready(NamedTuple):
+    """The worker has loaded the work, on the node with this id."""
+
+    node: str
+
+
+class Room(NamedTuple):
+    """How many jobs the worker can have at once. With 0, it asks to be replaced."""
+
+    size: int
+
+
+class Done(NamedTuple):
+    """Comes after every step that its evaluation waited for."""
+
+    job: int
+    outcome: Outcome
+
+
+class Unfit(NamedTuple):
+    """The worker cannot load the work, or with a `job`, that job's arguments."""
+
+    job: int | None
+    cause: str
+
+
+Down = Load | Start | Cancel | Answer
+Up = Ask | Ready | Room | Done | Unfit

@@ -1,0 +1,156 @@
+"""The Ray actor: one process that serves one search, and runs its evaluations as the local runner would."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import pickle
+import socket
+import sys
+import threading
+import time
+import traceback
+from queue import SimpleQueue
+
+import ray
+
+from rolecast.core.outcomes import Outcome
+from rolecast.core.secrets import Secrets
+from rolecast.intercept import hooks
+from rolecast.runners.evaluator import Evaluator, Work
+from rolecast.runners.ray import wire
+from rolecast.runners.ray.desk import RemoteDesk, Uplink
+from rolecast.runners.ray.sources import DriverFinder
+from rolecast.runners.ray.window import TICK_S, Window
+from rolecast.runners.threads import Threads
+
+_SPINNING_S = 0.5
+
+
+class Worker:
+    """Ray calls `deliver` and `collect` on a thread each. The driver has at most one call of either in flight.
+
+    No method may be async, or Ray would run them all on one thread.
+    """
+
+    def __init__(self) -> None:
+        self._uplink = Uplink()
+        self._loaded: SimpleQueue[_Jobs] = SimpleQueue()
+        self._jobs: _Jobs | None = None
+
+    def deliver(self, batch: bytes) -> None:
+        """Take messages from the driver."""
+        orders: list[wire.Start | wire.Cancel] = []
+        for message in pickle.loads(batch):
+            if isinstance(message, wire.Answer):
+                self._uplink.answered(message)
+            elif isinstance(message, wire.Load):
+                _move_in(message)
+                threading.Thread(target=self._serve, args=(message,), name="rolecast-loop", daemon=True).start()
+            else:
+                orders.append(message)
+        if orders:
+            self._jobs = self._jobs or self._loaded.get()
+            self._jobs.loop.call_soon_threadsafe(self._jobs.obey, orders)
+
+    def collect(self) -> bytes:
+        """Wait for messages to the driver."""
+        return self._uplink.batch()
+
+    def _serve(self, load: wire.Load) -> None:
+        try:
+            work = pickle.loads(load.work)
+        except BaseException as error:
+            self._uplink.send(wire.Unfit(None, _describe(error)))
+            return
+        try:
+            asyncio.run(_run(work, load.max_retries, self._uplink, self._loaded))
+        finally:
+            os._exit(1)  # only an agent can have ended the loop, and the driver knows what to do about a death
+
+
+async def _run(work: Work, max_retries: int, uplink: Uplink, loaded: SimpleQueue[_Jobs]) -> None:
+    jobs = _Jobs(work, max_retries, uplink)
+    with hooks.installed(), hooks.watching(jobs.desk(None)):
+        loaded.put(jobs)
+        uplink.send(wire.Ready(ray.get_runtime_context().get_node_id()))
+        await jobs.pace()
+
+
+class _Jobs:
+    """Lives on the worker's event loop."""
+
+    def __init__(self, work: Work, max_retries: int, uplink: Uplink) -> None:
+        self._max_retries, self._uplink = max_retries, uplink
+        self._secrets, self._threads, self._window = Secrets(os.environ), Threads(), Window()
+        self._evaluator = Evaluator(work, self.desk(None), self._threads)
+        self._running: dict[int, tuple[asyncio.Task[None], RemoteDesk]] = {}
+        self._working = asyncio.Event()
+        self._room: int | None = None
+        self.loop = asyncio.get_running_loop()
+
+    def desk(self, job: int | None) -> RemoteDesk:
+        return RemoteDesk(self._uplink, job, self._secrets, self._max_retries)
+
+    def obey(self, orders: list[wire.Start | wire.Cancel]) -> None:
+        for order in orders:
+            if isinstance(order, wire.Start):
+                desk = self.desk(order.job)
+                evaluator = self._evaluator.through(desk, desk.settled)
+                self._running[order.job] = self.loop.create_task(self._evaluate(order, evaluator)), desk
+                self._window.started()
+                self._working.set()
+            elif order.job in self._running:
+                task, desk = self._running[order.job]
+                desk.stopped = True
+                self.loop.call_soon(task.cancel)  # after its first step, or it would end with no word to the driver
+
+    async def pace(self) -> None:
+        """Keep the driver told of the room here, for ever."""
+        while True:
+            self._announce()
+            if not self._running:
+                self._working.clear()
+                await self._working.wait()
+            wall, cpu = time.perf_counter(), time.process_time()
+            await asyncio.sleep(TICK_S)
+            self._window.tick(time.perf_counter() - wall, time.process_time() - cpu)
+
+    def _announce(self) -> None:
+        # A thread cannot be stopped, but its process can: a worker that one keeps busy asks to be replaced.
+        spoilt = self._room == 0 or (self._window.busy_s >= _SPINNING_S and self._threads.abandoned)
+        if (room := 0 if spoilt else self._window.size) != self._room:
+            self._room = room
+            self._uplink.send(wire.Room(room))
+
+    async def _evaluate(self, start: wire.Start, evaluator: Evaluator) -> None:
+        result: wire.Done | wire.Unfit
+        try:
+            arguments = pickle.loads(start.arguments)
+        except BaseException as error:
+            result = wire.Unfit(start.job, _describe(error))
+        else:
+            try:
+                result = wire.Done(start.job, await evaluator.evaluate(*arguments))
+            except asyncio.CancelledError:
+                result = wire.Done(start.job, Outcome("stopped"))
+            except BaseException as error:  # such as KeyboardInterrupt, which here can only be the agent's own
+                result = wire.Done(start.job, Outcome("failed", cost_usd=None, error=type(error).__name__))
+        del self._running[start.job]
+        self._window.finished()
+        self._announce()
+        self._uplink.send(result)
+
+
+def _move_in(load: wire.Load) -> None:
+    """Where this node shares the driver's files, relative paths mean what they do there."""
+    sys.meta_path.insert(0, DriverFinder(load.sources))
+    if os.path.isdir(load.cwd) and not ray.get_runtime_context().runtime_env.get("working_dir"):
+        os.chdir(load.cwd)
+    sys.path += [folder for folder in load.folders if folder not in sys.path]
+
+
+def _describe(error: BaseException) -> str:
+    described = traceback.TracebackException.from_exception(error)
+    described.stack[:] = [f for f in described.stack if f.filename != __file__ and "importlib" not in f.filename]
+    return Secrets(os.environ).redact(f"On {socket.gethostname()}:\n{''.join(described.format()).rstrip()}")

@@ -1,0 +1,175 @@
+"""From a scoreboard to a decision: the ranking, the pick for the goal, the frontier and paired comparisons."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+from rolecast.core.messages import Conclusion
+from rolecast.core.results import Combo, Comparison
+from rolecast.core.scoreboard import Scoreboard
+from rolecast.core.space import Space
+from rolecast.verdict.intervals import mean_interval, paired_interval, score_range
+
+_WELL_SEEN = 0.75  # an arm with this share of the most-seen arm's evaluations is ranked by its plain mean
+_BARELY_SEEN = 0.1  # below this share, even a selector's estimate is ranked by its lower bound
+_MIN_SHARED = 10
+_JITTER_S = 0.002  # a lead in latency this small is noise, and earns no place on the frontier
+
+
+@dataclass(frozen=True, slots=True)
+class _Standing:
+    """`score` and `value` are discounted for luck. An unknown cost is infinite, so it loses every tie."""
+
+    arm: int
+    score: float
+    value: float
+    cost_usd: float
+    latency_s: float
+    eligible: bool
+
+
+class Ranking:
+    """The scored arms in order, the pick first. `pick` is `None` when no arm meets the goal and the ceilings."""
+
+    def __init__(self, space: Space, board: Scoreboard, conclusion: Conclusion | None = None) -> None:
+        self._space, self._board, self._conclusion = space, board, conclusion or Conclusion()
+        self._range = score_range(board.low, board.high, board.n)
+        self._standings = sorted(self._stand(), key=lambda s: (not s.eligible, -s.value, s.cost_usd, s.arm))
+        self.pick = self._choose()
+        self.arms = sorted((s.arm for s in self._standings), key=lambda arm: arm != self.pick)
+
+    def combo(self, arm: int) -> Combo:
+        """An arm's figures, with the selector's own estimate where it gave one."""
+        tally = self._board[arm]
+        if estimate := self._conclusion.estimates.get(arm):
+            score, interval = float(estimate.score), (float(estimate.interval[0]), float(estimate.interval[1]))
+        else:
+            score = self._mean(arm)
+            interval = mean_interval(tally.n, score, tally.score_variance, *self._range)
+        verdict = self._conclusion.verdicts.get(arm)
+        models = self._space.models(arm)
+        return Combo(models, score, interval, *self._per_run(arm), tally.n, tally.failures, verdict)
+
+    def pareto(self) -> list[int]:
+        """The arms that no other matches or beats on score, cost and latency at once, best score first."""
+        front: list[_Standing] = []
+        for s in sorted(self._standings, key=lambda s: (-s.score, s.cost_usd, s.latency_s)):
+            as_quick_s = s.latency_s + _JITTER_S
+            if s.eligible and not any(f.cost_usd <= s.cost_usd and f.latency_s <= as_quick_s for f in front):
+                front.append(s)
+        return [s.arm for s in front]
+
+    def compare(self, other: int | None) -> Comparison | None:
+        """The pick against `other`, or `None` if they share no datapoint."""
+        if self.pick is None or other is None:
+            return None
+        ours, others = self._board[self.pick].rewards, self._board[other].rewards
+        differences = [ours[point].score - reward.score for point, reward in others.items() if point in ours]
+        if not differences:
+            return None
+        if other == self.pick:
+            return Comparison(self.combo(other), 0.0, (0.0, 0.0), len(differences))
+        theirs, span = self.combo(other), self._range[1] - self._range[0]
+        difference, interval = paired_interval(differences, span)
+        if self.pick in self._conclusion.estimates or other in self._conclusion.estimates:
+            # The selector may have chosen these datapoints because arms differ on them, which inflates any lead.
+            estimated = self.combo(self.pick).score - theirs.score
+            difference, interval = estimated, _moved(interval, estimated - difference, span)
+        return Comparison(theirs, difference, interval, len(differences))
+
+    def runner_up(self) -> Comparison | None:
+        """The pick against the best of the rest."""
+        return self.compare(next((s.arm for s in self._standings if s.eligible and s.arm != self.pick), None))
+
+    def cheaper(self) -> Comparison | None:
+        """The cheapest arm that costs less than the pick and is not clearly worse.
+
+        It must share enough datapoints with the pick to have been found out, and short of all, its own interval
+        must reach the pick's score: an arm is never offered just because too little is known.
+        """
+        if self.pick is None or (price := self._per_run(self.pick)[0]) is None:
+            return None
+        score = self.combo(self.pick).score
+        needed = max(self._board[self.pick].n / 4, min(_MIN_SHARED, self._board[self.pick].n))
+        for s in sorted(self._standings, key=lambda s: s.cost_usd):
+            if s.cost_usd >= _rounded(price):
+                break
+            versus = self.compare(s.arm) if s.eligible else None
+            if not versus or versus.n < needed or versus.interval[0] > 0:
+                continue
+            if versus.n == self._board[self.pick].n or versus.other.interval[1] >= score:
+                return versus
+        return None
+
+    def _mean(self, arm: int) -> float:
+        # Summed afresh, so that the figure does not depend on the order in which rewards came.
+        rewards = self._board[arm].rewards
+        return math.fsum([reward.score for reward in rewards.values()]) / len(rewards)
+
+    def _per_run(self, arm: int) -> tuple[float | None, float]:
+        """The cost and latency of a run. No estimate makes an unknown cost known."""
+        tally, estimate = self._board[arm], self._conclusion.estimates.get(arm)
+        cost_usd, latency_s = tally.cost_usd, tally.latency_s
+        if estimate and estimate.cost_usd is not None and cost_usd is not None:
+            cost_usd = float(estimate.cost_usd)
+        if estimate and estimate.latency_s is not None:
+            latency_s = float(estimate.latency_s)
+        return cost_usd, latency_s
+
+    def _stand(self) -> list[_Standing]:
+        tallies, objective = self._board.scored(), self._board.objective
+        if not tallies:
+            return []
+        most = max(tally.n for tally in tallies.values())
+        enough = _WELL_SEEN * most
+        dearest = max((tally.cost_usd or 0.0) for tally in tallies.values())
+        # The more arms were tried, the luckier the luckiest of them.
+        luck = NormalDist().inv_cdf(1 - 0.01 / len(tallies)) * self._spread()
+        standings = []
+        for arm, tally in tallies.items():
+            if estimate := self._conclusion.estimates.get(arm):
+                score = float(estimate.score)
+                if tally.n < _BARELY_SEEN * most and arm != self._conclusion.pick:
+                    score = float(estimate.interval[0])
+            else:
+                score = self._mean(arm) - luck * math.sqrt(max(0.0, 1 / tally.n - 1 / enough))
+            cost_usd, latency_s = self._per_run(arm)
+            value = objective.value(score, dearest if cost_usd is None else cost_usd, latency_s)
+            eligible = tally.failures < tally.n and objective.admits(cost_usd, latency_s)
+            price = math.inf if cost_usd is None else _rounded(cost_usd)
+            standings.append(_Standing(arm, _rounded(score), _rounded(value), price, latency_s, eligible))
+        return standings
+
+    def _spread(self) -> float:
+        """The standard deviation of one score within an arm, pooled, with one made-up score of the widest spread."""
+        tallies = self._board.scored().values()
+        squares = sum((tally.n - 1) * tally.score_variance for tally in tallies)
+        widest = (self._range[1] - self._range[0]) ** 2 / 4
+        return math.sqrt((squares + widest) / (sum(tally.n - 1 for tally in tallies) + 1))
+
+    def _choose(self) -> int | None:
+        objective = self._board.objective
+        eligible = [s for s in self._standings if s.eligible]
+        if any(s.arm == self._conclusion.pick for s in eligible):
+            return self._conclusion.pick
+        if not eligible or objective.goal in ("best", "pareto"):
+            return eligible[0].arm if eligible else None
+        bar = objective.level if objective.goal == "above" else max(s.score for s in eligible) - objective.level
+        reaching = [s for s in eligible if s.score >= _rounded(bar)]
+        return min(reaching, key=lambda s: s.cost_usd).arm if reaching else None
+
+
+def _moved(interval: tuple[float, float], shift: float, span: float) -> tuple[float, float]:
+    """A paired interval, shifted. It rules out a tie only if the shared datapoints did so by themselves."""
+    low, high = interval
+    return (
+        max(-span, low + shift if low > 0 else min(low + shift, 0.0)),
+        min(span, high + shift if high < 0 else max(high + shift, 0.0)),
+    )
+
+
+def _rounded(value: float) -> float:
+    """Without the last bits, so that equal means tie however they were summed."""
+    return float(f"{value:.12g}")
