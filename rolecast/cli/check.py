@@ -12,7 +12,7 @@ from typer import Option
 from rolecast.cli import options, session
 from rolecast.cli.target import load_target
 from rolecast.core.errors import ConfigError, number
-from rolecast.core.problem import Identity
+from rolecast.core.identity.names import Identity
 
 if TYPE_CHECKING:
     from rolecast.analysis.check import Drift

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from rolecast.core.errors import ConfigError
+from rolecast.core.identity.names import Identity
 from rolecast.core.pricing import Prices
-from rolecast.core.problem import Identity
 from rolecast.core.space import Space
 from rolecast.engine.plan import Plan
 from rolecast.intercept.limits.budget import Budget, guess_usd

@@ -15,10 +15,10 @@ from rolecast.actors.metrics import Metrics
 from rolecast.actors.scheduler import Scheduler, Widths
 from rolecast.actors.selector import SelectorActor
 from rolecast.core.events import Finished, Started
+from rolecast.core.identity.names import Identity
 from rolecast.core.messages import Conclusion
 from rolecast.core.outcomes import as_text
 from rolecast.core.pricing import Prices
-from rolecast.core.problem import Identity
 from rolecast.core.secrets import Secrets
 from rolecast.core.slots import Slots
 from rolecast.engine.ledger import SearchLedger
