@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 from rolecast.intercept.formats import anthropic, bedrock, gemini, ollama, openai
 from rolecast.intercept.formats.endpoint import Asked
 from rolecast.intercept.formats.fields import parse
-from rolecast.intercept.formats.protocol import Endpoint, Fault, Reader, Request
+from rolecast.intercept.formats.protocol import Endpoint, Fault, HttpRequest, Reader, Request
 
-__all__ = ["Endpoint", "Fault", "Reader", "Request", "might_be_call", "recognise"]
+__all__ = ["Endpoint", "Fault", "HttpRequest", "Reader", "Request", "might_be_call", "recognise"]
 
 _FORMATS = (
     (openai.PATH, openai.recognise),
@@ -34,7 +34,7 @@ def might_be_call(method: str, url: str) -> bool:
     return any(pattern.search(path) for pattern, _ in _FORMATS)
 
 
-def recognise(request: Request) -> Endpoint | None:
+def recognise(request: HttpRequest) -> Endpoint | None:
     """The LLM call that `request` makes, or `None` if it is any other request."""
     if request.method.upper() != "POST":
         return None

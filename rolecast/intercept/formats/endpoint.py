@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import SplitResult
 
 from rolecast.intercept.formats.fields import Json, text
-from rolecast.intercept.formats.protocol import Reader, Request
+from rolecast.intercept.formats.protocol import HttpRequest, Reader
 
 _BYTES_PER_TOKEN = 4
 _ATTACHMENT = re.compile(rb'(?:;base64,|"(?:data|bytes)": ?"|"images": ?\[")[\w+/\\=-]{4000,}')
@@ -20,7 +20,7 @@ _LOCAL = re.compile(r"localhost|[\d.]*|.*:.*")
 class Asked:
     """A POST whose path a format's pattern has `found`, and whose `body` is a JSON object."""
 
-    request: Request
+    request: HttpRequest
     url: SplitResult
     found: re.Match[str]
     body: Json

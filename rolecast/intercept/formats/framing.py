@@ -29,7 +29,7 @@ class Framing(Protocol):
         """What is left at the end of the body."""
 
 
-class Whole:
+class Document:
     """A body that is one document."""
 
     def __init__(self) -> None:

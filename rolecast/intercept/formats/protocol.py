@@ -10,13 +10,16 @@ from rolecast.core.calls import Usage
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class HttpRequest:
     """An HTTP request, whatever client made it. `url` is absolute and header names are in lower case."""
 
     method: str
     url: str
     headers: dict[str, str]
     body: bytes
+
+
+Request = HttpRequest
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from rolecast.core.calls import Usage
 from rolecast.intercept.formats.fields import Json, count, mapping, mappings, parse
-from rolecast.intercept.formats.framing import AwsEvents, Frame, Framing, Lines, ServerSentEvents, Whole
+from rolecast.intercept.formats.framing import AwsEvents, Document, Frame, Framing, Lines, ServerSentEvents
 from rolecast.intercept.formats.protocol import Fault
 
 # The status that an error stands for, by a word in its code or type. Any other is the server's failure.
@@ -86,7 +86,7 @@ class EventReader:
             first = self._leading.lstrip(_LEADING)[:1]
             if not first:
                 return []
-            self._framing = ServerSentEvents() if first not in b"{[" else Lines() if self._lines else Whole()
+            self._framing = ServerSentEvents() if first not in b"{[" else Lines() if self._lines else Document()
             chunk, self._leading = self._leading, b""
         return self._framing.feed(chunk)
 
@@ -103,6 +103,6 @@ class EventReader:
             self.take(event, frame.name)
             if event.get("error") or "error" in (frame.name, event.get("type"), event.get("object")):
                 self.fault = self.fault or fault(event.get("error") or event)
-        if isinstance(self._framing, Whole) and mapping(value):
+        if isinstance(self._framing, Document) and mapping(value):
             self.finished = True
         return value

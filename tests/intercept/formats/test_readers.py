@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rolecast.core.calls import Usage
 from rolecast.core.pricing import Prices
-from rolecast.intercept.formats import Request, recognise
+from rolecast.intercept.formats import HttpRequest, recognise
 from tests.providers import AWS, JSON, NDJSON, SSE, answer, aws_chunk, aws_event, dump, sse
 
 BODY = {"model": "m", "messages": [{"role": "user"}], "input": "hi", "prompt": "hi", "contents": []}
@@ -22,7 +22,7 @@ quick = settings(max_examples=25, deadline=None, derandomize=True)
 
 
 def endpoint(path, stream=True):
-    return recognise(Request("POST", f"http://127.0.0.1{path}", {}, dump(BODY | {"stream": stream})))
+    return recognise(HttpRequest("POST", f"http://127.0.0.1{path}", {}, dump(BODY | {"stream": stream})))
 
 
 def read(path, content_type, chunks, stream=True, headers=None):

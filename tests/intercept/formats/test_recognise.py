@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rolecast.intercept.formats import Request, might_be_call, recognise
+from rolecast.intercept.formats import HttpRequest, might_be_call, recognise
 
 MESSAGES = [{"role": "user", "content": "hi"}]
 CHAT = {"model": "m", "messages": MESSAGES}
@@ -13,7 +13,7 @@ SIGNED = {"authorization": "AWS4-HMAC-SHA256 Credential=x/20260101/us-east-1/bed
 
 def endpoint(url, body, headers=None, method="POST"):
     raw = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return recognise(Request(method, LOCAL + url if url.startswith("/") else url, headers or {}, raw))
+    return recognise(HttpRequest(method, LOCAL + url if url.startswith("/") else url, headers or {}, raw))
 
 
 @pytest.mark.parametrize(
