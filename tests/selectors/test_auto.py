@@ -141,6 +141,7 @@ def test_a_huge_dataset_is_only_sampled():
 def test_gives_up_on_an_arm_whose_provider_is_down():
     game = play(coins([0.5, 0.9, 0.2], 500), "auto", skip=lambda cell: "provider" if cell[0] == 0 else None)
     assert game.pick == 1
+    assert sum(arm == 0 for arm, _ in game.started) < 50
     assert len(game.started) < 150
 
 

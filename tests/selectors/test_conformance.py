@@ -163,4 +163,6 @@ def test_one_slow_cell_does_not_hold_up_the_rest(method):
     usual = len(told)
     told.clear()
     replay(replace(world, cells={**world.cells, (slow.arm, slow.point): slow}), selector)
-    assert told.index(slow) > 0.5 * min(usual, len(told))
+    # `auto` plans from every answer, so without this one it takes another course, and may need far fewer cells.
+    # Had it waited for the slow cell, most of those would still have come after it.
+    assert told.index(slow) > 0.5 * (len(told) if method == "auto" else usual)
