@@ -80,9 +80,10 @@ def _from_file(path: Path) -> Setup:
     from rolecast.inputs.search_file import read_search_file
 
     file = read_search_file(path)
-    rows = load_dataset(file.dataset, input=file.input, expected=file.expected)
+    assert file.dataset is not None
+    rows = load_dataset(file.dataset.path, file.dataset.input, file.dataset.expected)
     if file.scorer:
-        eval_fn = scorers._by_name(file.scorer, file.scorer_options, [expected for _, expected in rows])
+        eval_fn = scorers._by_name(file.scorer.name, file.scorer.model_extra or {}, [expected for _, expected in rows])
     else:
         eval_fn = import_object(file.eval_fn or "", file.folder)
     if file.command:
@@ -93,4 +94,4 @@ def _from_file(path: Path) -> Setup:
         agent = import_object(file.agent or "", file.folder)
     exclude = file.excludes if file.exclude else None
     problem = Problem(agent, file.models, rows, eval_fn, version=file.version, exclude=exclude)
-    return Setup(problem, {"store": file.folder / options.STORE, **file.engine}, dict(file.search))
+    return Setup(problem, {"store": file.folder / options.STORE, **file.engine}, file.search)

@@ -46,9 +46,9 @@ def read(tmp_path):
 
 def test_the_file_becomes_keywords_with_paths_beside_it(read, tmp_path):
     file = read(CLEAN)
-    assert (file.folder, file.agent, file.command) == (tmp_path, "agent:answer", None)
-    assert (file.dataset, file.input, file.expected) == (tmp_path / "data/q.csv", ["question", "context"], None)
-    assert (file.scorer, file.scorer_options, file.eval_fn) == ("numeric", {"abs_tol": 0.01}, None)
+    assert (file.folder, file.agent, file.command) == (tmp_path, "agent:answer", ())
+    assert dict(file.dataset) == {"path": tmp_path / "data/q.csv", "input": ["question", "context"], "expected": None}
+    assert (dict(file.scorer), file.eval_fn) == ({"name": "numeric", "abs_tol": 0.01}, None)
     assert file.models == {"planner": ["a", "b"], "solver": ["b", {"model": "c", "temperature": 1}]}
     assert file.engine == {
         "store": tmp_path / "out/runs.db",

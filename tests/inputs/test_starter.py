@@ -14,10 +14,10 @@ async def test_the_starter_runs_as_written_at_known_prices(tmp_path, chat, monke
     monkeypatch.setenv("OPENAI_BASE_URL", f"{chat.url}/v1")
     settings, agent, _ = write_starter(tmp_path / "new" / "folder")
     file = read_search_file(settings)
-    rows = load_dataset(file.dataset, file.input, file.expected)
+    rows = load_dataset(file.dataset.path, file.dataset.input, file.dataset.expected)
     answers = dict(rows)
     chat.reply = lambda model, prompt: answers.get(prompt.split("\n")[0], "Think.") if model == "gpt-4.1-nano" else "0"
-    scorer = scorers._by_name(file.scorer, file.scorer_options, list(answers.values()))
+    scorer = scorers._by_name(file.scorer.name, file.scorer.model_extra, list(answers.values()))
     module = runpy.run_path(str(agent))
     problem = rolecast.Problem(module["answer"], file.models, rows, scorer)
     with module["client"]:
