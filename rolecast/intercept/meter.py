@@ -62,6 +62,7 @@ class Meter:
     _aliases: dict[tuple[str, str], str | None] = field(default_factory=dict, init=False, repr=False)
     _priced: dict[tuple[str, str], Future[None]] = field(default_factory=dict, init=False, repr=False)
     _counted: set[str] = field(default_factory=set, init=False, repr=False)  # models that have given usage
+    _landing: list[Future[None]] = field(default_factory=list, init=False, repr=False)
     _refusal: Skip | None = field(default=None, init=False, repr=False)
 
     @property
@@ -73,6 +74,13 @@ class Meter:
         """Send no further call. Those that wait give up at once; those already sent finish, and are billed."""
         with self._lock:
             self._refuse_all(_STOPPED)
+
+    def landed(self) -> Future[None]:
+        """Resolves once no call is with a provider."""
+        with self._lock:
+            self._landing.append(landed := Future[None]())
+            self._wake_for_money()
+            return landed
 
     def write_off(self) -> None:
         """Bill each call that is still in flight at an unknown cost, and heed it no more."""
@@ -292,6 +300,8 @@ class Meter:
             self._wake_for_money()
 
     def _wake_for_money(self) -> None:
+        while self._landing and not self.budget.calls_in_flight:
+            _resolve(self._landing.pop(), None)
         for held in self._short_of_money:
             held.wake()
 

@@ -6,6 +6,7 @@ An evaluation starts only if all those in flight can likely finish too, so that 
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
@@ -153,8 +154,15 @@ class Budget:
             if not self._arms[arm].running:
                 del self._running[arm]
 
+    @property
+    def left_usd(self) -> float:
+        """The cap, less what is spent and what calls of unknown cost may have spent."""
+        with self._lock:
+            return self._left()
+
     def _left(self) -> float:
-        assert self.cap_usd is not None
+        if self.cap_usd is None:
+            return math.inf
         doubtful = (m.unknown * (m.dearest_usd if m.finished else m.guess_usd) for m in self._models.values())
         return self.cap_usd - self.spent_usd - sum(doubtful)
 
