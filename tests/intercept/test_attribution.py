@@ -128,8 +128,9 @@ async def test_a_call_that_passes_two_hooks_counts_once():
 
 def test_the_last_user_to_leave_restores_everything():
     def state():
-        methods = httpx.Client._send_single_request, threading.Thread.start, ThreadPoolExecutor.submit, ThreadPool.map
-        return *methods, list(sys.meta_path)
+        owners = httpx.Client, threading.Thread, ThreadPoolExecutor, ThreadPool
+        names = "_send_single_request", "start", "submit", "map"
+        return [id(vars(owner).get(name)) for owner, name in zip(owners, names, strict=True)]
 
     before, first, second = state(), hooks.installed(), hooks.installed()
     first.__enter__()

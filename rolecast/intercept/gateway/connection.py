@@ -1,29 +1,27 @@
-"""One connection from the program: HTTP/1.1 by h11, over a bare socket, which closes without the loop's help."""
+"""One connection from the program: HTTP/1.1 by h11 over an anyio stream."""
 
 from __future__ import annotations
 
-import socket
-from contextlib import suppress
 from http import HTTPStatus
 
 import anyio
 import h11
+from anyio.abc import ByteStream
 
 from rolecast.intercept.effects import Headers
 
 _READ = 1 << 18
 _LARGEST_BODY = 1 << 28
+_LOST = (anyio.BrokenResourceError, anyio.ClosedResourceError)
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 class Connection:
     """Reads raise `h11.RemoteProtocolError` on what is not HTTP. Once the program has `gone`, writes are dropped."""
 
-    def __init__(self, sock: socket.socket) -> None:
-        sock.setblocking(False)
-        with suppress(OSError):
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._socket, self._http = sock, h11.Connection(h11.SERVER)
+    def __init__(self, stream: ByteStream) -> None:
+        self._stream = stream
+        self._http = h11.Connection(h11.SERVER)
         self._bodiless = self.gone = False
 
     @property
@@ -82,23 +80,16 @@ class Connection:
         return event
 
     async def _receive(self) -> bool:
-        while True:
-            await anyio.wait_readable(self._socket)
-            try:
-                data = self._socket.recv(_READ)
-            except BlockingIOError:
-                continue
-            except OSError:
-                data = b""
-            self._http.receive_data(data)
-            return bool(data)
+        try:
+            data = await self._stream.receive(_READ)
+        except (anyio.EndOfStream, *_LOST):
+            data = b""
+        self._http.receive_data(data)
+        return bool(data)
 
     async def _send(self, event: h11.Event) -> None:
-        data = memoryview(self._http.send(event) or b"")
-        while data and not self.gone:
+        if (data := self._http.send(event)) and not self.gone:
             try:
-                data = data[self._socket.send(data) :]
-            except BlockingIOError:
-                await anyio.wait_writable(self._socket)
-            except OSError:
+                await self._stream.send(data)
+            except _LOST:
                 self.gone = True

@@ -11,20 +11,19 @@ import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
 import anyio
 import h11
 import httpx
-from anyio.abc import TaskGroup
+from anyio.abc import SocketListener, SocketStream, TaskGroup
 
 from rolecast.intercept import drivers
 from rolecast.intercept.drivers import AsyncStream
 from rolecast.intercept.effects import Trouble, Whole
 from rolecast.intercept.formats import Request, recognise
-from rolecast.intercept.gateway.blame import SHORTAGES, excuse, off_the_clock
+from rolecast.intercept.gateway.blame import excuse
 from rolecast.intercept.gateway.connection import Connection
 from rolecast.intercept.gateway.routing import Refused, address, returned
 from rolecast.intercept.gateway.upstreams import Upstream
@@ -35,7 +34,6 @@ T = TypeVar("T")
 _TIMEOUT = httpx.Timeout(600, connect=10)
 _GRACE_S = 2.0  # a call that the program has left is paid for, so it gets a moment to give its usage
 _LONG_WAIT_S = 0.5
-_ACCEPT_PATIENCE_S = 10.0
 
 
 class Gateway:
@@ -50,8 +48,7 @@ class Gateway:
             verify=ssl_context(), timeout=_TIMEOUT, limits=httpx.Limits(max_connections=None)
         )
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
-        self._listener.setblocking(False)
-        self._sockets: set[socket.socket] = set()
+        self._sockets: set[SocketStream] = set()
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.token = f"sk-rolecast-{secrets.token_hex(20)}"  # shaped like a key, so that it is redacted like one
         self.tired = False
@@ -63,9 +60,8 @@ class Gateway:
                 accepting.start_soon(self._accept, connections)
                 result = await during()
                 accepting.cancel_scope.cancel()
-                for sock in self._sockets:  # in case a process that could not be ended holds the other side
-                    with suppress(OSError):
-                        sock.shutdown(socket.SHUT_RDWR)
+                for stream in self._sockets.copy():  # in case a process that could not be ended holds the other side
+                    await stream.aclose()
             return result
         finally:
             with anyio.CancelScope(shield=True):
@@ -73,32 +69,18 @@ class Gateway:
 
     def close(self) -> None:
         """Stop listening. Not while serving."""
-        for sock in (self._listener, *self._sockets):
-            sock.close()
+        self._listener.close()
 
     async def _accept(self, connections: TaskGroup) -> None:
-        failing_since = None
-        while True:
-            await anyio.wait_readable(self._listener)
-            try:
-                sock, _ = self._listener.accept()
-            except (BlockingIOError, ConnectionError):
-                continue
-            except OSError as error:
-                failing_since = failing_since or time.monotonic()
-                if error.errno not in SHORTAGES or time.monotonic() - failing_since > _ACCEPT_PATIENCE_S:
-                    excuse(self._trial, f"The gateway could not accept a call: {error.strerror}. Lower max_concurrent.")
-                    self._listener.close()  # so that the program fails, and gives back what it holds
-                    return
-                with off_the_clock(self._trial):
-                    await anyio.sleep(0.1)
-            else:
-                failing_since = None
-                self._sockets.add(sock)
-                connections.start_soon(self._converse, sock)
+        try:
+            async with await SocketListener.from_socket(self._listener) as listener:
+                await listener.serve(self._converse, connections)
+        except OSError as error:  # with the listener closed the program fails, and gives back what it holds
+            excuse(self._trial, f"The gateway could not accept a call: {error.strerror}. Lower max_concurrent.")
 
-    async def _converse(self, sock: socket.socket) -> None:
-        connection = Connection(sock)
+    async def _converse(self, stream: SocketStream) -> None:
+        self._sockets.add(stream)
+        connection = Connection(stream)
         try:
             while head := await connection.request():
                 try:
@@ -112,8 +94,8 @@ class Gateway:
             if connection.unanswered:
                 await self._refuse(connection, Refused(error.error_status_hint, f"Bad HTTP: {error}"))
         finally:
-            self._sockets.discard(sock)
-            sock.close()
+            self._sockets.discard(stream)
+            await stream.aclose()
 
     async def _attend(self, connection: Connection, request: Request, upstream: Upstream) -> None:
         """Each call has a task of its own: that two shared a connection says nothing of how they depend."""

@@ -17,8 +17,7 @@ from typing import Any
 from rolecast.intercept import drivers
 from rolecast.intercept.drivers import AsyncStream
 from rolecast.intercept.formats import Request, recognise
-from rolecast.intercept.hooks.patching import Patch
-from rolecast.intercept.hooks.routing import route
+from rolecast.intercept.hooks.routing import Patch, route
 from rolecast.intercept.pipeline import Trouble, Whole
 
 _BUFFER_BYTES = 2**18
@@ -28,7 +27,7 @@ _closing: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
 def patches(module: ModuleType) -> Iterator[Patch]:
     """For `aiohttp`."""
-    yield Patch(module.ClientSession, "_request", _Hook(module).wrap)
+    yield module.ClientSession, "_request", _Hook(module).request
 
 
 class _Hook:
@@ -37,37 +36,37 @@ class _Hook:
         self._content = type("StreamReader", (_Pulling, aiohttp.StreamReader), {})
         self._response_options = inspect.signature(aiohttp.ClientResponse).parameters.keys()
 
-    def wrap(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        async def request(session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
-            target = str_or_url if session._base_url is None else f"{str(session._base_url).rstrip('/')}/{str_or_url}"
-            if (trial := route(method, target)) is None:
-                return await original(session, method, str_or_url, **options)
-            url = session._build_url(str_or_url).update_query(options.get("params") or {})
-            headers = session._prepare_headers(options.get("headers"))
-            lower = {name.lower(): value for name, value in headers.items()}
-            plain = Request(method, str(url), lower, await self._body(session, options))
-            if (endpoint := recognise(plain)) is None:
-                return await original(session, method, str_or_url, **options)
+    def request(self, original: Callable[..., Any], session: Any, args: Any, kwargs: Any) -> Any:
+        return self._request(original, session, *args, **kwargs)
 
-            async def send(outgoing: Request) -> AsyncStream:
-                own: dict[str, Any] = {"raise_for_status": False, "auto_decompress": True}
-                if outgoing.body != plain.body:
-                    kept = headers.copy()
-                    kept.popall("content-length", None)
-                    kept.setdefault("content-type", "application/json")
-                    own |= {"data": outgoing.body, "json": None, "headers": kept}
-                return _opened(await original(session, method, str_or_url, **(options | own)))
+    async def _request(self, original: Any, session: Any, /, method: str, str_or_url: Any, **options: Any) -> Any:
+        target = str_or_url if session._base_url is None else f"{str(session._base_url).rstrip('/')}/{str_or_url}"
+        if (trial := route(method, target)) is None:
+            return await original(method, str_or_url, **options)
+        url = session._build_url(str_or_url).update_query(options.get("params") or {})
+        headers = session._prepare_headers(options.get("headers"))
+        lower = {name.lower(): value for name, value in headers.items()}
+        plain = Request(method, str(url), lower, await self._body(session, options))
+        if (endpoint := recognise(plain)) is None:
+            return await original(method, str_or_url, **options)
 
-            result = await drivers.acall(trial, plain, endpoint, send, self._classify)
-            response = self._response(session, method.upper(), url, headers, result)
-            check = session.raise_for_status if options.get("raise_for_status") is None else options["raise_for_status"]
-            if callable(check):
-                await check(response)
-            elif check:
-                response.raise_for_status()
-            return response
+        async def send(outgoing: Request) -> AsyncStream:
+            own: dict[str, Any] = {"raise_for_status": False, "auto_decompress": True}
+            if outgoing.body != plain.body:
+                kept = headers.copy()
+                kept.popall("content-length", None)
+                kept.setdefault("content-type", "application/json")
+                own |= {"data": outgoing.body, "json": None, "headers": kept}
+            return _opened(await original(method, str_or_url, **(options | own)))
 
-        return request
+        result = await drivers.acall(trial, plain, endpoint, send, self._classify)
+        response = self._response(session, method.upper(), url, headers, result)
+        check = session.raise_for_status if options.get("raise_for_status") is None else options["raise_for_status"]
+        if callable(check):
+            await check(response)
+        elif check:
+            response.raise_for_status()
+        return response
 
     async def _body(self, session: Any, options: dict[str, Any]) -> bytes:
         """A file or an iterator can be read only once, so its bytes take its place in `options`. A form is no call."""

@@ -17,15 +17,14 @@ from rolecast.intercept.drivers import AsyncStream, Stream
 from rolecast.intercept.effects import Headers, Trouble, Whole
 from rolecast.intercept.formats import recognise
 from rolecast.intercept.formats.protocol import Request
-from rolecast.intercept.hooks.patching import Patch
-from rolecast.intercept.hooks.routing import route
+from rolecast.intercept.hooks.routing import Patch, route
 
 
 def patches(module: ModuleType) -> Iterator[Patch]:
     """For `httpx` or `httpx2`."""
     hook = _Hook(module)
-    yield Patch(module.Client, "_send_single_request", hook.blocking)
-    yield Patch(module.AsyncClient, "_send_single_request", hook.asynchronous)
+    yield module.Client, "_send_single_request", hook.blocking
+    yield module.AsyncClient, "_send_single_request", hook.asynchronous
 
 
 class _Hook:
@@ -35,50 +34,46 @@ class _Hook:
         self._body = type("Body", (_Body, httpx.SyncByteStream), {})
         self._async_body = type("AsyncBody", (_AsyncBody, httpx.AsyncByteStream), {})
 
-    def blocking(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        def send_single_request(client: Any, request: Any) -> Any:
-            if (trial := route(request.method, request.url)) is None:
-                return original(client, request)
-            plain = _plain(request, request.read())
-            if (endpoint := recognise(plain)) is None:
-                return original(client, request)
-            began, extensions = time.perf_counter(), {}
+    def blocking(self, original: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
+        request = args[0] if args else kwargs["request"]
+        if (trial := route(request.method, request.url)) is None:
+            return original(request)
+        plain = _plain(request, request.read())
+        if (endpoint := recognise(plain)) is None:
+            return original(request)
+        began, extensions = time.perf_counter(), {}
 
-            def send(outgoing: Request) -> Stream:
-                response = original(client, self._with_body(request, outgoing.body))
-                extensions.update(response.extensions)
-                return Stream(response.status_code, _headers(response), response.iter_bytes(), response.close)
+        def send(outgoing: Request) -> Stream:
+            response = original(self._with_body(request, outgoing.body))
+            extensions.update(response.extensions)
+            return Stream(response.status_code, _headers(response), response.iter_bytes(), response.close)
 
-            result = drivers.call(trial, plain, endpoint, send, self._classify)
-            return self._response(client, request, result, extensions, began)
+        result = drivers.call(trial, plain, endpoint, send, self._classify)
+        return self._response(client, request, result, extensions, began)
 
-        return send_single_request
+    async def asynchronous(self, original: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
+        request = args[0] if args else kwargs["request"]
+        if (trial := route(request.method, request.url)) is None:
+            return await original(request)
+        plain = _plain(request, await request.aread())
+        if (endpoint := recognise(plain)) is None:
+            return await original(request)
+        began, extensions = time.perf_counter(), {}
 
-    def asynchronous(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        async def send_single_request(client: Any, request: Any) -> Any:
-            if (trial := route(request.method, request.url)) is None:
-                return await original(client, request)
-            plain = _plain(request, await request.aread())
-            if (endpoint := recognise(plain)) is None:
-                return await original(client, request)
-            began, extensions = time.perf_counter(), {}
+        async def send(outgoing: Request) -> AsyncStream:
+            response = await original(self._with_body(request, outgoing.body))
+            extensions.update(response.extensions)
+            chunks = response.aiter_bytes()
 
-            async def send(outgoing: Request) -> AsyncStream:
-                response = await original(client, self._with_body(request, outgoing.body))
-                extensions.update(response.extensions)
-                chunks = response.aiter_bytes()
+            async def close() -> None:
+                await response.aclose()
+                if not chunks.ag_running:
+                    await chunks.aclose()
 
-                async def close() -> None:
-                    await response.aclose()
-                    if not chunks.ag_running:
-                        await chunks.aclose()
+            return AsyncStream(response.status_code, _headers(response), chunks, close)
 
-                return AsyncStream(response.status_code, _headers(response), chunks, close)
-
-            result = await drivers.acall(trial, plain, endpoint, send, self._classify)
-            return self._response(client, request, result, extensions, began)
-
-        return send_single_request
+        result = await drivers.acall(trial, plain, endpoint, send, self._classify)
+        return self._response(client, request, result, extensions, began)
 
     def _classify(self, error: Exception) -> Trouble | None:
         httpx = self._httpx

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rolecast.intercept.drivers import sending
 from rolecast.intercept.formats import might_be_call
 from rolecast.intercept.steps import Desk, Warn
 from rolecast.intercept.trial import Trial, current, spawned
+
+Patch = tuple[type, str, Callable[..., Any]]
 
 _OUTSIDE = (
     "LLM calls were made outside any evaluation while this search ran, and are not in its spend, budget or limits. "
@@ -17,7 +20,9 @@ _OUTSIDE = (
     "earlier, have the worker run each in the sender's context (contextvars.copy_context), or use a ThreadPoolExecutor."
 )
 
+_running: set[Desk] = set()
 _unwarned: set[Desk] = set()
+_unhooked: set[str] = set()
 _over: weakref.WeakSet[Desk] = weakref.WeakSet()
 
 
@@ -26,11 +31,23 @@ def watching(meter: Desk) -> Iterator[None]:
     """Say that a search is running, so that it hears of LLM calls which may be its agent's but have no trial."""
     _over.discard(meter)
     _unwarned.add(meter)
+    _running.add(meter)
+    for message in _unhooked.copy():
+        meter.answer(Warn(message))
     try:
         yield
     finally:
+        _running.discard(meter)
         _unwarned.discard(meter)
         _over.add(meter)
+
+
+def unhooked(client: str, error: Exception) -> None:
+    """Note that a client could not be patched, for every search to warn of."""
+    message = f"This version of {client} cannot be hooked ({error}), so LLM calls made with it are not metered."
+    _unhooked.add(message)
+    for meter in _running.copy():
+        meter.answer(Warn(message))
 
 
 def route(method: str, url: object) -> Trial | None:

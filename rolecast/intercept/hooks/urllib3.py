@@ -14,13 +14,12 @@ from typing import Any
 from rolecast.intercept import drivers
 from rolecast.intercept.drivers import Stream
 from rolecast.intercept.formats import Request, recognise
-from rolecast.intercept.hooks.patching import Patch
-from rolecast.intercept.hooks.routing import route
+from rolecast.intercept.hooks.routing import Patch, route
 from rolecast.intercept.pipeline import Trouble, Whole
 
 _POSITIONAL = (
-    *("body", "headers", "retries", "redirect", "assert_same_host", "timeout", "pool_timeout", "release_conn"),
-    *("chunked", "body_pos", "preload_content", "decode_content"),
+    *("method", "url", "body", "headers", "retries", "redirect", "assert_same_host", "timeout", "pool_timeout"),
+    *("release_conn", "chunked", "body_pos", "preload_content", "decode_content"),
 )
 _FRAMING = ("content-length", "transfer-encoding")
 _CHUNK_BYTES = 2**16
@@ -28,7 +27,7 @@ _CHUNK_BYTES = 2**16
 
 def patches(module: ModuleType) -> Iterator[Patch]:
     """For `urllib3`."""
-    yield Patch(module.HTTPConnectionPool, "urlopen", _Hook(module).wrap)
+    yield module.HTTPConnectionPool, "urlopen", _Hook(module).urlopen
 
 
 class _Hook:
@@ -40,28 +39,27 @@ class _Hook:
             None, connect=False, read=False, other=0, redirect=3, respect_retry_after_header=False
         )
 
-    def wrap(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        def urlopen(pool: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
-            if (trial := route(method, url)) is None:
-                return original(pool, method, url, *args, **kwargs)
-            options = dict(zip(_POSITIONAL, args, strict=False)) | kwargs
-            if options.get("body") is not None:
-                options |= {"body": _read(options["body"]), "body_pos": None}
-            headers = pool.headers if options.get("headers") is None else options["headers"]
-            plain = Request(method, _absolute(pool, url), _lower(headers), options.get("body") or b"")
-            if (endpoint := recognise(plain)) is None:
-                return original(pool, method, url, **options)
+    def urlopen(self, original: Callable[..., Any], pool: Any, args: Any, kwargs: Any) -> Any:
+        options = dict(zip(_POSITIONAL, args, strict=False)) | kwargs
+        method = options.pop("method")
+        url = options.pop("url")
+        if (trial := route(method, url)) is None:
+            return original(*args, **kwargs)
+        if options.get("body") is not None:
+            options |= {"body": _read(options["body"]), "body_pos": None}
+        headers = pool.headers if options.get("headers") is None else options["headers"]
+        plain = Request(method, _absolute(pool, url), _lower(headers), options.get("body") or b"")
+        if (endpoint := recognise(plain)) is None:
+            return original(method, url, **options)
 
-            def send(outgoing: Request) -> Stream:
-                own = {"retries": self._redirects_only, "preload_content": False, "release_conn": False}
-                if outgoing.body != plain.body:
-                    kept = {name: value for name, value in headers.items() if _text(name).lower() not in _FRAMING}
-                    own |= {"body": outgoing.body, "headers": kept, "chunked": False}
-                return _opened(original(pool, method, url, **(options | own)))
+        def send(outgoing: Request) -> Stream:
+            own = {"retries": self._redirects_only, "preload_content": False, "release_conn": False}
+            if outgoing.body != plain.body:
+                kept = {name: value for name, value in headers.items() if _text(name).lower() not in _FRAMING}
+                own |= {"body": outgoing.body, "headers": kept, "chunked": False}
+            return _opened(original(method, url, **(options | own)))
 
-            return self._response(drivers.call(trial, plain, endpoint, send, self._classify), plain, options)
-
-        return urlopen
+        return self._response(drivers.call(trial, plain, endpoint, send, self._classify), plain, options)
 
     def _classify(self, error: Exception) -> Trouble | None:
         errors = self._urllib3.exceptions
