@@ -1,23 +1,53 @@
-"""What the actors of one search send each other, and the channels that they send it on."""
+"""What the actors of one search send each other, and the channels that they send it on.
+
+No send blocks, so the ring of actors cannot deadlock. Credit bounds what waits instead: the selector asks only while
+few cells are pending, and the scheduler starts a job only in a free slot.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Generic, Self, TypeVar
 
-from rolecast.actors.channel import Channel
+import anyio
+
 from rolecast.core.messages import Answer, ArmPoint, Consult, Withdraw
-from rolecast.core.outcomes import Outcome
+from rolecast.core.outcomes import Cell, Outcome
 from rolecast.core.results import Combo, StopReason
 from rolecast.selectors.driver import Request
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
 class Halt:
-    """Start nothing more. To the selector and the scheduler."""
+    """Something outside the search's own answers is a reason to stop, such as the user or a provider."""
 
     reason: StopReason
     detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Crashed:
+    """A part of the engine has failed. The search drains into the store, and then raises `error`."""
+
+    error: Exception
+
+
+@dataclass(frozen=True, slots=True)
+class Answers:
+    """Answers to the selector's requests. `errors` has the error of each cell that ended in one."""
+
+    answers: Sequence[Answer]
+    errors: Mapping[ArmPoint, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Drain:
+    """Start nothing more: answer every cell that has not started, now or later, as stopped."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,25 +62,38 @@ class End:
 
 @dataclass(frozen=True, slots=True)
 class Wake:
-    """Look again: time has passed, or another search has freed a slot."""
+    """Look again: it is time for a progress event, or another search has freed a slot."""
 
 
 @dataclass(frozen=True, slots=True)
-class Jobs:
-    """Cells to run, no more than `width` at once. Any beyond that are on deck, and start the moment that one ends."""
+class Job:
+    """Evaluate a cell, in a slot that the scheduler holds for it."""
 
-    cells: Sequence[ArmPoint]
-    width: int
-
-
-@dataclass(frozen=True, slots=True)
-class ClearDeck:
-    """Start none of the jobs that wait."""
+    arm: int
+    point: int
 
 
 @dataclass(frozen=True, slots=True)
 class Cancel:
-    """Cut short the evaluations in flight."""
+    """Send no more calls, and cut short the evaluations in flight."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    """How a job ended. It goes to metrics, and once committed to the scheduler, which frees its slot."""
+
+    cell: Cell
+    outcome: Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """The executor's meter at one moment. `throttled` counts the calls that wait for each model's rate limit."""
+
+    spent_usd: float
+    left_usd: float
+    in_flight: int = 0
+    throttled: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,24 +111,55 @@ class Notice:
     message: str
 
 
-# These two are sent for every evaluation, where a frozen dataclass would cost ten times as much as a tuple.
-Released = tuple[int, Outcome]  # the arm, and how its evaluation ended
-Ended = tuple[int, int, Outcome, bool]  # arm, point, outcome, and whether it holds its slot until it is committed
+class Channel(Generic[T]):
+    """An actor's inbox: an anyio stream that is read in batches, so that many outcomes share one commit."""
+
+    def __init__(self) -> None:
+        self._sender, self._receiver = anyio.create_memory_object_stream[T](math.inf)
+
+    def send(self, message: T) -> None:
+        """After `close`, the message is dropped."""
+        with suppress(anyio.ClosedResourceError):
+            self._sender.send_nowait(message)
+
+    def close(self) -> None:
+        """End the receiver's loop, once it has had what was sent."""
+        self._sender.close()
+
+    def discard(self) -> None:
+        """Close both ends."""
+        self._sender.close()
+        self._receiver.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> list[T]:
+        batch = [await anext(self._receiver)]
+        waiting = self._receiver.statistics().current_buffer_used
+        return batch + [self._receiver.receive_nowait() for _ in range(waiting)]
 
 
 @dataclass(frozen=True, slots=True)
 class Channels:
     """Each actor's inbox. They close in a chain: scheduler, executor, metrics, selector."""
 
-    selector: Channel[list[Answer] | Halt | Wake] = field(default_factory=Channel)
-    scheduler: Channel[Request | Withdraw | WithdrawAll | Released | Halt | End | Wake] = field(default_factory=Channel)
-    executor: Channel[Jobs | ClearDeck | Consult | Cancel] = field(default_factory=Channel)
-    metrics: Channel[Ended | Standing | Notice] = field(default_factory=Channel)
+    selector: Channel[Answers | Halt | Crashed | Wake] = field(default_factory=Channel)
+    scheduler: Channel[Request | Withdraw | WithdrawAll | Ended | Reading | Drain | End | Wake] = field(
+        default_factory=Channel
+    )
+    executor: Channel[Job | Consult | Cancel] = field(default_factory=Channel)
+    metrics: Channel[Ended | Reading | Standing | Notice] = field(default_factory=Channel)
 
     def halt(self, reason: StopReason, detail: str = "") -> None:
         """Stop the search. The scheduler is told directly, since the selector may be deep in thought."""
         self.selector.send(Halt(reason, detail))
-        self.scheduler.send(Halt(reason, detail))
+        self.scheduler.send(Drain())
+
+    def crash(self, error: Exception) -> None:
+        """Stop the search, and have it raise `error`."""
+        self.selector.send(Crashed(error))
+        self.scheduler.send(Drain())
 
     def discard(self) -> None:
         """Close every channel."""

@@ -40,18 +40,6 @@ class Backlog:
             del self._queues[arm]
         return point
 
-    def take(self, count: int) -> list[ArmPoint]:
-        """Up to `count` cells, as `next_arm` and `pop` would give them."""
-        cells, queues = [], self._queues
-        for _ in range(count):
-            if not queues:
-                break
-            arm, queue = queues.popitem(last=False)
-            cells.append((arm, queue.popleft()))
-            if queue:
-                queues[arm] = queue
-        return cells
-
     def drop(self, arms: Iterable[int] | None = None) -> list[ArmPoint]:
         """Remove and return the cells of `arms`, or of every arm."""
         return [(arm, p) for arm in list(self._queues if arms is None else arms) for p in self._queues.pop(arm, ())]

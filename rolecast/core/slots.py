@@ -38,10 +38,6 @@ class Slots:
     def free(self) -> int:
         return self.total - sum(seat.held for seat in self._seats)
 
-    @property
-    def alone(self) -> bool:
-        return len(self._seats) == 1
-
     def room(self, seat: Seat) -> int:
         """How many more slots `seat` may take now."""
         share, free = math.ceil(self.total / len(self._seats)), self.free

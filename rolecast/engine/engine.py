@@ -81,7 +81,13 @@ class Engine:
     async def __aenter__(self) -> Self:
         if self._shared:
             raise RolecastError("This Engine is already open. Start further searches with engine.search(...).")
-        self._loop = asyncio.get_running_loop()
+        try:
+            self._loop = asyncio.get_running_loop()
+        except RuntimeError:
+            raise RolecastError(
+                "An Engine needs asyncio, and none is running here. Under trio, run it in a thread: "
+                "await trio.to_thread.run_sync(asyncio.run, main())."
+            ) from None
         async with AsyncExitStack() as exits:
             database = await Database.open(self._location)
             exits.push_async_callback(database.close)

@@ -30,6 +30,7 @@ class Recalled:
     history: History
     never_worked: bool
     warnings: list[str]
+    charged_usd: float  # the dearest `charge` of earlier runs
 
 
 def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
@@ -71,7 +72,8 @@ def recall(plan: Plan, space: Space, spec: Spec, journal: Journal, budget: Budge
     history.rewards = [r for r in history.rewards if r.arm not in excluded and not (retry and r.failed)]
     history.hints = [hint for hint in history.hints if hint.arm not in excluded]
     history.errors = [e for e in history.errors if e[1] == "failed" and not retry and e[0][0] not in excluded]
-    return Recalled(replace(spec, excluded=sorted(excluded), tables=tables), history, never_worked, warnings)
+    spec = replace(spec, excluded=sorted(excluded), tables=tables)
+    return Recalled(spec, history, never_worked, warnings, bill.dearest_usd.get("charge", 0.0))
 
 
 def start_selector(plan: Plan, space: Space, history: History, slots: int, budget: Budget, prices: Prices) -> Driver:

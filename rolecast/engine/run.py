@@ -10,10 +10,11 @@ import anyio
 
 from rolecast.actors.cache import Cache
 from rolecast.actors.executor import Executor, Material
-from rolecast.actors.messages import Cancel, Channels, Halt
+from rolecast.actors.messages import Cancel, Channels, Reading
 from rolecast.actors.metrics import Metrics
 from rolecast.actors.scheduler import Scheduler, Widths
 from rolecast.actors.selector import SelectorActor
+from rolecast.core.affordable import Affordable
 from rolecast.core.events import Finished, Started
 from rolecast.core.identity.names import Identity
 from rolecast.core.messages import Conclusion
@@ -39,7 +40,6 @@ from rolecast.store.journal import Journal
 from rolecast.store.records import Ending, SearchRow, Spec
 
 _STOPPED = "The search was stopped. Run it again to carry on."
-_LANDING_S = 2.0
 _UNSCORED = {
     "ungraded": "have no score because eval_fn did not give one. Running the search again grades them; "
     "if a judge's stored reply was the cause, turn the cache off for that.",
@@ -76,7 +76,7 @@ class Run:
         self._meter = Meter(self._ledger, budget, shared.limiter, shared.prices, shared.secrets, shared.max_retries)
         self._ledger.stop_calls = self._meter.stop
         self.feed = Feed(row.name, spec.space.models)
-        self._metrics = Metrics(self._channels, shared.database, row, spec, self._meter, self.feed)
+        self._metrics = Metrics(self._channels, shared.database, row, spec, self.feed)
 
     def stop(self) -> None:
         """Start nothing more, and let what is in flight finish."""
@@ -85,18 +85,19 @@ class Run:
     def cancel(self) -> None:
         """Send no more calls, and cut short what is in flight."""
         self.stop()
-        self._meter.stop()
+        self._meter.stop()  # at once, as the executor may not have started
         self._channels.executor.send(Cancel())
 
     async def execute(self, on_start: Callable[[], None]) -> Results:
         """Run the search to its end. `on_start` is called once nothing is left to check, before any spending."""
-        metrics, budget = self._metrics, self._meter.budget
+        metrics = self._metrics
         try:
             with self._shared.database.location.running(self._row.name):
                 results = await self._execute(on_start)
         except BaseException as error:
             detail = self._shared.secrets.redact(f"{type(error).__name__}: {error}")
-            metrics.emit(Finished(self._row.name, "error", detail, None, metrics.evaluations, budget.spent_usd))
+            figures = metrics.evaluations, metrics.reading.spent_usd
+            metrics.emit(Finished(self._row.name, "error", detail, None, *figures))
             raise
         return self._finish(results)
 
@@ -128,8 +129,10 @@ class Run:
         driver = await threads.run(
             start_selector, plan, space, history, shared.slots.total, meter.budget, shared.prices
         )
-        metrics.resume(history)
-        resumed_usd, reused = meter.budget.spent_usd, len(history.rewards)
+        reading = Reading(meter.budget.spent_usd, meter.budget.left_usd)
+        metrics.resume(history, reading)
+        channels.scheduler.send(reading)
+        resumed_usd, reused = reading.spent_usd, len(history.rewards)
         work = Work(problem.agent, problem.eval_fn, plan.timeout_s, (problem.models, problem.dataset))
         async with shared.runner._open(work, meter, threads) as evaluation:
             if recalled.never_worked:
@@ -137,7 +140,7 @@ class Run:
             await database.add_datapoints(self._spec, await threads.run(_texts, problem.dataset, shared.secrets))
             await database.begin_run(self._row, self._spec, keep_record=self._is_pilot)
             material = Material(self._identity.candidates, problem.dataset, history.ungraded, self._journal.ungraded)
-            executor = Executor(channels, evaluation, material, meter, threads)
+            affordable = Affordable(plan.budget_usd, recalled.charged_usd) if plan.budget_usd else None
             selector = SelectorActor(driver, channels, threads, self._spec.baseline, plan.retry_failures)
             about = self._row.name, plan.method, str(plan.objective), space.size, len(problem.dataset)
             metrics.emit(Started(*about, reused, resumed_usd, plan.budget_usd))
@@ -147,17 +150,17 @@ class Run:
             with hooks.watching(meter):
                 async with anyio.create_task_group() as actors:
                     actors.start_soon(selector.run)
-                    actors.start_soon(Scheduler(channels, shared.slots, shared.widths, meter, space).run)
-                    actors.start_soon(executor.run)
-                    actors.start_soon(metrics.run, lambda: executor.in_flight)
-        await self._close_the_bill()
-        if error := metrics.error or self._ledger.error or executor.error or selector.error:
+                    actors.start_soon(Scheduler(channels, shared.slots, shared.widths, space, affordable).run)
+                    actors.start_soon(Executor(channels, evaluation, material, meter, threads).run)
+                    actors.start_soon(metrics.run)
+        await shared.cache.flushed()
+        if error := self._ledger.error or selector.error:
             raise error
-        halt = self._explained(selector.halt)
+        reason, detail = selector.stopping.reason()
         unscored = [f"{n:,} evaluation(s) {_UNSCORED[why]}" for why, n in metrics.skipped.items() if why in _UNSCORED]
         ending = Ending(
-            halt.reason,
-            shared.secrets.redact(halt.detail),
+            reason,
+            shared.secrets.redact(detail),
             await threads.run(driver.conclusion),
             (*metrics.warnings, *unscored),
             resumed_usd,
@@ -165,13 +168,13 @@ class Run:
             metrics.skipped.total(),
             await database.last_evaluation(),
         )
-        if broken := selector.halt == Halt("failing"):  # no fault of the combinations, so their zeros must not stay
+        if broken := selector.stopping.broken:  # no fault of the combinations, so their zeros must not stay
             await database.void_failures(self._row, first_row)
             ending = replace(ending, conclusion=Conclusion())
         if not self._is_pilot:
             await database.end_run(self._row, ending)
         record = database.location, self._row, self._spec, ending
-        if broken and selector.opening.proven:
+        if broken and selector.stopping.opening.proven:
             return replace(await threads.run(read_results, *record), errors=metrics.errors.failures())
         return await threads.run(assemble, *record, driver.board, metrics.errors, await threads.run(self._journal.bill))
 
@@ -179,21 +182,6 @@ class Run:
     def _is_pilot(self) -> bool:
         """A pilot adds to a search's evaluations and its bill, but is no conclusion of it."""
         return isinstance(self._plan.selector, Pilot)
-
-    async def _close_the_bill(self) -> None:
-        """Threads that timed out may still have calls in flight. Those that do not land soon are written off."""
-        self._meter.stop()
-        with anyio.move_on_after(_LANDING_S):
-            while self._meter.budget.calls_in_flight:
-                await anyio.sleep(0.01)
-        self._meter.write_off()
-        await self._shared.cache.flushed()
-
-    def _explained(self, halt: Halt) -> Halt:
-        if halt != Halt("failing") or not (failures := self._metrics.errors.failures()):
-            return halt
-        first = max(failures, key=lambda failure: failure.count)
-        return Halt("failing", f"Every one of the first evaluations failed. From the {first.source}: {first.error}")
 
 
 def _texts(dataset: Sequence[tuple[Any, Any]], secrets: Secrets) -> list[tuple[str, str]]:

@@ -45,6 +45,7 @@ class Search:
         if self._task:
             raise RolecastError("A Search runs once. To resume it, call engine.search(...) again.")
         self._ready, self._ended, self._turn = anyio.Event(), anyio.Event(), anyio.Event()
+        # A task group would tie the search to the task that entered it, and wrap that task's own exceptions.
         self._task = asyncio.create_task(self._main(self._shared()), name="rolecast-search")
         self._running.append(self)
         try:

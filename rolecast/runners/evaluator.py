@@ -23,7 +23,6 @@ from rolecast.core.secrets import Secrets
 from rolecast.intercept.steps import Desk
 from rolecast.intercept.trial import Trial, current
 from rolecast.runners.threads import Threads
-from rolecast.runners.trivial import SCALARS, is_trivial
 
 _ERROR_CHARS = 1_000
 _TRACEBACK_CHARS = 20_000
@@ -81,7 +80,6 @@ class Evaluator:
         self._agent = partial(_run_instance, work.agent) if is_class else work.agent
         self._agent_is_async = _is_async(work.agent.run if is_class else work.agent)  # type: ignore[attr-defined]
         self._eval_is_async = _is_async(work.eval_fn)
-        self._eval_is_trivial = not self._eval_is_async and is_trivial(work.eval_fn)
 
     def through(self, meter: Meter, settled: Callable[[], Awaitable[None]]) -> Evaluator:
         """A copy for a distant meter, whose answers come late. `settled` returns once those to bills are in."""
@@ -94,14 +92,10 @@ class Evaluator:
         models, (given, expected), earlier = assignment.models, assignment.datapoint, assignment.earlier
         spent_usd, attempts = 0.0, 0
         while True:
-            own = (
-                given if type(given) is str else _copied(given),
-                expected if type(expected) is str else _copied(expected),
-            )
             trial = Trial(self._meter)
             current.set(trial)
             try:
-                outcome = await self._attempt(trial, models, own[0], own[1], earlier)
+                outcome = await self._attempt(trial, models, _copied(given), _copied(expected), earlier)
             finally:
                 trial.close()
             if self._settled:
@@ -127,10 +121,7 @@ class Evaluator:
     ) -> Outcome:
         if earlier is None:
             try:
-                if self._agent_is_async and self._work.timeout_s is None:  # as `_call` would, less a coroutine
-                    output, latency_s = await self._agent(models, given), trial.latency_s()
-                else:
-                    output, latency_s = await self._call(trial, self._agent, self._agent_is_async, models, given)
+                output, latency_s = await self._call(trial, self._agent, self._agent_is_async, models, given)
                 if self._meter.stopped and _cancelling():  # the agent swallowed it, and its output means nothing
                     raise asyncio.CancelledError
             except BaseException as error:
@@ -146,10 +137,7 @@ class Evaluator:
             return outcome
         trial.purpose = "judge"
         try:
-            if self._eval_is_trivial and type(output) in SCALARS and type(expected) in SCALARS:
-                score = self._work.eval_fn(expected, output)
-            else:
-                score, _ = await self._call(trial, self._work.eval_fn, self._eval_is_async, expected, output)
+            score, _ = await self._call(trial, self._work.eval_fn, self._eval_is_async, expected, output)
             outcome.score, outcome.status = Score(_finite(score)), "scored"
         except BaseException as error:
             return self._raised(outcome, error)
@@ -162,7 +150,7 @@ class Evaluator:
 
     async def _in_thread(self, trial: Trial, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, float]:
         result, latency_s = await self._threads.run(_timed, trial, function, args)
-        if type(result) not in SCALARS and inspect.isawaitable(result):  # a lambda around a coroutine function
+        if inspect.isawaitable(result):  # a lambda around a coroutine function
             return await result, trial.latency_s()
         return result, latency_s
 
@@ -209,7 +197,10 @@ def _timed(trial: Trial, function: Callable[..., Any], args: tuple[Any, ...]) ->
 
 
 async def _timed_async(trial: Trial, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, float]:
-    return await function(*args), trial.latency_s()
+    result = await function(*args), trial.latency_s()
+    if _cancelling():  # one that the function asked for and never met would strike the executor's task group
+        await anyio.lowlevel.checkpoint()
+    return result
 
 
 async def _within(timeout_s: float, trial: Trial, call: Awaitable[Any]) -> Any:
@@ -241,8 +232,6 @@ async def _within(timeout_s: float, trial: Trial, call: Awaitable[Any]) -> Any:
 
 
 def _finite(score: Any) -> float:
-    if score is True or score is False:
-        return 1.0 if score else 0.0
     try:
         if not isinstance(score, (str, bytes)) and math.isfinite(value := float(score)):
             return value

@@ -1,18 +1,20 @@
 """A search's own threads for sync code: as many as there are jobs, so that the slots are the only limit.
 
-A general pool wakes a thread and then the loop for every job, which costs more than the rest of an evaluation. Here
-a thread wakes the next only when jobs are waiting behind it, and results return to the loop in batches.
+Neither ready-made pool will do. `ThreadPoolExecutor` joins its threads at exit, so one agent that hangs past its
+timeout would keep the host from ever ending. anyio's threads belong to the host's loop and cannot be ended, so each
+search would leave hundreds behind.
 """
 
 from __future__ import annotations
 
 import asyncio
-import threading
-import time
-from collections import deque
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
+from functools import partial
+from queue import SimpleQueue
+from threading import Thread, current_thread
 from typing import Any, TypeVar
 
 import anyio
@@ -21,102 +23,83 @@ T = TypeVar("T")
 
 
 class Threads:
-    """Made and used on one event loop. Threads are daemons: one that is stuck does not keep the process alive."""
+    """Made and used on one event loop, which alone touches its state."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._jobs: deque[tuple[asyncio.Future[Any], Context, Callable[..., Any], tuple[Any, ...]]] = deque()
-        self._results: deque[tuple[asyncio.Future[Any], Any, BaseException | None]] = deque()
-        self._lock = threading.Lock()
-        self._idle: list[threading.Lock] = []
-        self._threads: dict[threading.Thread, asyncio.Future[Any] | None] = {}
-        self._waking = self._delivering = self._closed = False
+        self._jobs: SimpleQueue[tuple[asyncio.Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._unfinished: set[asyncio.Future[Any]] = set()
+        self._count = 0
+        self._one_ended = anyio.Event()
 
     def run(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
         """Call `function` in a thread, in the caller's context. Cancelling abandons it: a thread cannot be stopped."""
+        if len(self._unfinished) >= self._count:
+            try:
+                # In an empty context, so that the thread belongs to no evaluation.
+                Context().run(Thread(target=self._work, name="rolecast-worker", daemon=True).start)
+                self._count += 1
+            except RuntimeError:  # the system has no more threads to give, and the job waits for a busy one
+                if not self._count:
+                    raise
+        context = copy_context()
+        if sniffio := sys.modules.get("sniffio"):  # under anyio.run, it would say that a loop runs in the thread too
+            context.run(sniffio.current_async_library_cvar.set, None)
         future: asyncio.Future[T] = self._loop.create_future()
-        self._jobs.append((future, copy_context(), function, args))
-        if not self._waking:
-            self._wake_one()
+        self._unfinished.add(future)
+        self._jobs.put((future, partial(context.run, function, *args)))
         return future
 
     @property
     def abandoned(self) -> bool:
         """Whether a thread is still running code whose caller has given up."""
-        return any(job and job.cancelled() for job in [*self._threads.values()])
+        return any(job.cancelled() for job in self._unfinished)
 
     async def close(self, patience_s: float = 0.0) -> None:
         """End the threads. Those still in an abandoned job get `patience_s`, and then end whenever it does."""
-        with self._lock:
-            self._closed = True
-            for gate in self._idle:
-                gate.release()
-            self._idle.clear()
-        deadline = time.monotonic() + patience_s
-        while any(t.is_alive() and (not job or time.monotonic() < deadline) for t, job in [*self._threads.items()]):
-            await anyio.sleep(0.002)
+        for _ in range(self._count):
+            self._jobs.put(None)
+        with anyio.move_on_after(patience_s):
+            await self._until(lambda: not self._count)
+        await self._until(lambda: self._count <= len(self._unfinished))
 
-    def _wake_one(self) -> None:
-        with self._lock:
-            if self._waking or self._closed:
-                return
-            self._waking = True
-            if self._idle:
-                self._idle.pop().release()
-                return
-            thread = threading.Thread(target=self._work, name="rolecast-worker", daemon=True)
-            self._threads[thread] = None
-        try:
-            Context().run(thread.start)  # so that it belongs to no evaluation
-        except RuntimeError:  # the system has no more threads to give, and the job waits for a busy one
-            self._waking = False
-            if len(self._threads) == 1:
-                raise
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._one_ended = anyio.Event()
+            await self._one_ended.wait()
 
     def _work(self) -> None:
-        me, gate = threading.current_thread(), threading.Lock()
-        gate.acquire()
-        while True:
-            self._waking = False
-            while self._run_one(me):
+        with suppress(RuntimeError):  # the loop has closed
+            while self._run_next():
                 pass
-            with self._lock:
-                if self._closed:
-                    return
-                self._idle.append(gate)
-            gate.acquire()
+            self._loop.call_soon_threadsafe(self._join, current_thread())
 
-    def _run_one(self, me: threading.Thread) -> bool:
-        try:
-            future, context, function, args = self._jobs.popleft()
-        except IndexError:
+    def _run_next(self) -> bool:
+        if (job := self._jobs.get()) is None:
             return False
-        if self._jobs and not self._waking:
-            self._wake_one()
-        if future.cancelled():
-            return True
-        self._threads[me] = future
+        future, call = job
         try:
-            self._results.append((future, context.run(function, *args), None))
+            result = None if future.cancelled() else call()
         except BaseException as error:
-            self._results.append((future, None, error))
-        self._threads[me] = None
-        if not self._delivering:
-            self._delivering = True
-            with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._deliver)
+            self._loop.call_soon_threadsafe(self._deliver, future, None, error)
+        else:
+            self._loop.call_soon_threadsafe(self._deliver, future, result, None)
         return True
 
-    def _deliver(self) -> None:
-        self._delivering = False
-        while self._results:
-            future, result, error = self._results.popleft()
-            if future.done():
-                continue
-            if isinstance(error, StopIteration):  # which a future refuses to carry
-                cause, error = error, RuntimeError("the function raised StopIteration")
-                error.__cause__ = cause
-            if error is None:
-                future.set_result(result)
-            else:
-                future.set_exception(error)
+    def _deliver(self, future: asyncio.Future[Any], result: object, error: BaseException | None) -> None:
+        self._unfinished.remove(future)
+        if future.done():
+            return
+        if isinstance(error, StopIteration):  # which a future refuses to carry
+            carried = RuntimeError("the function raised StopIteration")
+            carried.__cause__ = error
+            future.set_exception(carried)
+        elif error is not None:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+
+    def _join(self, thread: Thread) -> None:
+        thread.join()  # which has nothing left to do but return
+        self._count -= 1
+        self._one_ended.set()

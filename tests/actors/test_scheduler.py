@@ -31,7 +31,7 @@ async def test_the_defaults_fill_every_slot_and_no_more(arms, count):
     assert gauge.most["all"] == 50
 
 
-async def test_cells_on_deck_never_pass_the_slots_nor_start_after_a_stop():
+async def test_quick_evaluations_never_pass_the_slots_nor_start_after_a_stop():
     gauge, started = Gauge(), []
 
     async def agent(models, given):

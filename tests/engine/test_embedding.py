@@ -2,17 +2,21 @@
 
 import asyncio
 import logging
+import subprocess
+import sys
 import threading
 import time
 
+import anyio
 import httpx
 import pytest
 import structlog
+import trio
 
 import rolecast
 from rolecast.report.feed import KEPT
 from tests.loopback import CALL_USD, PRICES
-from tests.searching import problem, search, until
+from tests.searching import ROOT, problem, search, until
 
 
 def asyncio_loop():
@@ -226,3 +230,62 @@ async def test_a_slow_sync_eval_fn_runs_off_the_loop():
 
     await search(problem(eval_fn=eval_fn))
     assert threads and threading.current_thread() not in threads
+
+
+async def test_evaluations_run_in_tasks_from_the_hosts_factory():
+    made, seen = set(), set()
+
+    def factory(loop, coroutine, **options):
+        made.add(task := asyncio.Task(coroutine, loop=loop, **options))
+        return task
+
+    async def agent(models, given):
+        seen.add(asyncio.current_task())
+
+    asyncio.get_running_loop().set_task_factory(factory)
+    await search(problem(agent))
+    assert len(seen) == 20
+    assert seen <= made
+
+
+def test_an_engine_opened_under_trio_says_that_it_needs_asyncio():
+    async def main():
+        async with rolecast.Engine():
+            pass
+
+    with pytest.raises(rolecast.RolecastError, match="needs asyncio"):
+        trio.run(main)
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_sync_agent_may_run_its_own_loop_under_a_host_that_anyio_started(backend):
+    async def inner(given):
+        await anyio.sleep(0)
+        return given
+
+    results = anyio.run(search, problem(lambda models, given: anyio.run(inner, given, backend=backend)))
+    assert (results.best.score, results.errors) == (1, ())
+
+
+async def test_an_agent_that_cancels_its_task_and_returns_harms_no_other():
+    async def agent(models, given):
+        if given == 3:
+            asyncio.current_task().cancel()
+        else:
+            await asyncio.sleep(0.05)
+        return given
+
+    async def same(expected, actual):
+        return expected == actual
+
+    results = await search(problem(agent, eval_fn=same))
+    assert [(combo.score, combo.n) for combo in results.combos] == [(0.9, 10)] * 2
+
+
+def test_an_agent_that_hangs_for_ever_does_not_keep_the_process_alive():
+    program = (
+        "import asyncio, threading\nfrom tests.searching import problem, search\n"
+        "hung = problem(lambda models, given: threading.Event().wait(), 'a', 1)\n"
+        "print(asyncio.run(search(hung, timeout_s=0.1)).stop_reason)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True, timeout=100) == "failing\n"

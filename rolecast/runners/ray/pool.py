@@ -13,6 +13,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
+import anyio
 from ray import cloudpickle
 from ray.exceptions import RayError
 
@@ -61,14 +62,16 @@ class Pool:
         self.error: Exception | None = None
 
     async def evaluate(self, assignment: Assignment) -> Outcome:
-        """An `Evaluation`. Cancelled once, it waits for what the worker has so far; cancelled again, it does not."""
+        """An `Evaluation`. Cancelled, it waits a moment for what the worker has so far."""
         job = Job(next(self._ids), (assignment,), self._host.create_future())
         self._to_pool((job, False))
         try:
             return await asyncio.shield(job.result)
         except asyncio.CancelledError:
             self._to_pool((job, True))
-            return await job.result
+            with anyio.move_on_after(_GRACE_S, shield=True):
+                return await job.result
+            raise
 
     def close(self) -> None:
         """Have `run` end every worker, and return."""
