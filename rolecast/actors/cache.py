@@ -1,177 +1,133 @@
 """The cache actor: replies by request, identical calls in flight joined, and the record of what was paid.
 
-It runs on a thread of its own, since a sync SDK call made on the host's loop must be answered while that loop
-stands still. One serves all the searches of an Engine.
+One serves all the searches of an Engine. It owns the calls in flight under a lock, and has no task: a sync SDK call
+made on the host's loop must be answered while that loop stands still.
 """
 
 from __future__ import annotations
 
-import asyncio
 import itertools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextvars import Context
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
-import anyio
-
-from rolecast.actors.channel import Channel
 from rolecast.core.calls import Call, Reply
-from rolecast.core.errors import StoreError
 from rolecast.intercept.ports import Caller, Lead
-from rolecast.store.database import Database
-from rolecast.store.records import SearchRow
+from rolecast.store.protocol import Store
+from rolecast.store.writer import SearchWriter
+
+Failed = Callable[[Any], None]  # is told the store's error
 
 
 @dataclass(frozen=True, slots=True)
-class Lookup:
-    """See `Ledger.lookup`. If the store cannot be read, `failed` is told and the caller leads."""
-
-    key: bytes
+class _Waiter:
     caller: Caller
     answer: Future[Reply | Lead]
-    failed: Callable[[StoreError], None]
-
-
-@dataclass(frozen=True, slots=True)
-class Store:
-    """See `Ledger.record`."""
-
-    search: SearchRow
-    call: Call
-    lead: Lead | None
-    reply: Reply | None
-    answer: Future[None]
-    failed: Callable[[StoreError], None]
-
-
-@dataclass(frozen=True, slots=True)
-class Abandon:
-    """See `Ledger.abandon`."""
-
-    lead: Lead
-
-
-@dataclass(frozen=True, slots=True)
-class _Flush:
-    answer: Future[None]
+    failed: Failed
 
 
 @dataclass(slots=True)
 class _Flight:
-    lead: Lead
-    leader: Caller
-    joined: list[Lookup] = field(default_factory=list)
+    """The calls that want one reply. It has no `lead` while the store is being asked."""
+
+    waiters: list[_Waiter] = field(default_factory=list)
+    lead: Lead | None = None
+    leader: Caller | None = None
 
 
 class Cache:
-    """`send` is safe from any thread, and every future is resolved, after `close` too."""
+    """Its methods are those of a `Ledger`, and are safe from any thread.
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    A caller may hold its meter's lock, and an answer takes the lock of the meter that waits for it. So that two
+    searches cannot deadlock, a caller answers only itself, and any other is answered from the store's thread.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._flights: dict[bytes, _Flight] = {}
         self._tickets = itertools.count(1)
-        self._inbox = Channel[Lookup | Store | Abandon | _Flush]()
         self._lock = threading.Lock()
-        self._closed = False
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._serve, name="rolecast-cache", daemon=True)
-        Context().run(self._thread.start)
 
-    def send(self, message: Lookup | Store | Abandon | _Flush) -> None:
-        """Hand the actor a message."""
+    def lookup(self, key: bytes, caller: Caller, failed: Failed) -> Future[Reply | Lead]:
+        """If the store cannot be read, `failed` is told and the caller leads."""
+        waiter = _Waiter(caller, Future(), failed)
         with self._lock:
-            if not self._closed:
-                self._loop.call_soon_threadsafe(self._inbox.send, message, context=Context())
-                return
-        if isinstance(message, Lookup):
-            _resolve(message.answer, Lead(message.key, 0))
-        elif isinstance(message, Store | _Flush):
-            _resolve(message.answer, None)
-
-    async def flushed(self) -> None:
-        """Return once all that was sent before is committed."""
-        self.send(flush := _Flush(Future()))
-        await asyncio.wrap_future(flush.answer)
-
-    async def close(self) -> None:
-        """Commit what was sent, and end the thread."""
-        with self._lock:
-            self._closed = True
-            self._loop.call_soon_threadsafe(self._inbox.close)
-        while self._thread.is_alive():
-            await anyio.sleep(0.001)
-
-    def _serve(self) -> None:
-        try:
-            self._loop.run_until_complete(self._run())
-        finally:
-            self._inbox.discard()
-            self._loop.close()
-
-    async def _run(self) -> None:
-        async for batch in self._inbox:
-            # Writes go first, so that a look-up finds a reply that came with it.
-            await self._store([message for message in batch if isinstance(message, Store)])
-            for message in batch:
-                if isinstance(message, Abandon):
-                    self._land(message.lead, None)
-                elif isinstance(message, _Flush):
-                    _resolve(message.answer, None)
-            await self._look_up([message for message in batch if isinstance(message, Lookup)])
-            batch.clear()
-        for flight in self._flights.values():
-            for lookup in flight.joined:
-                _resolve(lookup.answer, Lead(lookup.key, 0))
-
-    async def _store(self, stores: list[Store]) -> None:
-        try:
-            await self._database.add_payments((store.search, store.call) for store in stores)
-            await self._database.add_replies((s.lead.key, s.reply) for s in stores if s.lead and s.reply)
-        except StoreError as error:
-            for store in stores:
-                store.failed(error)
-        for store in stores:
-            _resolve(store.answer, None)
-            if store.lead:
-                self._land(store.lead, store.reply)
-
-    async def _look_up(self, lookups: list[Lookup]) -> None:
-        try:
-            found = await self._database.replies(list({lookup.key for lookup in lookups} - self._flights.keys()))
-        except StoreError as error:
-            found = {}
-            for lookup in lookups:
-                lookup.failed(error)
-        for lookup in lookups:
-            if lookup.key in found:
-                _resolve(lookup.answer, found[lookup.key])
-            else:
-                self._join_or_lead(lookup)
-
-    def _join_or_lead(self, lookup: Lookup) -> None:
-        flight, caller = self._flights.get(lookup.key), lookup.caller
-        if flight and not (caller.blocking and caller.thread == flight.leader.thread):
-            flight.joined.append(lookup)
-        elif _resolve(lookup.answer, lead := Lead(lookup.key, next(self._tickets))) and not flight:
-            self._flights[lookup.key] = _Flight(lead, caller)
-
-    def _land(self, lead: Lead, reply: Reply | None) -> None:
-        """End a flight with a reply, whoever got it; with none, only its leader ends it, and another takes over."""
-        flight = self._flights.get(lead.key)
-        if flight and (reply or flight.lead == lead):
-            del self._flights[lead.key]
-            # A blocking caller leads, if there is one: an async caller on its thread could not run.
-            for lookup in sorted(flight.joined, key=lambda lookup: not lookup.caller.blocking):
-                if reply:
-                    _resolve(lookup.answer, reply)
+            if flight := self._flights.get(key):
+                if _would_deadlock(caller, flight):
+                    waiter.answer.set_result(Lead(key, 0))
                 else:
-                    self._join_or_lead(lookup)
+                    flight.waiters.append(waiter)
+                return waiter.answer
+            self._flights[key] = _Flight([waiter])
+        self._store.look_up(key).add_done_callback(partial(self._looked_up, key, waiter))
+        return waiter.answer
+
+    def abandon(self, lead: Lead) -> None:
+        self._land(lead.key, lead, None)
+
+    def record(
+        self, writer: SearchWriter, call: Call, lead: Lead | None, reply: Reply | None, failed: Failed
+    ) -> Future[None]:
+        """If the store cannot be written, `failed` is told, and the calls that joined still get the reply."""
+        answer: Future[None] = Future()
+
+        def committed(transaction: Future[Any]) -> None:
+            if error := transaction.exception():
+                failed(error)
+            if lead:
+                self._land(lead.key, lead, reply)
+            _resolve(answer, None)
+
+        writer.add_payment(call, lead and lead.key, reply).add_done_callback(committed)
+        return answer
+
+    def _looked_up(self, key: bytes, asker: _Waiter, found: Future[Reply | None]) -> None:
+        if error := found.exception():
+            asker.failed(error)
+        self._land(key, None, None if error else found.result(), asker)
+
+    def _land(self, key: bytes, lead: Lead | None, reply: Reply | None, asker: _Waiter | None = None) -> None:
+        """End a flight with a reply, whoever got it. With none, only its `lead` ends it, and a waiter takes over."""
+        answers: list[tuple[_Waiter, Reply | Lead]] = []
+        with self._lock:
+            flight = self._flights.get(key)
+            if not flight or not (reply or flight.lead == lead):
+                return
+            # A blocking caller leads, if there is one: an async caller on its thread could not run.
+            waiters = sorted(flight.waiters, key=lambda waiter: not waiter.caller.blocking)
+            if reply or not waiters:
+                del self._flights[key]
+            flight.waiters = []
+            flight.leader = None
+            for waiter in waiters:
+                if reply or _would_deadlock(waiter.caller, flight):
+                    answers.append((waiter, reply or Lead(key, 0)))
+                elif flight.leader:
+                    flight.waiters.append(waiter)
+                else:
+                    flight.lead = Lead(key, next(self._tickets))
+                    flight.leader = waiter.caller
+                    answers.append((waiter, flight.lead))
+        for waiter, answer in answers:
+            if waiter is asker:
+                self._answer(waiter, answer)
+            else:
+                self._store.soon(partial(self._answer, waiter, answer))
+
+    def _answer(self, waiter: _Waiter, answer: Reply | Lead) -> None:
+        if not _resolve(waiter.answer, answer) and isinstance(answer, Lead):
+            self.abandon(answer)
 
 
-def _resolve(future: Future[Reply | Lead] | Future[None], result: Reply | Lead | None) -> bool:
+def _would_deadlock(caller: Caller, flight: _Flight) -> bool:
+    return caller.blocking and flight.leader is not None and caller.thread == flight.leader.thread
+
+
+def _resolve(future: Future[Any], result: object) -> bool:
     """Answer a future, unless its caller has given up."""
     if wanted := future.set_running_or_notify_cancel():
-        future.set_result(result)  # type: ignore[arg-type]
+        future.set_result(result)
     return wanted

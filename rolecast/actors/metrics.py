@@ -14,21 +14,21 @@ from rolecast.core.messages import Answer, Reward, Skipped
 from rolecast.core.outcomes import FailureLog
 from rolecast.report.feed import Feed
 from rolecast.report.log import EventLog
-from rolecast.store.database import Database
-from rolecast.store.journal import History
-from rolecast.store.records import SearchRow, Spec
+from rolecast.store.reader import History
+from rolecast.store.records import Spec
+from rolecast.store.writer import SearchWriter
 
 
 class Metrics:
     """`reading` is the last that the executor sent. After `run` it is final."""
 
-    def __init__(self, channels: Channels, database: Database, search: SearchRow, spec: Spec, feed: Feed) -> None:
+    def __init__(self, channels: Channels, writer: SearchWriter, spec: Spec, feed: Feed) -> None:
         self._channels = channels
-        self._database = database
-        self._search = search
+        self._writer = writer
+        self._search = writer.search
         self._spec = spec
         self._feed = feed
-        self._log = EventLog(search.name)
+        self._log = EventLog(writer.search.name)
         self._started = time.monotonic()
         self.reading = self._resumed = Reading(0.0, 0.0)
         self.evaluations = self._reused = self._failures = 0
@@ -77,10 +77,12 @@ class Metrics:
         if not batch:
             return
         spec = self._spec
-        entries = [(spec.combination(e.cell.arm), spec.datapoints[e.cell.point], e.outcome) for e in batch]
+        entries = [
+            (spec.combination(e.cell.arm), spec.datapoints[e.cell.point], e.cell.repeat, e.outcome) for e in batch
+        ]
         try:
             with anyio.CancelScope(shield=True):
-                await self._database.add_evaluations(self._search, entries)
+                await self._writer.add_evaluations(entries)
         except StoreError as error:
             self._channels.crash(error)
             self._channels.selector.send(Answers([Skipped(e.cell.arm, e.cell.point, "stopped") for e in batch]))

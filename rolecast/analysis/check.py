@@ -11,8 +11,8 @@ from rolecast.core.errors import ConfigError
 from rolecast.core.messages import Action, Answer, Done, Evaluate, Reward, Wait
 from rolecast.core.table import Table
 from rolecast.selectors.protocol import Context
-from rolecast.store.journal import Journal, stored_search, stored_searches
 from rolecast.store.location import Location
+from rolecast.store.reader import SearchReader, stored_search, stored_searches
 from rolecast.verdict.intervals import paired_interval, score_range
 
 
@@ -77,7 +77,7 @@ def stored_reference(store: str | os.PathLike[str], models: Mapping[str, str], e
             arm = spec.space.find(models)
         except ConfigError:
             continue
-        rewards = Journal(location, search, spec, ending.ceiling).history().rewards
+        rewards = SearchReader(location, search, spec, ending.ceiling).history().rewards
         if found := {spec.datapoints[reward.point]: reward for reward in rewards if reward.arm == arm}:
             return found
     raise ConfigError(f"No search in {location} evaluated this combination, so there is nothing to compare with.")

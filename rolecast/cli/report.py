@@ -28,8 +28,8 @@ def report(
 ) -> None:
     """Show or export a stored search."""
     from rolecast.engine.results import load_results
-    from rolecast.store.journal import stored_searches
     from rolecast.store.location import Location
+    from rolecast.store.reader import stored_searches
 
     results = load_results(store, search)
     if html:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from time import perf_counter
 from typing import Any
 
-from rolecast.actors.cache import Abandon, Cache, Lookup, Store
+from rolecast.actors.cache import Cache
 from rolecast.compat.blocking import Background
 from rolecast.core.calls import Call, Reply
 from rolecast.core.errors import StoreError
@@ -21,9 +21,10 @@ from rolecast.intercept.limits.limiter import Limiter
 from rolecast.intercept.meter import Meter
 from rolecast.intercept.ports import Caller, Lead
 from rolecast.intercept.trial import Book, Trial
-from rolecast.store.database import Database
 from rolecast.store.location import Location
 from rolecast.store.records import SearchRow
+from rolecast.store.sqlite import SqliteStore
+from rolecast.store.writer import SearchWriter
 
 _NO_SEARCH = SearchRow(0, "", 0)
 
@@ -34,8 +35,9 @@ class Session:
     def __init__(self, location: Location, caching: bool) -> None:
         self.caching, self._secrets = caching, Secrets(os.environ)
         self._errors: list[StoreError] = []
-        self._database = Background(Database.open(location)).result()
-        self._cache = Cache(self._database)
+        self._store = Background(SqliteStore.open(location)).result()
+        self._cache = Cache(self._store)
+        self._writer = SearchWriter(self._store, _NO_SEARCH)
         self._meter = Meter(self, Budget(None), Limiter({}), Prices(), self._secrets)
         self.max_retries = self._meter.max_retries
         self._hooks = ExitStack()
@@ -43,7 +45,7 @@ class Session:
 
     def flush(self) -> None:
         """Return once every reply so far is in the store. Raises if the store has failed."""
-        Background(self._cache.flushed()).result()
+        Background(self._store.flushed()).result()
         if self._errors:
             raise self._errors[0]
 
@@ -53,25 +55,20 @@ class Session:
         try:
             self.flush()
         finally:
-            Background(self._cache.close()).result()
-            Background(self._database.close()).result()
+            Background(self._store.close()).result()
 
     def answer(self, step: steps.Step) -> Future[Any]:
         return self._meter.answer(steps.Warn(step.cause) if isinstance(step, steps.Halt) else step)
 
     def lookup(self, key: bytes, caller: Caller) -> Future[Reply | Lead]:
-        answer: Future[Reply | Lead] = Future()
-        self._cache.send(Lookup(key, caller, answer, self._errors.append))
-        return answer
+        return self._cache.lookup(key, caller, self._errors.append)
 
     def abandon(self, lead: Lead) -> None:
-        self._cache.send(Abandon(lead))
+        self._cache.abandon(lead)
 
     def record(self, call: Call, lead: Lead | None = None, reply: Reply | None = None) -> Future[None]:
-        answer: Future[None] = Future()
         kept = None if reply and self._secrets.found_in(reply.body) else reply
-        self._cache.send(Store(_NO_SEARCH, call, lead, kept, answer, self._errors.append))
-        return answer
+        return self._cache.record(self._writer, call, lead, kept, self._errors.append)
 
     def warn(self, message: str) -> None:
         """Warnings are about spend and budgets, which a tracker does not report."""

@@ -17,8 +17,8 @@ from rolecast.engine.engine import Engine
 from rolecast.engine.results import Results
 from rolecast.intercept.formats.protocol import Request
 from rolecast.intercept.trial import current, witness
-from rolecast.store.journal import Journal
 from rolecast.store.location import Location
+from rolecast.store.reader import SearchReader
 
 _DEFAULT_FOLDER = Path(".agentopt_cache")
 _STORE = "rolecast.db"
@@ -145,8 +145,8 @@ class LLMTracker:
 
     def _adopt(self, findings: Results) -> tuple[Evaluations, bool]:
         """List a finished search's calls. Returns its evaluations, and whether all that it paid for had a price."""
-        journal = cast(Journal, findings._evidence)
-        evaluations = Evaluations(journal, self._agent_ids)
+        reader = cast(SearchReader, findings._evidence)
+        evaluations = Evaluations(reader, self._agent_ids)
         self._searches.append(evaluations)
         self._listed[findings.search_id] = evaluations
-        return evaluations, not journal.bill().unknown
+        return evaluations, not reader.total_spend().unknown

@@ -28,8 +28,8 @@ from rolecast.intercept.limits.limiter import Limiter
 from rolecast.runners.local import LocalRunner, Runner
 from rolecast.selectors.protocol import Selector
 from rolecast.selectors.registry import make_selector, method_name
-from rolecast.store.database import Database
 from rolecast.store.location import Location
+from rolecast.store.sqlite import SqliteStore
 
 DEFAULT_SLOTS = 20
 
@@ -89,14 +89,13 @@ class Engine:
                 "await trio.to_thread.run_sync(asyncio.run, main())."
             ) from None
         async with AsyncExitStack() as exits:
-            database = await Database.open(self._location)
-            exits.push_async_callback(database.close)
-            exits.push_async_callback((cache := Cache(database)).close)
+            store = await SqliteStore.open(self._location)
+            exits.push_async_callback(store.close)
             exits.enter_context(hooks.installed())
             self._exits = exits.pop_all()
         self._shared = Shared(
-            database,
-            cache,
+            store,
+            Cache(store),
             self._slots,
             self._widths,
             self._limiter,

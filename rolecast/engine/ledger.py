@@ -8,21 +8,24 @@ from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context
 
-from rolecast.actors.cache import Abandon, Cache, Lookup, Store
+from rolecast.actors.cache import Cache
 from rolecast.actors.messages import Channels, Notice
 from rolecast.core.calls import Call, Reply
 from rolecast.core.errors import StoreError
 from rolecast.core.results import StopReason
 from rolecast.core.secrets import Secrets
 from rolecast.intercept.ports import Caller, Lead
-from rolecast.store.records import SearchRow
+from rolecast.store.writer import SearchWriter
 
 
 class SearchLedger:
     """`stop_calls` is run at once when no further call should be sent. `error` is the store's first failure."""
 
-    def __init__(self, cache: Cache, search: SearchRow, channels: Channels, secrets: Secrets, caching: bool) -> None:
-        self._cache, self._search, self._channels, self._secrets = cache, search, channels, secrets
+    def __init__(self, cache: Cache, writer: SearchWriter, channels: Channels, secrets: Secrets, caching: bool) -> None:
+        self._cache = cache
+        self._writer = writer
+        self._channels = channels
+        self._secrets = secrets
         self._loop = asyncio.get_running_loop()
         self._warned: set[str] = set()
         self.caching = caching
@@ -30,19 +33,15 @@ class SearchLedger:
         self.error: StoreError | None = None
 
     def lookup(self, key: bytes, caller: Caller) -> Future[Reply | Lead]:
-        answer: Future[Reply | Lead] = Future()
-        self._cache.send(Lookup(key, caller, answer, self._fail))
-        return answer
+        return self._cache.lookup(key, caller, self._fail)
 
     def abandon(self, lead: Lead) -> None:
-        self._cache.send(Abandon(lead))
+        self._cache.abandon(lead)
 
     def record(self, call: Call, lead: Lead | None = None, reply: Reply | None = None) -> Future[None]:
         if reply and self._secrets.found_in(reply.body):
             reply = None
-        answer: Future[None] = Future()
-        self._cache.send(Store(self._search, call, lead, reply, answer, self._fail))
-        return answer
+        return self._cache.record(self._writer, call, lead, reply, self._fail)
 
     def warn(self, message: str) -> None:
         if message not in self._warned:

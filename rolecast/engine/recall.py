@@ -12,7 +12,7 @@ from rolecast.engine.plan import Plan
 from rolecast.intercept.limits.budget import Budget, guess_usd
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
-from rolecast.store.journal import History, Journal
+from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Spec
 
 _BASELINE_SHARE = 0.15  # of the budget, kept back from the selector
@@ -54,16 +54,17 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         baseline,
         tables=identity.tables,
         prices=prices.given,
+        scorer=identity.version,
     )
     return identity, spec
 
 
-def recall(plan: Plan, space: Space, spec: Spec, journal: Journal, budget: Budget, prices: Prices) -> Recalled:
-    """Read the journal, and bring `budget` up to what earlier runs have paid."""
-    history, bill = journal.history(hints=True), journal.bill()
-    unknown = {model: (count, guess_usd(prices.rates(model))) for model, count in bill.unknown.items()}
-    budget.resume(bill.spent_usd, bill.dearest_usd, unknown)
-    tables = journal.earlier_tables() if history.rewards else spec.tables
+def recall(plan: Plan, space: Space, spec: Spec, reader: SearchReader, budget: Budget, prices: Prices) -> Recalled:
+    """Read the store, and bring `budget` up to what earlier runs have paid."""
+    history, spend = reader.history(hints=True), reader.total_spend()
+    unknown = {model: (count, guess_usd(prices.rates(model))) for model, count in spend.unknown.items()}
+    budget.resume(spend.spent_usd, spend.dearest_usd, unknown)
+    tables = reader.earlier_tables() if history.rewards else spec.tables
     warnings = [_STALE.format(name=name) for name, now in spec.tables.items() if tables.get(name, now) != now]
     excluded = {arm for arm in {reward.arm for reward in (*history.rewards, *history.hints)} if not space.allows(arm)}
     # If nothing has ever worked, the fault lay outside the agent's code, and may since have been put right.

@@ -9,8 +9,8 @@ from typing import Any, Literal, TextIO
 from rolecast.core.outcomes import FailureLog
 from rolecast.core.results import Evidence, Findings
 from rolecast.core.scoreboard import Scoreboard
-from rolecast.store.journal import Bill, Journal, stored_search
 from rolecast.store.location import Location
+from rolecast.store.reader import SearchReader, Spend, stored_search
 from rolecast.store.records import Ending, SearchRow, Spec
 from rolecast.verdict.findings import sum_up
 
@@ -47,7 +47,13 @@ class Results(Findings):
 
 
 def assemble(
-    location: Location, search: SearchRow, spec: Spec, ending: Ending, board: Scoreboard, errors: FailureLog, bill: Bill
+    location: Location,
+    search: SearchRow,
+    spec: Spec,
+    ending: Ending,
+    board: Scoreboard,
+    errors: FailureLog,
+    spend: Spend,
 ) -> Results:
     """The results of a search that has just ended, or of one read back."""
     findings = sum_up(
@@ -62,17 +68,17 @@ def assemble(
     )
     known: dict[str, Any] = {
         "stop_detail": ending.stop_detail,
-        "spent_usd": bill.spent_usd,
+        "spent_usd": spend.spent_usd,
         "resumed_usd": ending.resumed_usd,
         "budget_usd": spec.budget_usd,
         "reused": ending.reused,
         "skipped": ending.skipped,
         "errors": errors.failures(),
         "warnings": tuple(
-            dict.fromkeys([*ending.warnings, *findings.warnings, *_caveats(findings, spec, board, errors, bill)])
+            dict.fromkeys([*ending.warnings, *findings.warnings, *_caveats(findings, spec, board, errors, spend)])
         ),
     }
-    return Results(**vars(findings) | known, _evidence=Journal(location, search, spec, ending.ceiling))
+    return Results(**vars(findings) | known, _evidence=SearchReader(location, search, spec, ending.ceiling))
 
 
 def load_results(store: str | os.PathLike[str], search_id: str | None = None) -> Results:
@@ -82,17 +88,17 @@ def load_results(store: str | os.PathLike[str], search_id: str | None = None) ->
 
 
 def read_results(location: Location, search: SearchRow, spec: Spec, ending: Ending) -> Results:
-    """Results from the journal alone."""
-    journal = Journal(location, search, spec, ending.ceiling)
-    history, board, errors = journal.history(), Scoreboard(spec.objective), FailureLog()
+    """Results from the store alone."""
+    reader = SearchReader(location, search, spec, ending.ceiling)
+    history, board, errors = reader.history(), Scoreboard(spec.objective), FailureLog()
     for reward in history.rewards:
         board.record(reward)
     for (arm, point), status, error, traceback in history.errors:
         errors.add(spec.space.models(arm), point, status, error, traceback)
-    return assemble(location, search, spec, ending, board, errors, journal.bill())
+    return assemble(location, search, spec, ending, board, errors, reader.total_spend())
 
 
-def _caveats(findings: Findings, spec: Spec, board: Scoreboard, errors: FailureLog, bill: Bill) -> list[str]:
+def _caveats(findings: Findings, spec: Spec, board: Scoreboard, errors: FailureLog, spend: Spend) -> list[str]:
     """What the figures would hide if it were not said."""
     caveats = []
     if (best := findings.best) and (ungraded := errors.ungraded[tuple(best.models.values())]):
@@ -108,10 +114,10 @@ def _caveats(findings: Findings, spec: Spec, board: Scoreboard, errors: FailureL
         )
     elif unmetered := sum(not tally.metered for tally in working):
         caveats.append(f"No LLM call was seen for {unmetered} of the combinations, so their cost is unknown.")
-    if bill.unknown:
+    if spend.unknown:
         caveats.append(
-            f"The spend leaves out {sum(bill.unknown.values()):,} call(s) with no known cost, to "
-            f"{', '.join(bill.unknown)}: they were cut short, gave no usage, or need a price in model_prices."
+            f"The spend leaves out {sum(spend.unknown.values()):,} call(s) with no known cost, to "
+            f"{', '.join(spend.unknown)}: they were cut short, gave no usage, or need a price in model_prices."
         )
     elif any(tally.metered and tally.cost_usd is None for tally in working):
         caveats.append("Some calls had no price when they were made, so those costs are unknown. See model_prices.")

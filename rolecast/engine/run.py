@@ -35,9 +35,10 @@ from rolecast.runners.evaluator import Work
 from rolecast.runners.local import Runner
 from rolecast.runners.threads import Threads
 from rolecast.selectors.pilot import Pilot
-from rolecast.store.database import Database
-from rolecast.store.journal import Journal
+from rolecast.store.protocol import Store
+from rolecast.store.reader import SearchReader
 from rolecast.store.records import Ending, SearchRow, Spec
+from rolecast.store.writer import SearchWriter
 
 _STOPPED = "The search was stopped. Run it again to carry on."
 _UNSCORED = {
@@ -51,7 +52,7 @@ _UNSCORED = {
 class Shared:
     """What the searches of one Engine have in common."""
 
-    database: Database
+    store: Store
     cache: Cache
     slots: Slots
     widths: Widths
@@ -70,13 +71,14 @@ class Run:
         self._shared, self._plan, self._identity, self._spec, self._row = shared, plan, identity, spec, row
         self._threads = threads
         self._channels = Channels()
-        self._journal = Journal(shared.database.location, row, spec)
-        self._ledger = SearchLedger(shared.cache, row, self._channels, shared.secrets, shared.caching)
+        self._reader = SearchReader(shared.store.location, row, spec)
+        self._writer = SearchWriter(shared.store, row)
+        self._ledger = SearchLedger(shared.cache, self._writer, self._channels, shared.secrets, shared.caching)
         budget = Budget(plan.budget_usd)
         self._meter = Meter(self._ledger, budget, shared.limiter, shared.prices, shared.secrets, shared.max_retries)
         self._ledger.stop_calls = self._meter.stop
         self.feed = Feed(row.name, spec.space.models)
-        self._metrics = Metrics(self._channels, shared.database, row, spec, self.feed)
+        self._metrics = Metrics(self._channels, self._writer, spec, self.feed)
 
     def stop(self) -> None:
         """Start nothing more, and let what is in flight finish."""
@@ -92,7 +94,7 @@ class Run:
         """Run the search to its end. `on_start` is called once nothing is left to check, before any spending."""
         metrics = self._metrics
         try:
-            with self._shared.database.location.running(self._row.name):
+            with self._shared.store.location.running(self._row.name):
                 results = await self._execute(on_start)
         except BaseException as error:
             detail = self._shared.secrets.redact(f"{type(error).__name__}: {error}")
@@ -103,9 +105,9 @@ class Run:
 
     async def stand_down(self) -> Results:
         """In place of `execute`, when stopped while another run has the search: what that one has stored so far."""
-        database = self._shared.database
-        ending = Ending("stopped", _STOPPED, ceiling=await database.last_evaluation())
-        return self._finish(await self._threads.run(read_results, database.location, self._row, self._spec, ending))
+        location = self._shared.store.location
+        ending = Ending("stopped", _STOPPED, ceiling=await self._writer.last_evaluation())
+        return self._finish(await self._threads.run(read_results, location, self._row, self._spec, ending))
 
     def discard(self) -> None:
         """Let go of everything, whether or not the search ran."""
@@ -122,9 +124,9 @@ class Run:
 
     async def _execute(self, on_start: Callable[[], None]) -> Results:
         shared, plan, channels, meter, metrics = self._shared, self._plan, self._channels, self._meter, self._metrics
-        threads, space, problem, database = self._threads, self._identity.space, plan.problem, shared.database
-        first_row = await database.last_evaluation()
-        recalled = await threads.run(recall, plan, space, self._spec, self._journal, meter.budget, shared.prices)
+        threads, space, problem, writer = self._threads, self._identity.space, plan.problem, self._writer
+        first_row = await writer.last_evaluation()
+        recalled = await threads.run(recall, plan, space, self._spec, self._reader, meter.budget, shared.prices)
         self._spec, history = recalled.spec, recalled.history
         driver = await threads.run(
             start_selector, plan, space, history, shared.slots.total, meter.budget, shared.prices
@@ -136,10 +138,10 @@ class Run:
         work = Work(problem.agent, problem.eval_fn, plan.timeout_s, (problem.models, problem.dataset))
         async with shared.runner._open(work, meter, threads) as evaluation:
             if recalled.never_worked:
-                await database.void_failures(self._row, 0)
-            await database.add_datapoints(self._spec, await threads.run(_texts, problem.dataset, shared.secrets))
-            await database.begin_run(self._row, self._spec, keep_record=self._is_pilot)
-            material = Material(self._identity.candidates, problem.dataset, history.ungraded, self._journal.ungraded)
+                await writer.void_failures(0)
+            texts = await threads.run(_texts, problem.dataset, shared.secrets)
+            await writer.begin_run(self._spec, texts, keep_record=self._is_pilot)
+            material = Material(self._identity.candidates, problem.dataset, history.ungraded, self._reader.ungraded)
             affordable = Affordable(plan.budget_usd, recalled.charged_usd) if plan.budget_usd else None
             selector = SelectorActor(driver, channels, threads, self._spec.baseline, plan.retry_failures)
             about = self._row.name, plan.method, str(plan.objective), space.size, len(problem.dataset)
@@ -153,7 +155,7 @@ class Run:
                     actors.start_soon(Scheduler(channels, shared.slots, shared.widths, space, affordable).run)
                     actors.start_soon(Executor(channels, evaluation, material, meter, threads).run)
                     actors.start_soon(metrics.run)
-        await shared.cache.flushed()
+        await shared.store.flushed()
         if error := self._ledger.error or selector.error:
             raise error
         reason, detail = selector.stopping.reason()
@@ -166,17 +168,19 @@ class Run:
             resumed_usd,
             reused,
             metrics.skipped.total(),
-            await database.last_evaluation(),
+            await writer.last_evaluation(),
         )
         if broken := selector.stopping.broken:  # no fault of the combinations, so their zeros must not stay
-            await database.void_failures(self._row, first_row)
+            await writer.void_failures(first_row)
             ending = replace(ending, conclusion=Conclusion())
         if not self._is_pilot:
-            await database.end_run(self._row, ending)
-        record = database.location, self._row, self._spec, ending
+            await writer.end_run(ending)
+        record = shared.store.location, self._row, self._spec, ending
         if broken and selector.stopping.opening.proven:
             return replace(await threads.run(read_results, *record), errors=metrics.errors.failures())
-        return await threads.run(assemble, *record, driver.board, metrics.errors, await threads.run(self._journal.bill))
+        return await threads.run(
+            assemble, *record, driver.board, metrics.errors, await threads.run(self._reader.total_spend)
+        )
 
     @property
     def _is_pilot(self) -> bool:

@@ -16,6 +16,7 @@ from rolecast.engine.recall import specify
 from rolecast.engine.results import Results
 from rolecast.engine.run import Run, Shared
 from rolecast.runners.threads import Threads
+from rolecast.store.writer import adopt, find_search
 
 _THREAD_PATIENCE_S = 3.0
 
@@ -113,7 +114,8 @@ class Search:
         threads = Threads()
         try:
             identity, spec = await threads.run(specify, self._plan, shared.prices)
-            row = await shared.database.find_search(spec, fresh=self._plan.fresh)
+            await adopt(shared.store, spec, identity.version, {})
+            row = await find_search(shared.store, spec, fresh=self._plan.fresh)
             self._id, self._run = row.name, Run(shared, self._plan, identity, spec, row, threads)
             if self._stopped:
                 self._run.stop()

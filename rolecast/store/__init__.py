@@ -1,1 +1,4 @@
-"""The SQLite file: schema, cached responses and the journal. It knows rows, not how a search runs."""
+"""Where searches, evaluations, payments and responses are kept. It knows rows, and not how a search runs.
+
+`protocol` says what a store guarantees, and `sqlite` is one. `writer` and `reader` hold the SQL, the same for all.
+"""

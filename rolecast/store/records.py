@@ -8,18 +8,21 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
-from rolecast.core.calls import Call, Usage
+from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.identity.fingerprint import digest
 from rolecast.core.messages import Conclusion, Estimate
 from rolecast.core.objective import Objective
 from rolecast.core.results import StopReason
 from rolecast.core.space import Space
 
+REPLY = "SELECT call, notes, headers, body FROM responses WHERE key = ?"
+
 
 @dataclass(frozen=True)
 class Spec:
-    """A search as it was last run. `labels` and `keys` list each role's candidates in the same order.
+    """A search as it was last run. `version` is the agent's, and `scorer` the scorer's.
 
+    `labels` and `keys` list each role's candidates in the same order.
     `tables` are digests of the agent's constant lists and dicts, as they were when its oldest score was made.
     `prices` are the user's `model_prices`, at which stored calls are read.
     """
@@ -36,6 +39,8 @@ class Spec:
     excluded: list[int] = field(default_factory=list)
     tables: dict[str, str] = field(default_factory=dict)
     prices: dict[str, dict[str, float]] = field(default_factory=dict)
+    scorer: str = ""
+    tenant: str = ""
 
     @cached_property
     def space(self) -> Space:
@@ -47,7 +52,8 @@ class Spec:
         """The same for a search and its resumes, whatever the method, the budget or the order of the rows."""
         candidates = {role: sorted(keys) for role, keys in self.keys.items()}
         goal = {name: value for name, value in asdict(self.objective).items() if value}
-        return digest(json.dumps([self.version, candidates, sorted(self.datapoints), goal], sort_keys=True))
+        parts = [self.tenant, self.version, self.scorer, candidates, sorted(self.datapoints), goal]
+        return digest(json.dumps(parts, sort_keys=True))
 
     def combination(self, arm: int) -> str:
         """The name under which an arm's evaluations are stored, the same in every search."""
@@ -76,7 +82,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class Ending:
-    """How the last run ended: what the results hold that the journal does not. `ceiling` is its last row."""
+    """How the last run ended: what the results hold that its evaluations do not. `ceiling` is its last row."""
 
     stop_reason: StopReason = "unfinished"
     stop_detail: str = "The search is still running, or was cut short. Run it again to carry on."
@@ -117,17 +123,32 @@ class SearchRow:
     id: int
     name: str
     floor: int
+    tenant: str = ""
 
 
 def dump_calls(calls: Iterable[Call]) -> str:
     """Calls as a JSON list."""
-    return json.dumps([_fields(call) | {"usage": call.usage and _fields(call.usage)} for call in calls])
+    return _ENCODER.encode(list(calls))
 
 
 def load_calls(text: str | None) -> list[Call]:
     """The inverse of `dump_calls`."""
-    return [Call(**call | {"usage": call["usage"] and Usage(**call["usage"])}) for call in json.loads(text or "[]")]
+    return [Call(**call | {"usage": _usage(call["usage"])}) for call in json.loads(text or "[]")]
+
+
+def load_reply(call: str, notes: str, headers: str, body: bytes) -> Reply:
+    """A row of the query `REPLY`."""
+    return Reply(tuple(map(tuple, json.loads(headers))), body, load_calls(call)[0], json.loads(notes))
+
+
+def _usage(fields: dict[str, Any] | None) -> Usage | None:
+    return None if fields is None else Usage(**fields)
 
 
 def _fields(record: Call | Usage) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in record.__dataclass_fields__}
+    """Those that differ from their defaults, which is half of them."""
+    fields = record.__dataclass_fields__.items()
+    return {name: value for name, about in fields if (value := getattr(record, name)) != about.default}
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_fields)

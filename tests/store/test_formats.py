@@ -15,7 +15,8 @@ import pytest
 
 import rolecast
 from rolecast.engine.results import load_results
-from rolecast.store.schema import APPLICATION_ID, FORMAT
+from rolecast.store.location import APPLICATION_ID
+from rolecast.store.schema import FORMAT
 from tests.loopback import CALL_USD
 from tests.searching import search
 

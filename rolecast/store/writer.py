@@ -1,0 +1,155 @@
+"""Everything that a search writes, as transactions for a `Store`."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any
+
+from rolecast.core.calls import Call, Reply
+from rolecast.core.outcomes import Outcome
+from rolecast.store.protocol import Statement, Store, result_of
+from rolecast.store.records import Ending, SearchRow, Spec, dump_calls
+
+_VALUES_PER_STATEMENT = 999  # the limit of SQLite before 3.32, and of some builds since
+_BYTES_PER_STATEMENT = 64 * 2**10  # a prepared statement keeps a copy of what was last bound to it
+
+_LAST_EVALUATION = "SELECT coalesce(max(id), 0) FROM evaluations"
+_PAYMENT = "INSERT INTO payments (search, paid_at, model, usd, call) VALUES (?, ?, ?, ?, ?)"
+_RESPONSE = "INSERT INTO responses VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_EVALUATIONS = """evaluations (search, combination, datapoint, repeat, finished_at, status, score, cost_usd, metered,
+    latency_s, form, metrics, calls, error, traceback, output)"""
+
+
+class SearchWriter:
+    """One search's way into the store. A coroutine returns once what it wrote is committed."""
+
+    def __init__(self, store: Store, search: SearchRow) -> None:
+        self.store = store
+        self.search = search
+
+    async def begin_run(self, spec: Spec, texts: Iterable[tuple[str, str]], *, keep_record: bool) -> None:
+        """Note that the search is running, and keep the `texts` of its inputs and expected answers for its reports.
+
+        With `keep_record`, what an earlier run noted is left as it is.
+        """
+        rows = ((self.search.tenant, key, *pair) for key, pair in zip(spec.datapoints, texts, strict=True))
+        update = "UPDATE searches SET run_at = ?, ended_at = NULL, ending = NULL, spec = ? WHERE id = ?"
+        record = update + " AND spec IS NULL" * keep_record, (time.time(), spec.dumps(), self.search.id)
+        await self._write(*_inserts("datapoints", rows), record)
+
+    async def end_run(self, ending: Ending) -> None:
+        """Note how a run ended."""
+        update = "UPDATE searches SET ended_at = ?, ending = ? WHERE id = ?"
+        await self._write((update, (time.time(), ending.dumps(), self.search.id)))
+
+    async def last_evaluation(self) -> int:
+        """The id of the store's last evaluation, whichever search made it."""
+        return int((await result_of(self.store.transact([(_LAST_EVALUATION, ())], brief=True)))[0][0])
+
+    async def add_evaluations(self, entries: Iterable[tuple[str, str, int, Outcome]]) -> None:
+        """Keep outcomes, each given with its combination, datapoint and repeat."""
+        now = time.time()
+        rows = [(self.search.id, *cell, now, *_columns(outcome)) for *cell, outcome in entries]
+        await result_of(self.store.transact(list(_inserts(_EVALUATIONS, rows)), brief=True))
+
+    async def void_failures(self, after: int) -> None:
+        """Mark the search's failures since row `after` as no fault of their combinations, so that they run again."""
+        update = "UPDATE evaluations SET status = 'stopped' WHERE search = ? AND id > ? AND status = 'failed'"
+        await self._write((update, (self.search.id, after)))
+
+    def add_payment(self, call: Call, key: bytes | None = None, reply: Reply | None = None) -> Future[list[Any]]:
+        """Write down a call that was paid for, and cache its reply. The first reply stored under a key stays."""
+        text = dump_calls([call])
+        statements: list[Statement] = [(_PAYMENT, (self.search.id, time.time(), call.model, call.cost_usd, text))]
+        if key and reply:
+            row = key, text, json.dumps(reply.notes), json.dumps(reply.headers), reply.body, self.search.tenant
+            statements.append((_RESPONSE, row))
+        return self.store.transact(statements, brief=True)
+
+    async def _write(self, *statements: Statement) -> None:
+        await result_of(self.store.transact(statements))
+
+
+async def find_search(store: Store, spec: Spec, *, fresh: bool) -> SearchRow:
+    """The search that `spec` resumes, or a new one. A `fresh` one is always new, and counts no earlier score."""
+    name = spec.key[:12] + (f"-{secrets.token_hex(3)}" if fresh else "")
+    which = "name = ?" if fresh else "key = ?"
+    latest = f"SELECT id, name, floor, tenant FROM searches WHERE {which} ORDER BY id DESC LIMIT 1"
+    create = f"""INSERT INTO searches (name, key, tenant, version, scorer, roles, created_at, floor)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ({_LAST_EVALUATION if fresh else "SELECT 0"})) ON CONFLICT DO NOTHING"""
+    about = name, spec.key, spec.tenant, spec.version, spec.scorer, json.dumps(sorted(spec.keys)), time.time()
+    while not (rows := await result_of(store.transact([(latest, [name if fresh else spec.key])]))):
+        await result_of(store.transact([(create, about)]))
+    return SearchRow(*rows[0])
+
+
+async def adopt(store: Store, spec: Spec, released: str, renamed: Mapping[str, str]) -> None:
+    """Give the searches of format 1 whose version is `released` the versions of `spec`, which is the same code.
+
+    `renamed` gives today's key for each candidate or datapoint that had another then.
+    """
+    query = "SELECT id, spec FROM searches WHERE version = ? AND scorer = '' AND tenant = ? AND spec IS NOT NULL"
+    for search, text in await result_of(store.transact([(query, (released, spec.tenant))])):
+        old = Spec.loads(text)
+        keys = {role: [renamed.get(key, key) for key in keys] for role, keys in old.keys.items()}
+        datapoints = [renamed.get(key, key) for key in old.datapoints]
+        new = replace(old, version=spec.version, scorer=spec.scorer, keys=keys, datapoints=datapoints)
+        update = "UPDATE searches SET key = ?, version = ?, scorer = ?, spec = ? WHERE id = ?"
+        statements: list[Statement] = [(update, (new.key, new.version, new.scorer, new.dumps(), search))]
+        for was, now in renamed.items():
+            statements += [
+                (_RENAME_CANDIDATE, (f":{json.dumps(was)}", f":{json.dumps(now)}", search)),
+                (_RENAME_DATAPOINT, (now, was, search)),
+                (_COPY_DATAPOINT, (now, was)),
+            ]
+        await result_of(store.transact(statements))
+
+
+_RENAME_CANDIDATE = "UPDATE evaluations SET combination = replace(combination, ?, ?) WHERE search = ?"
+_RENAME_DATAPOINT = "UPDATE evaluations SET datapoint = ? WHERE datapoint = ? AND search = ?"
+_COPY_DATAPOINT = """INSERT INTO datapoints SELECT tenant, ?, input, expected FROM datapoints
+    WHERE tenant = '' AND key = ? ON CONFLICT DO NOTHING"""
+
+
+def _columns(outcome: Outcome) -> tuple[Any, ...]:
+    score = outcome.score
+    return (
+        outcome.status,
+        score and score.value,
+        outcome.cost_usd,
+        int(outcome.metered),
+        outcome.latency_s,
+        outcome.form,
+        json.dumps(dict(score.metrics)) if score and score.metrics else None,
+        dump_calls(outcome.calls) if outcome.calls else None,
+        outcome.error,
+        outcome.traceback,
+        outcome.output,
+    )
+
+
+def _inserts(table: str, rows: Iterable[tuple[Any, ...]]) -> Iterator[Statement]:
+    """Many rows to a statement, since `executemany` gives up the GIL and must win it back for every row."""
+    values: list[Any] = []
+    width = total = 0
+    for row in rows:
+        width = len(row)
+        size = sum([len(value) for value in row if type(value) in (str, bytes)])
+        if values and (len(values) + width > _VALUES_PER_STATEMENT or total + size > _BYTES_PER_STATEMENT):
+            yield _insert(table, width, values)
+            values = []
+            total = 0
+        values += row
+        total += size
+    if values:
+        yield _insert(table, width, values)
+
+
+def _insert(table: str, width: int, values: list[Any]) -> Statement:
+    marks = ",".join([f"({','.join('?' * width)})"] * (len(values) // width))
+    return f"INSERT INTO {table} VALUES {marks} ON CONFLICT DO NOTHING", values
