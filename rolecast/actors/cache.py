@@ -81,7 +81,7 @@ class Cache:
                 self._land(lead.key, lead, reply)
             _resolve(answer, None)
 
-        writer.add_payment(call, lead and lead.key, reply).add_done_callback(committed)
+        writer.add_payment(call, lead.key if lead else None, reply).add_done_callback(committed)
         return answer
 
     def _looked_up(self, key: bytes, asker: _Waiter, found: Future[Reply | None]) -> None:

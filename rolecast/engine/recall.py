@@ -74,7 +74,7 @@ def recall(plan: Plan, space: Space, spec: Spec, reader: SearchReader, budget: B
     history.hints = [hint for hint in history.hints if hint.arm not in excluded]
     history.errors = [e for e in history.errors if e[1] == "failed" and not retry and e[0][0] not in excluded]
     spec = replace(spec, excluded=sorted(excluded), tables=tables)
-    return Recalled(spec, history, never_worked, warnings, bill.dearest_usd.get("charge", 0.0))
+    return Recalled(spec, history, never_worked, warnings, spend.dearest_usd.get("charge", 0.0))
 
 
 def start_selector(plan: Plan, space: Space, history: History, slots: int, budget: Budget, prices: Prices) -> Driver:
