@@ -15,26 +15,56 @@ _SHAPES = re.compile(
     r"|(?<=Bearer )(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*|(?<=[?&]key=)[\w-]{12,}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)"
 )
 _CLUES = ("sk-", "AIza", "AKIA", "ASIA", "Bearer ", "key=", "://")
+# Words as a person types them, such as lm-studio, EMPTY or token-abc123. No provider issues such a key.
+_WORD = r"(?:[A-Z]?[a-z]{1,12}|[A-Z]{1,12}|(?=\d))\d{0,6}"
+_TYPED = re.compile(rf"<?{_WORD}(?:[-_. ]{_WORD}){{0,6}}>?")
+_STAND_IN = re.compile(
+    r"(?<![a-z])(any|anything|dummy|fake|placeholder|unused|empty|none|no|not|your|local|localhost|ollama|vllm|studio"
+    r"|changeme|abc123)(?![a-z])",
+    re.IGNORECASE,
+)
+_CHOSEN = re.compile("secret|passw", re.IGNORECASE)
 
 
-def _is_secret(name: str, value: str) -> bool:
+def is_real(value: str, name: str = "") -> bool:
+    """Whether the credential under `name` could guard anything. Local servers take any key, so people type a word.
+
+    People choose their passwords too, so a short phrase counts as a placeholder only where a key is expected.
+    """
+    if len(value) < _SHORTEST:
+        return False
+    if not _TYPED.fullmatch(value) or _CHOSEN.search(value):
+        return True
+    if _STAND_IN.search(value):
+        return False
+    return len(value) >= 2 * _SHORTEST or any(map(str.isdigit, value)) or bool(_CHOSEN.search(name))
+
+
+def _is_credential(name: str, value: str) -> bool:
     if name.upper().endswith("KEY") and "API" not in name.upper():  # SORT_KEY=question is none
         return len(value) >= 2 * _SHORTEST
     return bool(_SECRET_NAME.search(name)) and len(value) >= _SHORTEST
 
 
 class Secrets:
-    """The credentials in the environment and those seen on requests, plus anything shaped like a key."""
+    """The credentials in the environment and those seen on requests, plus anything shaped like a key.
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    A placeholder is no secret, unless `placeholders` is true: masking it would alter labels and outputs.
+    """
+
+    def __init__(self, environ: Mapping[str, str], *, placeholders: bool = False) -> None:
         self._lock = threading.Lock()
-        self._fixed = tuple({value for name, value in environ.items() if _is_secret(name, value)})
+        self._fixed = {
+            value
+            for name, value in environ.items()
+            if _is_credential(name, value) and (placeholders or is_real(value, name))
+        }
         self._seen: tuple[str, ...] = ()
         self._known = tuple(sorted(self._fixed, key=len, reverse=True))
 
     def add(self, secret: str) -> None:
         """Remember a credential. Only the latest few hundred are kept, since tokens rotate."""
-        if len(secret) >= _SHORTEST and secret not in self._known:
+        if secret not in self._known and is_real(secret):
             with self._lock:
                 self._seen = (*self._seen[-_MOST:], secret)
                 self._known = tuple(sorted({*self._fixed, *self._seen}, key=len, reverse=True))

@@ -11,19 +11,19 @@ from numbers import Number
 from typing import Any
 
 from rolecast.core.errors import ConfigError
-from rolecast.core.identity.fingerprint import CREDENTIAL, code_version, content, digest
+from rolecast.core.identity.walk import CREDENTIAL, Walk, digest
 from rolecast.core.secrets import Secrets
 
 _NAMING = ("model", "model_name", "model_id", "name")
 _DEPTH = 4
 
 
-def name_candidates(role: str, candidates: Sequence[object]) -> tuple[list[str], list[str]]:
+def name_candidates(role: str, candidates: Sequence[object], walk: type[Walk] = Walk) -> tuple[list[str], list[str]]:
     """The labels and keys of one role's candidates. No two share either, and a duplicate is an error.
 
     A key follows the candidate's settings, so one model at another temperature does not inherit its scores.
     """
-    redact = Secrets(os.environ).redact
+    redact = Secrets(os.environ, placeholders=walk is not Walk).redact  # format 1 masked them
     names = [_name(candidate) for candidate in candidates]
     settings = [_settings(candidate) for candidate in candidates]
     namesakes: dict[str, list[int]] = {}
@@ -43,10 +43,10 @@ def name_candidates(role: str, candidates: Sequence[object]) -> tuple[list[str],
         if isinstance(candidate, str) and labels[-1] == name:
             keys.append(name)
             continue
-        code = code_version(candidate) if callable(candidate) else type(candidate).__qualname__
+        code = walk(candidate).version() if callable(candidate) else type(candidate).__qualname__
         # Twins must not be told apart by their order alone, or dropping one would give its scores to the other.
         telling = _settings(candidate, private=True) if rivals.count(own) > 1 else own
-        keys.append(f"{redact(name)}@{digest(code + content(telling or name))}")
+        keys.append(f"{redact(name)}@{digest(code + walk.content(telling or name))}")
     return _numbered(labels), _numbered(keys)
 
 

@@ -4,27 +4,68 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from rolecast.core.errors import ConfigError
 from rolecast.core.identity.candidates import name_candidates
-from rolecast.core.identity.fingerprint import code_version, constant_tables, content, digest
+from rolecast.core.identity.released import ReleasedWalk
+from rolecast.core.identity.walk import Walk, digest
 from rolecast.core.problem import Problem
 from rolecast.core.space import Space
 
 
 class Identity:
-    """The names under which a problem's evaluations are stored, as they are when a search starts."""
+    """The names under which a problem's evaluations are stored, as they are when a search starts.
+
+    An output counts while `agent_version` stays, and its score while `scorer_version` does too. A `version` that the
+    user gives stands for the agent's code. The scorer's code counts even then, since grading again is cheap and a
+    stale score is wrong; and a new `version` renews both, since it may be the scorer's files that changed.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         named = {role: name_candidates(role, candidates) for role, candidates in problem.models.items()}
         self.candidate_keys = {role: keys for role, (_, keys) in named.items()}
         self.space = Space({role: labels for role, (labels, _) in named.items()}, problem.exclude and self._excluded)
-        given = problem.version
-        self.version = code_version(problem.agent, problem.eval_fn) if given is None else f"user:{given}"
-        self.tables = constant_tables(problem.agent, problem.eval_fn) if given is None else {}
-        self.datapoint_keys = _datapoint_keys(problem.dataset)
+        self.datapoint_keys = _datapoint_keys(problem.dataset, Walk)
+        scorer = Walk(problem.eval_fn)
+        if problem.version is None:
+            agent = Walk(problem.agent)
+            self.agent_version = agent.version()
+            self.scorer_version = scorer.version()
+            self.tables = agent.tables | scorer.tables
+        else:
+            self.agent_version = f"user:{problem.version}"
+            self.scorer_version = digest(f"{self.agent_version} {scorer.version()}")
+            self.tables = {}
+        self.version = self.released
+
+    @cached_property
+    def released(self) -> str:
+        """The one version that a store of format 1 has for this agent and scorer, if it was made on this Python."""
+        problem = self._problem
+        if problem.version is not None:
+            return f"user:{problem.version}"
+        return ReleasedWalk(problem.agent, problem.eval_fn).version()
+
+    @cached_property
+    def released_keys(self) -> dict[str, str]:
+        """Today's key of each candidate that format 1 has under another."""
+        return {
+            old: new
+            for role, candidates in self._problem.models.items()
+            for old, new in zip(
+                name_candidates(role, candidates, ReleasedWalk)[1], self.candidate_keys[role], strict=True
+            )
+            if old != new
+        }
+
+    @cached_property
+    def released_datapoints(self) -> dict[str, str]:
+        """Today's key of each datapoint that format 1 has under another."""
+        keys = zip(_datapoint_keys(self._problem.dataset, ReleasedWalk), self.datapoint_keys, strict=True)
+        return {old: new for old, new in keys if old != new}
 
     def candidates(self, arm: int) -> dict[str, Any]:
         """What the agent gets as `models`."""
@@ -50,9 +91,9 @@ class Identity:
             raise ConfigError(f"exclude raised {error!r} for {self.space.models(arm)}.") from error
 
 
-def _datapoint_keys(dataset: Sequence[tuple[Any, Any]]) -> list[str]:
+def _datapoint_keys(dataset: Sequence[tuple[Any, Any]], walk: type[Walk]) -> list[str]:
     """A row that repeats is a datapoint of its own each time, as it is in the user's mean."""
-    keys = [digest(f"{content(given)}\n{content(expected)}") for given, expected in dataset]
+    keys = [digest(f"{walk.content(given)}\n{walk.content(expected)}") for given, expected in dataset]
     if len(set(keys)) < len(keys):
         seen = Counter[str]()
         for i, key in enumerate(keys):

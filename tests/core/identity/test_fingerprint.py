@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from rolecast.core.identity.candidates import name_candidates
 from rolecast.core.identity.fingerprint import code_version, content
+from rolecast.core.identity.released import ReleasedWalk
 
 SOURCE = """
 import functools, re, string
@@ -76,9 +77,11 @@ def test_a_class_inside_the_agent_counts_by_its_body_and_not_its_line():
     assert version(source.replace("2", "3")) != version(source)
 
 
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="each version of Python has fingerprints of its own")
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="format 1 has other names on each Python")
 def test_the_names_under_which_released_stores_keep_scores_do_not_change():
-    assert version(SOURCE) == "196fd3a20be13c627e31c48f"
+    scope = {"__name__": "users_module"}
+    exec(SOURCE, scope)
+    assert ReleasedWalk(scope["agent"]).version() == "196fd3a20be13c627e31c48f"
     assert name_candidates("solver", [{"model": "m", "temperature": 0.5}])[1] == ["m@d381447f16f23abb9e8105a9"]
 
 

@@ -1,0 +1,51 @@
+import random
+import string
+
+import pytest
+
+from rolecast.core.identity.candidates import name_candidates
+from rolecast.core.secrets import Secrets
+
+PLACEHOLDERS = [
+    *("lm-studio", "anything", "not-needed", "NOT_NEEDED", "sk-no-key-required", "token-abc123", "placeholder"),
+    *("your-api-key-here", "<your-api-key>", "llamafile", "whatever", "dummy-key-123", "test-key", "localhost"),
+]
+
+
+@pytest.mark.parametrize("key", PLACEHOLDERS)
+def test_a_placeholder_key_alters_no_label_and_no_output(key, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    assert name_candidates("solver", [f"{key}/qwen3"]) == ([f"{key}/qwen3"], [f"{key}/qwen3"])
+    secrets = Secrets({"OPENAI_API_KEY": key})
+    secrets.add(key)
+    assert secrets.redact(f"Ask me {key}.") == f"Ask me {key}."
+    assert not secrets.found_in(key.encode())
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("DB_PASSWORD", "swordfish"),
+        ("TOOL_SECRET", "open-sesame"),
+        ("GATEWAY_API_KEY", "hunter2-prod"),
+        ("GATEWAY_API_KEY", "correct-horse-battery-staple"),
+        ("GATEWAY_API_KEY", "not-so-secret"),
+        ("GATEWAY_API_KEY", "local-9f8e7d6c5b4a39281706"),
+    ],
+)
+def test_a_credential_that_a_person_chose_is_masked(name, value):
+    assert Secrets({name: value}).redact(f"bad {value}!") == "bad [redacted]!"
+
+
+def test_every_key_that_a_machine_issues_is_masked():
+    chance = random.Random(0)
+    for _ in range(3000):
+        alphabet = chance.choice(
+            ["0123456789abcdef", string.ascii_lowercase, string.ascii_letters + string.digits + "-_"]
+        )
+        key = chance.choice(["", "gsk_", "xai-", "local-"]) + "".join(
+            chance.choices(alphabet, k=chance.randint(20, 64))
+        )
+        seen = Secrets({})
+        seen.add(key)
+        assert seen.redact(key) == Secrets({"SOME_API_KEY": key}).redact(key) == "[redacted]"
