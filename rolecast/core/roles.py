@@ -1,0 +1,88 @@
+"""A rule that says which of an agent's calls make up one role. It is plain data, for a person to read and edit."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from rolecast.core.errors import ConfigError, unknown
+
+_PARTS = ("model", "caller", "prompt", "message")
+_PYTHON_NAME = re.compile(r"(?:[^:()]+:)?[^:()]*[^:().]")
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Role:
+    """The calls that ask for `model`, are made beneath the function `caller`, and whose system prompt holds `prompt`.
+
+    A part that is left out matches anything. `model` is what the agent asks for today. `caller` is written as
+    `triage`, `Bot.triage` or `support.bot:triage`, and may be a LangGraph node's name. In a call with no system prompt,
+    `prompt` is looked for in the first user message. `message` is always looked for there, for roles that share a
+    system prompt.
+
+    `site` is the file and line at which discovery saw the calls, and `signed` says that a signature covered them, so
+    that they cannot be rewritten. Neither is part of the rule.
+
+    Raises a `ConfigError` that names the part that is wrong.
+    """
+
+    model: str | None = None
+    caller: str | None = None
+    prompt: str | None = None
+    _: KW_ONLY
+    message: str | None = None
+    site: str | None = field(default=None, compare=False)
+    signed: bool = field(default=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if callable(self.caller) and hasattr(self.caller, "__qualname__"):
+            object.__setattr__(self, "caller", self.caller.__qualname__.rpartition("<locals>.")[2])
+        for part in _PARTS:
+            value = getattr(self, part)
+            if value is not None and not (isinstance(value, str) and value.strip()):
+                raise ConfigError(f"The {part} of a Role must be text, not {value!r}. Leave it out to match anything.")
+            if value is not None and part in ("model", "caller"):
+                object.__setattr__(self, part, value.strip())
+        if self.caller is not None and (not _PYTHON_NAME.fullmatch(self.caller) or re.search(r":\d", self.caller)):
+            raise ConfigError(
+                f"The caller of a Role names a function, as in 'triage' or 'support.bot:triage', not {self.caller!r}."
+            )
+
+    def to_dict(self) -> dict[str, str]:
+        """The parts of the rule that were given."""
+        return {part: value for part in _PARTS if (value := getattr(self, part)) is not None}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Role:
+        """The inverse of `to_dict`. Raises a `ConfigError` for an unknown part."""
+        for part in data:
+            if part not in _PARTS:
+                raise unknown("part of a role's rule:", part, _PARTS)
+        return cls(**data)
+
+    def __repr__(self) -> str:
+        return f"Role({', '.join(f'{part}={value!r}' for part, value in self.to_dict().items())})"
+
+
+def checked_roles(roles: object) -> dict[str, Role]:
+    """The user's `roles`, or a `ConfigError` if they are not named rules that differ from each other."""
+    if not isinstance(roles, Mapping):
+        raise ConfigError(
+            f"roles must map names to rules, as in {{'triage': rolecast.Role(caller='triage')}}, not be a "
+            f"{type(roles).__name__}. `await engine.discover(agent, inputs)` finds them."
+        )
+    names: dict[Role, str] = {}
+    for name, rule in roles.items():
+        if not isinstance(name, str) or not name.strip():
+            raise ConfigError(f"A role's name must be text, not {name!r}.")
+        if not isinstance(rule, Role):
+            raise ConfigError(f"The rule of the role {name!r} must be a rolecast.Role, not a {type(rule).__name__}.")
+        if rule in names:
+            raise ConfigError(
+                f"The roles {names[rule]!r} and {name!r} have the same rule, so no call could be told to be either. "
+                "Give each a caller or a prompt of its own."
+            )
+        names[rule] = name
+    return dict(roles)
