@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from rolecast.core.messages import SkipReason
-from rolecast.core.results import Combo, StopReason
+from rolecast.core.results import Combo, Decision, StopReason, plain
+
+
+class _Event:
+    __slots__ = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The event as dicts, lists and scalars, ready for `json.dumps`."""
+        return dict(plain(self))
 
 
 @dataclass(frozen=True, slots=True)
-class Started:
+class Started(_Event):
     """The first event. `reused` scores came from the store, and earlier runs of the search paid `spent_usd`."""
 
     search_id: str
@@ -25,7 +33,7 @@ class Started:
 
 
 @dataclass(frozen=True, slots=True)
-class Evaluated:
+class Evaluated(_Event):
     """An evaluation has a score, and is safe in the store."""
 
     search_id: str
@@ -39,7 +47,7 @@ class Evaluated:
 
 
 @dataclass(frozen=True, slots=True)
-class Unscored:
+class Unscored(_Event):
     """An evaluation started and ended with no score. A resume takes it up again."""
 
     search_id: str
@@ -51,7 +59,7 @@ class Unscored:
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class Progress(_Event):
     """Sent about once a second.
 
     `throttled` counts the calls that wait for each model's rate limit. `remaining_s` is the time, at the pace so
@@ -72,7 +80,7 @@ class Progress:
 
 
 @dataclass(frozen=True, slots=True)
-class Warned:
+class Warned(_Event):
     """Something that the user should know, said once. The results repeat it."""
 
     search_id: str
@@ -81,7 +89,7 @@ class Warned:
 
 
 @dataclass(frozen=True, slots=True)
-class Dropped:
+class Dropped(_Event):
     """This subscriber fell behind and missed `count` events. The search did not wait, and lost nothing."""
 
     search_id: str
@@ -90,8 +98,8 @@ class Dropped:
 
 
 @dataclass(frozen=True, slots=True)
-class Finished:
-    """The last event, sent once everything is in the store."""
+class Finished(_Event):
+    """The last event, sent once everything is in the store. `decision` is `None` only after an error."""
 
     search_id: str
     stop_reason: StopReason | Literal["error"]
@@ -99,6 +107,7 @@ class Finished:
     best: Combo | None
     evaluations: int
     spent_usd: float
+    decision: Decision | None = None
     kind: Literal["finished"] = field(default="finished", init=False)
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+from rolecast.core.results import RoleUse
 
 ArmPoint = tuple[int, int]  # a cell as selectors see it, with its repeats taken together
 
@@ -63,6 +65,9 @@ class Reward:
     `cost_usd` is what the run would cost in production: `None` if a call had no price, and 0 with `metered` false
     if nothing was billed at all. `spent_usd` is what this run of the search paid for the cell: less after a cache
     hit, more with a judge, and 0 for a cell that came from the store.
+
+    With repeats, every figure is a mean over them, and `samples` and `latencies_s` have each repeat's own; with one
+    run they may be empty. `metrics` are the scorer's, by name, and a run that failed has none.
     """
 
     arm: int
@@ -73,6 +78,10 @@ class Reward:
     spent_usd: float = 0.0
     failed: bool = False
     metered: bool = True
+    metrics: Mapping[str, float] | None = field(default=None, hash=False)
+    samples: tuple[float, ...] = ()
+    latencies_s: tuple[float, ...] = ()
+    by_role: Mapping[str, RoleUse] | None = field(default=None, hash=False)
 
 
 SkipReason = Literal["withdrawn", "budget", "provider", "ungraded", "missing", "stopped"]
@@ -114,13 +123,56 @@ class Estimate:
 
 
 @dataclass(frozen=True, slots=True)
+class Odds:
+    """How sure a selector's model is of its pick, on this dataset.
+
+    `chance` is that nothing beats the pick by more than `tolerance`, or under `within` by more than the margin. It
+    leaves out the bounds of `require`, which the decision adds. `contender` is the arm most likely to upset it.
+    `more_rows` are the further datapoints that the two need to settle it, and `more_usd` is the whole price of that.
+    """
+
+    chance: float
+    tolerance: float | None = None
+    contender: int | None = None
+    more_rows: int | None = None
+    more_usd: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Conclusion:
     """What a selector knows beyond the plain means. Whatever it leaves out is worked out from the scoreboard.
 
-    `pick` must have at least one reward. `verdicts` are words shown beside arms, such as `above`.
+    `pick` must have at least one reward. `verdicts` are words shown beside arms, such as `above`. `odds` are about
+    `pick`, and count only if it stands.
     """
 
     pick: int | None = None
     estimates: Mapping[int, Estimate] = field(default_factory=dict)
     verdicts: Mapping[int, str] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    odds: Odds | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """As the store keeps it. Arms may be numpy's integers, and figures its floats."""
+        odds = self.odds
+        return {
+            "pick": _whole(self.pick),
+            "estimates": [
+                [int(arm), e.score, *e.interval, e.cost_usd, e.latency_s] for arm, e in self.estimates.items()
+            ],
+            "verdicts": [[int(arm), verdict] for arm, verdict in self.verdicts.items()],
+            "warnings": list(self.warnings),
+            "odds": odds
+            and [odds.chance, odds.tolerance, _whole(odds.contender), _whole(odds.more_rows), odds.more_usd],
+        }
+
+    @classmethod
+    def from_dict(cls, said: Mapping[str, Any]) -> Conclusion:
+        """The inverse of `to_dict`, in this release or an earlier one."""
+        estimates = {arm: Estimate(score, (low, high), *rest) for arm, score, low, high, *rest in said["estimates"]}
+        odds = Odds(*said["odds"]) if said.get("odds") else None
+        return cls(said["pick"], estimates, dict(said["verdicts"]), said["warnings"], odds)
+
+
+def _whole(number: int | None) -> int | None:
+    return None if number is None else int(number)

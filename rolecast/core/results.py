@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Protocol
 
 StopReason = Literal[
     "complete", "confident", "inconclusive", "budget", "stopped", "failing", "provider", "unpriced", "unfinished"
 ]
+
+
+@dataclass(frozen=True, slots=True)
+class RoleUse:
+    """What one role takes of a run: its calls, their full price (`None` if unknown) and their time."""
+
+    calls: float
+    cost_usd: float | None
+    latency_s: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +27,10 @@ class Combo:
     `interval` is a 95 % interval for the score on new data from the same source. `cost_usd` (`None` if unknown)
     and `latency_s` are means per run. `failures` of the `n` evaluations raised or timed out. `verdict` is set by
     methods that classify, such as `threshold`.
+
+    `score` is the method's estimate where it has one. `observed` and `metrics` are plain means of the combination's
+    own rows. `ungraded` more of its outputs got no score. With repeats, `disagreement` is how often two runs on one
+    datapoint score differently. `unmet` lists the bounds of `require` and the ceilings that it breaks.
     """
 
     models: dict[str, str]
@@ -28,6 +41,43 @@ class Combo:
     n: int
     failures: int = 0
     verdict: str | None = None
+    observed: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    latency_p95_s: float | None = None
+    by_role: dict[str, RoleUse] = field(default_factory=dict)
+    disagreement: float | None = None
+    ungraded: int = 0
+    unmet: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """What may be said of the pick. `claim` is the sentence that `status` and `chance` are about.
+
+    - `proven`: a test that assumes only that the rows are a random sample holds the claim, with at most 5 % error
+      over all combinations tried and all looks taken.
+    - `likely`: the claim has a chance of 90 % or more on this dataset, which has at least 30 distinct rows.
+    - `open`: neither. `contender` is the combination that may yet take the pick's place. About `more_rows` further
+      datapoints could settle it, for `more_usd`, and the dataset lacks `new_rows` of those. They are `None` where
+      more rows are not expected to help.
+    - `none`: there is nothing worth picking, and `claim` says why.
+
+    `reason` says in a sentence what the status rests on, or what it lacks. `rows` are the distinct datapoints behind
+    it. Under `match`, `margin` is the smallest margin proven and `saving` the share of the baseline's cost saved:
+    by the pick once there is a proof, and until then by the contender.
+    """
+
+    status: Literal["proven", "likely", "open", "none"]
+    claim: str
+    chance: float = 0.0
+    reason: str = ""
+    rows: int = 0
+    contender: Combo | None = None
+    more_rows: int | None = None
+    more_usd: float | None = None
+    new_rows: int | None = None
+    margin: float | None = None
+    saving: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +113,9 @@ class Findings:
     `runner_up` compares the pick with the next in rank, `cheaper` with the cheapest combination that is not clearly
     worse, and `baseline` with the user's current one. `spent_usd` covers the search and its resumes, and
     `resumed_usd` of it was paid by earlier runs. `reused` of the `evaluations` came from the store.
+
+    `bounds` are the ceilings and the bounds of `require`, in words. Without `labelled` rows, a score is agreement
+    with the baseline. `by_slice` has the figures of the pick, the baseline and the contender, by tag and value.
     """
 
     search_id: str
@@ -86,6 +139,25 @@ class Findings:
     baseline: Comparison | None = None
     errors: tuple[Failure, ...] = ()
     warnings: tuple[str, ...] = ()
+    decision: Decision = Decision("none", "No evaluation got a score.")
+    bounds: tuple[str, ...] = ()
+    labelled: bool = True
+    by_slice: dict[str, dict[str, tuple[Combo, ...]]] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as dicts, lists and scalars: what `--json` prints."""
+        return {each.name: plain(getattr(self, each.name)) for each in fields(Findings)}
+
+
+def plain(value: Any) -> Any:
+    """A value of this module, or an event, as dicts, lists and scalars."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    return {each.name: plain(getattr(value, each.name)) for each in fields(value)}
 
 
 @dataclass(frozen=True, slots=True)
