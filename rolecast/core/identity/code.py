@@ -93,7 +93,8 @@ def _made(node: _Function, code: CodeType) -> bool:
     body = node.body
     spans = [span for span in code.co_positions() if span[3] and span[::2] != (node.lineno, node.col_offset)]
     if not spans:  # Python 3.12 gives none for a lambda that returns a constant
-        return isinstance(body, ast.Constant) and repr(body.value) == repr(code.co_consts[-1])
+        arguments = tuple(argument.arg for argument in node.args.args)
+        return (ast.unparse(body), arguments) == (repr(code.co_consts[-1]), code.co_varnames[: code.co_argcount])
     return all(
         (body.lineno, body.col_offset) <= span[::2] and span[1::2] <= (body.end_lineno, body.end_col_offset)
         for span in spans
