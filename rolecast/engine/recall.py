@@ -43,7 +43,7 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
     if not space.any_allowed():
         raise ConfigError("exclude rules out every combination. It should return True only for those to leave out.")
     spec = Spec(
-        identity.version,
+        identity.agent_version,
         {role: list(labels) for role, labels in zip(space.roles, space.labels, strict=True)},
         identity.candidate_keys,
         identity.datapoint_keys,
@@ -54,7 +54,7 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         baseline,
         tables=identity.tables,
         prices=prices.given,
-        scorer=identity.version,
+        scorer=identity.scorer_version,
     )
     return identity, spec
 
@@ -68,7 +68,7 @@ def recall(plan: Plan, space: Space, spec: Spec, reader: SearchReader, budget: B
     warnings = [_STALE.format(name=name) for name, now in spec.tables.items() if tables.get(name, now) != now]
     excluded = {arm for arm in {reward.arm for reward in (*history.rewards, *history.hints)} if not space.allows(arm)}
     # If nothing has ever worked, the fault lay outside the agent's code, and may since have been put right.
-    never_worked = all(reward.failed for reward in history.rewards)
+    never_worked = not history.ungraded and all(reward.failed for reward in history.rewards)
     retry = plan.retry_failures or never_worked
     history.rewards = [r for r in history.rewards if r.arm not in excluded and not (retry and r.failed)]
     history.hints = [hint for hint in history.hints if hint.arm not in excluded]

@@ -55,6 +55,11 @@ class Spec:
         parts = [self.tenant, self.version, self.scorer, candidates, sorted(self.datapoints), goal]
         return digest(json.dumps(parts, sort_keys=True))
 
+    @property
+    def roles(self) -> str:
+        """Searches share evaluations only if this is the same."""
+        return json.dumps(sorted(self.keys))
+
     def combination(self, arm: int) -> str:
         """The name under which an arm's evaluations are stored, the same in every search."""
         chosen = {role: keys[i] for (role, keys), i in zip(self.keys.items(), self.space.choice(arm), strict=True)}

@@ -82,10 +82,15 @@ async def find_search(store: Store, spec: Spec, *, fresh: bool) -> SearchRow:
     latest = f"SELECT id, name, floor, tenant FROM searches WHERE {which} ORDER BY id DESC LIMIT 1"
     create = f"""INSERT INTO searches (name, key, tenant, version, scorer, roles, created_at, floor)
         VALUES (?, ?, ?, ?, ?, ?, ?, ({_LAST_EVALUATION if fresh else "SELECT 0"})) ON CONFLICT DO NOTHING"""
-    about = name, spec.key, spec.tenant, spec.version, spec.scorer, json.dumps(sorted(spec.keys)), time.time()
+    about = name, spec.key, spec.tenant, spec.version, spec.scorer, spec.roles, time.time()
     while not (rows := await result_of(store.transact([(latest, [name if fresh else spec.key])]))):
         await result_of(store.transact([(create, about)]))
     return SearchRow(*rows[0])
+
+
+async def has_format_1(store: Store) -> bool:
+    """Whether there is a search that `adopt` may apply to."""
+    return bool(await result_of(store.transact([("SELECT id FROM searches WHERE scorer = '' LIMIT 1", ())])))
 
 
 async def adopt(store: Store, spec: Spec, released: str, renamed: Mapping[str, str]) -> None:
@@ -93,8 +98,9 @@ async def adopt(store: Store, spec: Spec, released: str, renamed: Mapping[str, s
 
     `renamed` gives today's key for each candidate or datapoint that had another then.
     """
-    query = "SELECT id, spec FROM searches WHERE version = ? AND scorer = '' AND tenant = ? AND spec IS NOT NULL"
-    for search, text in await result_of(store.transact([(query, (released, spec.tenant))])):
+    query = """SELECT id, spec FROM searches
+        WHERE version = ? AND scorer = '' AND tenant = ? AND roles = ? AND spec IS NOT NULL"""
+    for search, text in await result_of(store.transact([(query, (released, spec.tenant, spec.roles))])):
         old = Spec.loads(text)
         keys = {role: [renamed.get(key, key) for key in keys] for role, keys in old.keys.items()}
         datapoints = [renamed.get(key, key) for key in old.datapoints]

@@ -277,3 +277,20 @@ async def test_a_stored_search_reads_back_as_it_ended_whatever_came_later(store,
     assert steady(stored) == steady(live)
     for name in ("spent_usd", "stop_reason", "stop_detail", "evaluations", "warnings", "method"):
         assert getattr(stored, name) == getattr(live, name)
+
+
+async def test_a_new_scorer_regrades_stored_outputs_and_leaves_the_old_scores(store):
+    runs = []
+
+    def agent(models, given):
+        runs.append(given)
+        rolecast.charge(0.01)
+        return 1 / 0 if given == 9 else given
+
+    first = await search(problem(agent), engine=store)
+    second = await search(problem(agent, eval_fn=lambda expected, actual: actual < 3), engine=store)
+    assert (second.best.score, second.best.failures, second.spent_usd) == (pytest.approx(0.3), 1, 0)
+    assert second.best.cost_usd == pytest.approx(0.01)
+    back = await search(problem(agent), engine=store)
+    assert (back.search_id, back.reused, back.best.score) == (first.search_id, 20, pytest.approx(0.9))
+    assert len(runs) == 20

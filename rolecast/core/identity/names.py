@@ -39,7 +39,6 @@ class Identity:
             self.agent_version = f"user:{problem.version}"
             self.scorer_version = digest(f"{self.agent_version} {scorer.version()}")
             self.tables = {}
-        self.version = self.released
 
     @cached_property
     def released(self) -> str:
