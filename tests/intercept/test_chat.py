@@ -1,9 +1,22 @@
+import json
+import re
+
 import pytest
 from aiohttp import web
 
+from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError, RolecastError
 from rolecast.intercept.chat import check_ready, complete
 from tests.loopback import Server
+from tests.providers import ANSWER
+from tests.standins import MODELS, STRUCTURED, Standins
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"degrees": {"type": "integer"}},
+    "required": ["degrees"],
+    "additionalProperties": False,
+}
 
 
 class Refusing(Server):
@@ -38,3 +51,42 @@ def test_a_missing_endpoint_is_refused_before_any_call(monkeypatch, url, message
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with pytest.raises(ConfigError, match=message):
         check_ready()
+
+
+@pytest.fixture
+def standins(monkeypatch):
+    with Standins() as running:
+        for name, value in running.environ.items():
+            monkeypatch.setenv(name, value)
+        yield running
+
+
+@pytest.mark.parametrize("model", ["gpt-5-mini", "claude-haiku-4-5", "gemini-3-flash-preview"])
+async def test_a_structured_reply_comes_from_any_provider(standins, model):
+    judge = Choice(model, provider=MODELS[model], effort="low", temperature=0)
+    assert json.loads(await complete(judge, "hello", system="Be fair.", schema=SCHEMA)) == STRUCTURED
+    (seen,) = getattr(standins, MODELS[model]).requests
+    assert all(words in seen.raw for words in (b"Be fair.", b"hello", b"degrees"))
+
+
+async def test_a_name_goes_to_its_maker_unless_an_endpoint_is_set(standins, monkeypatch):
+    with pytest.raises(RolecastError, match=r"HTTP 404.*does not exist"):
+        await complete("claude-haiku-4-5", "hello")
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    monkeypatch.delenv("OPENAI_API_KEY")
+    assert await complete("claude-haiku-4-5", "hello") == ANSWER
+
+
+async def test_a_server_that_refuses_a_schema_is_asked_in_words(standins):
+    standins.openai.script.append((400, "application/json", b'{"error": "response_format is not supported"}'))
+    assert await complete("gpt-4o", "hello", system="Be fair.", schema=SCHEMA) == ANSWER
+    retried = standins.openai.requests[1].body
+    assert "response_format" not in retried
+    assert re.fullmatch(r"Be fair\..*degrees.*", retried["messages"][0]["content"], re.DOTALL)
+
+
+def test_a_judge_with_no_key_is_refused_before_any_call(standins, monkeypatch):
+    monkeypatch.delenv("GOOGLE_API_KEY")
+    monkeypatch.delenv("GEMINI_API_KEY", raising=False)
+    with pytest.raises(ConfigError, match="GEMINI_API_KEY"):
+        check_ready(Choice("gemini-2.5-flash", provider="gemini"))

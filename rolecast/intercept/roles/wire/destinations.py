@@ -40,6 +40,7 @@ _OWN_API = re.compile(
     re.IGNORECASE,
 )
 _VERSION = re.compile(r"/v1(?:alpha|beta)?$")
+_ENDPOINT = re.compile(r"/(?:chat/completions|completions|responses)|(?:/v1\w*)?/(?:messages|models/|interactions)")
 _KEY = re.compile(r"[!-~]+")
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
@@ -54,7 +55,9 @@ class Destination:
 
     def serves(self, url: str, dialect: Dialect) -> bool:
         """Whether the agent's request already goes here, so that its own credentials are the right ones."""
-        return dialect.maker == self.provider and url.startswith(f"{self.address}/")
+        if dialect.maker != self.provider or not url.startswith(self.address):
+            return False
+        return _ENDPOINT.match(url, len(self.address)) is not None
 
     def url(self, dialect: Dialect, model: str, streamed: bool) -> str:
         if dialect in (CHAT, RESPONSES):

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 from rolecast.intercept.formats import anthropic, bedrock, gemini, ollama, openai
 from rolecast.intercept.formats.fields import Json, parse, text
-from rolecast.intercept.formats.protocol import Request
+from rolecast.intercept.formats.protocol import HttpRequest
 from rolecast.intercept.roles.wire.dialects.anthropic import MESSAGES
 from rolecast.intercept.roles.wire.dialects.bedrock import CONVERSE, INVOKE
 from rolecast.intercept.roles.wire.dialects.dialect import Dialect
@@ -27,7 +27,7 @@ class Reading:
     `model_at` is where the URL holds that name, if it does.
     """
 
-    request: Request
+    request: HttpRequest
     dialect: Dialect
     body: Json
     model: str
@@ -63,7 +63,7 @@ class Reading:
         return url[:start] + quote(model.removeprefix("models/"), safe="@") + url[stop:]
 
 
-def read(request: Request) -> Reading | None:
+def read(request: HttpRequest) -> Reading | None:
     """What `request` asks for, or `None` unless it asks a model for text. Embeddings are no role's."""
     if request.method.upper() != "POST":
         return None

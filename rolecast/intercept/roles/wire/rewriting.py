@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from rolecast.core.choice import Choice
 from rolecast.intercept.formats.fields import Json, mapping
-from rolecast.intercept.formats.protocol import Request
+from rolecast.intercept.formats.protocol import HttpRequest
 from rolecast.intercept.roles.wire import translation
 from rolecast.intercept.roles.wire.destinations import KEY_HEADERS, Destination, destination, find_key, maker_at, usual
 from rolecast.intercept.roles.wire.dialects.anthropic import MESSAGES, effort_in
@@ -34,7 +34,7 @@ class Rewritten:
     A request that has `moved` goes to another provider, and must be sent with its own headers and no others.
     """
 
-    request: Request
+    request: HttpRequest
     changes: tuple[str, ...] = ()
     moved: bool = False
     _new_translator: Callable[[int, str], translation.Translator] | None = None
@@ -88,7 +88,7 @@ def rewrite(asked: Reading, candidate: str | Choice, environ: Mapping[str, str] 
         return Rewritten(request, tuple(draft.changes))
     body = request.body if same_body else _encode(draft.body).encode()
     new_translator = carried and functools.partial(translation.Translator, carried, body)
-    return Rewritten(Request(request.method, url, headers, body), tuple(draft.changes), bool(away), new_translator)
+    return Rewritten(HttpRequest(request.method, url, headers, body), tuple(draft.changes), bool(away), new_translator)
 
 
 def check(candidate: str | Choice, environ: Mapping[str, str] = os.environ, today: str | None = None) -> None:

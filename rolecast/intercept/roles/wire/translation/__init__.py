@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rolecast.intercept.formats.fields import Json, mapping, parse, text
-from rolecast.intercept.formats.framing import Frame, Framing, ServerSentEvents, Whole
+from rolecast.intercept.formats.framing import Document, Frame, Framing, ServerSentEvents
 from rolecast.intercept.formats.reader import fault
 from rolecast.intercept.roles.wire.dialects.anthropic import MESSAGES
 from rolecast.intercept.roles.wire.dialects.dialect import Dialect
@@ -85,7 +85,7 @@ class Translator:
         self._model = carried.model
         self._sent = hashlib.blake2b(sent, digest_size=12).hexdigest()
         self._reply = Reply(id=self._sent, model=carried.model)
-        self._framing: Framing = ServerSentEvents() if _EVENTS in content_type.lower() else Whole()
+        self._framing: Framing = ServerSentEvents() if _EVENTS in content_type.lower() else Document()
         self._listener = carried.listener(self._reply)
         self._speaker = carried.speaker(self._reply, carried.asked)
         self._last = b""
