@@ -1,0 +1,140 @@
+"""The functions that a call is made beneath: those on the stack, and those that started its task or thread.
+
+Python keeps no link from a task or a thread to the code that started it, so the hooks record one here.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import os
+import re
+import sys
+import sysconfig
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+
+class Frame(NamedTuple):
+    """`function` is a qualified name. A LangGraph node has that alone."""
+
+    function: str
+    file: str = ""
+    line: int = 0
+    module: str = ""
+
+    @property
+    def name(self) -> str:
+        """As a rule's `caller` would have it."""
+        return self.function.rpartition("<locals>.")[2]
+
+    @property
+    def site(self) -> str:
+        """The file, from the working folder if it is within that, and the line."""
+        return f"{short_path(self.file)}:{self.line}"
+
+
+Frames = tuple[Frame, ...]
+Wanted = Callable[[CodeType], bool]
+
+task_starters: weakref.WeakKeyDictionary[asyncio.Future[Any], Frames] = weakref.WeakKeyDictionary()
+# A context variable, so that a worker which runs each job in its sender's context does not pass its own starters on.
+thread_starters: ContextVar[Frames] = ContextVar("rolecast_starters", default=())
+# A pool's job often enters a context that was copied before the hook saw it, so its `starters` go by the thread.
+pool_job = threading.local()
+
+_NOT_OWN = (
+    sysconfig.get_path("stdlib") + os.sep,
+    os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep,  # rolecast
+    "<frozen ",
+)
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
+# Names made only of these words say that a function calls a model, and not what for.
+_PLUMBING = re.compile(
+    r"(?:a?(?:ask|call|chat|complete|create|execute|generate|invoke|predict|query|request|run|send|stream)|agent|ai|"
+    r"anthropic|api|async|attempt|backoff|base|claude|client|completions?|do|forward|func|gemini|get|gpt|helper|inner|"
+    r"json|llm|loop|main|make|messages?|model|node|once|openai|post|prompt|response|retry|safe|step|sync|text|tools?|"
+    r"turn|with|work|worker|wrapped|wrapper|_)+",
+    re.IGNORECASE,
+)
+
+
+def frames(wanted: Wanted) -> Frames:
+    """Those of the caller's frames and its starters' that are `wanted`, innermost first."""
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        task = None
+    starters = None if task is None else task_starters.get(task)
+    # Above a task's own coroutine are only the loop and whoever runs it.
+    top = getattr(task.get_coro(), "cr_frame", None) if task is not None and starters is not None else None
+    if starters is None:
+        starters = getattr(pool_job, "starters", None) or thread_starters.get()
+    found = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if wanted(code := frame.f_code):
+            found.append(Frame(code.co_qualname, code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "")))
+        frame = None if frame is top else frame.f_back
+    # Without repeats, or a chain of tasks that each start the next would grow without end.
+    return tuple(dict.fromkeys([*found, *starters])) if starters else tuple(found)
+
+
+def graph_nodes() -> Frames:
+    """The LangGraph nodes that are running, innermost first. A node need not be a function of the user's."""
+    config = getattr(sys.modules.get("langchain_core.runnables.config"), "var_child_runnable_config", None)
+    if config is None or not (running := config.get()):
+        return ()
+    path = (running.get("metadata") or {}).get("langgraph_checkpoint_ns") or ""  # as in team:id|writer:id
+    return tuple(Frame(name) for step in reversed(path.split("|")) if (name := step.partition(":")[0]))
+
+
+def is_caller(frame: Frame, caller: str) -> bool:
+    """Whether `caller`, written as in a `Role`, names the frame's function."""
+    return _names(caller, frame.function, frame.file, frame.module)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_own(file: str) -> bool:
+    """Whether a file is the user's, and not Python's, an installed package's or rolecast's."""
+    return not file.startswith(_NOT_OWN) and not _INSTALLED.search(file)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_telling(name: str) -> bool:
+    """Whether a function's name, or else its class's, may say which role it plays. `call_llm` does not."""
+    return "<" not in name and not all(_PLUMBING.fullmatch(part) for part in name.split("."))
+
+
+def site(stack: Sequence[Frame]) -> str | None:
+    """The line of the user's that best stands for a call: the innermost that is not in a mere helper."""
+    own = [frame for frame in stack if frame.file and is_own(frame.file)]
+    return next((frame for frame in own if is_telling(frame.name)), own[0]).site if own else None
+
+
+def short_path(file: str) -> str:
+    """`file` from the working folder, if it is within that."""
+    try:
+        return file.removeprefix(os.getcwd() + os.sep)
+    except OSError:  # the folder has been deleted
+        return file
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(caller: str, function: str, file: str, module: str) -> bool:
+    # The file serves as the module's name too, since a script's is __main__.
+    places = [module, re.sub(r"[/\\]", ".", file).removesuffix(".py").removesuffix(".__init__")]
+    function = function.replace("<locals>.", "")
+    place, _, name = caller.replace("<locals>.", "").rpartition(":")
+    if not place:
+        return any(_ends_with(f"{where}.{function}", name) for where in places)
+    place = place.removesuffix(".py").replace("/", ".")
+    return _ends_with(function, name) and any(_ends_with(where, place) for where in places)
+
+
+def _ends_with(dotted: str, end: str) -> bool:
+    return f".{dotted}".endswith(f".{end}")
