@@ -1,26 +1,20 @@
-"""Findings for other programs to read: the ranking as CSV, the pick as YAML, a table to replay, and JSON."""
+"""Findings for other programs to read: the ranking as CSV, a table to replay, and JSON."""
 
 from __future__ import annotations
 
 import csv
 import dataclasses
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import yaml
-
-from rolecast.core.errors import ConfigError, unknown
+from rolecast.core.errors import ConfigError
 from rolecast.core.results import Evidence, Findings
-from rolecast.report import decision
+from rolecast.report.deployment import write_yaml as write_yaml
 from rolecast.report.files import StrPath, replacing
-from rolecast.report.notation import Scale, printable
 
 _RANKING = ("score", "score_low", "score_high", "cost_usd", "latency_s", "n", "failures", "verdict", "pareto", "pick")
 _TABLE = ("datapoint", "score", "cost_usd", "latency_s", "input_tokens", "output_tokens")
-_FORMATS = ("plain", "litellm")
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")  # an apostrophe too, so that the guard can be undone
-_PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_./-]+")
 
 
 def write_csv(findings: Findings, path: StrPath) -> None:
@@ -71,41 +65,9 @@ def write_table(findings: Findings, evidence: Evidence, path: StrPath) -> None:
     _write_rows(findings, path, (*findings.candidates, *_TABLE), rows)
 
 
-def write_yaml(findings: Findings, path: StrPath, format: str = "plain") -> None:
-    """The pick, as a mapping of role to model (`plain`) or as a LiteLLM `model_list` (`litellm`)."""
-    if format not in _FORMATS:
-        raise unknown("YAML format", format, _FORMATS)
-    verdict = decision.verdict(findings, Scale(findings.combos))
-    if verdict.combo is None:
-        raise ConfigError(f"There is nothing to export. {verdict.title}. {verdict.detail}")
-    models = verdict.combo.models
-    routes = [{"model_name": role, "litellm_params": {"model": label}} for role, label in models.items()]
-    comments = (
-        f"Chosen by rolecast: search {findings.search_id}, method {findings.method}, goal {findings.goal}.",
-        verdict.detail,
-        decision.stopping(findings),
-    )
-    with replacing(path) as file:
-        file.writelines(f"# {printable(comment)}\n" for comment in comments)
-        document = dict(models) if format == "plain" else {"model_list": routes}
-        yaml.dump(document, file, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
-
-
 def as_json(findings: Findings) -> dict[str, Any]:
     """The fields of `Findings`, and no subclass's, as dicts, lists and scalars."""
     return {field.name: _plain(getattr(findings, field.name)) for field in dataclasses.fields(Findings)}
-
-
-class _Dumper(yaml.SafeDumper):
-    """Quotes all but the simplest names, since parsers disagree on bare words such as `1e3` and `y`."""
-
-
-def _represent_name(dumper: _Dumper, name: str) -> yaml.ScalarNode:
-    return dumper.represent_scalar("tag:yaml.org,2002:str", str(name), None if _PLAIN_NAME.fullmatch(name) else '"')
-
-
-_Dumper.add_representer(str, _represent_name)
-_Dumper.add_multi_representer(str, _represent_name)
 
 
 def _write_rows(findings: Findings, path: StrPath, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

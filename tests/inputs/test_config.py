@@ -58,8 +58,12 @@ def test_a_second_deployment_of_the_same_model_is_no_conflict(load):
         ("- a\n- b", "one line for each role"),
         ("a: " + "[" * 5_000, "nested deeper"),
         ("- " * 5_000, "nested deeper"),
+        ("a: {model: m, efort: low}\nrolecast: {kinds: {a: choice}}", "line 1: In the role 'a': .*mean 'effort'"),
+        ("a: m\nrolecast:\n  roles:\n    a: {promt: x}", "line 4: Unknown key 'promt'. Did you mean 'prompt'"),
+        ("a: m\nrolecast:\n  roles:\n    a:\n      prompt:", "line 5: A rule's prompt must be text"),
+        ("a: {x: &x [1], y: &y [*x, *x], z: [*y, *y]}", "line 1: .* through an alias"),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_a_bad_export_gets_its_cause_and_line(load, content, message):
     with pytest.raises(ConfigError, match=message):

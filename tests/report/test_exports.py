@@ -14,7 +14,8 @@ import rolecast
 from rolecast.analysis.replay import replay
 from rolecast.core.messages import Reward
 from rolecast.inputs.table import read_table
-from rolecast.report.exports import as_json, write_csv, write_table, write_yaml
+from rolecast.report.deployment import write_yaml
+from rolecast.report.exports import as_json, write_csv, write_table
 from rolecast.selectors.registry import make_selector
 from tests.report.samples import TWO_ROLES, Sample, scored, simulated
 from tests.report.test_text import FAIR, GOOD, words

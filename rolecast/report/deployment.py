@@ -1,0 +1,116 @@
+"""The pick as a YAML file to deploy: a mapping of role to candidate, or LiteLLM's `model_list`.
+
+What neither form has a place for goes under the key `rolecast`, which `inputs.config` reads back.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from rolecast.core.errors import ConfigError, unknown
+from rolecast.core.portable import SECTION, Portable
+from rolecast.core.results import Findings
+from rolecast.report import decision
+from rolecast.report.files import StrPath, replacing
+from rolecast.report.notation import Scale, printable
+
+_FORMATS = ("plain", "litellm")
+_PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_./-]+")
+_IN_LITELLM = {
+    "effort": "reasoning_effort",
+    "temperature": "temperature",
+    "max_tokens": "max_tokens",
+    "base_url": "api_base",
+}
+
+
+def write_yaml(
+    findings: Findings,
+    path: StrPath,
+    format: str = "plain",
+    candidates: Mapping[str, Mapping[str, Portable]] | None = None,
+    rules: Mapping[str, Mapping[str, str]] | None = None,
+) -> None:
+    """Write the pick. `candidates` are those that are more than their label, and `rules` the fields of each `Role`."""
+    if format not in _FORMATS:
+        raise unknown("YAML format", format, _FORMATS)
+    verdict = decision.verdict(findings, Scale(findings.combos))
+    if verdict.combo is None:
+        raise ConfigError(f"There is nothing to export. {verdict.title}. {verdict.detail}")
+    picked: dict[str, Portable] = {
+        role: (candidates or {}).get(role, {}).get(label, {"value": label})
+        for role, label in verdict.combo.models.items()
+    }
+    comments = [
+        f"Chosen by rolecast: search {findings.search_id}, method {findings.method}, goal {findings.goal}.",
+        verdict.detail,
+        decision.stopping(findings),
+        *(f"Left out of {role}: {', '.join(pick['omitted'])}." for role, pick in picked.items() if "omitted" in pick),
+    ]
+    values = {role: pick["value"] for role, pick in picked.items()}
+    section = {"kinds": {role: pick["kind"] for role, pick in picked.items() if "kind" in pick}, "roles": rules}
+    document = values
+    if format == "litellm":
+        document = {"model_list": _routes(picked, comments)}
+        section["candidates"] = {role: value for role, value in values.items() if not isinstance(value, str)}
+    section = {key: part for key, part in section.items() if part}
+    if SECTION in document and (section or isinstance(document[SECTION], dict)):
+        raise ConfigError(f"An export has a key of its own named {SECTION!r}, so it cannot hold a role of that name.")
+    with replacing(path) as file:
+        file.writelines(f"# {printable(comment)}\n" for comment in comments)
+        document |= {SECTION: section} if section else {}
+        yaml.dump(document, file, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+
+
+def _routes(picked: Mapping[str, Portable], comments: list[str]) -> list[dict[str, Any]]:
+    """An entry for each role whose candidate is a model. What LiteLLM will not do is added to `comments`."""
+    routes = []
+    for role, pick in picked.items():
+        params = pick["value"]
+        if isinstance(params, str):
+            params = {"model": params}
+        elif pick.get("kind") == "choice":
+            if "system" in params:
+                comments.append(f"LiteLLM cannot set the system prompt of {role}. Put it in your code.")
+            if removed := [name for name, value in params.get("params", {}).items() if value is None]:
+                comments.append(f"LiteLLM is not told to remove {', '.join(removed)} from {role}. Do it in your code.")
+            params = _litellm_params(params)
+        elif isinstance(params, dict) and "model" not in params:
+            names = [params[key] for key in ("model_name", "model_id") if key in params]
+            params = {"model": names[0]} | {k: v for k, v in params.items() if v is not names[0]} if names else None
+        if isinstance(params, dict):
+            routes.append({"model_name": role, "litellm_params": params})
+        else:
+            comments.append(f"The candidate of {role} is no model, so model_list has no entry for it.")
+    if not routes:
+        raise ConfigError("No role of the pick is a model, so there is nothing for LiteLLM. Use the plain format.")
+    return routes
+
+
+def _litellm_params(choice: Mapping[str, Any]) -> dict[str, Any]:
+    provider = choice.get("provider", "openai" if "base_url" in choice else None)
+    params = {"model": f"{provider}/{choice['model']}" if provider else choice["model"]}
+    params |= {theirs: choice[ours] for ours, theirs in _IN_LITELLM.items() if ours in choice}
+    if "api_key_env" in choice:
+        params["api_key"] = f"os.environ/{choice['api_key_env']}"
+    return params | {name: value for name, value in choice.get("params", {}).items() if value is not None}
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes all but the simplest names, since parsers disagree on bare words such as `1e3` and `y`."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_name(dumper: _Dumper, name: str) -> yaml.ScalarNode:
+    style = None if _PLAIN_NAME.fullmatch(name) else '"'
+    return dumper.represent_scalar("tag:yaml.org,2002:str", str.__str__(name), style)
+
+
+_Dumper.add_representer(str, _represent_name)
+_Dumper.add_multi_representer(str, _represent_name)
