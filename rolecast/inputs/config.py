@@ -22,7 +22,7 @@ _WORDS = {"true": True, "false": False, "null": None}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,30}")
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)\.(?:0|[0-9]*[1-9])(?:e[-+][0-9]+)?")
 _PARTS = ("kinds", "roles", "candidates")
-_RULE = ("model", "caller", "prompt")
+_RULE = ("model", "caller", "prompt", "message")
 
 
 @dataclass(frozen=True, slots=True)
