@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError, RolecastError
+from rolecast.core.identity.candidates import holds
 from rolecast.inputs.text import brief
 from rolecast.scorers.answers import accepted, answer_text, as_text
 from rolecast.scorers.verdicts import read_verdict
@@ -85,6 +86,15 @@ class Grader:
         """The scorer's version. A change to the questions below must change it too."""
         model = self.model.key if isinstance(self.model, Choice) else self.model
         return json.dumps([type(self).__name__, vars(self) | {"model": model}, _PROMPT], sort_keys=True)
+
+    def _warnings(self, options: object, answers: object, models: Mapping[str, Iterable[object]]) -> list[str]:
+        name = _model_name(self.model)
+        roles = [role for role, listed in models.items() if any(holds(_model_name(one), name) for one in listed)]
+        warning = (
+            f"The judge {name} is also a candidate for {', '.join(roles)}. A model tends to favour its own outputs, "
+            "so its score may be too high. Use a judge that is no candidate."
+        )
+        return [warning] if roles else []
 
     async def _ask(
         self, task: str, material: Mapping[str, object], question: str, asked: Sequence[str], words: Mapping[str, T]
@@ -174,6 +184,11 @@ class Rubric(Grader):
         task = f"Grade an answer by this criterion: {criterion}"
         question = "Does the answer meet the criterion?"
         return await self._ask(task, {"Input": input, "Answer": output}, question, ("pass", "fail"), _PASSES)
+
+
+def _model_name(candidate: object) -> str:
+    name = candidate.get("model") if isinstance(candidate, Mapping) else getattr(candidate, "model", candidate)
+    return name if isinstance(name, str) else ""
 
 
 def _shown(value: object) -> str:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 import unicodedata
+from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import Any
 
 from rolecast.core.errors import ConfigError
 from rolecast.inputs.numerals import readings
 from rolecast.inputs.text import brief
-from rolecast.scorers.answers import accepted, answer_text, as_data, as_text
+from rolecast.scorers.answers import accepted, answer_text, as_data, as_text, listed
 from rolecast.scorers.letters import is_a_word
 
 _TYPOGRAPHY = str.maketrans("‘’“”–−", "''\"\"--")
@@ -40,6 +42,21 @@ def contains(expected: object, actual: object, *, case_sensitive: bool = False, 
     if any(isinstance(answer, list | tuple | dict) or not as_text(answer).strip() for answer in answers):
         raise ConfigError(f"contains needs an expected text to look for, or a list of them, not {brief(expected)}.")
     return any(_appears(as_text(answer), answer_text(actual, answer), case_sensitive) for answer in answers)
+
+
+def _about_lists(scorer: str, options: Mapping[str, Any], answers: Sequence[object], models: object) -> list[str]:
+    # contains takes a real list for accepted answers as it is.
+    lists = [answer for answer in answers if (scorer == "exact" or isinstance(answer, str)) and listed(answer)]
+    if not lists or "any_of" in options:
+        return []
+    return [
+        f"{len(lists):,} of the expected answers are lists, such as {brief(lists[0])}, and {scorer} wants the whole "
+        "list in the output. If each holds accepted answers, set any_of=True. If not, any_of=False ends this warning."
+    ]
+
+
+vars(exact)["_warnings"] = functools.partial(_about_lists, "exact")
+vars(contains)["_warnings"] = functools.partial(_about_lists, "contains")
 
 
 def _equals(expected: object, actual: object, case_sensitive: bool) -> bool:

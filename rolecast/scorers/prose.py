@@ -30,13 +30,13 @@ _TYPESETTING = [
         (r"[⁰¹²³⁴-⁹⁻]+", lambda power: "^" + power[0].translate(_SUPERSCRIPTS)),
         (r"(?<=\d)\*\*(?=\d)", "^"),
         (r"(?<=\d) ?(?:\\times|\\cdot|[×x*·]) ?10\^[{(]?([-+]?\d{1,3})(?!\d)[})]?", r"e\1"),
-        (r"(?<=[\d)])(?: \* |\*)(?=[\d(])|\\times|\\cdot", " × "),
+        (r"(?<=[\d)])(?: \* |\*)(?=[\d(\\√π]|sqrt|pi\b)| ?\\(?:times|cdot) ?", " × "),
         (r"(?<=\d) {2,}(?=\d+/\d)", " "),
     )
 ]
 _MARKED = re.compile(
     r"^####[ \t]*+(?:(?P<line>-?\\?\$?-?\d[\d,./ ]{0,40}(?<!\d\.)%?)[ \t]*+$|(?P<last>[-$\d].{0,200})\s*+\Z)"
-    r"|\banswer(?: is\b|[\"*]*+\s*+[:=]|>)(?:[:\s]|\*\*(?![-$\d]))*+(?!(?<=\n)1[.)] )"
+    r"|\banswer(?: is\b|[\"*]*+\s*+[:=]|(?<!/answer)>)(?:[:\s]|\*\*(?![-$\d]))*+(?!(?<=\n)1[.)] )"
     r"(?P<said>(?:(?![.!?]\s|answer).){1,200})",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -56,7 +56,7 @@ _TERM_BEFORE = re.compile(
     r"|\^\(|±|\S/|(?:[\d)}π]|\b[a-z]) ?[+×÷·]|(?:[\d}π]|\b[b-z])(?: - |-)|\d x |\d / )[ (]*\Z"
 )
 _TERM_AFTER = re.compile(
-    rf" ?(?:{_SYMBOL}|\^|[+×÷·±] ?(?:[\d(\\√π]|[a-z]\b)|[-/] ?(?:[\d(\\√π]|[xyn]\b)|x \d)"
+    rf" ?(?:{_SYMBOL}|\^|[+×÷·±] ?(?:[\d(]|{_SYMBOL}|[a-z]\b)|[-/] ?(?:[\d(\\√π]|[xyn]\b)|x \d)"
     r"|[)}]\^|\}\{|(?:pi|sqrt)\b|[xyzi]\b(?! [a-z])|\([\da-z]|\.?\\overline"
 )
 _IN_A_BOX = re.compile(rf"{_SYMBOL}|[<>≤≥+!|]|(?<![\w/°])(?<!° )[abcdeijknpqrtuvwxyz](?![\w/.])")

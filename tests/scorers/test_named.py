@@ -4,7 +4,7 @@ import pytest
 
 from rolecast.core.errors import ConfigError
 from rolecast.scorers import _by_name, contains, exact
-from rolecast.scorers.advice import scorer_warnings
+from rolecast.core.scoring import scorer_warnings
 
 
 def test_a_named_scorer_gets_its_options():
