@@ -7,8 +7,8 @@ import rolecast
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError, RolecastError
 from rolecast.core.identity.names import Identity
-from rolecast.scorers import choice, exact, judge, math, numeric, prefer, rubric
 from rolecast.core.scoring import scorer_warnings
+from rolecast.scorers import choice, exact, judge, math, numeric, prefer, rubric
 from tests.loopback import CALL_USD, PRICES
 
 

@@ -3,8 +3,8 @@ from functools import partial
 import pytest
 
 from rolecast.core.errors import ConfigError
-from rolecast.scorers import _by_name, contains, exact
 from rolecast.core.scoring import scorer_warnings
+from rolecast.scorers import _by_name, contains, exact
 
 
 def test_a_named_scorer_gets_its_options():
