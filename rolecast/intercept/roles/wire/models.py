@@ -73,9 +73,9 @@ def traits_of(model: str) -> Traits:
     if _O_SERIES.search(name):
         return _o_series(name)
     if found := _CLAUDE.search(name):
-        return _claude(name, _version(found))
+        return _claude(name, _version(found)) if found["major"] or "mythos" in name else Traits("anthropic")
     if found := _GEMINI.search(name):
-        return _gemini(name, _version(found))
+        return _gemini(name, _version(found)) if found["major"] or name.endswith("-latest") else Traits("gemini")
     return Traits()
 
 
@@ -156,7 +156,7 @@ def _gemini(name: str, version: tuple[int, int]) -> Traits:
     if version < (3, 0):
         if "-pro" in name:
             return replace(every, efforts=EFFORTS[1:], budgets=(128, 32_768))
-        return replace(every, budgets=(512, 24_576))
+        return replace(every, budgets=(512 if "-lite" in name else 1, 24_576))
     if "-pro" in name:
         efforts = ("low", "high") if version == (3, 0) else _USUAL
     else:

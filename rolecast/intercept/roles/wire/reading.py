@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 from rolecast.intercept.formats import anthropic, bedrock, gemini, ollama, openai
-from rolecast.intercept.formats.fields import Json, parse, text
+from rolecast.intercept.formats.fields import Json, mapping, mappings, parse, text
 from rolecast.intercept.formats.protocol import HttpRequest
 from rolecast.intercept.roles.wire.dialects.anthropic import MESSAGES
 from rolecast.intercept.roles.wire.dialects.bedrock import CONVERSE, INVOKE
@@ -75,13 +75,20 @@ def read(request: HttpRequest) -> Reading | None:
     group = "deployment" if found.re is openai.PATH else "model"
     in_url = found.groupdict().get(group)
     model = unquote(in_url) if in_url else text(body.get("model"))
-    if model is None and dialect in (CHAT, RESPONSES):  # a server of one model, or a stored prompt
+    if model is None and _needs_no_name(dialect, body):
         model = "default"
     if dialect is None or model is None or model == "count-tokens":
         return None
     if dialect is INTERACTIONS:
         model = model.removeprefix("models/")
     return Reading(request, dialect, body, model, found.span(group) if in_url else None)
+
+
+def _needs_no_name(dialect: Dialect | None, body: Json) -> bool:
+    """Whether this is a chat with a server of one model, or a call of a stored prompt."""
+    if dialect is CHAT:
+        return any("role" in message for message in mappings(body["messages"]))
+    return dialect is RESPONSES and "id" in mapping(body.get("prompt"))
 
 
 def _dialect(found: re.Match[str], body: Json) -> Dialect | None:

@@ -65,6 +65,8 @@ def rewrite(asked: Reading, candidate: str | Choice, environ: Mapping[str, str] 
             "with an API key (AWS_BEARER_TOKEN_BEDROCK)."
         )
     draft = Draft(asked.body, choice)
+    if "/" in draft.model and (maker := maker_at(place.address if place else request.url)):
+        draft.model = draft.model.removeprefix(f"{maker}/")  # as LiteLLM and gateways name a maker's models
     dialect = _dialect_for(asked, draft, place)
     effort = choice.effort
     carried = None
@@ -74,7 +76,7 @@ def rewrite(asked: Reading, candidate: str | Choice, environ: Mapping[str, str] 
     if away and away.chat_only and draft.traits.maker != "openai":
         _for_any_server(draft)
     if (carried or away or asked.model_at is None or "model" in draft.body) and dialect is not CONTENTS:
-        draft.body["model"] = choice.model
+        draft.body["model"] = draft.model
     dialect.edit(draft, effort)
     if carried and carried.conversation.reminder:
         dialect.set_system(draft, QUOTE + "\n\n" * bool(dialect.system(draft.body)) + carried.conversation.reminder)
@@ -82,7 +84,7 @@ def rewrite(asked: Reading, candidate: str | Choice, environ: Mapping[str, str] 
     if away:
         url, headers = _elsewhere(asked, draft, dialect, away, environ)
     else:
-        url, headers = _in_place(asked, choice, dialect, environ)
+        url, headers = _in_place(asked, draft, dialect, environ)
     same_body = draft.body == asked.body
     if same_body and url == request.url and not choice.api_key_env:
         return Rewritten(request, tuple(draft.changes))
@@ -158,11 +160,10 @@ def _for_any_server(draft: Draft) -> None:
         ]
 
 
-def _in_place(
-    asked: Reading, choice: Choice, dialect: Dialect, environ: Mapping[str, str]
-) -> tuple[str, dict[str, str]]:
+def _in_place(asked: Reading, draft: Draft, dialect: Dialect, environ: Mapping[str, str]) -> tuple[str, dict[str, str]]:
     """The URL and headers for the host that the agent called."""
-    url = asked.url_for(choice.model)
+    choice = draft.choice
+    url = asked.url_for(draft.model)
     if dialect is not asked.dialect:
         old, new = ("/responses", "/chat/completions") if dialect is CHAT else ("/chat/completions", "/responses")
         url = new.join(url.rsplit(old, 1))

@@ -121,6 +121,11 @@ def _fit_budget(draft: Draft) -> None:
         draft.drop(_THINKING, " in a tool loop that began without it")
         return
     budget = count(body["thinking"], "budget_tokens") or 0
+    most = draft.traits.most_output
+    if most and budget >= most:
+        budget = most // 2
+        draft.set(("thinking", "budget_tokens"), budget)
+        draft.note(f"lowered the thinking budget to {budget}, half of the output that {draft.model} can give")
     limit = count(body, "max_tokens") or 0
     if budget < limit:
         return

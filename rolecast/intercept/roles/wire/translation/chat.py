@@ -16,17 +16,18 @@ from rolecast.intercept.roles.wire.translation.conversation import (
     dump,
     note_dropped,
     portable,
+    stop_sequences,
     take_settings,
     without_none,
 )
 
 _SETTINGS = (
     *openai_parts.SETTINGS,
-    *("stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias", "verbosity", "prediction"),
+    *("seed", "frequency_penalty", "presence_penalty", "logit_bias", "verbosity", "prediction"),
 )
 _HANDLED = (
     *("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort"),
-    *("max_tokens", "max_completion_tokens", "stream_options", "n", "modalities"),
+    *("max_tokens", "max_completion_tokens", "stop", "stream_options", "n", "modalities"),
 )
 _MOST_STOPS = 4
 
@@ -38,10 +39,8 @@ def read(draft: Draft) -> Conversation:
         raise draft.refusal("the parameter n, for more than one reply")
     if body.get("modalities") not in (None, ["text"]):
         raise draft.refusal("modalities other than text")
-    if isinstance(settings.get("stop"), str):
-        settings["stop"] = [settings["stop"]]
-    if limit := count(body, "max_completion_tokens", "max_tokens"):
-        settings["limit"] = limit
+    limit = count(body, "max_completion_tokens", "max_tokens")
+    settings |= without_none(limit=limit or None, stop=stop_sequences(draft, "stop"))
     conversation = Conversation(settings=settings, effort=text(body.get("reasoning_effort")))
     conversation.output = openai_parts.read_output(mapping(body.get("response_format")), draft)
     openai_parts.read_tools(conversation, draft)
@@ -78,7 +77,7 @@ def write(conversation: Conversation, draft: Draft) -> None:
     body = draft.body
     body["messages"] = [message for turn in conversation.turns for message in _messages(turn, draft)]
     limit = "max_completion_tokens" if "max_tokens" in draft.traits.refuses else "max_tokens"
-    conversation.write_settings(draft, top_level(*_SETTINGS) | {"limit": (limit,)})
+    conversation.write_settings(draft, top_level(*_SETTINGS, "stop") | {"limit": (limit,)})
     if len(body.get("stop") or ()) > _MOST_STOPS and draft.traits.maker == "openai":
         body["stop"] = body["stop"][:_MOST_STOPS]
         draft.note(f"kept the first {_MOST_STOPS} stop sequences, the most that {draft.model} takes")
@@ -99,13 +98,14 @@ def write(conversation: Conversation, draft: Draft) -> None:
 
 
 def _messages(turn: Turn, draft: Draft) -> list[Json]:
+    own_id = portable if draft.traits.maker else str  # some open models read meaning into the ids that they gave
     if turn.role != "user":
         if not turn.calls:
             return [{"role": turn.role, "content": turn.text}]
-        calls = [_call(call, portable(call.id)) for call in turn.calls]
+        calls = [_call(call, own_id(call.id)) for call in turn.calls]
         return [{"role": turn.role, "content": turn.text or None, "tool_calls": calls}]
     messages: list[Json] = [
-        {"role": "tool", "tool_call_id": portable(result.call_id), "content": openai_parts.result_text(result, draft)}
+        {"role": "tool", "tool_call_id": own_id(result.call_id), "content": openai_parts.result_text(result, draft)}
         for result in turn.results
     ]
     attached = [media for result in turn.results for media in result.media]

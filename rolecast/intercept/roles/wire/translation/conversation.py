@@ -157,7 +157,7 @@ class Conversation:
         for setting, value in self.settings.items():
             if setting in paths:
                 draft.set(paths[setting], value)
-            else:
+            elif value is not False:
                 note_dropped(draft, setting)
 
 
@@ -199,13 +199,29 @@ def take_settings(draft: Draft, plain: Iterable[str], handled: Iterable[str]) ->
     body = draft.body
     known = {"model", "stream", *plain, *handled}
     for name, value in body.items():
-        if value and name not in known:
+        if (value or value == {}) and name not in known:  # an empty object switches a feature on, with its defaults
             raise draft.refusal(f"the parameter {name}")
     return {name: body[name] for name in plain if body.get(name) is not None}
 
 
+def stop_sequences(draft: Draft, name: str) -> list[str] | None:
+    """The stop sequences in the parameter `name`, which may also hold a single one."""
+    given = draft.body.get(name) or []
+    stops = given if isinstance(given, list) else [given]
+    if not all(isinstance(stop, str) for stop in stops):
+        raise draft.refusal(f"something other than text in {name}")
+    return stops or None
+
+
 def note_dropped(draft: Draft, what: str) -> None:
     draft.note(f"dropped {what}, which has no counterpart for {draft.model}")
+
+
+def note_others(draft: Draft, holder: str, fields: Json, *carried: str) -> None:
+    """Note as dropped whatever is set in `fields`, besides those that are `carried` over."""
+    for name, value in fields.items():
+        if value and name not in carried:
+            note_dropped(draft, f"{holder}.{name}")
 
 
 def portable(call_id: str) -> str:

@@ -21,6 +21,8 @@ from rolecast.intercept.roles.wire.translation.conversation import (
     dump,
     event,
     note_dropped,
+    note_others,
+    stop_sequences,
     take_settings,
     without_none,
 )
@@ -48,13 +50,14 @@ _ERRORS = {
 def read(draft: Draft) -> Conversation:
     body = draft.body
     settings = take_settings(draft, _SAMPLERS, _HANDLED)
-    settings |= without_none(limit=count(body, "max_tokens"), stop=body.get("stop_sequences") or None)
+    settings |= without_none(limit=count(body, "max_tokens"), stop=stop_sequences(draft, "stop_sequences"))
     for name in _ANTHROPICS_OWN:
         if body.get(name):
             note_dropped(draft, name)
     conversation = Conversation(settings=settings, effort=effort_in(body))
     if wanted := mapping(draft.get(("output_config", "format")) or body.get("output_format")):
         conversation.output = Output(mapping(wanted.get("schema")), strict=True)
+    note_others(draft, "output_config", mapping(body.get("output_config")), "effort", "format")
     _read_tools(conversation, draft)
     if body.get("system"):
         conversation.add(_read_turn({"role": "system", "content": body["system"]}, draft))
@@ -70,9 +73,7 @@ def _read_tools(conversation: Conversation, draft: Draft) -> None:
     for tool in mappings(draft.body.get("tools")):
         if tool.get("type") not in (None, "custom"):
             raise draft.refusal(f"a tool of the type {tool['type']}")
-        for name in ("cache_control", "input_examples"):
-            if tool.get(name):
-                note_dropped(draft, name)
+        note_others(draft, "tools", tool, "type", "name", "description", "input_schema", "strict")
         schema = mapping(tool.get("input_schema"))
         strict = tool.get("strict") is True
         conversation.tools.append(Tool(str(tool.get("name")), text(tool.get("description")), schema, strict))

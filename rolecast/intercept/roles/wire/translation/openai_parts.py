@@ -13,6 +13,8 @@ from rolecast.intercept.roles.wire.translation.conversation import (
     Tokens,
     Tool,
     ToolResult,
+    note_dropped,
+    note_others,
     without_none,
 )
 
@@ -40,6 +42,9 @@ def read_content(content: object, draft: Draft) -> list[str | Media]:
 
 def _read_part(part: Json, draft: Draft) -> str | Media:
     kind = part.get("type")
+    for hint in ("cache_control", "prompt_cache_breakpoint"):
+        if part.get(hint):
+            note_dropped(draft, hint)
     if kind in ("text", "input_text", "output_text", "refusal"):
         return text(part.get("text")) or text(part.get("refusal")) or ""
     fields = mapping(part.get("image_url")) or mapping(part.get("file")) or part
@@ -63,6 +68,7 @@ def read_tools(conversation: Conversation, draft: Draft) -> None:
         if tool.get("type", "function") != "function":
             raise draft.refusal(f"a tool of the type {tool['type']}")
         fields = mapping(tool.get("function")) or tool
+        note_others(draft, "tools", fields, "type", "name", "description", "parameters", "strict")
         schema = mapping(fields.get("parameters")) or NO_ARGUMENTS
         strict = fields.get("strict") is True
         conversation.tools.append(Tool(str(fields.get("name")), text(fields.get("description")), schema, strict))
@@ -82,7 +88,8 @@ def read_output(wanted: Json, draft: Draft) -> Output | None:
     kind = wanted.get("type", "text")
     if kind == "json_schema":
         fields = mapping(wanted.get("json_schema")) or wanted
-        return Output(mapping(fields.get("schema")), text(fields.get("name")) or "reply", fields.get("strict") is True)
+        schema = without_none(description=text(fields.get("description"))) | mapping(fields.get("schema"))
+        return Output(schema, text(fields.get("name")) or "reply", fields.get("strict") is True)
     if kind not in ("text", "json_object"):
         raise draft.refusal(f"a reply format of the type {kind}")
     return Output() if kind == "json_object" else None

@@ -18,6 +18,7 @@ from rolecast.intercept.roles.wire.translation.conversation import (
     event,
     fingerprint,
     note_dropped,
+    note_others,
     take_settings,
 )
 
@@ -37,8 +38,8 @@ def read(draft: Draft) -> Conversation:
         if included != _ENCRYPTED:
             raise draft.refusal(f"{included} in include")
     reasoning = mapping(body.get("reasoning"))
-    if reasoning.get("summary"):
-        note_dropped(draft, "reasoning.summary")
+    note_others(draft, "reasoning", reasoning, "effort")
+    note_others(draft, "text", mapping(body.get("text")), "format", "verbosity")
     if body.get("truncation") == "auto":
         note_dropped(draft, "truncation")
     if limit := count(body, "max_output_tokens"):
