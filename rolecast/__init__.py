@@ -31,11 +31,14 @@ if TYPE_CHECKING:
     from rolecast.compat import SelectionResults as SelectionResults
     from rolecast.compat import ThresholdBanditSEModelSelector as ThresholdBanditSEModelSelector
     from rolecast.core.calls import Limit as Limit
+    from rolecast.core.choice import Choice as Choice
+    from rolecast.core.datapoints import Datapoint as Datapoint
     from rolecast.core.errors import ConfigError as ConfigError
     from rolecast.core.errors import RolecastError as RolecastError
     from rolecast.core.errors import StoreError as StoreError
     from rolecast.core.problem import Problem as Problem
     from rolecast.core.results import Combo as Combo
+    from rolecast.core.roles import Role as Role
     from rolecast.engine.engine import Engine as Engine
     from rolecast.engine.results import Results as Results
     from rolecast.engine.search import Search as Search
@@ -50,14 +53,17 @@ if TYPE_CHECKING:
 
 _SUBMODULES = ("events", "scorers", "selectors")
 _HOMES = {
+    "Choice": "core.choice",
     "Combo": "core.results",
     "Command": "runners.command.command",
     "ConfigError": "core.errors",
+    "Datapoint": "core.datapoints",
     "Engine": "engine.engine",
     "Limit": "core.calls",
     "Problem": "core.problem",
     "RayRunner": "runners.ray",
     "Results": "engine.results",
+    "Role": "core.roles",
     "RolecastError": "core.errors",
     "Search": "engine.search",
     "StoreError": "core.errors",

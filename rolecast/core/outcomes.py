@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from rolecast.core.calls import Call
 from rolecast.core.results import Failure
 
-Status = Literal["scored", "failed", "ungraded", "provider", "budget", "stopped"]
+Status = Literal["scored", "failed", "ungraded", "provider", "budget", "stopped", "missing"]
 OutputForm = Literal["text", "json", "repr"]
 
 _SOURCES: dict[Status, Literal["agent", "eval_fn", "provider"]] = {
@@ -40,11 +40,14 @@ class Score:
 
 @dataclass(slots=True)
 class Outcome:
-    """`failed` means that the agent raised or timed out, and `ungraded` that `eval_fn` did.
+    """`failed` means that the agent raised or timed out, and `ungraded` that `eval_fn` did or was not asked.
+
+    It is `missing` where there are no labels and the baseline gave no output to compare with.
 
     Only a `scored` outcome has a `score`. `cost_usd` and `metered` are as in a `Reward`. An `output` whose `form`
     is `text` or `json` gives back exactly what the agent returned, and can be graded later.
-    No text here holds a secret.
+    No text here holds a secret. Two fields are never stored: `value`, a reference output that no text gives back,
+    and `missed`, the calls that an offline run found no reply for.
     """
 
     status: Status
@@ -58,6 +61,8 @@ class Outcome:
     form: OutputForm = "repr"
     error: str | None = None
     traceback: str | None = None
+    value: object = None
+    missed: Sequence[Call] = ()
 
 
 def as_text(value: object) -> tuple[str, OutputForm]:

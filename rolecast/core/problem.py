@@ -2,48 +2,93 @@
 
 from __future__ import annotations
 
+import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
-from rolecast.core.datapoints import Datapoint
-from rolecast.core.errors import ConfigError
+from rolecast.core.choice import Choice
+from rolecast.core.datapoints import Datapoint, checked_dataset, checked_inputs
+from rolecast.core.errors import ConfigError, unknown
+from rolecast.core.grades import extras_of
 from rolecast.core.identity.candidates import name_candidates
 from rolecast.core.identity.fingerprint import content
+from rolecast.core.roles import Role, checked_roles
+
+_MISSPELT = 0.8  # difflib's ratio for one wrong letter in five
 
 
 class Problem:
-    """An agent, the candidates for each of its roles, a dataset, and how to score an output.
+    """An agent, the candidates for each of its roles, its data, and how to score an output.
 
-    `agent` is `(models, input) -> output`, sync or async, or a class used as `Agent(models).run(input)`, with a new
-    instance for each evaluation. `dataset` holds `(input, expected)` pairs. `eval_fn` is `(expected, actual)` to a
-    number or bool, sync or async; higher is better. `exclude(models)` rules a combination out by returning true.
+    `agent` is sync or async. As it is in production, it is `(input) -> output`: `roles` then says which of its calls
+    belong to each role, they are rewritten on the wire, and today's models are candidates and the default baseline.
+    Or it is `(models, input) -> output`, and is handed each combination. A class is used as `Agent(models).run(input)`,
+    or with `roles` as `Agent().run(input)`, with a new instance for each evaluation.
 
-    Stored scores are reused while the version stays the same. By default that is a fingerprint of the code of
-    `agent` and `eval_fn`; set `version` yourself if they depend on something else, such as a prompt in a file.
+    `dataset` holds `(input, expected)` pairs or `Datapoint`s, or is a data frame. With `inputs` in its place there are
+    no labels, and the baseline's output for an input is the expected answer.
+
+    `eval_fn` is `(expected, actual)` to a number, a bool or a dict of them, sync or async; higher is better. After
+    those two it may name `input`, `tags` and `calls`. `exclude(models)` rules a combination out by returning true.
+
+    Stored scores are reused while the code of `agent` and `eval_fn` and the requests that they make stay the same.
+    With `version`, they are reused for as long as that stays the same, and nothing is checked.
+
+    Raises `ConfigError` if any of these has the wrong shape.
     """
 
     def __init__(
         self,
         agent: Callable[..., Any],
         models: Mapping[str, Iterable[Any]],
-        dataset: Iterable[tuple[Any, Any]],
-        eval_fn: Callable[[Any, Any], Any],
+        dataset: Iterable[tuple[Any, Any]] | None = None,
+        eval_fn: Callable[..., Any] | None = None,
         *,
+        inputs: Iterable[Any] | None = None,
+        roles: Mapping[str, Role] | None = None,
         version: str | None = None,
         exclude: Callable[[dict[str, Any]], bool] | None = None,
     ) -> None:
-        _check_agent(agent)
-        _check_call("eval_fn", eval_fn, "expected", "actual")
+        self.takes_models = roles is None and not _takes_input_alone(agent)
+        check_agent(agent, self.takes_models)
+        if eval_fn is None:
+            raise ConfigError("eval_fn must be a function that takes (expected, actual), such as scorers.exact.")
+        _check_call("eval_fn", eval_fn, "expected", "actual", named=extras_of(eval_fn))
         if exclude is not None:
             _check_call("exclude", exclude, "models")
         if version is not None and (isinstance(version, bool) or not isinstance(version, str | int)):
             raise ConfigError(f"version must be text, such as 'v2', not {version!r}.")
-        self.agent, self.eval_fn, self.version, self.exclude = agent, eval_fn, version, exclude
-        self.models = _checked_models(models)
-        self.dataset = _checked_dataset(dataset)
+        if (dataset is None) == (inputs is None):
+            raise ConfigError("Give either dataset=, with expected answers, or inputs=, with none.")
+        self.agent = agent
+        self.eval_fn = eval_fn
+        self.version = version
+        self.exclude = exclude
+        self.roles = {} if roles is None else checked_roles(roles)
+        self.models = {role: self._with_todays(role, options) for role, options in _checked_models(models).items()}
+        _check_names(self.models, self.roles)
+        self.labelled = inputs is None
+        self.dataset: tuple[Datapoint, ...] = checked_dataset(dataset) if self.labelled else checked_inputs(inputs)
         if hasattr(type(agent), "_check_problem"):  # a Command, whose placeholders must fit
-            agent._check_problem(self.models, (given for given, _ in self.dataset))  # type: ignore[attr-defined]
+            handed = self.models if self.takes_models else {}
+            agent._check_problem(handed, (given for given, _ in self.dataset))  # type: ignore[attr-defined]
+
+    def _todays(self) -> dict[str, Any] | None:
+        """The combination that the agent uses as it is, if the rules name the model of every role that is searched."""
+        found = {role: self._as_today(role, options) for role, options in self.models.items()}
+        return None if None in found.values() else found
+
+    def _needs_references(self) -> bool:
+        return not self.labelled and getattr(self.eval_fn, "needs_expected", True)
+
+    def _as_today(self, role: str, options: tuple[Any, ...]) -> Any:
+        model = self.roles[role].model if role in self.roles else None
+        return model and next((option for option in options if option in (model, Choice(model))), None)
+
+    def _with_todays(self, role: str, options: tuple[Any, ...]) -> tuple[Any, ...]:
+        model = self.roles[role].model if role in self.roles else None
+        return options if model is None or self._as_today(role, options) else (model, *options)
 
 
 def _checked_models(models: object) -> dict[str, tuple[Any, ...]]:
@@ -63,47 +108,60 @@ def _checked_models(models: object) -> dict[str, tuple[Any, ...]]:
     return checked
 
 
-def _checked_dataset(dataset: object) -> tuple[Datapoint, ...]:
-    if isinstance(dataset, str | bytes | Mapping) or not isinstance(dataset, Iterable):
-        raise ConfigError(
-            f"dataset must be a list of (input, expected) pairs, not a {type(dataset).__name__}. "
-            "To read a file, use rolecast.load_dataset(path)."
-        )
-    rows = []
-    for i, row in enumerate(dataset):
-        if not isinstance(row, tuple | list) or len(row) != 2:
-            size = f" of {len(row)}" if isinstance(row, tuple | list) else ""
-            raise ConfigError(f"dataset[{i}] must be an (input, expected) pair, not a {type(row).__name__}{size}.")
-        rows.append(row if isinstance(row, Datapoint) else Datapoint(*row))
-    if not rows:
-        raise ConfigError("The dataset is empty. Give at least one (input, expected) pair.")
-    return tuple(rows)
+def _check_names(searched: Mapping[str, object], roles: Mapping[str, Role]) -> None:
+    """A role with no rule may be marked in the agent's code, so only a near miss of an unused rule is a mistake."""
+    unused = [name for name in roles if name not in searched]
+    for name in searched:
+        if name not in roles and difflib.get_close_matches(name.lower(), unused, cutoff=_MISSPELT):
+            raise unknown("role", name, roles)
 
 
-def _check_agent(agent: object) -> None:
+def check_agent(agent: object, takes_models: bool) -> None:
+    """Raise a `ConfigError` unless `agent` can be run on an input, with or without a combination."""
+    handed = ["models"] if takes_models else []
     if not isinstance(agent, type):
         if not callable(agent) and hasattr(agent, "run"):
-            raise ConfigError(f"agent is an instance of {type(agent).__name__}. Pass the class itself.")
-        _check_call("agent", agent, "models", "input")
+            raise ConfigError(f"agent is an instance of {type(agent).__name__}. Pass the class itself, or its .run.")
+        _check_call("agent" if takes_models else "An agent whose calls are rewritten", agent, *handed, "input")
         return
-    _check_call(f"The agent class {agent.__name__}", agent, "models")
+    _check_call(f"The agent class {agent.__name__}", agent, *handed)
     if not hasattr(agent, "run"):
         raise ConfigError(f"The agent class {agent.__name__} needs a method run(self, input).")
     unbound = inspect.isfunction(inspect.getattr_static(agent, "run"))
     _check_call(f"The agent's {agent.__name__}.run", agent.run, *(["self"] if unbound else []), "input")
 
 
-def _check_call(what: str, function: object, *arguments: str) -> None:
+def _takes_input_alone(agent: Any) -> bool:
+    if isinstance(agent, type) or not callable(agent):
+        return False
+    # A decorator that only passes on what it gets, as tracing and retrying ones do, takes what its function takes.
+    inner = inspect.unwrap(agent, stop=lambda outer: not _passes_on(outer))
+    return _accepts(inner, ["input"]) and not _accepts(inner, ["models", "input"])
+
+
+def _passes_on(wrapper: Any) -> bool:
+    code = getattr(wrapper, "__code__", None)
+    return code is None or (code.co_argcount == 0 and bool(code.co_flags & inspect.CO_VARARGS))
+
+
+def _check_call(what: str, function: object, *arguments: str, named: Iterable[str] = ()) -> None:
     shape = f"({', '.join(arguments)})"
     if not callable(function):
         raise ConfigError(f"{what} must be a function that takes {shape}, not a {type(function).__name__}.")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f"{what} is a generator. It must return its result, not yield it.")
+    if not _accepts(function, arguments, named):
+        taken = ", ".join(inspect.signature(function, follow_wrapped=False).parameters)
+        raise ConfigError(f"{what} must take {shape}, but it takes ({taken}).")
+
+
+def _accepts(function: Callable[..., Any], arguments: Iterable[str], named: Iterable[str] = ()) -> bool:
     try:
         signature = inspect.signature(function, follow_wrapped=False)
     except (TypeError, ValueError):  # some built-ins have none
-        return
+        return True
     try:
-        signature.bind(*arguments)
+        signature.bind(*arguments, **dict.fromkeys(named))
     except TypeError:
-        raise ConfigError(f"{what} must take {shape}, but it takes ({', '.join(signature.parameters)}).") from None
+        return False
+    return True

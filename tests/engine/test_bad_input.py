@@ -32,7 +32,7 @@ def generator(models, given):
         ({"models": {"solver": "gpt-4o"}}, "must be a list"),
         ({"models": {"solver": ["a", "b", "a"]}}, "duplicate candidate 'a'"),
         ({"models": {"solver": [{"model": "a"}, {"model": "a"}]}}, "duplicate candidate 'a'"),
-        ({"agent": lambda given: given}, r"agent must take \(models, input\)"),
+        ({"agent": lambda: 0}, r"agent must take \(models, input\)"),
         ({"agent": "my_agent"}, "agent must be a function"),
         ({"agent": generator}, "generator"),
         ({"agent": NoRun}, "needs a method run"),

@@ -1,0 +1,65 @@
+"""What a scorer is given beyond the two answers, and what it may return."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import reprlib
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+from rolecast.core.outcomes import Score
+
+EXTRAS = ("input", "tags", "calls")
+MISSHAPEN = "TypeError: eval_fn returned"
+"""How the error of a result in the wrong shape begins. Unlike an exception, that is sure to happen again."""
+
+
+def extras_of(eval_fn: Callable[..., Any]) -> tuple[str, ...]:
+    """Those of `EXTRAS` that `eval_fn` names after its first two parameters, and has not been given by `partial`."""
+    try:
+        parameters = list(inspect.signature(eval_fn).parameters.values())[2:]
+        outer = inspect.signature(eval_fn, follow_wrapped=False).parameters
+    except (TypeError, ValueError):  # some built-ins have none
+        return ()
+    named = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    if not any(p.kind is p.VAR_KEYWORD for p in outer.values()):  # a decorator that would not pass them on
+        named &= outer.keys()
+    bound = eval_fn.keywords if isinstance(eval_fn, partial) else {}
+    return tuple(name for name in EXTRAS if name in named and name not in bound)
+
+
+def score_of(result: object, metric: str | None = None, needed: Collection[str] = ()) -> Score:
+    """Read a number, a bool, or a dict of them, whose `metric` (by default its first) is what the search ranks by.
+
+    Raises `TypeError` for another shape or a dict without the `needed` names, and `ValueError` for NaN or infinity.
+    """
+    wanted = [*([metric] if metric else []), *needed]
+    if not isinstance(result, Mapping):
+        if wanted:
+            raise _misshapen(result, f"a dict with {wanted[0]!r}, which metric= or require= names")
+        return Score(_finite(result, result, "a finite number, a bool or a dict of them"))
+    if not result or not all(isinstance(name, str) for name in result):
+        raise _misshapen(result, "a dict from names to numbers, such as {'correct': 1}")
+    for name in wanted:
+        if name not in result:
+            raise _misshapen(result, f"a dict with {name!r}, which metric= or require= names")
+    metrics = {name: _finite(value, result, f"a dict of numbers: see {name!r}") for name, value in result.items()}
+    return Score(metrics[metric or next(iter(metrics))], metrics)
+
+
+def _finite(value: Any, result: object, shape: str) -> float:
+    if isinstance(value, str | bytes):
+        raise _misshapen(result, shape)
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise _misshapen(result, shape) from None
+    if not math.isfinite(number):
+        raise ValueError(f"eval_fn returned {reprlib.repr(result)}, not a finite number")
+    return number
+
+
+def _misshapen(result: object, shape: str) -> TypeError:
+    return TypeError(f"eval_fn returned {reprlib.repr(result)}, not {shape}")
