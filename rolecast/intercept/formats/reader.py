@@ -6,22 +6,11 @@ import json
 from collections.abc import Mapping
 
 from rolecast.core.calls import Usage
+from rolecast.core.faults import status_of
 from rolecast.intercept.formats.fields import Json, count, mapping, mappings, parse
 from rolecast.intercept.formats.framing import AwsEvents, Document, Frame, Framing, Lines, ServerSentEvents
 from rolecast.intercept.formats.protocol import Fault
 
-# The status that an error stands for, by a word in its code or type. Any other is the server's failure.
-_STATUSES = (
-    (429, ("ratelimit", "throttl", "quota", "exhausted", "toomanyrequests")),
-    (529, ("overloaded",)),
-    (503, ("unavailable",)),
-    (408, ("timeout",)),
-    (402, ("billing", "spendlimit")),
-    (401, ("authentication", "invalidapikey")),
-    (403, ("permission", "accessdenied")),
-    (404, ("notfound",)),
-    (400, ("invalid", "validation", "badrequest", "contextlength", "toolarge", "contentfilter", "policy")),
-)
 _LEADING = b" \t\r\n\xef\xbb\xbf"
 
 
@@ -30,8 +19,7 @@ def fault(error: object) -> Fault:
     details = error if isinstance(error, dict) else {"message": str(error)}
     status = count(details, "code", "status") or 0
     if not 400 <= status < 600:
-        words = " ".join(str(details.get(key)) for key in ("code", "type", "status")).lower().replace("_", "")
-        status = next((status for status, clues in _STATUSES if any(clue in words for clue in clues)), 500)
+        status = status_of(str(details.get(key)) for key in ("code", "type", "status"))
     return Fault(status, json.dumps({"error": details}).encode())
 
 
