@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import os
-from concurrent.futures import Future
 from contextlib import ExitStack
-from time import perf_counter
-from typing import Any
 
-from rolecast.actors.cache import Cache
+from rolecast.actors.cache import Cache, Failed
 from rolecast.compat.blocking import Background
 from rolecast.core.calls import Call, Reply
 from rolecast.core.errors import StoreError
 from rolecast.core.pricing import Prices
 from rolecast.core.results import StopReason
 from rolecast.core.secrets import Secrets
-from rolecast.intercept import hooks, steps
+from rolecast.intercept import hooks
 from rolecast.intercept.limits.budget import Budget
 from rolecast.intercept.limits.limiter import Limiter
 from rolecast.intercept.meter import Meter
-from rolecast.intercept.ports import Caller, Lead
-from rolecast.intercept.trial import Book, Trial
+from rolecast.intercept.ports import Caller, Later, Lead
+from rolecast.intercept.trial import Trial
 from rolecast.store.location import Location
 from rolecast.store.records import SearchRow
 from rolecast.store.sqlite import SqliteStore
@@ -29,17 +26,15 @@ from rolecast.store.writer import SearchWriter
 _NO_SEARCH = SearchRow(0, "", 0)
 
 
-class Session:
-    """The `Desk` and `Ledger` of those calls. With no search to stop, one that fails leaves the next to try again."""
+class Session(Meter):
+    """The meter of those calls. With no search to stop, one that fails leaves the next to try again."""
 
     def __init__(self, location: Location, caching: bool) -> None:
-        self.caching, self._secrets = caching, Secrets(os.environ)
+        secrets = Secrets(os.environ)
         self._errors: list[StoreError] = []
         self._store = Background(SqliteStore.open(location)).result()
-        self._cache = Cache(self._store)
-        self._writer = SearchWriter(self._store, _NO_SEARCH)
-        self._meter = Meter(self, Budget(None), Limiter({}), Prices(), self._secrets)
-        self.max_retries = self._meter.max_retries
+        ledger = _SessionLedger(self._store, secrets, caching, self._errors.append)
+        super().__init__(ledger, Budget(None), Limiter({}), Prices(), secrets)
         self._hooks = ExitStack()
         self._hooks.enter_context(hooks.installed())
 
@@ -57,24 +52,33 @@ class Session:
         finally:
             Background(self._store.close()).result()
 
-    def answer(self, step: steps.Step) -> Future[Any]:
-        return self._meter.answer(steps.Warn(step.cause) if isinstance(step, steps.Halt) else step)
+    def halt(self, cause: str) -> None:
+        """The caller has the provider's own reply."""
 
-    def lookup(self, key: bytes, caller: Caller) -> Future[Reply | Lead]:
-        return self._cache.lookup(key, caller, self._errors.append)
+
+class _SessionLedger:
+    def __init__(self, store: SqliteStore, secrets: Secrets, caching: bool, failed: Failed) -> None:
+        self.caching = caching
+        self._cache = Cache(store)
+        self._writer = SearchWriter(store, _NO_SEARCH)
+        self._secrets = secrets
+        self._failed = failed
+
+    def lookup(self, key: bytes, caller: Caller) -> Later[Reply | Lead]:
+        return self._cache.lookup(key, caller, self._failed)
 
     def abandon(self, lead: Lead) -> None:
         self._cache.abandon(lead)
 
-    def record(self, call: Call, lead: Lead | None = None, reply: Reply | None = None) -> Future[None]:
+    def record(self, call: Call, lead: Lead | None = None, reply: Reply | None = None) -> Later[None]:
         kept = None if reply and self._secrets.found_in(reply.body) else reply
-        return self._cache.record(self._writer, call, lead, kept, self._errors.append)
+        return self._cache.record(self._writer, call, lead, kept, self._failed)
 
     def warn(self, message: str) -> None:
         """Warnings are about spend and budgets, which a tracker does not report."""
 
     def halt(self, reason: StopReason, detail: str) -> None:
-        """The caller has the provider's own reply."""
+        """There is no search to stop."""
 
 
 class Scope(Trial):
@@ -82,11 +86,5 @@ class Scope(Trial):
 
     skip = property(lambda self: None, lambda self, skip: None)
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._book = _Book(perf_counter())
-
-
-class _Book(Book):
-    def repeat(self, digest: bytes) -> int:
+    def times_sent(self, digest: bytes) -> int:
         return 0  # a repeated request is a hit here; in an evaluation it is another sample

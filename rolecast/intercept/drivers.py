@@ -1,6 +1,6 @@
 """Runs the pipeline for a blocking client (`call`) or an async one (`acall`). Neither knows any HTTP library.
 
-A hook gives a function that sends one `Request` and returns a stream of decoded chunks, and one that says which of
+A hook gives a function that sends one `HttpRequest` and returns a stream of decoded chunks, and one that says which of
 its client's exceptions are the connection's fault. It gets back a `Whole` response, or a stream of the same shape.
 The request's body may differ from the agent's, so the sender sets `content-length` itself.
 """
@@ -9,18 +9,22 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 import threading
 import time
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 import anyio
+import anyio.lowlevel
 
-from rolecast.intercept.effects import Broken, Flow, Head, Headers, Read, Send, Trouble, Wait, Whole
-from rolecast.intercept.formats.protocol import Endpoint, Request
+from rolecast.intercept.effects import Broken, Flow, Head, Headers, Pause, Read, Send, Trouble, Whole
+from rolecast.intercept.formats.protocol import Endpoint, HttpRequest
 from rolecast.intercept.pipeline import Exchange
 from rolecast.intercept.ports import Caller
 from rolecast.intercept.trial import Trial
@@ -30,12 +34,13 @@ Classify = Callable[[Exception], Trouble | None]
 sending: ContextVar[bool] = ContextVar("rolecast_sending", default=False)
 """True while a driver sends, so that a second hook further down lets the call pass."""
 
-_STUCK_S = 2.0
+_FOR_THE_AGENT = (Head, bytes)
+_STUCK_S = 2.0  # a loop that has not run for this long is taken to be waiting for the call
 _PROCESS = int.from_bytes(os.urandom(7))  # process ids repeat across machines
 _loops: weakref.WeakValueDictionary[int, asyncio.AbstractEventLoop] = weakref.WeakValueDictionary()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Stream:
     """A response whose body is still to come. `close` may be called at any point, and more than once."""
 
@@ -45,7 +50,7 @@ class Stream:
     close: Callable[[], None]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class AsyncStream:
     """As `Stream`."""
 
@@ -56,7 +61,7 @@ class AsyncStream:
 
 
 def call(
-    trial: Trial, request: Request, endpoint: Endpoint, send: Callable[[Request], Stream], classify: Classify
+    trial: Trial, request: HttpRequest, endpoint: Endpoint, send: Callable[[HttpRequest], Stream], classify: Classify
 ) -> Whole | Stream:
     """Make one call, blocking. A stream must be read to its end or closed."""
     driver = _Blocking(Exchange(trial, request, endpoint, _Whereabouts().locate).run(), send, classify)
@@ -69,26 +74,27 @@ def call(
 
 async def acall(
     trial: Trial,
-    request: Request,
+    request: HttpRequest,
     endpoint: Endpoint,
-    send: Callable[[Request], Awaitable[AsyncStream]],
+    send: Callable[[HttpRequest], Awaitable[AsyncStream]],
     classify: Classify,
 ) -> Whole | AsyncStream:
     """As `call`. If cancelled, it gives back what it holds, and bills a request already sent at an unknown cost."""
-    _loops[threading.get_ident()] = asyncio.get_running_loop()
-    here = (Caller(_thread(threading.get_ident()), blocking=False), False)
+    if loop := asyncio._get_running_loop():
+        _loops[threading.get_ident()] = loop
+    here = Caller(_thread(threading.get_ident()), blocking=False)
     driver = _Async(Exchange(trial, request, endpoint, lambda: here).run(), send, classify)
     first = await driver.advance()
     if isinstance(first, Head):
         return AsyncStream(first.status, first.headers, driver, driver.close)
     assert isinstance(first, Whole)
     if first.status >= 400:
-        await asyncio.sleep(0)  # an agent that retries a refusal for ever must still be open to cancellation
+        await anyio.lowlevel.checkpoint()  # an agent that retries a refusal for ever must still be open to cancellation
     return first
 
 
 class _Blocking:
-    def __init__(self, flow: Flow[Whole | None], send: Callable[[Request], Stream], classify: Classify) -> None:
+    def __init__(self, flow: Flow[Whole | None], send: Callable[[HttpRequest], Stream], classify: Classify) -> None:
         self._flow, self._send, self._classify = flow, send, classify
         self._upstream: Stream | None = None
 
@@ -104,7 +110,7 @@ class _Blocking:
         """Run the pipeline until it has something for the agent."""
         result: object = None
         try:
-            while not isinstance(effect := self._flow.send(result), Head | bytes):
+            while not isinstance(effect := self._flow.send(result), _FOR_THE_AGENT):
                 result = self._do(effect)
         except StopIteration as end:
             self.close()
@@ -119,11 +125,9 @@ class _Blocking:
             self._flow.close()
         self._hang_up()
 
-    def _do(self, effect: Wait | Send | Read) -> object:
-        if isinstance(effect, Wait):
-            done = threading.Event()
-            effect.future.add_done_callback(lambda _: done.set())
-            return done.wait(effect.seconds)
+    def _do(self, effect: Pause | Send | Read) -> object:
+        if isinstance(effect, Pause):
+            return effect.future and _block(effect.future, effect.seconds)
         token = sending.set(True)
         try:
             if isinstance(effect, Read):
@@ -144,7 +148,7 @@ class _Blocking:
 
 class _Async:
     def __init__(
-        self, flow: Flow[Whole | None], send: Callable[[Request], Awaitable[AsyncStream]], classify: Classify
+        self, flow: Flow[Whole | None], send: Callable[[HttpRequest], Awaitable[AsyncStream]], classify: Classify
     ) -> None:
         self._flow, self._send, self._classify = flow, send, classify
         self._upstream: AsyncStream | None = None
@@ -161,7 +165,7 @@ class _Async:
         """Run the pipeline until it has something for the agent."""
         result: object = None
         try:
-            while not isinstance(effect := self._flow.send(result), Head | bytes):
+            while not isinstance(effect := self._flow.send(result), _FOR_THE_AGENT):
                 result = await self._do(effect)
         except StopIteration as end:
             await self.close()
@@ -175,9 +179,9 @@ class _Async:
         self._flow.close()
         await self._hang_up()
 
-    async def _do(self, effect: Wait | Send | Read) -> object:
-        if isinstance(effect, Wait):
-            return await _wait(effect)
+    async def _do(self, effect: Pause | Send | Read) -> object:
+        if isinstance(effect, Pause):
+            return await _pause(effect)
         token = sending.set(True)
         try:
             if isinstance(effect, Read):
@@ -198,22 +202,29 @@ class _Async:
                 await upstream.close()
 
 
-async def _wait(effect: Wait) -> bool:
-    """It lets other tasks run even if the future is done, so that calls made side by side are seen to overlap."""
-    loop, done = asyncio.get_running_loop(), asyncio.Event()
+def _block(future: Future[Any], seconds: float | None) -> None:
+    """`Future.result` would return before the future's callbacks have run."""
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    done.wait(seconds)
+
+
+async def _pause(effect: Pause) -> None:
+    """It works under trio too, which a sync agent may run inside."""
+    loop = asyncio._get_running_loop()
+    if effect.future is None:
+        await (asyncio.sleep(0) if loop else anyio.lowlevel.checkpoint())
+        return
+    call_soon = loop.call_soon_threadsafe if loop else sys.modules["trio"].lowlevel.current_trio_token().run_sync_soon
+    done = anyio.Event()
 
     def wake(_: object) -> None:
         with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(done.set)
+            call_soon(done.set)
 
     effect.future.add_done_callback(wake)
-    if effect.seconds is None:
-        return await done.wait()
-    timer = loop.call_later(effect.seconds + 0.001, done.set)  # uvloop rounds timers to a millisecond
-    try:
-        return await done.wait()
-    finally:
-        timer.cancel()
+    with anyio.move_on_after(effect.seconds and effect.seconds + 0.001):  # uvloop rounds timers to a millisecond
+        await done.wait()
 
 
 class _Whereabouts:
@@ -226,11 +237,11 @@ class _Whereabouts:
         self._began = time.monotonic()
         self._pings: dict[int, float] = {}
 
-    def locate(self) -> tuple[Caller, bool]:
-        here, now = threading.get_ident(), time.monotonic()
-        with suppress(RuntimeError):
-            asyncio.get_running_loop()
-            return Caller(_thread(here), blocking=True), True
+    def locate(self) -> Caller:
+        here = threading.get_ident()
+        if asyncio._get_running_loop():
+            return Caller(_thread(here), blocking=True, holds_loop=True)
+        now = time.monotonic()
         if now - self._began > _STUCK_S / 4:
             for ident in _loops.copy():
                 if (loop := _loops.get(ident)) is None or not loop.is_running():
@@ -240,8 +251,8 @@ class _Whereabouts:
                     with suppress(RuntimeError):
                         loop.call_soon_threadsafe(self._pings.pop, ident, None)
                 elif now - self._pings.get(ident, now) > _STUCK_S:
-                    return Caller(_thread(ident), blocking=True), True
-        return Caller(_thread(here), blocking=True), False
+                    return Caller(_thread(ident), blocking=True, holds_loop=True)
+        return Caller(_thread(here), blocking=True)
 
 
 def _thread(ident: int) -> tuple[int, int]:

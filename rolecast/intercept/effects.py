@@ -8,7 +8,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from rolecast.intercept.formats.protocol import Request
+from rolecast.intercept.formats.protocol import HttpRequest
+from rolecast.intercept.ports import Later
 
 Headers = list[tuple[str, str]]
 Trouble = Literal["dropped", "stalled"]
@@ -17,27 +18,27 @@ Trouble = Literal["dropped", "stalled"]
 _ENCODING = frozenset({"content-encoding", "content-length", "transfer-encoding"})
 
 
-@dataclass(frozen=True, slots=True)
-class Wait:
-    """Return once `future` is done or `seconds` have passed."""
+@dataclass(slots=True)
+class Pause:
+    """Return once `future` is done or `seconds` have passed. With no future, only let other tasks run."""
 
-    future: Future[Any]
+    future: Future[Any] | None
     seconds: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Send:
     """Close the last response, send `request`, and return the `Head` of the next, or `Broken`."""
 
-    request: Request
+    request: HttpRequest
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Read:
     """Return the response's next decoded chunk, `None` at its end, or `Broken`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Head:
     """A response's status and headers. Yielded, it hands a stream to the agent, and its chunks are yielded next."""
 
@@ -45,7 +46,7 @@ class Head:
     headers: Headers
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Whole:
     """A response that is complete. Its headers describe the decoded body."""
 
@@ -54,7 +55,7 @@ class Whole:
     body: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Broken:
     """The client raised `error`. With no `trouble`, it is not the connection's fault, and the agent gets it."""
 
@@ -63,7 +64,17 @@ class Broken:
 
 
 T = TypeVar("T")
-Flow = Generator[Wait | Send | Read | Head | bytes, Any, T]
+Flow = Generator[Pause | Send | Read | Head | bytes, Any, T]
+READ = Read()
+
+
+def answer_to(asked: Later[T]) -> Flow[T]:
+    """The meter's answer, waited for only if it is not at hand."""
+    if not isinstance(asked, Future):
+        return asked
+    while not asked.done():
+        yield Pause(asked, None)
+    return asked.result()  # type: ignore[no-any-return]
 
 
 def decoded(headers: Headers) -> Headers:
@@ -74,6 +85,12 @@ def decoded(headers: Headers) -> Headers:
 def whole(status: int, headers: Headers, body: bytes) -> Whole:
     """A response with a decoded `body`."""
     return Whole(status, [*decoded(headers), ("content-length", str(len(body)))], body)
+
+
+def last_word(response: Whole) -> Whole:
+    """An error that has been retried enough, marked so that an SDK adds no retries of its own."""
+    headers = [pair for pair in response.headers if pair[0].lower() != "x-should-retry"]
+    return Whole(response.status, [*headers, ("x-should-retry", "false")], response.body)
 
 
 def refusal(cause: str) -> Whole:

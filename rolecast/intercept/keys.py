@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import parse_qsl, urlsplit
 
-from rolecast.intercept.formats.protocol import Request
+from rolecast.intercept.formats.protocol import HttpRequest
 
 _CREDENTIAL = re.compile(r"(^|[-_])(authorization|auth|(api)?key|token|secret|password|sig|signature|credential)$")
 _NOT_CREDENTIAL = re.compile(r"idempotency")
@@ -16,7 +16,7 @@ _SHAPES_REPLY = re.compile(r"(?!x-stainless-).*(version|beta)|x-amzn-bedrock-|az
 _WORTH_KEEPING = re.compile(r"content-type$|(x-|x-amzn-|apim-)?request-?id$|openai-(model|version)$|x-amzn-bedrock-")
 
 
-def digest(request: Request) -> bytes:
+def digest(request: HttpRequest) -> bytes:
     """A hash of all that can change the reply. Credentials, dates and SDK telemetry are no part of it."""
     url = urlsplit(request.url)
     query = [
@@ -34,13 +34,13 @@ def key(digest: bytes, repeat: int) -> bytes:
     return hashlib.sha256(b"%b%d" % (digest, repeat)).digest()
 
 
-def host(request: Request) -> str:
+def host(request: HttpRequest) -> str:
     """`host:port`, with no user or password."""
     url = urlsplit(request.url)
     return f"{url.hostname}:{url.port or (443 if url.scheme == 'https' else 80)}"
 
 
-def credentials(request: Request) -> tuple[str, ...]:
+def credentials(request: HttpRequest) -> tuple[str, ...]:
     """The secrets that a request carries. An AWS signature is good for that request alone, so it is not one."""
     url = urlsplit(request.url)
     named = [*request.headers.items(), *parse_qsl(url.query)]

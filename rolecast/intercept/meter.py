@@ -1,4 +1,8 @@
-"""Everything that the calls of one search share, and the answer to each step that they take."""
+"""What the calls of one search share: the cache, the budget, the rate limits and the bill.
+
+It is an object with a lock and not an actor, since a sync SDK call made on the host's loop must be answered while
+that loop stands still. `Metering` and `Metered`, in ports.py, state the contracts.
+"""
 
 from __future__ import annotations
 
@@ -6,320 +10,295 @@ import threading
 import time
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from contextvars import Context
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any, Literal
 
-from rolecast.core.calls import Call, Reply, Usage
+from rolecast.core.calls import Call, Purpose, Reply
 from rolecast.core.pricing import Prices
 from rolecast.core.secrets import Secrets
-from rolecast.intercept import steps
 from rolecast.intercept.limits.budget import EXHAUSTED, Budget, Reservation, guess_usd
 from rolecast.intercept.limits.limiter import Limiter, Ticket
-from rolecast.intercept.ports import Lead, Ledger
-from rolecast.intercept.steps import CallId, Skip
+from rolecast.intercept.limits.quota import Quota
+from rolecast.intercept.ports import GIVEN_UP, Caller, Later, Lead, Ledger, Receipt, Skip, Target
+from rolecast.intercept.tariff import Tariff, no_price
 
-_STOPPED: Skip = ("stopped", "The search was stopped.")
-_GIVEN_UP: Skip = ("stopped", "This evaluation has timed out or was cancelled.")
 _LONGEST_CAUSE = 600
+_RECHECK_S = 1.0  # a call that waits for money is woken, but asks again this often in case it has become nested
 
 
-class _Held:
-    """What one call holds. `asked` is its lookup at the ledger, and `found` is that lookup's answer to the call."""
-
-    def __init__(self, begin: steps.Begin) -> None:
-        self.begin = begin
-        self.ticket = Ticket(begin.host, begin.model, begin.input_tokens, self.wake)
-        self.woken: Future[None] = Future()
-        self.asked: Future[Reply | Lead] | None = None
-        self.found: Future[Reply | None] | None = None
-        self.lead: Lead | None = None
-        self.reservation: Reservation | None = None
-        self.committed: Future[None] | None = None
-        self.quit = False
-
-    def wake(self) -> None:
-        _resolve(self.woken, None)
-
-
-@dataclass(eq=False)
 class Meter:
-    """`max_retries` is how often a failed call is sent again; refusals by a rate limit do not count.
+    """Callbacks on the futures that it hands out may run under its lock, so they must not block or call it."""
 
-    Callbacks on the futures that it hands out may run under its lock, so they must not block or take a step.
-    """
-
-    ledger: Ledger
-    budget: Budget
-    limiter: Limiter
-    prices: Prices
-    secrets: Secrets
-    max_retries: int = 8
-    _lock: threading.RLock = field(default_factory=threading.RLock, init=False, repr=False)
-    _held: dict[CallId, _Held] = field(default_factory=dict, init=False, repr=False)
-    _short_of_money: dict[_Held, None] = field(default_factory=dict, init=False, repr=False)
-    _aliases: dict[tuple[str, str], str | None] = field(default_factory=dict, init=False, repr=False)
-    _priced: dict[tuple[str, str], Future[None]] = field(default_factory=dict, init=False, repr=False)
-    _counted: set[str] = field(default_factory=set, init=False, repr=False)  # models that have given usage
-    _landing: list[Future[None]] = field(default_factory=list, init=False, repr=False)
-    _refusal: Skip | None = field(default=None, init=False, repr=False)
+    def __init__(
+        self, ledger: Ledger, budget: Budget, limiter: Limiter, prices: Prices, secrets: Secrets, max_retries: int = 8
+    ) -> None:
+        self.ledger = ledger
+        self.budget = budget
+        self.limiter = limiter
+        self.secrets = secrets
+        self.max_retries = max_retries
+        self._tariff = Tariff(prices, self.warn)
+        self._lock = threading.RLock()  # a ledger whose store fails stops the meter from within a call
+        self._open: set[MeteredCall] = set()
+        self._short_of_money: dict[MeteredCall, None] = {}
+        self._counted: set[str] = set()  # models that have given usage
+        self._landing: list[Future[None]] = []
+        self._refusal: Skip | None = None
 
     @property
     def stopped(self) -> bool:
-        """Whether every further call is refused."""
         return self._refusal is not None
 
-    def stop(self) -> None:
+    def load_price(self, model: str, provider: str) -> Later[None]:
+        with self._lock:
+            return self._tariff.load(model, provider)
+
+    def open(self, target: Target) -> MeteredCall:
+        for secret in target.credentials:
+            self.secrets.add(secret)
+        with self._lock:
+            self._open.add(call := MeteredCall(self, target))
+        return call
+
+    def charge(self, call: Call) -> None:
+        with self._lock:
+            self.budget.add(call.spent_usd)
+            self.ledger.record(call)
+
+    def warn(self, message: str) -> None:
+        self.ledger.warn(self.secrets.redact(message))
+
+    def halt(self, cause: str) -> None:
+        cause = self.secrets.redact(cause)[:_LONGEST_CAUSE]
+        self.stop(("provider", cause))
+        self.ledger.halt("provider", cause)
+
+    def stop(self, why: Skip = ("stopped", "The search was stopped.")) -> None:
         """Send no further call. Those that wait give up at once; those already sent finish, and are billed."""
         with self._lock:
-            self._refuse_all(_STOPPED)
+            self._refusal = self._refusal or why
+            for call in list(self._open):
+                call._withdraw()
+                call._wake()
 
     def landed(self) -> Future[None]:
         """Resolves once no call is with a provider."""
         with self._lock:
             self._landing.append(landed := Future[None]())
-            self._wake_for_money()
+            self._freed()
             return landed
 
     def write_off(self) -> None:
-        """Bill each call that is still in flight at an unknown cost, and heed it no more."""
+        """Bill each call that is still with a provider at an unknown cost, and heed it no more."""
         with self._lock:
-            for call_id in [call_id for call_id, held in self._held.items() if held.reservation is not None]:
-                self._take(steps.Bill(call_id, "unattributed", None, None, time.time(), 0.0, False))
-                self._take(steps.End(call_id))
+            for call in [call for call in self._open if call.in_flight]:
+                call.write_off("unattributed")
 
-    def answer(self, step: steps.Step) -> Future[Any]:
-        """Take a step, from any thread, without blocking."""
-        with self._lock:
-            result = self._take(step)
-        if isinstance(result, Future):
-            return result
-        future: Future[Any] = Future()
-        future.set_result(result)
-        return future
+    def _freed(self) -> None:
+        """A reservation has ended."""
+        for call in self._short_of_money:
+            call._wake()
+        while self._landing and not self.budget.calls_in_flight:
+            _resolve(self._landing.pop(), None)
 
-    def _take(self, step: steps.Step) -> object:
-        match step:
-            case steps.Begin():
-                for secret in step.credentials:
-                    self.secrets.add(secret)
-                self._held[step.id] = _Held(step)
-                return self._prepare(step)
-            case steps.Charge(call):
-                self.budget.add(call.spent_usd)
-                self.ledger.record(call)
-            case steps.Warn(message):
-                self._warn(message)
-            case steps.Halt(cause):
-                cause = self.secrets.redact(cause)[:_LONGEST_CAUSE]
-                self._refuse_all(("provider", cause))
-                self.ledger.halt("provider", cause)
-            case _ if step.id not in self._held:
-                return _GIVEN_UP if isinstance(step, steps.Admit) else None
-            case steps.Lookup():
-                return self._look_up(self._held[step.id], step)
-            case steps.Admit():
-                return self._admit(self._held[step.id], step)
-            case steps.Doze():
-                return self._held[step.id].woken
-            case steps.Heard():
-                return self.limiter.heard(self._held[step.id].ticket, step.status, step.quotas, step.retry_after_s)
-            case steps.Release():
-                self._release(self._held[step.id])
-            case steps.Bill():
-                return self._bill(self._held[step.id], step)
-            case steps.Redact(text=text):
-                return self.secrets.redact(text)[:_LONGEST_CAUSE]
-            case steps.Quit():
-                held = self._held[step.id]
-                held.quit = True
-                self._leave_cache(held)
-                held.wake()
-            case steps.End():
-                held = self._held.pop(step.id)
-                self._leave_cache(held)
-                self._release(held)
-                held.wake()
-                return held.committed
-        return None
 
-    def _prepare(self, begin: steps.Begin) -> Future[None]:
-        """A model's first price may import the price list, which is too slow for an event loop."""
+class MeteredCall:
+    """What one call holds of its meter: a lead in the cache, a place under the rate limit, and a reservation."""
 
-        def load() -> None:
-            try:
-                self.prices.rates(begin.model, begin.provider)
-            finally:
-                ready.set_result(None)
+    def __init__(self, meter: Meter, target: Target) -> None:
+        self._meter = meter
+        self._target = target
+        self._ticket = Ticket(target.host, target.model, target.input_tokens, self._wake)
+        self._joined: tuple[Future[Reply | Lead], Future[Reply | None]] | None = None  # the ledger's future, and ours
+        self._lead: Lead | None = None
+        self._reservation: Reservation | None = None
+        self._committed: Later[None] = None
+        self._waking: Future[None] | None = None  # made only for a call that waits, as a future costs much
+        self._awake = False
+        self._given_up = False
+        self._admitted_at = 0.0
 
-        if (begin.model, begin.provider) not in self._priced:
-            ready = self._priced[begin.model, begin.provider] = Future()
-            try:
-                Context().run(threading.Thread(target=load, name="rolecast-prices", daemon=True).start)
-            except RuntimeError:  # the system has no more threads to give
-                load()
-        return self._priced[begin.model, begin.provider]
+    @property
+    def in_flight(self) -> bool:
+        """Whether an attempt is with the provider."""
+        return self._reservation is not None
 
-    def _look_up(self, held: _Held, step: steps.Lookup) -> Future[Reply | None] | None:
-        self._leave_cache(held)
-        if step.key is None or not self.ledger.caching or held.quit or self._refusal:
+    def look_up(self, key: bytes | None, caller: Caller) -> Later[Reply | None]:
+        meter = self._meter
+        with meter._lock:
+            self._leave_cache()
+            if key is None or not meter.ledger.caching or self._given_up or meter.stopped:
+                return None
+            answer = meter.ledger.lookup(key, caller)
+            if not isinstance(answer, Future):
+                return self._found(answer)
+            self._joined = answer, (found := Future[Reply | None]())
+            answer.add_done_callback(self._found_later)
+            return found
+
+    def admit(self, caller: Caller, nested: bool) -> float | Skip | None:
+        meter = self._meter
+        with meter._lock:
+            if refusal := meter._refusal or (GIVEN_UP if self._given_up else None):
+                return refusal
+            self._awake = False
+            self._ticket.thread = caller.thread
+            meter._short_of_money.pop(self, None)
+            reservation = self._reserve(caller, nested)
+            if reservation == "wait":
+                meter.limiter.release(self._ticket)  # its place in the queue would hold up other searches
+                meter._short_of_money[self] = None
+                return _RECHECK_S
+            if not isinstance(reservation, Reservation):
+                return reservation
+            wait_s = meter.limiter.acquire(
+                self._ticket, blocking=caller.blocking, holds_loop=caller.holds_loop, nested=nested
+            )
+            if wait_s:
+                meter.budget.release(reservation)
+                return wait_s
+            self._reservation = reservation
+            self._admitted_at = time.time()
+            self._awake = False  # too late to matter, and it would cut a retry's delay short
             return None
-        found = held.found = Future()
-        held.asked = self.ledger.lookup(step.key, step.caller)
-        held.asked.add_done_callback(partial(self._found, held))
-        return found
 
-    def _found(self, held: _Held, asked: Future[Reply | Lead]) -> None:
-        result = None if asked.cancelled() or asked.exception() else asked.result()
-        with self._lock:
-            if held.asked is not asked or held.found is None:
-                if isinstance(result, Lead):
-                    self.ledger.abandon(result)
-                return
-            found, held.asked, held.found = held.found, None, None
-            if isinstance(result, Reply):
-                cost_usd = self._price(held.begin, result.call.usage, result.notes.get("model"))
-                _resolve(found, replace(result, call=replace(result.call, cost_usd=cost_usd, cached=True)))
+    def woken(self) -> Future[None]:
+        # The limiter wakes calls without this lock. So the future is published before the flag is read, and `_wake`
+        # does the reverse.
+        self._waking = waking = Future()
+        if self._awake:
+            _resolve(waking, None)
+        return waking
+
+    def heard(self, status: int, quotas: tuple[Quota, ...], retry_after_s: float | None = None) -> float:
+        return self._meter.limiter.heard(self._ticket, status, quotas, retry_after_s)
+
+    def release(self) -> None:
+        meter = self._meter
+        with meter._lock:
+            meter._short_of_money.pop(self, None)
+            meter.limiter.release(self._ticket)
+            if self._reservation is not None:
+                meter.budget.release(self._reservation)
+                self._reservation = None
+                meter._freed()
+
+    def bill(self, receipt: Receipt) -> Call | None:
+        meter = self._meter
+        target = self._target
+        with meter._lock:
+            if self._reservation is None:
+                return None
+            usd = self._cost_usd(receipt)
+            usage = receipt.usage
+            call = Call(
+                target.provider, target.model, usage, usd, receipt.started_at, receipt.duration_s, receipt.purpose
+            )
+            guess = 0.0 if usd is not None else guess_usd(meter._tariff.rates(target), target.input_tokens)
+            meter.budget.settle(self._reservation, usd, guess)
+            self._reservation = None
+            meter.limiter.release(self._ticket, usage if receipt.final else None)
+            if receipt.keep is None or self._lead is None:
+                self._committed = meter.ledger.record(call)
             else:
-                held.lead = result
-                _resolve(found, None)
+                headers, body, notes = receipt.keep
+                self._committed = meter.ledger.record(call, self._lead, Reply(headers, body, call, notes))
+                self._lead = None
+            meter._freed()
+            return call
 
-    def _leave_cache(self, held: _Held) -> None:
-        self._withdraw(held)
-        if held.lead is not None:
-            self.ledger.abandon(held.lead)
-            held.lead = None
+    def quit(self) -> None:
+        with self._meter._lock:
+            self._given_up = True
+            self._leave_cache()
+            self._wake()
 
-    def _withdraw(self, held: _Held) -> None:
-        asked, found, held.asked, held.found = held.asked, held.found, None, None
-        if asked is not None and found is not None:
+    def close(self) -> Later[None]:
+        with self._meter._lock:
+            if self in self._meter._open:
+                self._meter._open.remove(self)
+                self.quit()
+                self.release()
+            return self._committed
+
+    def write_off(self, purpose: Purpose) -> None:
+        """Close a call whose reply nobody will read. The provider may well finish it, and bill it."""
+        self.bill(Receipt(purpose, None, None, self._admitted_at, time.time() - self._admitted_at, final=False))
+        self.close()
+
+    def _found(self, answer: Reply | Lead | None) -> Reply | None:
+        if not isinstance(answer, Reply):
+            self._lead = answer
+            return None
+        cost_usd = self._meter._tariff.cost(self._target, answer.call.usage, answer.notes.get("model"))
+        return Reply(answer.headers, answer.body, replace(answer.call, cost_usd=cost_usd, cached=True), answer.notes)
+
+    def _found_later(self, asked: Future[Reply | Lead]) -> None:
+        answer = None if asked.cancelled() or asked.exception() else asked.result()
+        with self._meter._lock:
+            if self._joined is not None and self._joined[0] is asked:
+                found = self._joined[1]
+                self._joined = None
+                _resolve(found, self._found(answer))
+            elif isinstance(answer, Lead):  # withdrawn too late
+                self._meter.ledger.abandon(answer)
+
+    def _withdraw(self) -> None:
+        if self._joined is not None:
+            asked, found = self._joined
+            self._joined = None
             asked.cancel()
             _resolve(found, None)
 
-    def _admit(self, held: _Held, step: steps.Admit) -> float | Skip | None:
-        if refusal := self._refusal or (_GIVEN_UP if held.quit else None):
-            return refusal
-        if held.woken.done():
-            held.woken = Future()
-        self._short_of_money.pop(held, None)
-        held.ticket.thread = step.caller.thread
-        reservation = self._reserve(held, step)
-        if reservation == "wait":
-            self.limiter.release(held.ticket)  # its place in the queue would hold up other searches
-            self._short_of_money[held] = None
-            return 1.0
-        if not isinstance(reservation, Reservation):
-            return reservation
-        wait_s = self.limiter.acquire(
-            held.ticket, blocking=step.caller.blocking, holds_loop=step.holds_loop, nested=step.nested
-        )
-        if wait_s:
-            self.budget.release(reservation)
-            return wait_s
-        held.reservation = reservation
-        if held.woken.done():  # too late to matter, and it would cut a retry's delay short
-            held.woken = Future()
-        return None
+    def _leave_cache(self) -> None:
+        self._withdraw()
+        if self._lead is not None:
+            self._meter.ledger.abandon(self._lead)
+            self._lead = None
 
-    def _reserve(self, held: _Held, step: steps.Admit) -> Reservation | Skip | Literal["wait"]:
-        begin, cap_usd = held.begin, self.budget.cap_usd
-        if cap_usd is None:
-            rates = None
-        elif (rates := self._rates(begin)) is None and (not begin.alias or (begin.host, begin.model) in self._aliases):
-            cause = f"{_no_price(begin.model)} A budget cannot be kept without it."
-            self.ledger.halt("unpriced", cause)
-            return "budget", cause
-        floor_usd = begin.input_tokens * rates[0] / 1e6 if rates else 0.0
-        reservation = self.budget.reserve(begin.model, floor_usd)
-        if reservation == "wait" and (step.nested or (step.caller.blocking and self._all_need(step.caller.thread))):
-            reservation = self.budget.reserve(begin.model, floor_usd, urgent=True)
+    def _reserve(self, caller: Caller, nested: bool) -> Reservation | Skip | Literal["wait"]:
+        meter = self._meter
+        target = self._target
+        rates = None
+        if meter.budget.cap_usd is not None:
+            rates = meter._tariff.rates(target)
+            if rates is None and not meter._tariff.unnamed(target):
+                cause = f"{no_price(target.model)} A budget cannot be kept without it."
+                meter.ledger.halt("unpriced", cause)
+                return "budget", cause
+        floor_usd = target.input_tokens * rates[0] / 1e6 if rates else 0.0
+        reservation = meter.budget.reserve(target.model, floor_usd)
+        if reservation == "wait" and (nested or (caller.blocking and self._holds_up_all())):
+            reservation = meter.budget.reserve(target.model, floor_usd, urgent=True)
         if reservation == "exhausted":
-            self.ledger.halt("budget", EXHAUSTED)
+            meter.ledger.halt("budget", EXHAUSTED)
             return "budget", EXHAUSTED
         return reservation
 
-    def _all_need(self, thread: object) -> bool:
-        return all(held.ticket.thread == thread for held in self._held.values() if held.reservation is not None)
+    def _holds_up_all(self) -> bool:
+        return all(call._ticket.thread == self._ticket.thread for call in self._meter._open if call.in_flight)
 
-    def _rates(self, begin: steps.Begin) -> tuple[float, float] | None:
-        """What an alias stands for is known only from its first reply."""
-        real = self._aliases.get((begin.host, begin.model))
-        own = self.prices.rates(begin.model, begin.provider)
-        return own or (self.prices.rates(real, begin.provider) if real else None)
-
-    def _bill(self, held: _Held, step: steps.Bill) -> Call:
-        begin = held.begin
-        if step.final or step.usage is not None:
-            cost_usd = self._price(begin, step.usage, step.reply_model)
-        else:
-            cost_usd = self.prices.cost(None, begin.model)
-        if not step.final:
-            self._warn(
-                f"Some calls to {begin.model} were cut short before their usage was final, "
+    def _cost_usd(self, receipt: Receipt) -> float | None:
+        meter = self._meter
+        model = self._target.model
+        if not receipt.final:
+            meter.warn(
+                f"Some calls to {model} were cut short before their usage was final, "
                 "so the provider may bill more than is counted here."
             )
-        call = Call(begin.provider, begin.model, step.usage, cost_usd, step.started_at, step.duration_s, step.purpose)
-        if held.reservation is not None:
-            guess = 0.0 if cost_usd is not None else guess_usd(self._rates(begin), begin.input_tokens)
-            self.budget.settle(held.reservation, cost_usd, guess)
-            held.reservation = None
-        self.limiter.release(held.ticket, step.usage if step.final else None)
-        self._wake_for_money()
-        if step.keep is not None and held.lead is not None:
-            notes = step.keep.notes | ({"model": step.reply_model} if step.reply_model else {})
-            held.committed = self.ledger.record(call, held.lead, Reply(step.keep.headers, step.keep.body, call, notes))
-            held.lead = None
-        else:
-            held.committed = self.ledger.record(call)
-        if step.usage is not None:
-            self._counted.add(begin.model)
-        elif step.final and cost_usd is None and self.budget.cap_usd and begin.model not in self._counted:
-            self.ledger.halt("unpriced", f"{begin.model} replied with no token counts, so a budget cannot be kept.")
-        return call
-
-    def _price(self, begin: steps.Begin, usage: Usage | None, reply_model: str | None) -> float | None:
-        if begin.alias and usage is not None:
-            self._aliases[begin.host, begin.model] = reply_model
-        cost_usd = self.prices.cost(usage, begin.model, provider=begin.provider, reply_model=reply_model)
-        if cost_usd is None and usage is None:
-            self._warn(
-                f"{begin.model} replied with no token counts, so the cost of those calls is unknown. "
-                "If they are free, give it prices of 0 in model_prices."
-            )
-        elif cost_usd is None:
-            self._warn(f"{_no_price(begin.model)} Until then its cost is unknown.")
+            if receipt.usage is None:
+                return meter._tariff.prices.cost(None, model)
+        cost_usd = meter._tariff.cost(self._target, receipt.usage, receipt.reply_model)
+        if receipt.usage is not None:
+            meter._counted.add(model)
+        elif cost_usd is None and meter.budget.cap_usd and model not in meter._counted:
+            meter.ledger.halt("unpriced", f"{model} replied with no token counts, so a budget cannot be kept.")
         return cost_usd
 
-    def _release(self, held: _Held) -> None:
-        self._short_of_money.pop(held, None)
-        self.limiter.release(held.ticket)
-        if held.reservation is not None:
-            self.budget.release(held.reservation)
-            held.reservation = None
-            self._wake_for_money()
-
-    def _wake_for_money(self) -> None:
-        while self._landing and not self.budget.calls_in_flight:
-            _resolve(self._landing.pop(), None)
-        for held in self._short_of_money:
-            held.wake()
-
-    def _refuse_all(self, refusal: Skip) -> None:
-        self._refusal = self._refusal or refusal
-        for held in list(self._held.values()):
-            self._withdraw(held)
-            held.wake()
-
-    def _warn(self, message: str) -> None:
-        self.ledger.warn(self.secrets.redact(message))
-
-
-def _no_price(model: str) -> str:
-    return (
-        f"No price is known for {model}. Give it in dollars per million tokens: "
-        f'model_prices={{"{model}": {{"input_price": ..., "output_price": ...}}}}.'
-    )
+    def _wake(self) -> None:
+        self._awake = True
+        if self._waking is not None:
+            _resolve(self._waking, None)
 
 
 def _resolve(future: Future[Any], value: object) -> None:

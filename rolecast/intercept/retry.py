@@ -6,7 +6,10 @@ import json
 import random
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Literal
+
+from rolecast.intercept.effects import Whole
 
 Verdict = Literal["throttled", "transient", "hopeless", "fatal", "stale", "final"]
 """`throttled` and `transient` calls are sent again. A `hopeless` one skips its evaluation, and a `fatal` one stops
@@ -24,6 +27,36 @@ _BAD_KEY_IF_FORBIDDEN = re.compile(
     r"UnrecognizedClient|InvalidSignature|ExpiredToken|security token|authenticat|api[ _-]?key", re.IGNORECASE
 )
 _jitter = random.Random()  # of its own, so that retries leave the host's seeded generator alone
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """An attempt that failed. It has no `response` if its connection did."""
+
+    verdict: Verdict
+    cause: str
+    response: Whole | None = None
+    retry_after_s: float | None = None
+
+
+class Retries:
+    """Counts one call's failures."""
+
+    def __init__(self, max_retries: int) -> None:
+        self._most = max_retries
+        self._failures = 0
+        self._refusals = 0
+
+    def delay_s(self, failure: Failure) -> float | None:
+        """How long to wait before sending the call again, or `None` to give it up."""
+        if failure.verdict == "throttled" and self._refusals < most_refusals(self._most):
+            self._refusals += 1
+            # The limiter spaces refused calls out, so their own waits need not grow far.
+            return delay_s(min(self._refusals - 1, 2), failure.retry_after_s)
+        if failure.verdict == "transient" and self._failures < self._most:
+            self._failures += 1
+            return delay_s(self._failures - 1, failure.retry_after_s)
+        return None
 
 
 def judge(status: int, headers: Mapping[str, str], body: bytes, retry_after_s: float | None) -> Verdict:

@@ -12,15 +12,14 @@ import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import anyio
 
 from rolecast.core.calls import cost_of_run
 from rolecast.core.datapoints import Datapoint
 from rolecast.core.outcomes import Outcome, Score, Status, as_text
-from rolecast.core.secrets import Secrets
-from rolecast.intercept.steps import Desk
+from rolecast.intercept.ports import Metering
 from rolecast.intercept.trial import Trial, current
 from rolecast.runners.threads import Threads
 
@@ -40,16 +39,6 @@ class Work:
     eval_fn: Callable[[Any, Any], Any]
     timeout_s: float | None = None
     arguments: object = ()
-
-
-class Meter(Desk, Protocol):
-    """The search's meter, or what stands in for it in another process."""
-
-    secrets: Secrets
-
-    @property
-    def stopped(self) -> bool:
-        """Whether the evaluation is no longer wanted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +61,7 @@ class Evaluator:
     A `CancelledError` is the agent's own failure, unless the meter is stopped or the task that made this is cancelled.
     """
 
-    def __init__(self, work: Work, meter: Meter, threads: Threads) -> None:
+    def __init__(self, work: Work, meter: Metering, threads: Threads) -> None:
         self._work, self._meter, self._threads = work, meter, threads
         self._owner = asyncio.current_task()
         self._settled: Callable[[], Awaitable[None]] | None = None
@@ -81,7 +70,7 @@ class Evaluator:
         self._agent_is_async = _is_async(work.agent.run if is_class else work.agent)  # type: ignore[attr-defined]
         self._eval_is_async = _is_async(work.eval_fn)
 
-    def through(self, meter: Meter, settled: Callable[[], Awaitable[None]]) -> Evaluator:
+    def through(self, meter: Metering, settled: Callable[[], Awaitable[None]]) -> Evaluator:
         """A copy for a distant meter, whose answers come late. `settled` returns once those to bills are in."""
         other = copy.copy(self)
         other._meter, other._settled = meter, settled

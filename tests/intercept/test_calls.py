@@ -6,14 +6,15 @@ import json
 import pickle
 import sqlite3
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import httpx
 import pytest
 from aiohttp import web
 
 import rolecast
-from rolecast.intercept.meter import Meter
+from rolecast.intercept.meter import MeteredCall
+from rolecast.intercept.ports import Metered
 from rolecast.intercept.trial import current
 from tests.intercept.scripted import ENDING, USAGE, Scripted, asker, content, respond, search, stall, stream, text
 from tests.loopback import CALL_USD, PRICES, SSL
@@ -300,17 +301,22 @@ async def test_a_timed_out_thread_is_billed_for_its_call_in_flight_and_refused_t
     assert trials[0].meter.budget.spent_usd == pytest.approx(CALL_USD)
 
 
-async def test_every_step_and_answer_can_cross_to_another_process(monkeypatch):
-    kinds, answers, answer = set(), [], Meter.answer
+async def test_all_that_a_call_asks_and_is_answered_can_cross_to_another_process(monkeypatch):
+    asked, answers = set(), []
 
-    def pickled(meter, step):
-        kinds.add(type(step).__name__)
-        answers.append(answer(meter, pickle.loads(pickle.dumps(step))))
-        return answers[-1]
+    def through_pickle(method):
+        def call(self, *arguments):
+            asked.add(method.__name__)
+            answers.append(answer := method(self, *pickle.loads(pickle.dumps(arguments))))
+            return answer
 
-    monkeypatch.setattr(Meter, "answer", pickled)
+        return call
+
+    for name in (name for name in vars(Metered) if not name.startswith("_")):
+        monkeypatch.setattr(MeteredCall, name, through_pickle(getattr(MeteredCall, name)))
     with Scripted(lambda model, prompt, n: None if n else respond(429, retry_after_ms="1")) as server:
         results = await search(lambda models, x: server.ask("a", "same"), 2, expected="a:same")
     assert results.best.score == 1
-    assert kinds >= {"Begin", "Lookup", "Admit", "Doze", "Heard", "Release", "Bill", "End"}
-    assert all(pickle.loads(pickle.dumps(future.result(0))) == future.result() for future in answers)
+    assert asked >= {"look_up", "admit", "woken", "heard", "release", "bill", "close"}
+    values = [answer.result(0) if isinstance(answer, Future) and answer.done() else answer for answer in answers]
+    assert all(pickle.loads(pickle.dumps(value)) == value for value in values if not isinstance(value, Future))

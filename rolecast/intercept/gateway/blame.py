@@ -6,7 +6,6 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rolecast.intercept import steps
 from rolecast.intercept.trial import Trial
 
 SHORTAGES = frozenset({errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM, errno.ENOBUFS, errno.EADDRINUSE})
@@ -19,7 +18,7 @@ def off_the_clock(trial: Trial | None) -> Iterator[None]:
     if trial is None:
         yield
         return
-    timeline = trial.book().timeline
+    timeline = trial.timeline
     span = timeline.begin()
     try:
         yield
@@ -31,10 +30,10 @@ def excuse(trial: Trial | None, cause: str, *, halt: bool = False) -> None:
     """The evaluation gets no score, and a resume runs it again. With `halt`, others would fare no better."""
     if trial is not None and not trial.closed:
         trial.skip = trial.skip or ("provider", cause)
-        trial.meter.answer(steps.Halt(cause) if halt else steps.Warn(cause))
+        (trial.meter.halt if halt else trial.meter.warn)(cause)
 
 
 def warn(trial: Trial | None, message: str) -> None:
     """Tell the user, once a search."""
     if trial is not None:
-        trial.meter.answer(steps.Warn(message))
+        trial.meter.warn(message)

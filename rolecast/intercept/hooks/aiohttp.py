@@ -16,9 +16,9 @@ from typing import Any
 
 from rolecast.intercept import drivers
 from rolecast.intercept.drivers import AsyncStream
+from rolecast.intercept.effects import Trouble, Whole
 from rolecast.intercept.formats import Request, recognise
 from rolecast.intercept.hooks.routing import Patch, route
-from rolecast.intercept.pipeline import Trouble, Whole
 
 _BUFFER_BYTES = 2**18
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from rolecast.intercept.drivers import sending
 from rolecast.intercept.formats import might_be_call
-from rolecast.intercept.steps import Desk, Warn
+from rolecast.intercept.ports import Metering
 from rolecast.intercept.trial import Trial, current, spawned
 
 Patch = tuple[type, str, Callable[..., Any]]
@@ -20,20 +20,20 @@ _OUTSIDE = (
     "earlier, have the worker run each in the sender's context (contextvars.copy_context), or use a ThreadPoolExecutor."
 )
 
-_running: set[Desk] = set()
-_unwarned: set[Desk] = set()
+_running: set[Metering] = set()
+_unwarned: set[Metering] = set()
 _unhooked: set[str] = set()
-_over: weakref.WeakSet[Desk] = weakref.WeakSet()
+_over: weakref.WeakSet[Metering] = weakref.WeakSet()
 
 
 @contextmanager
-def watching(meter: Desk) -> Iterator[None]:
+def watching(meter: Metering) -> Iterator[None]:
     """Say that a search is running, so that it hears of LLM calls which may be its agent's but have no trial."""
     _over.discard(meter)
     _unwarned.add(meter)
     _running.add(meter)
     for message in _unhooked.copy():
-        meter.answer(Warn(message))
+        meter.warn(message)
     try:
         yield
     finally:
@@ -47,7 +47,7 @@ def unhooked(client: str, error: Exception) -> None:
     message = f"This version of {client} cannot be hooked ({error}), so LLM calls made with it are not metered."
     _unhooked.add(message)
     for meter in _running.copy():
-        meter.answer(Warn(message))
+        meter.warn(message)
 
 
 def route(method: str, url: object) -> Trial | None:
@@ -60,5 +60,5 @@ def route(method: str, url: object) -> Trial | None:
     if trial is None:
         for meter in _unwarned.copy():
             _unwarned.discard(meter)
-            meter.answer(Warn(_OUTSIDE))
+            meter.warn(_OUTSIDE)
     return trial

@@ -13,9 +13,9 @@ from typing import Any
 
 from rolecast.intercept import drivers
 from rolecast.intercept.drivers import Stream
+from rolecast.intercept.effects import Trouble, Whole
 from rolecast.intercept.formats import Request, recognise
 from rolecast.intercept.hooks.routing import Patch, route
-from rolecast.intercept.pipeline import Trouble, Whole
 
 _POSITIONAL = (
     *("method", "url", "body", "headers", "retries", "redirect", "assert_same_host", "timeout", "pool_timeout"),

@@ -1,7 +1,6 @@
 """The cap on a search's spend. It says go, wait or no; it never sleeps, and is safe from any thread.
 
-There are two gates. A call is sent only if the money spent, the calls in flight and itself all fit under the cap.
-An evaluation starts only if all those in flight can likely finish too, so that little goes on half-done work.
+A call is sent only if the money spent, the calls in flight and itself all fit under the cap.
 """
 
 from __future__ import annotations
@@ -17,8 +16,6 @@ EXHAUSTED = "The budget cannot pay for more. Raise budget_usd and run the search
 
 _MARGIN = 1.25  # over the dearest seen, since the next may be dearer still
 _GUESSED_TOKENS = 2_000
-_LAST_SHARE = 0.1
-_UNSEEN_ARM = 4.0  # a combination not yet seen is taken to cost this many times the dearest that was
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,12 +53,9 @@ class Budget:
     def __init__(self, cap_usd: float | None, spent_usd: float = 0.0) -> None:
         self.cap_usd, self.spent_usd = cap_usd, spent_usd
         self._lock = threading.Lock()
-        self._reserved_usd = self._charged_usd = 0.0
+        self._reserved_usd = 0.0
         self.calls_in_flight = 0
         self._models: defaultdict[str, _History] = defaultdict(_History)
-        self._arms: defaultdict[int, _History] = defaultdict(_History)
-        self._evaluations = _History()
-        self._running: dict[int, _History] = {}
 
     def resume(
         self, spent_usd: float, dearest_usd: Mapping[str, float], unknown: Mapping[str, tuple[int, float]]
@@ -76,7 +70,6 @@ class Budget:
                 self._models[model] = _History(finished=1, dearest_usd=usd)
             for model, (count, guess) in unknown.items():
                 self._models[model].unknown, self._models[model].guess_usd = count, guess
-            self._charged_usd = dearest_usd.get("charge", 0.0)
 
     def reserve(
         self, model: str, floor_usd: float, *, urgent: bool = False
@@ -123,37 +116,6 @@ class Budget:
         with self._lock:
             self.spent_usd += usd
 
-    def begin(self, arm: int) -> Literal["go", "wait", "exhausted"]:
-        """Ask to start an evaluation under a cap. After `go`, call `finish`."""
-        with self._lock:
-            every, seen = self._evaluations, self._arms[arm]
-            if seen.dearest_usd > self._left():
-                return "exhausted"
-            if not every.running:
-                # Alone, an unseen arm may try: its calls are still checked one by one.
-                costs = [history.dearest_usd for history in self._arms.values() if history.finished]
-                # The price of one other arm says nothing of this one's, unless the money is all but gone.
-                informed = len(costs) > 1 or self._left() < _LAST_SHARE * (self.cap_usd or 0.0)
-                least = min(costs, default=self._charged_usd) if informed else 0.0
-                if self._left() <= 0 or (not seen.finished and least > self._left()):
-                    return "exhausted"
-            elif every.running >= every.finished or self._held() + self._likely(seen) > self._left():
-                return "wait"
-            every.running += 1
-            seen.running += 1
-            self._running[arm] = seen
-            return "go"
-
-    def finish(self, arm: int, usd: float) -> None:
-        """End an evaluation that spent `usd`."""
-        with self._lock:
-            for history in (self._evaluations, self._arms[arm]):
-                history.running -= 1
-                history.finished += 1
-                history.dearest_usd = max(history.dearest_usd, usd)
-            if not self._arms[arm].running:
-                del self._running[arm]
-
     @property
     def left_usd(self) -> float:
         """The cap, less what is spent and what calls of unknown cost may have spent."""
@@ -170,12 +132,6 @@ class Budget:
         if seen.finished:
             return seen.running >= seen.finished
         return any(other.running and not other.finished for other in self._models.values())
-
-    def _likely(self, seen: _History) -> float:
-        return _MARGIN * seen.dearest_usd if seen.finished else _UNSEEN_ARM * self._evaluations.dearest_usd
-
-    def _held(self) -> float:
-        return sum(seen.running * self._likely(seen) for seen in self._running.values())
 
     def _end(self, reservation: Reservation) -> _History:
         seen = self._models[reservation.model]

@@ -16,9 +16,9 @@ from typing import Any, Generic, TypeVar
 import ray
 from ray.exceptions import RayError
 
+from rolecast.core.calls import Call
 from rolecast.core.errors import RolecastError
-from rolecast.intercept import steps
-from rolecast.intercept.meter import Meter
+from rolecast.intercept.meter import Meter, MeteredCall
 from rolecast.runners.ray import cluster, wire
 from rolecast.runners.ray.placement import Berth
 from rolecast.runners.ray.worker import Worker
@@ -62,7 +62,7 @@ class Link(Berth):
         self._actor, self._meter = actor, meter
         self._outbox: list[wire.Down] = []
         self._sendable = asyncio.Event()
-        self._calls: dict[steps.CallId, float | None] = {}  # with when the attempt in flight was let through
+        self._calls: dict[int, MeteredCall] = {}
         self.send = Relay[wire.Down](asyncio.get_running_loop(), self._queue).send
         self.asked_at = time.monotonic()
         self.leaving_since: float | None = None
@@ -76,7 +76,7 @@ class Link(Berth):
     @property
     def paying(self) -> bool:
         """Whether a call is with the provider."""
-        return any(self._calls.values())
+        return any(call.in_flight for call in self._calls.values())
 
     async def run(self, receive: Callable[[Link, list[wire.Up]], None]) -> RayError:
         """Carry messages until the worker is gone, and return why. Its calls then hold nothing."""
@@ -90,7 +90,8 @@ class Link(Berth):
             return error
         finally:
             delivering.cancel()
-            self._end_calls()
+            while self._calls:
+                self._calls.popitem()[1].write_off("agent")
             self._end_actor()  # it may only be out of reach
 
     def leave(self) -> None:
@@ -104,25 +105,24 @@ class Link(Berth):
             self._end_actor()
 
     def forward(self, ask: wire.Ask) -> None:
-        """Take a step at the meter, and send back the answer when there is one."""
-        answer, spent_usd = self._meter.answer(ask.step), 0.0
-        match ask.step:
-            case steps.Begin(call) | steps.Release(call):
-                self._calls[call] = None
-            case steps.Admit(call) if answer.result() is None:
-                self._calls[call] = time.time()
-            case steps.Heard(call, status) if not 200 <= status < 300:
-                self._calls[call] = None
-            case steps.Bill(call) if billed := answer.result():
-                self._calls[call], spent_usd = None, billed.spent_usd
-            case steps.Charge(charged):
-                spent_usd = charged.spent_usd
-            case steps.End(call):
-                self._calls.pop(call, None)
-        if spent_usd and ask.job in self.jobs:
-            self.jobs[ask.job].paid_usd += spent_usd
-        if ask.ticket is not None:
+        """Call the meter, and send back the answer when there is one."""
+        answer = None
+        if ask.call is None:
+            answer = getattr(self._meter, ask.method)(*ask.arguments)
+        elif ask.method == "open":
+            self._calls[ask.call] = self._meter.open(*ask.arguments)
+        elif ask.call in self._calls:
+            call = self._calls.pop(ask.call) if ask.method == "close" else self._calls[ask.call]
+            answer = getattr(call, ask.method)(*ask.arguments)
+        paid = ask.arguments[0] if ask.method == "charge" else answer
+        if isinstance(paid, Call) and ask.job in self.jobs:
+            self.jobs[ask.job].paid_usd += paid.spent_usd
+        if ask.ticket is None:
+            return
+        if isinstance(answer, Future):
             answer.add_done_callback(partial(self._answer, ask.ticket))
+        else:
+            self.send(wire.Answer(ask.ticket, answer))
 
     def _answer(self, ticket: int, answer: Future[Any]) -> None:
         self.send(wire.Answer(ticket, answer.result()))
@@ -146,11 +146,3 @@ class Link(Berth):
     def _end_actor(self) -> None:
         with suppress(RolecastError), cluster.held():
             ray.kill(self._actor)
-
-    def _end_calls(self) -> None:
-        """The provider may well finish, and bill, a call whose worker is gone."""
-        for call, sent_at in self._calls.items():
-            if sent_at is not None:
-                self._meter.answer(steps.Bill(call, "agent", None, None, sent_at, time.time() - sent_at, final=False))
-            self._meter.answer(steps.End(call))
-        self._calls.clear()

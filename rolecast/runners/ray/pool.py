@@ -20,7 +20,6 @@ from ray.exceptions import RayError
 from rolecast.core.errors import ConfigError, RolecastError
 from rolecast.core.outcomes import Outcome
 from rolecast.intercept.meter import Meter
-from rolecast.intercept.steps import Warn
 from rolecast.runners.evaluator import Assignment, Work
 from rolecast.runners.ray import cluster, wire
 from rolecast.runners.ray.link import Link, Relay, actor_class
@@ -100,7 +99,7 @@ class Pool:
             if any(link.loaded for link in self._links):
                 served_at = now
             elif now - served_at > _PATIENCE_S:
-                self._meter.answer(Warn(_STARVED))
+                self._meter.warn(_STARVED)
             if not self.opened.done() and (self._proven or self._stopped or now - served_at > _PATIENCE_S):
                 self._to_host((self.opened, None))
             await asyncio.sleep(_TICK_S)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from rolecast.core.outcomes import Outcome
-from rolecast.intercept.steps import Step
 from rolecast.runners.ray.sources import Source
 
 
@@ -40,11 +39,13 @@ class Answer(NamedTuple):
 
 
 class Ask(NamedTuple):
-    """A step for the meter. With no `ticket`, nobody waits for its answer."""
+    """Calls a method of the meter, or of its open `call` by that number. With no `ticket`, nobody waits for it."""
 
     ticket: int | None
     job: int | None
-    step: Step
+    call: int | None
+    method: str
+    arguments: tuple[Any, ...]
 
 
 class Ready(NamedTuple):
@@ -60,7 +61,7 @@ class Room(NamedTuple):
 
 
 class Done(NamedTuple):
-    """Comes after every step that its evaluation waited for."""
+    """Comes after every `Ask` that its evaluation waited for."""
 
     job: int
     outcome: Outcome

@@ -19,7 +19,7 @@ from rolecast.core.secrets import Secrets
 from rolecast.intercept import hooks
 from rolecast.runners.evaluator import Evaluator, Work
 from rolecast.runners.ray import wire
-from rolecast.runners.ray.desk import RemoteDesk, Uplink
+from rolecast.runners.ray.remote import RemoteMeter, Uplink
 from rolecast.runners.ray.sources import DriverFinder
 from rolecast.runners.ray.window import TICK_S, Window
 from rolecast.runners.threads import Threads
@@ -64,14 +64,14 @@ class Worker:
             self._uplink.send(wire.Unfit(None, _describe(error)))
             return
         try:
-            asyncio.run(_run(work, load.max_retries, self._uplink, self._loaded))
+            asyncio.run(_run(work, load, self._uplink, self._loaded))
         finally:
             os._exit(1)  # only an agent can have ended the loop, and the driver knows what to do about a death
 
 
-async def _run(work: Work, max_retries: int, uplink: Uplink, loaded: SimpleQueue[_Jobs]) -> None:
-    jobs = _Jobs(work, max_retries, uplink)
-    with hooks.installed(), hooks.watching(jobs.desk(None)):
+async def _run(work: Work, load: wire.Load, uplink: Uplink, loaded: SimpleQueue[_Jobs]) -> None:
+    jobs = _Jobs(work, load, uplink)
+    with hooks.installed(), hooks.watching(jobs.meter(None)):
         loaded.put(jobs)
         uplink.send(wire.Ready(ray.get_runtime_context().get_node_id()))
         await jobs.pace()
@@ -80,29 +80,30 @@ async def _run(work: Work, max_retries: int, uplink: Uplink, loaded: SimpleQueue
 class _Jobs:
     """Lives on the worker's event loop."""
 
-    def __init__(self, work: Work, max_retries: int, uplink: Uplink) -> None:
-        self._max_retries, self._uplink = max_retries, uplink
+    def __init__(self, work: Work, load: wire.Load, uplink: Uplink) -> None:
+        self._load = load
+        self._uplink = uplink
         self._secrets, self._threads, self._window = Secrets(os.environ), Threads(), Window()
-        self._evaluator = Evaluator(work, self.desk(None), self._threads)
-        self._running: dict[int, tuple[asyncio.Task[None], RemoteDesk]] = {}
+        self._evaluator = Evaluator(work, self.meter(None), self._threads)
+        self._running: dict[int, tuple[asyncio.Task[None], RemoteMeter]] = {}
         self._working = asyncio.Event()
         self._room: int | None = None
         self.loop = asyncio.get_running_loop()
 
-    def desk(self, job: int | None) -> RemoteDesk:
-        return RemoteDesk(self._uplink, job, self._secrets, self._max_retries)
+    def meter(self, job: int | None) -> RemoteMeter:
+        return RemoteMeter(self._uplink, job, self._secrets, self._load)
 
     def obey(self, orders: list[wire.Start | wire.Cancel]) -> None:
         for order in orders:
             if isinstance(order, wire.Start):
-                desk = self.desk(order.job)
-                evaluator = self._evaluator.through(desk, desk.settled)
-                self._running[order.job] = self.loop.create_task(self._evaluate(order, evaluator)), desk
+                meter = self.meter(order.job)
+                evaluator = self._evaluator.through(meter, meter.settled)
+                self._running[order.job] = self.loop.create_task(self._evaluate(order, evaluator)), meter
                 self._window.started()
                 self._working.set()
             elif order.job in self._running:
-                task, desk = self._running[order.job]
-                desk.stopped = True
+                task, meter = self._running[order.job]
+                meter.stopped = True
                 self.loop.call_soon(task.cancel)  # after its first step, or it would end with no word to the driver
 
     async def pace(self) -> None:

@@ -70,7 +70,7 @@ asyncio.run(main())
     run(program, PYTHONPATH=str(tmp_path))
 
 
-@pytest.mark.parametrize("how", ["worker thread"])
+@pytest.mark.parametrize("how", ["worker thread", "async client"])
 async def test_a_sync_agent_may_run_trio_inside_and_its_calls_are_billed(how, chat):
     async def ask(model, x, replies):
         if how == "worker thread":
