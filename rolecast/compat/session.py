@@ -57,6 +57,8 @@ class Session(Meter):
 
 
 class _SessionLedger:
+    may_spend = True
+
     def __init__(self, store: SqliteStore, secrets: Secrets, caching: bool, failed: Failed) -> None:
         self.caching = caching
         self._cache = Cache(store)

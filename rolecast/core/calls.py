@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from rolecast.core.errors import number, whole
@@ -38,6 +38,8 @@ class Call:
     `model` is the name that the caller asked for. `cost_usd` is the full price, `None` if unknown; a `cached` call
     has that price but spent nothing. `started_at` (Unix time) and `duration_s` are those of the attempt that
     succeeded, when it was really made. `role` is the agent's role that made it, where that is known.
+    `digest` tells one request from another, `site` is where the user's code made the call, and `changes` says what
+    was adapted for this model. `request` and `reply` are the bodies, if traces are kept.
     """
 
     provider: str
@@ -49,6 +51,13 @@ class Call:
     purpose: Purpose = "agent"
     cached: bool = False
     role: str | None = None
+    finish_reason: str | None = None
+    output_limit: int | None = None
+    digest: str | None = None
+    site: str | None = None
+    changes: tuple[str, ...] = ()
+    request: bytes = field(default=b"", repr=False)
+    reply: bytes = field(default=b"", repr=False)
 
     @property
     def spent_usd(self) -> float:

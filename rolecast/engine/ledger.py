@@ -32,6 +32,10 @@ class SearchLedger:
         self.stop_calls: Callable[[], None] = lambda: None
         self.error: StoreError | None = None
 
+    @property
+    def may_spend(self) -> bool:
+        return True
+
     def lookup(self, key: bytes, caller: Caller) -> Future[Reply | Lead]:
         return self._cache.lookup(key, caller, self._fail)
 

@@ -27,7 +27,7 @@ from rolecast.intercept.effects import Broken, Flow, Head, Headers, Pause, Read,
 from rolecast.intercept.formats.protocol import Endpoint, HttpRequest
 from rolecast.intercept.pipeline import Exchange
 from rolecast.intercept.ports import Caller
-from rolecast.intercept.trial import Trial
+from rolecast.intercept.trial import UNKNOWN_ORIGIN, Origin, Trial
 
 Classify = Callable[[Exception], Trouble | None]
 
@@ -61,10 +61,15 @@ class AsyncStream:
 
 
 def call(
-    trial: Trial, request: HttpRequest, endpoint: Endpoint, send: Callable[[HttpRequest], Stream], classify: Classify
+    trial: Trial,
+    request: HttpRequest,
+    endpoint: Endpoint,
+    send: Callable[[HttpRequest], Stream],
+    classify: Classify,
+    origin: Origin = UNKNOWN_ORIGIN,
 ) -> Whole | Stream:
     """Make one call, blocking. A stream must be read to its end or closed."""
-    driver = _Blocking(Exchange(trial, request, endpoint, _Whereabouts().locate).run(), send, classify)
+    driver = _Blocking(Exchange(trial, request, endpoint, origin, _Whereabouts().locate).run(), send, classify)
     first = driver.advance()
     if isinstance(first, Head):
         return Stream(first.status, first.headers, driver, driver.close)
@@ -78,12 +83,13 @@ async def acall(
     endpoint: Endpoint,
     send: Callable[[HttpRequest], Awaitable[AsyncStream]],
     classify: Classify,
+    origin: Origin = UNKNOWN_ORIGIN,
 ) -> Whole | AsyncStream:
     """As `call`. If cancelled, it gives back what it holds, and bills a request already sent at an unknown cost."""
     if loop := asyncio._get_running_loop():
         _loops[threading.get_ident()] = loop
     here = Caller(_thread(threading.get_ident()), blocking=False)
-    driver = _Async(Exchange(trial, request, endpoint, lambda: here).run(), send, classify)
+    driver = _Async(Exchange(trial, request, endpoint, origin, lambda: here).run(), send, classify)
     first = await driver.advance()
     if isinstance(first, Head):
         return AsyncStream(first.status, first.headers, driver, driver.close)

@@ -29,9 +29,10 @@ def digest(request: HttpRequest) -> bytes:
     return hashlib.sha256(head.encode() + b"\n" + request.body).digest()
 
 
-def key(digest: bytes, repeat: int) -> bytes:
-    """The cache key of a request that its evaluation has sent `repeat` times before: each is its own sample."""
-    return hashlib.sha256(b"%b%d" % (digest, repeat)).digest()
+def key(digest: bytes, times_sent: int, repeat: int = 0) -> bytes:
+    """The cache key of a request. Each time that an evaluation sends it, and each repeat, is a sample of its own."""
+    sample = b"%d/%d" % (times_sent, repeat) if repeat else b"%d" % times_sent  # stored keys have no repeat 0
+    return hashlib.sha256(digest + sample).digest()
 
 
 def host(request: HttpRequest) -> str:

@@ -23,6 +23,7 @@ from rolecast.intercept.ports import GIVEN_UP, Caller, Later, Lead, Ledger, Rece
 from rolecast.intercept.tariff import Tariff, no_price
 
 _LONGEST_CAUSE = 600
+_IN_DOUBT_S = 0.25  # nothing wakes a call that waits for its search's lease
 _RECHECK_S = 1.0  # a call that waits for money is woken, but asks again this often in case it has become nested
 
 
@@ -30,13 +31,22 @@ class Meter:
     """Callbacks on the futures that it hands out may run under its lock, so they must not block or call it."""
 
     def __init__(
-        self, ledger: Ledger, budget: Budget, limiter: Limiter, prices: Prices, secrets: Secrets, max_retries: int = 8
+        self,
+        ledger: Ledger,
+        budget: Budget,
+        limiter: Limiter,
+        prices: Prices,
+        secrets: Secrets,
+        max_retries: int = 8,
+        *,
+        traces: bool = False,
     ) -> None:
         self.ledger = ledger
         self.budget = budget
         self.limiter = limiter
         self.secrets = secrets
         self.max_retries = max_retries
+        self.traces = traces
         self._tariff = Tariff(prices, self.warn)
         self._lock = threading.RLock()  # a ledger whose store fails stops the meter from within a call
         self._open: set[MeteredCall] = set()
@@ -142,6 +152,9 @@ class MeteredCall:
             if refusal := meter._refusal or (GIVEN_UP if self._given_up else None):
                 return refusal
             self._awake = False
+            if not meter.ledger.may_spend:
+                meter.limiter.release(self._ticket)
+                return _IN_DOUBT_S
             self._ticket.thread = caller.thread
             meter._short_of_money.pop(self, None)
             reservation = self._reserve(caller, nested)
@@ -192,7 +205,15 @@ class MeteredCall:
             usd = self._cost_usd(receipt)
             usage = receipt.usage
             call = Call(
-                target.provider, target.model, usage, usd, receipt.started_at, receipt.duration_s, receipt.purpose
+                target.provider,
+                target.model,
+                usage,
+                usd,
+                receipt.started_at,
+                receipt.duration_s,
+                receipt.purpose,
+                role=receipt.role,
+                finish_reason=receipt.finish_reason,
             )
             guess = 0.0 if usd is not None else guess_usd(meter._tariff.rates(target), target.input_tokens)
             meter.budget.settle(self._reservation, usd, guess)

@@ -32,7 +32,7 @@ from rolecast.intercept.formats.protocol import Endpoint, HttpRequest, Reader
 from rolecast.intercept.limits import quota
 from rolecast.intercept.ports import GIVEN_UP, Caller, Receipt, Skip, Target
 from rolecast.intercept.retry import Failure
-from rolecast.intercept.trial import Trial, spawned, witness
+from rolecast.intercept.trial import Observation, Origin, Trial, spawned, witness
 
 _CHECK_S = 1.0  # how often a long wait looks for a deadlock
 _LONGEST_CAUSE = 600
@@ -41,16 +41,20 @@ _STRAY = (
     "unattributed, but in no combination's cost. If it serves several evaluations, costs are mixed up: "
     "give each its own thread or task, or use a ThreadPoolExecutor."
 )
+_OFFLINE: Skip = ("stopped", "The cache has no reply to this request, and this run may send nothing.")
 _LATE = "Code from an evaluation that had timed out or was cancelled went on to call {model}, and was refused."
 
 
 class Exchange:
     """One call. `locate` says where its caller waits."""
 
-    def __init__(self, trial: Trial, request: HttpRequest, endpoint: Endpoint, locate: Callable[[], Caller]) -> None:
+    def __init__(
+        self, trial: Trial, request: HttpRequest, endpoint: Endpoint, origin: Origin, locate: Callable[[], Caller]
+    ) -> None:
         self._trial = trial
         self._request = request
         self._endpoint = endpoint
+        self._origin = origin
         self._locate = locate
         self._timeline = trial.timeline
         # These are read now, as a stream may be finished later and from elsewhere.
@@ -62,6 +66,11 @@ class Exchange:
         self._sent: tuple[float, float] | None = None  # Unix time and clock, while an attempt is open
         self._handover = threading.Lock()  # held while the agent has the stream; whoever releases it owns the call
         self._abandoned = False
+        self._observation: Observation | None = None
+        self._billing: Future[Call | None] | None = None  # a distant meter's answer to the last bill
+        self._counted: Call | None = None
+        self._reply_model: str | None = None
+        self._error: str | None = None
         self.unread_since: float | None = None
 
     def run(self) -> Flow[Whole | None]:
@@ -70,12 +79,14 @@ class Exchange:
         if self._given_up():
             trial.meter.warn(_LATE.format(model=self._endpoint.model))
             return refusal(GIVEN_UP[1])
-        if trial.skip is not None and not trial.closed:  # an SDK's or an agent's own retry
+        if trial.skip is not None and not (trial.closed or trial.offline):  # an SDK's or an agent's own retry
             return refusal(trial.skip[1])
         self._open()
         try:
             yield from answer_to(trial.meter.load_price(self._endpoint.model, self._endpoint.provider))
             reply = None if self._endpoint.stateful else (yield from self._look_up())
+            if reply is None and trial.offline:
+                return self._miss()
             return (yield from self._call() if reply is None else self._replay(reply))
         except GeneratorExit:
             self._abandoned = self.unread_since is not None
@@ -110,15 +121,20 @@ class Exchange:
         self._span = self._timeline.begin()
         host = keys.host(self._request)
         credentials = keys.credentials(self._request)
+        if self._origin.asked is not None:  # the agent's own key is a secret too, though it is not sent
+            for secret in keys.credentials(self._origin.asked):
+                trial.meter.secrets.add(secret)
+        self._digest = keys.digest(self._request)
         self._target = Target(
             host, endpoint.provider, endpoint.model, endpoint.alias, endpoint.input_tokens, credentials
         )
         self._metered = trial.meter.open(self._target)
         trial.open_calls[self] = True
+        if trial.observer is not None:
+            self._observation = trial.observer(endpoint, host, self._origin)
 
     def _look_up(self) -> Flow[Reply | None]:
-        digest = keys.digest(self._request)
-        key = keys.key(digest, self._trial.times_sent(digest))
+        key = keys.key(self._digest, self._trial.times_sent(self._digest), self._trial.repeat)
         caller = self._locate()
         found = self._metered.look_up(key, caller)
         while isinstance(found, Future):  # it has joined an identical call, which may turn out to be waiting for it
@@ -137,9 +153,14 @@ class Exchange:
         yield Pause(None, 0)  # hits that are awaited together must be seen to overlap
         self._timeline.replay(self._span, reply.call.duration_s, reply.notes)
         if (purpose := self._purpose_now()) != "unattributed":
-            call = reply.call
-            self._count(call if call.purpose == purpose else replace(call, purpose=purpose), reply.body)
+            self._reply_model = reply.notes.get("model")
+            self._count(reply.call, purpose, reply.body)
         return whole(200, list(reply.headers), reply.body)
+
+    def _miss(self) -> Whole:
+        unsent = Call(self._target.provider, self._target.model, None, None, time.time(), 0.0)
+        self._trial.missed.append(self._described(unsent, self._purpose, b""))
+        return self._skip(_OFFLINE)
 
     def _call(self) -> Flow[Whole | None]:
         retries = retry.Retries(self._trial.meter.max_retries)
@@ -147,6 +168,7 @@ class Exchange:
             result = yield from self._attempt()
             if not isinstance(result, Failure):
                 return result
+            self._error = result.cause
             said = result.response.body if result.response else b""
             unwelcome = self._body != self._request.body and b"stream_options" in said
             if result.verdict == "final" and not unwelcome:
@@ -172,7 +194,7 @@ class Exchange:
         return GIVEN_UP
 
     def _attempt(self) -> Flow[Whole | Failure | None]:
-        self._reader = None
+        self._reader = self._error = None
         self._sent = time.time(), time.perf_counter()
         self._timeline.attempt(self._span)
         request = self._request
@@ -232,6 +254,7 @@ class Exchange:
             self._trial.rerun = True
             if failure.verdict == "fatal":
                 self._give_up(failure)
+        self._error = failure and failure.cause
         self._timeline.keep(self._span)
         yield from answer_to(self._metered.close())
         if not shown:
@@ -260,9 +283,10 @@ class Exchange:
             self._bill(final=False, seen=None)
         else:
             self._release()
+        self._error = f"{type(broken.error).__name__}: {broken.error}".rstrip(": ")
         if broken.trouble is None:
             raise broken.error
-        return Failure("transient", f"{type(broken.error).__name__}: {broken.error}".rstrip(": "))
+        return Failure("transient", self._error)
 
     def _hand_over(self, piece: Head | bytes) -> Flow[None]:
         self._timeline.end(self._span)
@@ -292,7 +316,8 @@ class Exchange:
         self._sent = None
         usage, model = (self._reader.usage, self._reader.model) if self._reader else (None, None)
         purpose = self._purpose if in_time else self._purpose_now()
-        receipt = Receipt(purpose, usage, model, started_at, time.perf_counter() - began, final)
+        receipt = Receipt(purpose, usage, model, started_at, time.perf_counter() - began, final, self._origin.role)
+        self._reply_model = model
         if keep is not None and keep.status == 200:
             headers = keys.storable(keep.headers)
             if not keys.leaks(self._target.credentials, headers, keep.body):
@@ -302,15 +327,40 @@ class Exchange:
         if seen is None or purpose == "unattributed":
             return
         if isinstance(billed, Future):
-            billed.add_done_callback(lambda done: self._count(done.result(), seen))
+            self._billing = billed
+            billed.add_done_callback(lambda done: self._count(done.result(), purpose, seen))
         else:
-            self._count(billed, seen)
+            self._count(billed, purpose, seen)
 
-    def _count(self, call: Call | None, body: bytes) -> None:
+    def _count(self, call: Call | None, purpose: Purpose, body: bytes) -> None:
         if call is not None:
+            self._counted = call = self._described(call, purpose, body)
             self._trial.calls.append(call)
             if self._witness is not None:
                 self._witness(self._request, call, body)
+
+    def _described(self, bill: Call, purpose: Purpose, body: bytes) -> Call:
+        """The call as this evaluation made it. A cached reply's bill is that of another."""
+        origin = self._origin
+        traces = self._trial.meter.traces
+        return Call(
+            bill.provider,
+            bill.model,
+            bill.usage,
+            bill.cost_usd,
+            bill.started_at,
+            bill.duration_s,
+            purpose,
+            bill.cached,
+            role=origin.role,
+            finish_reason=bill.finish_reason,
+            output_limit=self._endpoint.max_output_tokens,
+            digest=self._digest[:8].hex(),
+            site=origin.site,
+            changes=origin.changes,
+            request=self._request.body if traces else b"",
+            reply=body if traces else b"",
+        )
 
     def _close(self, in_time: bool = False) -> None:
         if self._trial.open_calls.pop(self, False):  # only one thread can take it out
@@ -318,6 +368,15 @@ class Exchange:
                 self._bill(final=False, seen=b"", in_time=in_time)
             self._metered.close()
             self._timeline.end(self._span)
+            if self._observation is not None and self._billing is not None:
+                self._billing.add_done_callback(self._observed)
+            elif self._observation is not None:
+                self._observed()
+
+    def _observed(self, _: object = None) -> None:
+        assert self._observation is not None
+        error = self._error and self._trial.meter.secrets.redact(self._error)[:_LONGEST_CAUSE]
+        self._observation(self._counted, self._reply_model, error)
 
     def _give_up(self, failure: Failure) -> Skip:
         meter = self._trial.meter
@@ -327,6 +386,7 @@ class Exchange:
         return "provider", cause[:_LONGEST_CAUSE]
 
     def _skip(self, skip: Skip, response: Whole | None = None) -> Whole:
+        self._error = skip[1]
         if not self._trial.closed:
             self._trial.skip = self._trial.skip or skip
         return refusal(skip[1]) if response is None else last_word(response)

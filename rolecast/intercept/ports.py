@@ -61,6 +61,8 @@ class Receipt:
     started_at: float
     duration_s: float
     final: bool
+    role: str | None = None
+    finish_reason: str | None = None
     keep: tuple[tuple[tuple[str, str], ...], bytes, dict[str, str]] | None = None
 
 
@@ -101,10 +103,12 @@ class Metered(Protocol):
 class Metering(Protocol):
     """A search's meter, or what stands in for it in another process.
 
-    `max_retries` is how often a failed call is sent again; refusals by a rate limit do not count.
+    `max_retries` is how often a failed call is sent again; refusals by a rate limit do not count. With `traces`,
+    a trial's calls keep their requests and replies.
     """
 
     max_retries: int
+    traces: bool
     secrets: Secrets
 
     @property
@@ -139,6 +143,10 @@ class Ledger(Protocol):
     """One search's way to the cache and to the store. It is called under the meter's lock."""
 
     caching: bool
+
+    @property
+    def may_spend(self) -> bool:
+        """False while another process may have taken the search over. Calls then wait."""
 
     def lookup(self, key: bytes, caller: Caller) -> Later[Reply | Lead]:
         """The stored reply, or that of an identical call in flight once it ends, or else the lead.

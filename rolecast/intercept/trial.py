@@ -8,11 +8,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Protocol
 
 from rolecast.core.calls import Call, Purpose
 from rolecast.core.errors import number
-from rolecast.intercept.formats.protocol import HttpRequest
+from rolecast.core.outcomes import Cell
+from rolecast.intercept.formats.protocol import Endpoint, HttpRequest
 from rolecast.intercept.ports import Metering, Skip
 from rolecast.intercept.timeline import Timeline
 
@@ -20,6 +22,37 @@ _SURVIVOR = (
     "A thread that made LLM calls outlived the evaluation that started it. If it serves other evaluations too, their "
     "calls were counted in the wrong combination's cost: give each its own thread, or use a ThreadPoolExecutor."
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What a hook knows of a call beyond its request.
+
+    `site` is where the user's code made it. If it was rewritten, `asked` is the agent's own request, and `changes`
+    says which parameters were adapted or dropped for the new model.
+    """
+
+    role: str | None = None
+    site: str | None = None
+    changes: tuple[str, ...] = ()
+    asked: HttpRequest | None = None
+
+
+UNKNOWN_ORIGIN = Origin()
+
+
+class Observer(Protocol):
+    """Follows calls for telemetry. Neither it nor what it returns may raise or block."""
+
+    def __call__(self, endpoint: Endpoint, host: str, origin: Origin) -> Observation:
+        """A call begins. This runs in its caller's context."""
+
+
+class Observation(Protocol):
+    """One call, as an observer follows it."""
+
+    def __call__(self, call: Call | None, reply_model: str | None, error: str | None) -> None:
+        """It has ended. This runs once, on any thread. There is a `call` if the agent got a reply that has a bill."""
 
 
 class OpenCall(Protocol):
@@ -40,11 +73,30 @@ class Trial:
     `calls` are those whose replies the agent got; a failed attempt that cost money is only in the search's bill.
     `skip` is set when a call was refused or failed past its retries: the evaluation then gets no score, whatever
     the agent made of the error. `rerun` is set when a stream broke after the agent had seen part of it.
+
+    Trials that differ in `repeat` share no reply. An `offline` one sends nothing: a call that the cache cannot answer
+    is refused, and noted in `missed`. `casting` is for the hooks, and `cell` for whoever reads the trial.
     """
 
-    def __init__(self, meter: Metering, purpose: Purpose = "agent") -> None:
+    def __init__(
+        self,
+        meter: Metering,
+        purpose: Purpose = "agent",
+        *,
+        repeat: int = 0,
+        casting: object = None,
+        offline: bool = False,
+        cell: Cell | None = None,
+        observer: Observer | None = None,
+    ) -> None:
         self.meter = meter
         self.purpose = purpose
+        self.repeat = repeat
+        self.casting = casting
+        self.offline = offline
+        self.cell = cell
+        self.observer = observer
+        self.missed: list[Call] = []
         self.timeline = Timeline(os.urandom(12), time.perf_counter(), time.perf_counter)
         self.calls: list[Call] = []
         self.open_calls: dict[OpenCall, bool] = {}

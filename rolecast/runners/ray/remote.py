@@ -62,6 +62,7 @@ class RemoteMeter:
         self.job = job
         self.secrets = secrets
         self.max_retries = load.max_retries
+        self.traces = load.traces
         self.stopped = False
         self.last_bill: Future[Any] | None = None
 

@@ -13,6 +13,7 @@ class Load(NamedTuple):
 
     work: bytes
     max_retries: int
+    traces: bool
     cwd: str
     folders: list[str]
     sources: dict[str, Source]

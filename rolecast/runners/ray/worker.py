@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import traceback
+from dataclasses import replace
 from queue import SimpleQueue
 
 import ray
@@ -132,7 +133,7 @@ class _Jobs:
             result = wire.Unfit(start.job, _describe(error))
         else:
             try:
-                result = wire.Done(start.job, await evaluator.evaluate(*arguments))
+                result = wire.Done(start.job, self._masked(await evaluator.evaluate(*arguments)))
             except asyncio.CancelledError:
                 result = wire.Done(start.job, Outcome("stopped"))
             except BaseException as error:  # such as KeyboardInterrupt, which here can only be the agent's own
@@ -141,6 +142,18 @@ class _Jobs:
         self._window.finished()
         self._announce()
         self._uplink.send(result)
+
+    def _masked(self, outcome: Outcome) -> Outcome:
+        """The driver masks traces as it stores them, but not for the secrets that only this node has."""
+        outcome.calls = [
+            replace(call, request=self._redact(call.request), reply=self._redact(call.reply)) for call in outcome.calls
+        ]
+        return outcome
+
+    def _redact(self, body: bytes) -> bytes:
+        if not self._secrets.found_in(body):
+            return body
+        return self._secrets.redact(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 def _move_in(load: wire.Load) -> None:
