@@ -6,6 +6,7 @@ uses the tokens of `tests.providers`, and so costs its `CALL_USD` at its `RATES`
 """
 
 import hashlib
+import itertools
 import json
 import re
 from contextlib import ExitStack
@@ -160,7 +161,8 @@ class OpenAI(Standin):
         only(
             body,
             "model messages tools tool_choice parallel_tool_calls response_format reasoning_effort temperature top_p "
-            "max_tokens max_completion_tokens stop seed frequency_penalty presence_penalty stream stream_options user",
+            "max_tokens max_completion_tokens stop seed frequency_penalty presence_penalty stream stream_options user "
+            "n logprobs top_logprobs logit_bias verbosity metadata store service_tier prompt_cache_key",
         )
         thinks = self._thinks(body, body.get("reasoning_effort"))
         refuse_if(body["model"].endswith("codex"), "This model is only supported in v1/responses.", 404)
@@ -214,7 +216,7 @@ class OpenAI(Standin):
         only(
             body,
             "model input instructions tools tool_choice parallel_tool_calls text reasoning temperature top_p "
-            "max_output_tokens stream store include user",
+            "max_output_tokens stream store include user metadata truncation service_tier prompt_cache_key",
         )
         thinks = self._thinks(body, body.get("reasoning", {}).get("effort"))
         refuse_if(body.get("max_output_tokens", 16) < 16, "max_output_tokens must be at least 16.")
@@ -224,7 +226,12 @@ class OpenAI(Standin):
         if (wanted := body.get("text", {}).get("format")) and "schema" in wanted:
             self._check_schema(wanted, "schema")
         items = body["input"] if isinstance(body["input"], list) else []
-        for item in items:
+        if body.get("reasoning", {}).get("context") == "all_turns":
+            refuse_if(body["model"] != "gpt-5.5", "Unsupported value: reasoning.context")
+        for item, following in itertools.pairwise([*items, {}]):
+            if item.get("type") == "reasoning":
+                refuse_if(not dict(self.MODELS)[body["model"]], "Reasoning items are only for a reasoning model.")
+                refuse_if("id" not in following, "Reasoning was provided without its required following item.")
             stored = body.get("store", True) or item.get("encrypted_content") == signature(body["model"])
             refuse_if(item.get("type") == "reasoning" and not stored, "Items are not persisted without store.", 404)
         called = [item["call_id"] for item in items if item.get("type") == "function_call"]
@@ -248,6 +255,7 @@ class OpenAI(Standin):
         begun |= {
             "status": "in_progress",
             "error": None,
+            "text": body.get("text", {"format": {"type": "text"}}),
             "tools": [],
             "tool_choice": "auto",
             "parallel_tool_calls": True,
@@ -306,8 +314,9 @@ class Anthropic(Standin):
                 "type title description enum const properties required additionalProperties items anyOf $ref $defs",
             )
             refuse_if(node.get("type") == "object" and node.get("additionalProperties") is not False, "Object is open.")
+        refuse_if(results and "tools" not in body, "Requests which include tool_result blocks must define tools.")
         for tool in body.get("tools", ()):
-            only(tool, "name description input_schema strict cache_control", "tool")
+            only(tool, "type name description input_schema strict cache_control", "tool")
         return self._reply(body, Said.of([tool["name"] for tool in body.get("tools", ())], results, wanted), thinking)
 
     def _check_settings(self, body):

@@ -42,6 +42,7 @@ _OWN_API = re.compile(
 _VERSION = re.compile(r"/v1(?:alpha|beta)?$")
 _ENDPOINT = re.compile(r"/(?:chat/completions|completions|responses)|(?:/v1\w*)?/(?:messages|models/|interactions)")
 _KEY = re.compile(r"[!-~]+")
+_OPENAI_ACCOUNT = (("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID"))  # who is billed
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 
@@ -76,12 +77,20 @@ class Destination:
         if self.provider == "anthropic":
             headers["anthropic-version"] = "2023-06-01"
         variables = (choice.api_key_env,) if choice.api_key_env else _MAKERS[self.provider].key_variables
-        if self.chat_only and not choice.api_key_env and not _same_origin(self.address, usual("openai", environ)):
-            return headers  # another server only borrows OpenAI's format, and has no claim to its key
+        if not choice.api_key_env and self._only_borrows_the_format(choice, environ):
+            return headers
         variable, key = find_key(choice, variables, environ)
+        if self.provider == "openai" and not choice.api_key_env:
+            headers |= {name: value for name, held in _OPENAI_ACCOUNT if (value := environ.get(held, "").strip())}
         if self.provider == "openai" or variable == "ANTHROPIC_AUTH_TOKEN":
             return headers | {"authorization": f"Bearer {key}"}
         return headers | {"x-api-key" if self.provider == "anthropic" else "x-goog-api-key": key}
+
+    def _only_borrows_the_format(self, choice: Choice, environ: Mapping[str, str]) -> bool:
+        """Whether this is someone else's server, which has no claim to the provider's key."""
+        if _same_origin(self.address, usual(self.provider, environ)):
+            return False
+        return self.chat_only or "/" in choice.model or traits_of(choice.model).maker != self.provider
 
 
 def maker_at(url: str) -> str | None:

@@ -1,7 +1,7 @@
 """What a model refuses, told from its name. A name that is not known here is taken to accept everything.
 
-The facts come from the makers' SDKs and from LiteLLM's table of models. They are kept by generation and not by name,
-so that a model newer than this file is treated as the latest of its line.
+The facts come from the makers' SDKs, and from the tables of models in LiteLLM and Pydantic AI. They are kept by
+generation and not by name, so that a model newer than this file is treated as the latest of its line.
 """
 
 from __future__ import annotations
@@ -27,6 +27,13 @@ _USUAL = ("low", "medium", "high")
 _SAMPLING = frozenset({"temperature", "top_p", "top_k"})
 _PENALTIES = frozenset({"frequency_penalty", "presence_penalty"})
 _TOKEN_LEVEL = frozenset({"logprobs", "top_logprobs", "logit_bias"})
+# The first GPT to take each setting. Frameworks add these unasked, to suit the model that the agent names.
+_SINCE_GPT = {
+    "verbosity": (5, 0),
+    "reasoning_context": (5, 4),
+    "reasoning_mode": (5, 6),
+    "prompt_cache_options": (5, 6),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,24 +91,27 @@ def _version(found: re.Match[str]) -> tuple[int, int]:
 
 
 def _gpt(name: str, version: tuple[int, int]) -> Traits:
+    lacks = frozenset(setting for setting, since in _SINCE_GPT.items() if version < since) | {"top_k"}
     if version < (5, 0):
         most = 32768 if version == (4, 1) else 16384 if "gpt-4o" in name else 4096
-        return Traits("openai", efforts=(), refuses=frozenset({"verbosity", "top_k"}), most_output=most)
+        return Traits("openai", efforts=(), refuses=lacks, most_output=most)
     if "-chat" in name:  # the models behind ChatGPT, whose effort is fixed
-        fixed = _SAMPLING if version > (5, 0) else frozenset({"top_k"})
+        fixed = lacks | _SAMPLING if version > (5, 0) else lacks
         return Traits("openai", efforts=(), refuses=fixed | {"verbosity", "max_tokens"}, most_output=16384)
     if "-pro" in name:
-        efforts: tuple[str, ...] = ("high",) if version == (5, 0) else ("medium", "high", "xhigh")
+        efforts: tuple[str, ...] = ("high",) if version == (5, 0) else ("medium", "high")
     elif "-codex" in name or "-astra" in name or ("-sol" in name and version > (6, 0)):
         efforts = _USUAL
     else:
         efforts = ("minimal" if version == (5, 0) else "none", *_USUAL)
     efforts += ("xhigh",) * (version >= (5, 2)) + ("max",) * (version >= (6, 0))
+    if "-astra" in name and version >= (6, 3):
+        lacks |= {"reasoning_mode"}
     return Traits(
         "openai",
         efforts=efforts,
         default_effort="none" if "none" in efforts and version < (5, 5) else "medium",
-        refuses=frozenset({"max_tokens", "stop", "prediction", "top_k"}),
+        refuses=lacks | {"max_tokens", "stop", "prediction"},
         refuses_when_thinking=_SAMPLING | _PENALTIES | _TOKEN_LEVEL,
         most_output=128_000,
         chat="-pro" not in name and "-codex" not in name,
@@ -110,7 +120,7 @@ def _gpt(name: str, version: tuple[int, int]) -> Traits:
 
 
 def _o_series(name: str) -> Traits:
-    others = {"max_tokens", "stop", "prediction", "verbosity", "parallel_tool_calls"}
+    others = {"max_tokens", "stop", "prediction", "parallel_tool_calls", *_SINCE_GPT}
     return Traits(
         "openai",
         efforts=_USUAL,
@@ -161,6 +171,7 @@ def _gemini(name: str, version: tuple[int, int]) -> Traits:
         efforts = ("low", "high") if version == (3, 0) else _USUAL
     else:
         efforts = ("minimal", *_USUAL) if version < (3, 7) else _USUAL
+    efforts += ("xhigh",) * ("-hydrogen" in name or "-neon" in name)
     fixed_sampling = version >= (3, 6) or (version == (3, 5) and "-lite" in name)
     refuses = every.refuses | _SAMPLING if fixed_sampling else every.refuses
     return replace(every, efforts=efforts, refuses=refuses, signs_calls=True)

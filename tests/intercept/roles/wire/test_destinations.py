@@ -8,7 +8,7 @@ from tests.intercept.roles.wire.samples import ENVIRON, FORMATS, GEMINI, sent
 
 PROXY = "https://proxy.example/v1/chat/completions"
 LOCAL = "http://127.0.0.1:8080/v1"
-PRIVATE = {name: "agents-own" for name in ("x-api-key", "api-key", "cookie", "openai-organization", "x-tenant")}
+PRIVATE = dict.fromkeys(("x-api-key", "api-key", "cookie", "openai-organization", "x-tenant"), "agents-own")
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,13 @@ def test_a_name_stays_at_the_agents_host_unless_that_is_another_makers(kind, cal
         (Choice("m", provider="openai", base_url=LOCAL), {}),
         (Choice("m", base_url=LOCAL, api_key_env="GEMINI_API_KEY"), {"authorization": "Bearer for-gemini"}),
         # The agent's own host, but another provider's API on it.
-        (Choice("m", provider="gemini", base_url="https://proxy.example"), {"x-goog-api-key": "for-gemini"}),
+        (
+            Choice("gemini-2.5-pro", provider="gemini", base_url="https://proxy.example"),
+            {"x-goog-api-key": "for-gemini"},
+        ),
+        # Others' servers, which only speak the provider's format.
+        (Choice("kimi-k2", provider="anthropic", base_url=LOCAL), {"anthropic-version": "2023-06-01"}),
+        (Choice("google/gemini-2.5-pro", provider="gemini", base_url=LOCAL), {}),
     ],
 )
 def test_a_moved_request_has_its_providers_key_and_nothing_of_the_agents(choice, credentials):
@@ -44,6 +50,13 @@ def test_a_moved_request_has_its_providers_key_and_nothing_of_the_agents(choice,
     assert result.done.moved
     assert result.headers == {"content-type": "application/json"} | credentials
     assert "agents-own" not in repr(result.done.request)
+
+
+def test_openai_bills_the_project_that_its_sdk_would_name_and_no_one_else_hears_of_it():
+    environ = ENVIRON | {"OPENAI_PROJECT_ID": "proj_1"}
+    assert sent("messages", "gpt-4o", environ=environ).headers["openai-project"] == "proj_1"
+    for other in ("gemini-2.5-pro", Choice("m", base_url=LOCAL, api_key_env="GEMINI_API_KEY")):
+        assert "openai-project" not in sent("messages", other, environ=environ).headers
 
 
 def test_the_provider_that_the_agent_calls_needs_no_second_key():

@@ -6,7 +6,7 @@ import pydantic
 import pytest
 
 from rolecast.core.choice import Choice
-from tests.intercept.roles.wire.sdk_agents import AGENTS, REPORT, SYSTEM, Rewriting, client
+from tests.intercept.roles.wire.sdk_agents import AGENTS, CITY, REPORT, SYSTEM, Rewriting, client
 from tests.providers import ANSWER, SSE, dump, sse
 from tests.standins import KEYS, MODELS, STRUCTURED
 
@@ -54,7 +54,20 @@ def test_what_a_model_signed_comes_back_to_it_and_a_rerun_sends_the_same_bytes(s
     first, second, first_again, second_again = (seen.raw for seen in server.requests)
     assert (first, second) == (first_again, second_again)
     assert f'"{state}":"'.encode() in second
+    assert second.count(b"Let me look.") == 1
     assert not [change for change in transport.changes if "another model's" in change or "began without" in change]
+
+
+@pytest.mark.parametrize("second", ["gpt-4.1-nano", *ONE_EACH])
+@pytest.mark.parametrize("first", ONE_EACH)
+def test_one_roles_tool_calls_can_be_shown_to_another_that_has_no_tools(standins, first, second):
+    tools = [{"type": "function", "name": "weather", "parameters": CITY}]
+    with client(openai, Rewriting(at_home(first, effort="low"))) as sdk:
+        output = sdk.responses.create(model="gpt-4o", input=HELLO, tools=tools).output
+    calls = [item for item in output if item.type == "function_call"]
+    results = [{"type": "function_call_output", "call_id": call.call_id, "output": "mild"} for call in calls]
+    with client(openai, Rewriting(at_home(second))) as sdk:
+        assert sdk.responses.create(model="gpt-4o", input=[*HELLO, *output, *results]).output_text == "mild; mild"
 
 
 @pytest.mark.parametrize("model", ONE_EACH)
@@ -66,6 +79,7 @@ def test_structured_output_is_parsed_by_each_sdk(standins, model):
         by_messages = sdk.messages.parse(model="claude-opus-4-7", messages=HELLO, max_tokens=99, output_format=Weather)
     parsed = [by_chat.choices[0].message.parsed, by_responses.output_parsed, by_messages.parsed_output]
     assert parsed == [Weather(**STRUCTURED)] * 3
+    assert by_responses.text.format.name == "Weather"  # by which LangChain knows to parse the reply
     assert all(b"degrees" in seen.raw for seen in getattr(standins, MODELS[model]).requests)
 
 

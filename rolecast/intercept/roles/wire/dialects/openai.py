@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rolecast.intercept.formats.fields import Json, text
+from rolecast.intercept.formats.fields import Json, mappings, text
 from rolecast.intercept.roles.wire.dialects.dialect import (
     QUOTE,
     Dialect,
@@ -33,7 +33,7 @@ class Chat(Dialect):
     paths = (
         _SAMPLERS
         | top_level("logprobs", "top_logprobs", "logit_bias", "verbosity", "prediction", "parallel_tool_calls")
-        | {"effort": ("reasoning_effort",)}
+        | {"effort": ("reasoning_effort",), "prompt_cache_options": ("prompt_cache_options",)}
     )
 
     def system(self, body: Json) -> str:
@@ -60,9 +60,11 @@ class Chat(Dialect):
 class Responses(Dialect):
     name = "OpenAI's Responses"
     maker = "openai"
-    paths = top_level("temperature", "top_p", "top_logprobs") | {
+    paths = top_level("temperature", "top_p", "top_logprobs", "prompt_cache_options") | {
         "limit": ("max_output_tokens",),
         "effort": ("reasoning", "effort"),
+        "reasoning_context": ("reasoning", "context"),
+        "reasoning_mode": ("reasoning", "mode"),
         "verbosity": ("text", "verbosity"),
     }
 
@@ -93,11 +95,28 @@ class Responses(Dialect):
             draft.body["max_output_tokens"] = _LEAST_OUTPUT
             draft.note(f"raised max_output_tokens to {_LEAST_OUTPUT}, the least that the Responses API takes")
         if not draft.traits.efforts:
-            draft.drop(("reasoning",))
-            included = draft.body.get("include")
-            if isinstance(included, list) and _ENCRYPTED_REASONING in included:
-                draft.body["include"] = [part for part in included if part != _ENCRYPTED_REASONING]
-                draft.note(f"dropped {_ENCRYPTED_REASONING} from include, as {draft.model} does not reason")
+            _drop_reasoning(draft)
+
+
+def _drop_reasoning(draft: Draft) -> None:
+    """For a model that cannot reason. The history holds reasoning if the agent passes on another role's."""
+    body = draft.body
+    draft.drop(("reasoning",))
+    included = body.get("include")
+    if isinstance(included, list) and _ENCRYPTED_REASONING in included:
+        body["include"] = [part for part in included if part != _ENCRYPTED_REASONING]
+        draft.note(f"dropped {_ENCRYPTED_REASONING} from include, as {draft.model} does not reason")
+    items = mappings(body.get("input"))
+    if any(item.get("type") == "reasoning" for item in items):
+        body["input"] = [_unlinked(item) for item in items if item.get("type") != "reasoning"]
+        draft.note(f"dropped the reasoning of another model from input, as {draft.model} does not reason")
+
+
+def _unlinked(item: Json) -> Json:
+    """An item that has its id is refused without the reasoning that led to it."""
+    if item.get("type") not in ("message", "function_call"):
+        return item
+    return {name: value for name, value in item.items() if name != "id"}
 
 
 def _pin_no_effort(draft: Draft, path: Path) -> None:

@@ -149,6 +149,11 @@ def write(conversation: Conversation, draft: Draft) -> None:
         draft.note(f"dropped a stop sequence of white space alone, which {draft.model} refuses")
     if conversation.tools:
         _write_tools(conversation, draft)
+    elif called := dict.fromkeys(call.name for turn in turns for call in turn.calls):
+        # Claude has been known to refuse a history of tool calls in a request with no tools, which OpenAI accepts.
+        body["tools"] = [{"name": name, "input_schema": {"type": "object"}} for name in called]
+        body["tool_choice"] = {"type": "none"}
+        draft.note(f"declared the tools of earlier calls to {draft.model}, with tool_choice none")
     if conversation.streamed:
         body["stream"] = True
 

@@ -20,6 +20,7 @@ from rolecast.intercept.roles.wire.translation.conversation import (
     note_dropped,
     note_others,
     take_settings,
+    without_none,
 )
 
 _HANDLED = (
@@ -29,6 +30,14 @@ _HANDLED = (
 _PATHS = top_level(*openai_parts.SETTINGS) | {"limit": ("max_output_tokens",), "verbosity": ("text", "verbosity")}
 _ENCRYPTED = "reasoning.encrypted_content"
 _INCOMPLETE = {"length": "max_output_tokens", "filtered": "content_filter"}
+# A response repeats these from its request, or has their defaults. LangChain parses a reply by the `text` found there.
+_ECHOED: Json = {
+    "tools": [],
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+    "text": {"format": {"type": "text"}},
+    **dict.fromkeys(("instructions", "metadata", "reasoning", "max_output_tokens", "temperature", "top_p")),
+}
 
 
 def read(draft: Draft) -> Conversation:
@@ -104,9 +113,9 @@ def _items(turn: Turn, own_ids: dict[str, str], draft: Draft) -> list[Json]:
     if turn.role != "user":
         calls = [memory.recall(call, draft.model) for call in turn.calls]
         own_ids |= {known.id: own.id for known, own in zip(turn.calls, calls, strict=True)}
-        reasoning = [item for call in calls for item in call.state or ()]
-        said = [{"role": turn.role, "content": turn.text}] if turn.text else []
-        return [*reasoning, *said, *map(_call, calls)]
+        own = [item for call in calls for item in _as_it_came(call)]
+        told = not turn.text or turn.text == "".join(_words(own))
+        return own if told else [{"role": turn.role, "content": turn.text}, *own]
     items: list[Json] = []
     for result in turn.results:
         words = openai_parts.result_text(result, draft)
@@ -116,6 +125,22 @@ def _items(turn: Turn, own_ids: dict[str, str], draft: Draft) -> list[Json]:
     if turn.content:
         items.append({"role": "user", "content": [_part(part) for part in turn.content]})
     return items
+
+
+def _as_it_came(call: ToolCall) -> list[Json]:
+    """A call, after the items that led to it. Reasoning is refused unless the next item follows it, with its id."""
+    if not call.state:
+        return [_call(call)]
+    *before, own = call.state
+    return [*before, _call(call) | without_none(id=own.get("id"))]
+
+
+def _parts(items: list[Json]) -> list[Json]:
+    return [part for item in items if item.get("type") == "message" for part in mappings(item.get("content"))]
+
+
+def _words(items: list[Json]) -> list[str]:
+    return [text(part.get("text")) or text(part.get("refusal")) or "" for part in _parts(items)]
 
 
 def _part(part: str | Media) -> Json:
@@ -151,19 +176,21 @@ class ResponsesListener:
     def _finish(self, response: Json) -> None:
         reply = self._reply
         items = mappings(response.get("output"))
-        parts = [part for item in items if item.get("type") == "message" for part in mappings(item.get("content"))]
         if not reply.pieces:
-            for part in parts:
-                reply.say(part.get("text") or part.get("refusal"))
-        for item in items:
+            for words in _words(items):
+                reply.say(words)
+        reasoned = any(item.get("encrypted_content") for item in items)
+        begin = 0
+        for end, item in enumerate(items, 1):
             if item.get("type") == "function_call":
-                call_id = text(item.get("call_id")) or ""
-                reply.calls.append(ToolCall(call_id, str(item.get("name")), text(item.get("arguments")) or ""))
-        reasoning = [item for item in items if item.get("type") == "reasoning" and item.get("encrypted_content")]
-        if reply.calls and reasoning:
-            reply.calls[0].state = reasoning
+                call = ToolCall(
+                    text(item.get("call_id")) or "", str(item.get("name")), text(item.get("arguments")) or ""
+                )
+                call.state = items[begin:end] if reasoned else None
+                begin = end
+                reply.calls.append(call)
         reason = mapping(response.get("incomplete_details")).get("reason")
-        if reason == "content_filter" or any(part.get("type") == "refusal" for part in parts):
+        if reason == "content_filter" or any(part.get("type") == "refusal" for part in _parts(items)):
             reply.stop = "filtered"
         else:
             reply.stop = "length" if reason else "end"
@@ -246,7 +273,6 @@ class ResponsesSpeaker:
 
     def _response(self, status: str) -> Json:
         reply = self._reply
-        echoed = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "instructions": None}
         return {
             "id": reply.id,
             "object": "response",
@@ -256,7 +282,7 @@ class ResponsesSpeaker:
             "output": [],
             "error": None,
             "usage": None,
-        } | {name: usual if self._asked.get(name) is None else self._asked[name] for name, usual in echoed.items()}
+        } | {name: usual if self._asked.get(name) is None else self._asked[name] for name, usual in _ECHOED.items()}
 
 
 def _output_text(words: str) -> Json:
