@@ -100,6 +100,7 @@ class Cache:
             waiters = sorted(flight.waiters, key=lambda waiter: not waiter.caller.blocking)
             if reply or not waiters:
                 del self._flights[key]
+                self._store.landed(key)
             flight.waiters = []
             flight.leader = None
             for waiter in waiters:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,7 @@ import anyio
 
 from rolecast.actors.messages import Answers, Cancel, Channels, Ended, Job, Reading
 from rolecast.core.datapoints import Datapoint
-from rolecast.core.messages import Advice, ArmPoint, Consult
+from rolecast.core.messages import Advice, Consult
 from rolecast.core.outcomes import Cell, Outcome
 from rolecast.intercept import chat
 from rolecast.intercept.meter import Meter
@@ -32,12 +32,17 @@ _LANDING_S = 2.0
 
 @dataclass(frozen=True, slots=True)
 class Material:
-    """What cells stand for. `ungraded` are the cells whose stored outcome `recall` fetches, to be graded again."""
+    """What cells stand for. `ungraded` are the cells whose stored outcome `recall` fetches, to be graded again.
+
+    A job makes `repeats` runs, but for those that are `done`.
+    """
 
     candidates: Callable[[int], dict[str, Any]]
     dataset: Sequence[Datapoint]
-    ungraded: dict[ArmPoint, int]
+    ungraded: dict[Cell, int]
     recall: Callable[[int], Outcome]
+    repeats: int = 1
+    done: Container[Cell] = ()
 
 
 class Executor:
@@ -66,7 +71,7 @@ class Executor:
                 for message in batch:
                     match message:
                         case Job(arm, point):
-                            tasks.start_soon(self._run_job, Cell(arm, point))
+                            tasks.start_soon(self._run_job, arm, point)
                         case Consult():
                             tasks.start_soon(self._consult, message)
                         case Cancel():
@@ -99,7 +104,19 @@ class Executor:
             finally:
                 self._scopes.remove(scope)
 
-    async def _run_job(self, cell: Cell) -> None:
+    async def _run_job(self, arm: int, point: int) -> None:
+        """Make the cell's runs in turn, until one has no score: the cell then has none, whatever the rest give."""
+        cells = [Cell(arm, point, repeat) for repeat in range(self._material.repeats)]
+        missing = [cell for cell in cells if cell not in self._material.done]
+        for cell in missing:
+            outcome = await self._run(cell)
+            last = cell == missing[-1] or outcome.status not in ("scored", "failed")
+            self._channels.scheduler.send(self.reading())
+            self._channels.metrics.send(Ended(cell, outcome, last))
+            if last:
+                return
+
+    async def _run(self, cell: Cell) -> Outcome:
         outcome = Outcome("stopped")
         try:
             with self._cancellable():
@@ -109,12 +126,11 @@ class Executor:
             asyncio.get_running_loop().call_soon(_interrupt)
         except Exception as error:  # the store's or the runner's, since the agent's own are in its outcome
             self._channels.crash(error)
-        self._channels.scheduler.send(self.reading())
-        self._channels.metrics.send(Ended(cell, outcome))
+        return outcome
 
     async def _evaluate(self, cell: Cell) -> Outcome:
         material = self._material
-        stored = material.ungraded.get((cell.arm, cell.point))
+        stored = material.ungraded.get(cell)
         earlier = None if stored is None else await self._threads.run(material.recall, stored)
         models = material.candidates(cell.arm)
         return await self._evaluation(Assignment(models, material.dataset[cell.point], cell.repeat, earlier))

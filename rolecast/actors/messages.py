@@ -80,10 +80,14 @@ class Cancel:
 
 @dataclass(frozen=True, slots=True)
 class Ended:
-    """How a job ended. It goes to metrics, and once committed to the scheduler, which frees its slot."""
+    """How a run ended. It goes to metrics, and once committed to the scheduler, which frees its job's slot.
+
+    A job has several runs where it has repeats or makes a reference. Only the `last` is answered, and goes on.
+    """
 
     cell: Cell
     outcome: Outcome
+    last: bool = True
 
 
 @dataclass(frozen=True, slots=True)

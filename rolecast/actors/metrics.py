@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from dataclasses import replace
 
 import anyio
 
@@ -12,6 +13,7 @@ from rolecast.core.errors import ConfigError, StoreError
 from rolecast.core.events import Event, Progress, Unscored, Warned
 from rolecast.core.messages import Answer, Reward, Skipped
 from rolecast.core.outcomes import FailureLog
+from rolecast.core.samples import Samples, reward_of
 from rolecast.report.feed import Feed
 from rolecast.report.log import EventLog
 from rolecast.store.reader import History
@@ -32,7 +34,8 @@ class Metrics:
         self._started = time.monotonic()
         self.reading = self._resumed = Reading(0.0, 0.0)
         self.evaluations = self._reused = self._failures = 0
-        self._negative = False
+        self._negative = self._crashed = False
+        self._samples = Samples({})
         self.errors = FailureLog()
         self.skipped = Counter[str]()
         self.warnings: dict[str, None] = {}
@@ -42,8 +45,10 @@ class Metrics:
         self.evaluations = self._reused = len(history.rewards)
         self.reading = self._resumed = reading
         self._failures = sum(reward.failed for reward in history.rewards)
-        self._negative = any(reward.score < 0 for reward in history.rewards)
-        for (arm, point), status, error, traceback in history.errors:
+        self._negative = any(run.score < 0 for run in history.runs.values())
+        self._crashed = any(run.failed for run in history.runs.values())
+        self._samples = Samples(history.partial)
+        for (arm, point, _), status, error, traceback in history.errors:
             self.errors.add(self._spec.space.models(arm), point, status, error, traceback)
         self._check_failure_score()
 
@@ -85,45 +90,49 @@ class Metrics:
                 await self._writer.add_evaluations(entries)
         except StoreError as error:
             self._channels.crash(error)
-            self._channels.selector.send(Answers([Skipped(e.cell.arm, e.cell.point, "stopped") for e in batch]))
+            answers: list[Answer] = [Skipped(e.cell.arm, e.cell.point, "stopped") for e in batch if e.last]
+            self._channels.selector.send(Answers(answers))
         else:
-            errors = {(e.cell.arm, e.cell.point): e.outcome.error for e in batch if e.outcome.error}
-            answers = [self._count(ended) for ended in batch]
+            errors = {(e.cell.arm, e.cell.point): e.outcome.error for e in batch if e.outcome.error and e.last}
+            answers = [answer for ended in batch if (answer := self._count(ended))]
             try:
                 self._check_failure_score()
             except ConfigError as error:
                 self._channels.crash(error)
             self._channels.selector.send(Answers(answers, errors))
         # A slot is held until now, which bounds what a crash can lose, and what waits in memory.
-        for ended in batch:
-            self._channels.scheduler.send(ended)
+        for ended, answer in zip((e for e in batch if e.last), answers, strict=True):
+            self._channels.scheduler.send(Ended(ended.cell, replace(ended.outcome, spent_usd=answer.spent_usd)))
 
-    def _count(self, ended: Ended) -> Answer:
-        arm, point, _ = ended.cell
+    def _count(self, ended: Ended) -> Answer | None:
+        cell = ended.cell
         outcome = ended.outcome
-        answer: Answer
-        item: Event | Reward
-        if outcome.status == "scored" or outcome.status == "failed":
-            failed = outcome.score is None
-            score = (self._spec.failure_score or 0.0) if outcome.score is None else outcome.score.value
-            figures = outcome.cost_usd, outcome.latency_s, outcome.spent_usd
-            answer = item = Reward(arm, point, score, *figures, failed, outcome.metered)
-            self.evaluations += 1
-            self._failures += failed
-            self._negative |= score < 0
-        else:
-            answer = Skipped(arm, point, outcome.status, outcome.spent_usd)
-            item = Unscored(self._search.name, self._spec.space.models(arm), point, outcome.status, outcome.error)
-            self.skipped[outcome.status] += 1
+        models = self._spec.space.models(cell.arm)
+        run = None
+        if outcome.status in ("scored", "failed") and cell.repeat >= 0:
+            run = reward_of(cell, outcome, models, self._spec.failure_score)
+            self._crashed |= run.failed
+            self._negative |= run.score < 0
         if outcome.error:
-            self.errors.add(self._spec.space.models(arm), point, outcome.status, outcome.error, outcome.traceback)
+            self.errors.add(models, cell.point, outcome.status, outcome.error, outcome.traceback)
+        self._samples.add(cell, run, outcome.spent_usd)
+        if not ended.last:
+            return None
+        item: Event | Reward
+        if isinstance(answer := self._samples.answer(cell, outcome), Reward):
+            item = answer
+            self.evaluations += 1
+            self._failures += answer.failed
+        else:
+            item = Unscored(self._search.name, models, cell.point, answer.reason, outcome.error)
+            self.skipped[answer.reason] += 1
         self._feed.publish([item])
         if self._log.verbose:
             self._log.write(self._feed.event(item))
         return answer
 
     def _check_failure_score(self) -> None:
-        if self._negative and self._failures and self._spec.failure_score is None:
+        if self._negative and self._crashed and self._spec.failure_score is None:
             raise ConfigError(
                 "eval_fn gives scores below 0, so a crash, which scores 0, would beat a real answer. "
                 "Pass failure_score= with your worst score and run again: the evaluations so far are in the store."

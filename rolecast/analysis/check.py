@@ -11,8 +11,9 @@ from rolecast.core.errors import ConfigError
 from rolecast.core.messages import Action, Answer, Done, Evaluate, Reward, Wait
 from rolecast.core.table import Table
 from rolecast.selectors.protocol import Context
-from rolecast.store.location import Location
-from rolecast.store.reader import SearchReader, stored_search, stored_searches
+from rolecast.store.catalogue import stored_search, stored_searches
+from rolecast.store.location import locate
+from rolecast.store.reader import SearchReader
 from rolecast.verdict.intervals import paired_interval, score_range
 
 
@@ -66,7 +67,7 @@ def stored_reference(store: str | os.PathLike[str], models: Mapping[str, str], e
 
     Failing that, they come from the latest search that ran to an end and has any.
     """
-    location = Location(store)
+    location = locate(store)
     names = stored_searches(location)
     named = [name for name in names if f"search {name}," in export]
     for name in named or reversed(names):

@@ -28,8 +28,8 @@ def report(
 ) -> None:
     """Show or export a stored search."""
     from rolecast.engine.results import load_results
-    from rolecast.store.location import Location
-    from rolecast.store.reader import stored_searches
+    from rolecast.store.catalogue import stored_searches
+    from rolecast.store.location import locate
 
     results = load_results(store, search)
     if html:
@@ -44,7 +44,7 @@ def report(
         show(results, json)
     else:
         typer.echo(f"Wrote {', '.join(written)}.")
-    others = [name for name in stored_searches(Location(store)) if name != results.search_id]
+    others = [name for name in stored_searches(locate(store)) if name != results.search_id]
     if others and not search and not json:
         typer.echo(f"The store holds other searches too, for --search: {', '.join(reversed(others))}", err=True)
 

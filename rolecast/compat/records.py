@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from rolecast.core.calls import Call
 from rolecast.core.results import Row
 from rolecast.intercept.formats.protocol import Request
-from rolecast.store.reader import SearchReader
+from rolecast.store.evidence import StoredEvidence
 
 
 @dataclass(frozen=True)
@@ -88,15 +88,16 @@ def combo_name(models: Mapping[str, str]) -> str:
 class Evaluations:
     """Most programs never look at single evaluations, and a large search has too many to read for nothing."""
 
-    def __init__(self, reader: SearchReader, agent_ids: Mapping[tuple[str, float], str | None]) -> None:
-        self._reader, self._agent_ids = reader, agent_ids
+    def __init__(self, evidence: StoredEvidence, agent_ids: Mapping[tuple[str, float], str | None]) -> None:
+        self._evidence = evidence
+        self._agent_ids = agent_ids
         self._found: dict[tuple[str, ...], Rows] | None = None
 
     def by_combination(self) -> dict[tuple[str, ...], Rows]:
         """Each evaluation with its calls, under the combination's labels. A judge's calls have no ids."""
         if self._found is None:
             found: dict[tuple[str, ...], Rows] = {}
-            for row, calls in self._reader.calls():
+            for row, calls in self._evidence.calls():
                 records = [self._record(row, call) for call in calls if call.provider != "charge"]
                 found.setdefault(tuple(row.models.values()), []).append((row, records))
             self._found = found

@@ -19,8 +19,8 @@ from rolecast.intercept.meter import Meter
 from rolecast.intercept.ports import Caller, Later, Lead
 from rolecast.intercept.trial import Trial
 from rolecast.store.location import Location
+from rolecast.store.protocol import Store
 from rolecast.store.records import SearchRow
-from rolecast.store.sqlite import SqliteStore
 from rolecast.store.writer import SearchWriter
 
 _NO_SEARCH = SearchRow(0, "", 0)
@@ -32,7 +32,7 @@ class Session(Meter):
     def __init__(self, location: Location, caching: bool) -> None:
         secrets = Secrets(os.environ)
         self._errors: list[StoreError] = []
-        self._store = Background(SqliteStore.open(location)).result()
+        self._store = Background(location.open()).result()
         ledger = _SessionLedger(self._store, secrets, caching, self._errors.append)
         super().__init__(ledger, Budget(None), Limiter({}), Prices(), secrets)
         self._hooks = ExitStack()
@@ -59,7 +59,7 @@ class Session(Meter):
 class _SessionLedger:
     may_spend = True
 
-    def __init__(self, store: SqliteStore, secrets: Secrets, caching: bool, failed: Failed) -> None:
+    def __init__(self, store: Store, secrets: Secrets, caching: bool, failed: Failed) -> None:
         self.caching = caching
         self._cache = Cache(store)
         self._writer = SearchWriter(store, _NO_SEARCH)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from rolecast.compat.records import CallRecord, Evaluations, Recorder, usage_of
 from rolecast.compat.session import Scope, Session
@@ -17,8 +17,7 @@ from rolecast.engine.engine import Engine
 from rolecast.engine.results import Results
 from rolecast.intercept.formats.protocol import Request
 from rolecast.intercept.trial import current, witness
-from rolecast.store.location import Location
-from rolecast.store.reader import SearchReader
+from rolecast.store.sqlite_file import SqliteFile
 
 _DEFAULT_FOLDER = Path(".agentopt_cache")
 _STORE = "rolecast.db"
@@ -35,7 +34,7 @@ class LLMTracker:
             raise ConfigError(f"cache_dir must be the path of a folder, or None for memory, not {cache_dir!r}.")
         self._caching = bool(cache)
         folder = None if not cache and cache_dir is _DEFAULT_FOLDER else cache_dir
-        self._location = Location(None if folder is None else Path(folder, _STORE))
+        self._location = SqliteFile(None if folder is None else Path(folder, _STORE))
         self._session: Session | None = None
         self._records: list[CallRecord] = []
         self._searches: list[Evaluations] = []
@@ -74,7 +73,7 @@ class LLMTracker:
         if path := self._location.path:
             for suffix in ("", "-wal", "-shm"):
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
-        self._location = Location(path)
+        self._location = SqliteFile(path)
         if started:
             self.start()
 
@@ -132,7 +131,7 @@ class LLMTracker:
     def _tag(self, agent_id: str | None, request: Request, call: Call, response: bytes) -> None:
         self._agent_ids[call.model, call.started_at] = agent_id
 
-    def _ready(self) -> Location:
+    def _ready(self) -> SqliteFile:
         if path := self._location.path:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -145,8 +144,7 @@ class LLMTracker:
 
     def _adopt(self, findings: Results) -> tuple[Evaluations, bool]:
         """List a finished search's calls. Returns its evaluations, and whether all that it paid for had a price."""
-        reader = cast(SearchReader, findings._evidence)
-        evaluations = Evaluations(reader, self._agent_ids)
+        evaluations = Evaluations(findings._evidence, self._agent_ids)
         self._searches.append(evaluations)
         self._listed[findings.search_id] = evaluations
-        return evaluations, not reader.total_spend().unknown
+        return evaluations, not findings._evidence.reader.total_spend().unknown

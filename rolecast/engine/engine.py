@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack
+from datetime import date
 from types import TracebackType
 from typing import Any, Self
 
@@ -15,12 +16,15 @@ from rolecast.actors.cache import Cache
 from rolecast.actors.scheduler import Widths
 from rolecast.core.calls import Limit
 from rolecast.core.errors import ConfigError, RolecastError, whole
+from rolecast.core.events import Event
 from rolecast.core.objective import Objective
 from rolecast.core.pricing import Prices
 from rolecast.core.problem import Problem
 from rolecast.core.secrets import Secrets
 from rolecast.core.slots import Slots
+from rolecast.engine import stored
 from rolecast.engine.plan import Plan
+from rolecast.engine.results import Results, load_results
 from rolecast.engine.run import Shared
 from rolecast.engine.search import Search
 from rolecast.intercept import hooks
@@ -28,8 +32,10 @@ from rolecast.intercept.limits.limiter import Limiter
 from rolecast.runners.local import LocalRunner, Runner
 from rolecast.selectors.protocol import Selector
 from rolecast.selectors.registry import make_selector, method_name
-from rolecast.store.location import Location
-from rolecast.store.sqlite import SqliteStore
+from rolecast.store import forgetting
+from rolecast.store.catalogue import StoredSearch, list_searches
+from rolecast.store.location import Location, locate
+from rolecast.store.protocol import in_thread
 
 DEFAULT_SLOTS = 20
 
@@ -37,10 +43,12 @@ DEFAULT_SLOTS = 20
 class Engine:
     """Runs searches, any number at once, on the event loop where it is opened with `async with`.
 
-    `store` is a SQLite file, or `None` for memory. `max_concurrent` caps the evaluations in flight over all searches;
+    `store` is a SQLite file, a `postgresql://` URL, or `None` for memory.
+
+    `max_concurrent` caps the evaluations in flight over all searches;
     within one search, `max_combinations` caps the combinations in flight and `max_per_combination` the datapoints
     of each. `limits` and `model_prices` (dollars per million tokens) are by model name. `cache=False` sends every
-    call. `max_retries` is how often a failed call is sent again.
+    call. `max_retries` is how often a failed call is sent again. `traces=False` keeps no request of a call.
 
     Closing it cancels the searches that still run, keeps what they finished, and restores the HTTP clients.
     """
@@ -57,15 +65,14 @@ class Engine:
         cache: bool = True,
         max_retries: int = 8,
         runner: Runner | None = None,
+        traces: bool = True,
     ) -> None:
-        if not (store is None or isinstance(store, os.PathLike | Location) or (isinstance(store, str) and store)):
-            raise ConfigError(f"store must be the path of a file, or None for memory, not {store!r}.")
+        self._location = locate(store)
         limits = {} if limits is None else limits
         if not isinstance(limits, Mapping) or not all(isinstance(limit, Limit) for limit in limits.values()):
             raise ConfigError("limits must map a model's name to a Limit, as in {'gpt-4o': rolecast.Limit(rpm=500)}.")
         if not (runner is None or isinstance(runner, Runner)):
             raise ConfigError(f"runner must be a rolecast.RayRunner(...), or None to run here, not {runner!r}.")
-        self._location = store if isinstance(store, Location) else Location(store)
         self._slots = Slots(whole("max_concurrent", max_concurrent))
         self._widths = Widths(
             None if max_combinations is None else whole("max_combinations", max_combinations),
@@ -73,6 +80,7 @@ class Engine:
         )
         self._limiter, self._prices = Limiter(limits), Prices(model_prices)
         self._caching, self._max_retries = bool(cache), whole("max_retries", max_retries, least=0)
+        self._traces = bool(traces)
         self._runner = runner or LocalRunner()
         self._shared: Shared | None = None
         self._searches: list[Search] = []
@@ -89,7 +97,7 @@ class Engine:
                 "await trio.to_thread.run_sync(asyncio.run, main())."
             ) from None
         async with AsyncExitStack() as exits:
-            store = await SqliteStore.open(self._location)
+            store = await self._location.open()
             exits.push_async_callback(store.close)
             exits.enter_context(hooks.installed())
             self._exits = exits.pop_all()
@@ -104,6 +112,7 @@ class Engine:
             self._runner,
             self._caching,
             self._max_retries,
+            self._traces,
         )
         return self
 
@@ -134,6 +143,8 @@ class Engine:
         failure_score: float | None = None,
         fresh: bool = False,
         retry_failures: bool = False,
+        repeats: int = 1,
+        tenant: str | None = None,
         **options: Any,
     ) -> Search:
         """A search, to be started with `async with`. The same search on the same store carries on where it ended.
@@ -143,8 +154,9 @@ class Engine:
         `budget_usd` caps the spend of the search and its resumes. `baseline` is a combination to compare the pick with.
 
         An agent that raises, or works for more than `timeout_s`, scores `failure_score` (0 if not given).
-        `retry_failures` runs stored failures again, and `fresh` reuses no stored score. Other keywords are options
-        of the method.
+        `retry_failures` runs stored failures again, and `fresh` reuses no stored score. `repeats` is how many
+        separate runs are averaged for each combination and datapoint. A `tenant` shares no search, score, response or
+        bill with any other. Other keywords are options of the method.
         """
         plan = Plan(
             problem,
@@ -158,8 +170,54 @@ class Engine:
             failure_score,
             fresh,
             retry_failures,
+            repeats,
+            stored.checked_tenant(tenant),
         )
         return Search(self._open, plan, self._searches)
+
+    async def searches(self, *, tenant: str | None = None) -> list[StoredSearch]:
+        """The store's searches, the one that ran last first.
+
+        Here and below, a `tenant` reaches that tenant's searches alone, and with none the operator reaches all.
+        """
+        return await in_thread(list_searches, self._open().store.location, stored.checked_tenant(tenant))
+
+    async def load(self, search_id: str, *, tenant: str | None = None) -> Results:
+        """A stored search's results, so far if it still runs. An id that is unknown or another's is a `ConfigError`."""
+        location = self._open().store.location
+        return await in_thread(load_results, location, stored.checked_id(search_id), stored.checked_tenant(tenant))
+
+    def follow(self, search_id: str, *, tenant: str | None = None) -> AsyncIterator[Event]:
+        """A search's events from `started` to `finished`, whichever process runs it, about half a second late.
+
+        One that has ended gives only its warnings and `finished`. If another replica takes over, its `started` follows.
+        """
+        return stored.follow(self._open().store, stored.checked_id(search_id), stored.checked_tenant(tenant))
+
+    async def stop(self, search_id: str, *, tenant: str | None = None) -> Results:
+        """Stop a search, whichever process runs it, and give its results once its evaluations in flight have finished.
+
+        Cancelling the wait does not take the stop back.
+        """
+        return await stored.stop(self._open().store, stored.checked_id(search_id), stored.checked_tenant(tenant))
+
+    async def forget(
+        self, search_id: str | None = None, *, tenant: str | None = None, before: date | float | None = None
+    ) -> list[str]:
+        """Delete for good the searches that meet every condition given, and return their ids.
+
+        `before` takes those that last ran before that time. Their inputs, outputs, traces, responses and bills go, but
+        for what another search still needs. If one is running, that is a `StoreError`, and nothing is deleted.
+        """
+        if search_id is None and tenant is None and before is None:
+            raise ConfigError("Say what to forget: give search_id=, tenant= or before=.")
+        return await forgetting.forget(
+            self._open().store,
+            stored.checked_tenant(tenant),
+            None if search_id is None else stored.checked_id(search_id),
+            None if before is None else stored.unix_time(before),
+            {search._id for search in self._searches},
+        )
 
     def _open(self) -> Shared:
         if not self._shared:

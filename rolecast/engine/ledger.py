@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 
 from rolecast.actors.cache import Cache
 from rolecast.actors.messages import Channels, Notice
@@ -19,7 +21,10 @@ from rolecast.store.writer import SearchWriter
 
 
 class SearchLedger:
-    """`stop_calls` is run at once when no further call should be sent. `error` is the store's first failure."""
+    """`stop_calls` is run at once when no further call should be sent.
+
+    `error` is the store's first failure, and `unrecorded` are the paid calls that it failed to write.
+    """
 
     def __init__(self, cache: Cache, writer: SearchWriter, channels: Channels, secrets: Secrets, caching: bool) -> None:
         self._cache = cache
@@ -31,12 +36,15 @@ class SearchLedger:
         self.caching = caching
         self.stop_calls: Callable[[], None] = lambda: None
         self.error: StoreError | None = None
+        self.unrecorded: list[Call] = []
 
     @property
     def may_spend(self) -> bool:
-        return True
+        return self._writer.lease is None or self._writer.lease.sure
 
     def lookup(self, key: bytes, caller: Caller) -> Future[Reply | Lead]:
+        if tenant := self._writer.search.tenant:  # so that tenants share no reply, stored or in flight
+            key = hashlib.sha256(key + tenant.encode()).digest()
         return self._cache.lookup(key, caller, self._fail)
 
     def abandon(self, lead: Lead) -> None:
@@ -45,7 +53,7 @@ class SearchLedger:
     def record(self, call: Call, lead: Lead | None = None, reply: Reply | None = None) -> Future[None]:
         if reply and self._secrets.found_in(reply.body):
             reply = None
-        return self._cache.record(self._writer, call, lead, reply, self._fail)
+        return self._cache.record(self._writer, call, lead, reply, partial(self._fail, unrecorded=call))
 
     def warn(self, message: str) -> None:
         if message not in self._warned:
@@ -57,7 +65,9 @@ class SearchLedger:
         if reason != "budget":  # under a budget, each call is still let through if it fits
             self.stop_calls()
 
-    def _fail(self, error: StoreError) -> None:
+    def _fail(self, error: StoreError, unrecorded: Call | None = None) -> None:
+        if unrecorded:
+            self.unrecorded.append(unrecorded)
         self.error = self.error or error
         self.halt("stopped", str(error))
 

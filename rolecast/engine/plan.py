@@ -27,6 +27,8 @@ class Plan:
     failure_score: float | None
     fresh: bool
     retry_failures: bool
+    repeats: int = 1
+    tenant: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.problem, Problem):
@@ -35,5 +37,6 @@ class Plan:
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, number(name, getattr(self, name), above=above))
         object.__setattr__(self, "seed", whole("seed", self.seed, least=0))
+        object.__setattr__(self, "repeats", whole("repeats", self.repeats))
         if self.baseline is not None and not isinstance(self.baseline, Mapping):
             raise ConfigError("baseline must map each role to one of its candidates, as in {'solver': 'gpt-4o'}.")

@@ -42,6 +42,7 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         raise ConfigError("The baseline is ruled out by exclude. Allow it, so that it can be evaluated.")
     if not space.any_allowed():
         raise ConfigError("exclude rules out every combination. It should return True only for those to leave out.")
+    tags = [dict(datapoint.tags) for datapoint in plan.problem.dataset]
     spec = Spec(
         identity.agent_version,
         {role: list(labels) for role, labels in zip(space.roles, space.labels, strict=True)},
@@ -55,6 +56,9 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         tables=identity.tables,
         prices=prices.given,
         scorer=identity.scorer_version,
+        tenant=plan.tenant or "",
+        repeats=plan.repeats,
+        tags=tags if any(tags) else [],
     )
     return identity, spec
 
@@ -64,15 +68,22 @@ def recall(plan: Plan, space: Space, spec: Spec, reader: SearchReader, budget: B
     history, spend = reader.history(hints=True), reader.total_spend()
     unknown = {model: (count, guess_usd(prices.rates(model))) for model, count in spend.unknown.items()}
     budget.resume(spend.spent_usd, spend.dearest_usd, unknown)
-    tables = reader.earlier_tables() if history.rewards else spec.tables
+    tables = reader.earlier_tables() if history.runs else spec.tables
     warnings = [_STALE.format(name=name) for name, now in spec.tables.items() if tables.get(name, now) != now]
-    excluded = {arm for arm in {reward.arm for reward in (*history.rewards, *history.hints)} if not space.allows(arm)}
+    excluded = {
+        arm for arm in {reward.arm for reward in (*history.runs.values(), *history.hints)} if not space.allows(arm)
+    }
     # If nothing has ever worked, the fault lay outside the agent's code, and may since have been put right.
-    never_worked = not history.ungraded and all(reward.failed for reward in history.rewards)
+    never_worked = not history.ungraded and all(reward.failed for reward in history.runs.values())
     retry = plan.retry_failures or never_worked
-    history.rewards = [r for r in history.rewards if r.arm not in excluded and not (retry and r.failed)]
-    history.hints = [hint for hint in history.hints if hint.arm not in excluded]
-    history.errors = [e for e in history.errors if e[1] == "failed" and not retry and e[0][0] not in excluded]
+    history = replace(
+        history,
+        runs={
+            cell: run for cell, run in history.runs.items() if run.arm not in excluded and not (retry and run.failed)
+        },
+        hints=[hint for hint in history.hints if hint.arm not in excluded],
+        errors=[e for e in history.errors if e[1] == "failed" and not retry and e[0].arm not in excluded],
+    )
     spec = replace(spec, excluded=sorted(excluded), tables=tables)
     return Recalled(spec, history, never_worked, warnings, spend.dearest_usd.get("charge", 0.0))
 

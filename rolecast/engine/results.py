@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TextIO
 
+from rolecast.core.errors import ConfigError
 from rolecast.core.outcomes import FailureLog
-from rolecast.core.results import Evidence, Findings
+from rolecast.core.results import Findings
 from rolecast.core.scoreboard import Scoreboard
-from rolecast.store.location import Location
-from rolecast.store.reader import SearchReader, Spend, stored_search
+from rolecast.core.traces import Trace
+from rolecast.store.catalogue import stored_search
+from rolecast.store.evidence import StoredEvidence
+from rolecast.store.location import Location, locate
+from rolecast.store.reader import SearchReader, Spend
 from rolecast.store.records import Ending, SearchRow, Spec
 from rolecast.verdict.findings import sum_up
 
@@ -19,7 +24,19 @@ from rolecast.verdict.findings import sum_up
 class Results(Findings):
     """A search's findings, and their exports. All of it works after the Engine has closed."""
 
-    _evidence: Evidence = field(repr=False, compare=False)
+    _evidence: StoredEvidence = field(repr=False, compare=False)
+
+    def traces(self, models: Mapping[str, Any]) -> Iterator[Trace]:
+        """One combination's evaluations with their calls, by datapoint and repeat, read lazily from the store.
+
+        `models` is as in `combo.models`. A `ConfigError` names a role or a candidate that the search does not have.
+        """
+        return self._evidence.traces(self._evidence.reader.spec.space.models(self._arm(models)))
+
+    def _arm(self, models: Mapping[str, Any]) -> int:
+        if not isinstance(models, Mapping):
+            raise ConfigError("models must map each role to one of its candidates, as results.best.models does.")
+        return self._evidence.reader.spec.space.find({role: str(candidate) for role, candidate in models.items()})
 
     def print_summary(self, file: TextIO | None = None) -> None:
         """Print the decision, the ranking, the spend and any errors."""
@@ -78,13 +95,17 @@ def assemble(
             dict.fromkeys([*ending.warnings, *findings.warnings, *_caveats(findings, spec, board, errors, spend)])
         ),
     }
-    return Results(**vars(findings) | known, _evidence=SearchReader(location, search, spec, ending.ceiling))
+    return Results(
+        **vars(findings) | known, _evidence=StoredEvidence(SearchReader(location, search, spec, ending.ceiling))
+    )
 
 
-def load_results(store: str | os.PathLike[str], search_id: str | None = None) -> Results:
+def load_results(
+    store: str | os.PathLike[str] | Location, search_id: str | None = None, tenant: str | None = None
+) -> Results:
     """A stored search's results as its last run left them; by default those of the search that ran last."""
-    location = Location(store)
-    return read_results(location, *stored_search(location, search_id))
+    location = locate(store)
+    return read_results(location, *stored_search(location, search_id, tenant))
 
 
 def read_results(location: Location, search: SearchRow, spec: Spec, ending: Ending) -> Results:
@@ -93,7 +114,7 @@ def read_results(location: Location, search: SearchRow, spec: Spec, ending: Endi
     history, board, errors = reader.history(), Scoreboard(spec.objective), FailureLog()
     for reward in history.rewards:
         board.record(reward)
-    for (arm, point), status, error, traceback in history.errors:
+    for (arm, point, _), status, error, traceback in history.errors:
         errors.add(spec.space.models(arm), point, status, error, traceback)
     return assemble(location, search, spec, ending, board, errors, reader.total_spend())
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import anyio
 
@@ -15,17 +16,19 @@ from rolecast.actors.metrics import Metrics
 from rolecast.actors.scheduler import Scheduler, Widths
 from rolecast.actors.selector import SelectorActor
 from rolecast.core.affordable import Affordable
-from rolecast.core.events import Finished, Started
+from rolecast.core.errors import StoreError
+from rolecast.core.events import Event, Finished, Started, Warned
 from rolecast.core.identity.names import Identity
 from rolecast.core.messages import Conclusion
-from rolecast.core.outcomes import as_text
 from rolecast.core.pricing import Prices
 from rolecast.core.secrets import Secrets
 from rolecast.core.slots import Slots
 from rolecast.engine.ledger import SearchLedger
+from rolecast.engine.owner import Ownership
 from rolecast.engine.plan import Plan
 from rolecast.engine.recall import recall, start_selector
 from rolecast.engine.results import Results, assemble, read_results
+from rolecast.engine.stored import finished
 from rolecast.intercept import hooks
 from rolecast.intercept.limits.budget import Budget
 from rolecast.intercept.limits.limiter import Limiter
@@ -35,7 +38,7 @@ from rolecast.runners.evaluator import Work
 from rolecast.runners.local import Runner
 from rolecast.runners.threads import Threads
 from rolecast.selectors.pilot import Pilot
-from rolecast.store.protocol import Store
+from rolecast.store.protocol import LeaseLost, Store, result_of
 from rolecast.store.reader import SearchReader
 from rolecast.store.records import Ending, SearchRow, Spec
 from rolecast.store.writer import SearchWriter
@@ -62,6 +65,7 @@ class Shared:
     runner: Runner
     caching: bool
     max_retries: int
+    traces: bool
 
 
 class Run:
@@ -70,19 +74,35 @@ class Run:
     def __init__(self, shared: Shared, plan: Plan, identity: Identity, spec: Spec, row: SearchRow, threads: Threads):
         self._shared, self._plan, self._identity, self._spec, self._row = shared, plan, identity, spec, row
         self._threads = threads
+        self._begun = False
         self._channels = Channels()
         self._reader = SearchReader(shared.store.location, row, spec)
-        self._writer = SearchWriter(shared.store, row)
+        self._writer = SearchWriter(shared.store, row, shared.secrets)
         self._ledger = SearchLedger(shared.cache, self._writer, self._channels, shared.secrets, shared.caching)
         budget = Budget(plan.budget_usd)
-        self._meter = Meter(self._ledger, budget, shared.limiter, shared.prices, shared.secrets, shared.max_retries)
+        self._meter = Meter(
+            self._ledger,
+            budget,
+            shared.limiter,
+            shared.prices,
+            shared.secrets,
+            shared.max_retries,
+            traces=shared.traces,
+        )
         self._ledger.stop_calls = self._meter.stop
         self.feed = Feed(row.name, spec.space.models)
         self._metrics = Metrics(self._channels, self._writer, spec, self.feed)
+        self._ownership = Ownership(self._writer, self.feed, self._drain, self.cancel)
 
     def stop(self) -> None:
-        """Start nothing more, and let what is in flight finish."""
-        self._channels.halt("stopped", _STOPPED)
+        """Start nothing more, and let what is in flight finish. Another replica that owns the search carries on."""
+        self._drain()
+        self._ownership.leave()
+
+    def stop_everywhere(self) -> None:
+        """As `stop`, but it also stops another replica that owns the search, and then waits for that."""
+        self._drain()
+        self._ownership.ask_to_stop()
 
     def cancel(self) -> None:
         """Send no more calls, and cut short what is in flight."""
@@ -94,20 +114,22 @@ class Run:
         """Run the search to its end. `on_start` is called once nothing is left to check, before any spending."""
         metrics = self._metrics
         try:
-            with self._shared.store.location.running(self._row.name):
-                results = await self._execute(on_start)
+            if await self._ownership.acquire(on_start, self._pass_on, self._is_settled):
+                results = await self._ownership.run(partial(self._execute_or_fail, on_start))
+            else:
+                results = await self._stored_results(_STOPPED)
+        except LeaseLost as lost:
+            results = await self._stored_results(str(lost))
         except BaseException as error:
-            detail = self._shared.secrets.redact(f"{type(error).__name__}: {error}")
             figures = metrics.evaluations, metrics.reading.spent_usd
-            metrics.emit(Finished(self._row.name, "error", detail, None, *figures))
+            metrics.emit(Finished(self._row.name, "error", self._described(error), None, *figures))
             raise
         return self._finish(results)
 
     async def stand_down(self) -> Results:
         """In place of `execute`, when stopped while another run has the search: what that one has stored so far."""
-        location = self._shared.store.location
         ending = Ending("stopped", _STOPPED, ceiling=await self._writer.last_evaluation())
-        return self._finish(await self._threads.run(read_results, location, self._row, self._spec, ending))
+        return self._finish(await self._read(self._spec, ending))
 
     def discard(self) -> None:
         """Let go of everything, whether or not the search ran."""
@@ -118,9 +140,60 @@ class Run:
     def _finish(self, results: Results) -> Results:
         for warning in results.warnings:
             self._metrics.warn(warning)
-        figures = results.best, results.evaluations, results.spent_usd
-        self._metrics.emit(Finished(self._row.name, results.stop_reason, results.stop_detail, *figures))
+        self._metrics.emit(finished(results))
         return results
+
+    def _drain(self) -> None:
+        self._channels.halt("stopped", _STOPPED)
+
+    def _pass_on(self, event: Event) -> None:
+        if isinstance(event, Warned):
+            self._metrics.warn(event.message)
+        else:
+            self.feed.publish([event])
+
+    async def _is_settled(self) -> bool:
+        """Whether another replica has just run this search to its end, and in the way that was asked here."""
+        theirs, ending = await self._threads.run(self._reader.last_run)
+        same = all(getattr(theirs, name) == getattr(self._spec, name) for name in ("method", "budget_usd", "repeats"))
+        return same and ending.stop_reason not in ("stopped", "unfinished") and not self._plan.retry_failures
+
+    async def _stored_results(self, unfinished: str) -> Results:
+        """What another replica has made of the search. `unfinished` says why that is not the end of it."""
+        spec, ending = await self._threads.run(self._reader.last_run)
+        if ending.stop_reason == "unfinished":
+            ending = Ending("stopped", unfinished, ceiling=await self._writer.last_evaluation())
+        return await self._read(spec, ending)
+
+    async def _read(self, spec: Spec, ending: Ending) -> Results:
+        return await self._threads.run(read_results, self._shared.store.location, self._row, spec, ending)
+
+    async def _execute_or_fail(self, on_start: Callable[[], None]) -> Results:
+        """Leave the error in the store if it can be, so that other processes can tell it from a crash."""
+        try:
+            return await self._execute(on_start)
+        except Exception as error:
+            if lost := self._writer.lease and self._writer.lease.lost:
+                raise lost from None
+            if self._begun and not self._is_pilot:
+                with suppress(StoreError):
+                    await self._writer.end_run(Ending(stop_detail=self._described(error)))
+            if isinstance(error, StoreError) and (spent_usd := self._meter.budget.spent_usd):
+                raise StoreError(f"{error} {await self._spend_note(spent_usd)}") from error
+            raise
+
+    async def _spend_note(self, spent_usd: float) -> str:
+        missing_usd = 0.0
+        for call in self._ledger.unrecorded:
+            try:
+                await result_of(self._writer.add_payment(call))  # without its reply, it may yet fit
+            except StoreError:
+                missing_usd += call.spent_usd
+        missing = f", of which ${missing_usd:.6g} is not in the store, and will be missing from a resume's figure"
+        return f"The search has spent ${spent_usd:.6g}{missing if missing_usd else ''}."
+
+    def _described(self, error: BaseException) -> str:
+        return self._shared.secrets.redact(f"{type(error).__name__}: {error}")
 
     async def _execute(self, on_start: Callable[[], None]) -> Results:
         shared, plan, channels, meter, metrics = self._shared, self._plan, self._channels, self._meter, self._metrics
@@ -139,9 +212,16 @@ class Run:
         async with shared.runner._open(work, meter, threads) as evaluation:
             if recalled.never_worked:
                 await writer.void_failures(0)
-            texts = await threads.run(_texts, problem.dataset, shared.secrets)
-            await writer.begin_run(self._spec, texts, keep_record=self._is_pilot)
-            material = Material(self._identity.candidates, problem.dataset, history.ungraded, self._reader.ungraded)
+            await writer.begin_run(self._spec, problem.dataset, keep_record=self._is_pilot)
+            self._begun = True
+            material = Material(
+                self._identity.candidates,
+                problem.dataset,
+                history.ungraded,
+                self._reader.ungraded,
+                plan.repeats,
+                history.partial,
+            )
             affordable = Affordable(plan.budget_usd, recalled.charged_usd) if plan.budget_usd else None
             selector = SelectorActor(driver, channels, threads, self._spec.baseline, plan.retry_failures)
             about = self._row.name, plan.method, str(plan.objective), space.size, len(problem.dataset)
@@ -152,7 +232,9 @@ class Run:
             with hooks.watching(meter):
                 async with anyio.create_task_group() as actors:
                     actors.start_soon(selector.run)
-                    actors.start_soon(Scheduler(channels, shared.slots, shared.widths, space, affordable).run)
+                    actors.start_soon(
+                        Scheduler(channels, shared.slots.of(self._row.tenant), shared.widths, space, affordable).run
+                    )
                     actors.start_soon(Executor(channels, evaluation, material, meter, threads).run)
                     actors.start_soon(metrics.run)
         await shared.store.flushed()
@@ -186,7 +268,3 @@ class Run:
     def _is_pilot(self) -> bool:
         """A pilot adds to a search's evaluations and its bill, but is no conclusion of it."""
         return isinstance(self._plan.selector, Pilot)
-
-
-def _texts(dataset: Sequence[tuple[Any, Any]], secrets: Secrets) -> list[tuple[str, str]]:
-    return [(secrets.redact(as_text(given)[0]), secrets.redact(as_text(expected)[0])) for given, expected in dataset]

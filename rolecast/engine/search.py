@@ -84,12 +84,22 @@ class Search:
         raise self._outcome or RolecastError("The search has no outcome.")
 
     def stop(self) -> _Stopping:
-        """Start nothing more, and let evaluations in flight finish. Awaiting this, if you like, gives the results."""
+        """Start nothing more, and let evaluations in flight finish. Awaiting this, if you like, gives the results.
+
+        On PostgreSQL this stops the search whichever replica owns it. Leaving the block does not: it ends only this
+        replica's part, and another that waits takes over.
+        """
+        if self._run:
+            self._run.stop_everywhere()
+            self._turn.set()
+        self._stopped = True
+        return _Stopping(self)
+
+    def _leave(self) -> None:
         self._stopped = True
         if self._run:
             self._run.stop()
             self._turn.set()
-        return _Stopping(self)
 
     def _entered(self) -> Run:
         if not self._run:
@@ -100,11 +110,11 @@ class Search:
         assert self._task
         try:
             if not cancel:
-                self.stop()
+                self._leave()
                 await self._ended.wait()
         finally:
             if not self._task.done():
-                self.stop()
+                self._leave()
                 self._cancelled = not self._ended.is_set()
                 if self._run and self._cancelled:
                     self._run.cancel()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable
+from itertools import islice
 
 import anyio
 
@@ -19,14 +20,14 @@ class Feed:
     def __init__(self, search_id: str, models: Callable[[int], dict[str, str]]) -> None:
         self._search_id, self._models = search_id, models
         self._recent: deque[Event | Reward] = deque(maxlen=KEPT)
-        self._published = 0
+        self.published = 0
         self._news: anyio.Event | None = None
         self._closed = False
 
     def publish(self, items: Iterable[Event | Reward]) -> None:
         """Add events, in order."""
         self._recent += (fresh := list(items))
-        self._published += len(fresh)
+        self.published += len(fresh)
         if self._news:
             self._news.set()
             self._news = None
@@ -44,11 +45,17 @@ class Feed:
         models = self._models(item.arm)
         return Evaluated(self._search_id, models, item.point, item.score, cost_usd, item.latency_s, item.failed)
 
+    def since(self, read: int) -> list[Event]:
+        """The events after the first `read`, less those that are more than `KEPT` behind."""
+        first = self.published - len(self._recent)
+        dropped: list[Event] = [Dropped(self._search_id, first - read)] if read < first else []
+        return dropped + [self.event(item) for item in islice(self._recent, max(0, read - first), None)]
+
     async def subscribe(self) -> AsyncIterator[Event]:
         """Every event from the first, less those that are more than `KEPT` behind."""
         read = 0
-        while read < self._published or not self._closed:
-            behind = self._published - read
+        while read < self.published or not self._closed:
+            behind = self.published - read
             if not behind:
                 self._news = self._news or anyio.Event()
                 await self._news.wait()

@@ -1,137 +1,66 @@
-"""Where a store is: a file, or memory. It outlives the Engine, so that results can still read their evidence."""
+"""Where a store is. A location outlives the Engine, so that results can still read their evidence."""
 
 from __future__ import annotations
 
 import os
-import sqlite3
-import uuid
-import weakref
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from rolecast.core.errors import StoreError
-from rolecast.store import schema
+from rolecast.core.errors import ConfigError
+from rolecast.store.records import SearchRow
 
-APPLICATION_ID = 0x524F4C45  # "ROLE"
-BUSY_TIMEOUT_S = 30.0
-CORRUPT = "is corrupt, or is not a store. It was left as it is: restore a copy, or choose another path"
+if TYPE_CHECKING:
+    from rolecast.store.protocol import Store
 
-_IDENTIFY = """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
-    FROM pragma_application_id, pragma_user_version"""
-_ADVICE = {
-    "FULL": "cannot grow, as the disk is full. What it holds is safe: free some space and run again",
-    "IOERR": "cannot be written; the disk may be full. What it holds is safe: free some space and run again",
-    "CORRUPT": CORRUPT,
-    "NOTADB": CORRUPT,
-    "CANTOPEN": "cannot be opened. Check that the path is a file in a folder that exists and is writable",
-    "READONLY": "is not writable. Check the permissions of the file and its folder",
-    "BUSY": "is locked by another process. Run again once that has finished",
-}
+_POSTGRES = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)  # SQLAlchemy's URLs name a driver too
+_URL = re.compile(r"(\w[\w+]+)://|(postgres[\w+]*):/")  # a Path makes one slash of two
 
 
-class Location:
-    """A store in memory lasts as long as this object."""
+class Cursor(Protocol):
+    def __iter__(self) -> Iterator[Any]: ...
+    def fetchone(self) -> Any: ...
+    def fetchall(self) -> list[Any]: ...
 
-    def __init__(self, path: str | os.PathLike[str] | None) -> None:
-        self.path = None if path is None or path == ":memory:" else Path(path).expanduser().resolve()
-        self._upgraded_copy: sqlite3.Connection | None = None
-        if self.path:
-            self._uri = self.path.as_uri()
-        else:
-            self._uri = f"file:rolecast-{uuid.uuid4().hex}?mode=memory&cache=shared"
-            weakref.finalize(self, self.connect().close)
 
-    def __str__(self) -> str:
-        return str(self.path or "in memory")
+class Queries(Protocol):
+    def execute(self, sql: str, values: Sequence[Any] = (), /) -> Cursor:
+        """Run a query, written as a `Statement` is."""
 
-    def connect(self, options: str = "") -> sqlite3.Connection:
-        """A connection for any thread, on which a statement is its own transaction unless one is begun."""
-        uri = self._uri + options
-        return sqlite3.connect(uri, timeout=BUSY_TIMEOUT_S, uri=True, isolation_level=None, check_same_thread=False)
 
-    @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
-        """A blocking connection that leaves the store as it is, beside whichever one writes."""
-        options = ""
-        if self.path:
-            if not self.path.is_file():
-                raise StoreError(f"There is no store at {self}.")
-            # WAL needs side files, which a read-only folder cannot take.
-            frozen = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
-            options = "?immutable=1" if frozen else "?mode=rw"
+@runtime_checkable
+class Location(Protocol):
+    """As text it names the store, with no password. All but `open` block, and any failure is a `StoreError`."""
+
+    async def open(self) -> Store:
+        """Open or create the store, and bring it to today's format. One that is refused is not changed."""
+
+    def reading(self) -> AbstractContextManager[Queries]:
+        """A way to read that leaves the store as it is, and holds up no writer."""
+
+    def running(self, searches: Collection[SearchRow]) -> set[int]:
+        """The ids of those that somebody holds a lease on."""
+
+
+def locate(store: object) -> Location:
+    """The location that a user names: a SQLite file, a PostgreSQL URL, or `None` for memory. Nothing is opened."""
+    from rolecast.store.sqlite_file import SqliteFile
+
+    if isinstance(store, Location):
+        return store
+    if store is None:
+        return SqliteFile(None)
+    if not isinstance(store, str | os.PathLike) or not (text := os.fspath(store)):
+        raise ConfigError(f"store must be the path of a file, a postgresql:// URL or None for memory, not {store!r}.")
+    if scheme := _POSTGRES.match(text):
         try:
-            with closing(self.connect(options)) as db:
-                db.execute("PRAGMA query_only = 1")
-                db.execute("PRAGMA read_uncommitted = 1")  # in memory only: do not lock the writer out
-                if not (found := self.format_of(db)):
-                    raise StoreError(f"The store {self} is empty.")
-                yield db if found == schema.FORMAT else self._upgraded(db)
-        except sqlite3.Error as error:
-            raise self.explain(error) from error
-
-    def format_of(self, db: sqlite3.Connection) -> int:
-        """The store's format, or 0 if it is empty. Raises if the file is not ours to touch."""
-        application_id, found, tables = db.execute(_IDENTIFY).fetchone()
-        if application_id != APPLICATION_ID and (application_id or tables):
-            raise StoreError(f"{self} is another program's SQLite database, not a rolecast store. Choose another path.")
-        if found > schema.FORMAT:
-            raise StoreError(
-                f"The store {self} has format {found}, from a newer rolecast; this one reads up to {schema.FORMAT}. "
-                "Upgrade rolecast. The store was not changed."
-            )
-        return int(found)
-
-    def upgrade(self, db: sqlite3.Connection) -> None:
-        """Create the tables, or bring them to today's format, in one transaction."""
-        db.execute("BEGIN IMMEDIATE")
-        with db:
-            found = self.format_of(db)  # under the lock, since another process may just have done this
-            for step in map(schema.MIGRATIONS.__getitem__, range(found, schema.FORMAT)) if found else [schema.TABLES]:
-                for statement in step:
-                    db.execute(statement)
-            # Written every time, so that a store that cannot be written is found out before any money is spent.
-            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            db.execute(f"PRAGMA user_version = {schema.FORMAT}")
-
-    def explain(self, error: Exception) -> Exception:
-        """One of SQLite's errors as a `StoreError` that says what to do, and any other as it is."""
-        if not isinstance(error, sqlite3.Error):
-            return error
-        code = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_").partition("_")[0]
-        return StoreError(f"The store {self} {_ADVICE.get(code, 'failed')} (SQLite: {error}).")
-
-    @contextmanager
-    def running(self, search_id: str) -> Iterator[None]:
-        """Keep other Engines from running this search too, which would pay twice. A killed process lets go."""
-        if not self.path:
-            yield
-            return
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(f"{self.path}-{search_id}.lock", thread_local=False)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise StoreError(
-                f"Another process or Engine is running the same search ({search_id}) on the store {self}. "
-                "Run it again once that has finished, and it will reuse the results."
-            ) from None
-        except OSError as error:
-            raise StoreError(f"The folder of the store {self} is not writable: {error.strerror}.") from error
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                os.unlink(lock.lock_file)
-            lock.release()
-
-    def _upgraded(self, db: sqlite3.Connection) -> sqlite3.Connection:
-        """An older store is read through a temporary copy, so that the release which made it can still open it."""
-        if not self._upgraded_copy:
-            copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
-            weakref.finalize(self, copy.close)
-            db.backup(copy)
-            self.upgrade(copy)
-            self._upgraded_copy = copy
-        return self._upgraded_copy
+            from rolecast.store.postgres_server import PostgresServer
+        except ImportError as error:
+            raise ConfigError("A PostgreSQL store needs its extra: pip install 'rolecast[postgres]'.") from error
+        return PostgresServer("postgresql://" + text[scheme.end() :])
+    if url := _URL.match(text):  # the rest is not shown, since it may hold a password
+        raise ConfigError(
+            f"store starts with {url[0]!r}. Give the path of a file, or a postgresql:// URL as text and not as a Path."
+        )
+    return SqliteFile(text)

@@ -1,61 +1,83 @@
-"""Reads one search back. It blocks, uses a connection of its own, and needs no Engine."""
+"""Reads back what counts for one search. It blocks, uses a connection of its own, and needs no Engine."""
 
 from __future__ import annotations
 
+import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from rolecast.core.calls import Call, cost_of_run
-from rolecast.core.errors import StoreError, unknown
-from rolecast.core.identity.candidates import holds
+from rolecast.core.faults import never_a_score, stored_kind
 from rolecast.core.messages import ArmPoint, Reward
-from rolecast.core.outcomes import Outcome, OutputForm, Status
+from rolecast.core.outcomes import Cell, Outcome, OutputForm, Score, Status
 from rolecast.core.pricing import Prices
-from rolecast.core.results import ModelUse, Row, Transcript
+from rolecast.core.samples import Samples, reward_of
+from rolecast.store.bodies import unpack
 from rolecast.store.location import Location
 from rolecast.store.records import Ending, SearchRow, Spec, load_calls
 
-# A score from another scorer is no score, but its output can be graded again. So can one whose judge was stopped by
-# the budget, the provider or a cancellation.
-_EVALUATIONS = """SELECT combination, datapoint, e.id,
-        CASE WHEN status = 'failed' OR (status = 'scored' AND made.scorer = mine.scorer) THEN status
-        ELSE 'ungraded' END, score, cost_usd, latency_s, metered, form, calls, error, traceback
-    FROM searches mine JOIN searches made ON made.tenant = mine.tenant AND made.roles = mine.roles
-    JOIN evaluations e ON e.search = made.id
+# `mine` is the search that reads, and `made` any that may share its evaluations. The versions are taken from its row
+# and not from its `Spec`, since those of a search from format 1 can change while its results are held.
+_KIN = "searches mine JOIN searches made ON made.tenant = mine.tenant AND made.roles = mine.roles"
+# An output can be graded later also if its judge was stopped by the budget, the provider or a cancellation.
+_EVALUATIONS = f"""SELECT combination, datapoint, repeat, e.id, status, made.scorer = mine.scorer, score, metrics,
+        cost_usd, latency_s, metered, form, calls, error, traceback
+    FROM {_KIN} JOIN evaluations e ON e.search = made.id
     WHERE mine.id = ? AND (made.version = mine.version) = ? AND e.id > mine.floor AND e.id <= ?
-    AND (status IN ('scored', 'failed', 'ungraded') OR form != 'repr') AND combination = coalesce(?, combination)
-    ORDER BY e.id"""
+    AND (status IN ('scored', 'failed', 'ungraded', 'retired') OR form != 'repr')
+    AND combination IN (coalesce(?, combination), '') ORDER BY e.id"""
 
 
-class _Stored(NamedTuple):
+class Stored(NamedTuple):
+    """A row of `evaluations` without its output and trace, as one search sees it.
+
+    Its `status` is `ungraded` wherever it has an output and no score by that search's scorer and metric. It is
+    `refused` if that scorer was asked, and gave none.
+    """
+
     id: int
     status: Status
-    score: float
+    refused: bool
+    score: Score | None
     cost_usd: float | None
     latency_s: float
-    metered: int
+    metered: bool
     form: OutputForm
     calls: str | None
-    error: str
+    error: str | None
     traceback: str | None
 
 
-@dataclass
+@dataclass(frozen=True)
 class History:
     """What the store already holds for a search.
 
-    `ungraded` gives the rows whose output only needs grading. `errors` has (cell, status, error, traceback) for
-    every cell whose agent or `eval_fn` raised. `hints` are scores of other versions of the agent.
+    `runs` are those that were scored or failed, and `rewards` the cells that have all their `repeats` among them.
+    `ungraded` gives the row of each output that only needs grading, and of each reference, whose repeat is -1.
+    `refused` are the cells that `eval_fn` gave no score. `errors` has (cell, status, error, traceback) for every run
+    whose agent or `eval_fn` raised. `hints` are scores of other versions of the agent.
     """
 
-    rewards: list[Reward] = field(default_factory=list)
-    ungraded: dict[ArmPoint, int] = field(default_factory=dict)
-    errors: list[tuple[ArmPoint, Status, str, str]] = field(default_factory=list)
+    repeats: int = 1
+    runs: dict[Cell, Reward] = field(default_factory=dict)
+    ungraded: dict[Cell, int] = field(default_factory=dict)
+    refused: set[ArmPoint] = field(default_factory=set)
+    errors: list[tuple[Cell, Status, str, str]] = field(default_factory=list)
     hints: list[Reward] = field(default_factory=list)
+
+    @cached_property
+    def rewards(self) -> list[Reward]:
+        return Samples(self.runs).complete(self.repeats)
+
+    @cached_property
+    def partial(self) -> dict[Cell, Reward]:
+        """The runs of cells that lack some of their repeats."""
+        counts = Counter(cell[:2] for cell in self.runs)
+        return {cell: run for cell, run in self.runs.items() if counts[cell[:2]] < self.repeats}
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,171 +92,145 @@ class Spend:
 class SearchReader:
     """The evaluations that count for a search: each cell's latest by the same agent, whichever search made it.
 
-    It is the `Evidence` of that search's results. Rows after `ceiling` are not seen.
+    Rows after `ceiling` are not seen, nor those of other tenants.
     """
 
     def __init__(self, location: Location, search: SearchRow, spec: Spec, ceiling: int = Ending.ceiling) -> None:
-        self._location = location
-        self._search = search
-        self._spec = spec
+        self.location = location
+        self.search = search
+        self.spec = spec
+        self.models = cache(spec.space.models)
         self._ceiling = ceiling
         self._prices = Prices(spec.prices)
 
     def history(self, *, hints: bool = False) -> History:
         """Read what there is to reuse. A failure is given the search's `failure_score`."""
-        history = History()
+        history = History(self.spec.repeats)
         tracebacks: dict[str, str] = {}  # one copy of each
-        for cell, row in self._latest().items():
-            if row.traceback is not None:
-                history.errors.append(
-                    (cell, row.status, row.error, tracebacks.setdefault(row.traceback, row.traceback))
-                )
-            if row.status != "ungraded":
-                history.rewards.append(self._reward(cell, row))
+        for cell, row in self.latest().items():
+            if row.status != "ungraded" and cell.repeat >= 0:
+                history.runs[cell] = self.reward(cell, row)
             elif row.form != "repr":
                 history.ungraded[cell] = row.id
-        if hints and not self._search.floor:
-            old = self._latest(same_agent=False).items()
-            history.hints = [self._reward(cell, row) for cell, row in old if _has_score(row)]
+            if row.refused:
+                history.refused.add(cell[:2])
+            if row.error and row.traceback is not None and cell.repeat >= 0:
+                traceback = tracebacks.setdefault(row.traceback, row.traceback)
+                history.errors.append((cell, row.status, row.error, traceback))
+        if hints and not self.search.floor:
+            old = self.latest(same_agent=False).items()
+            history.hints.extend(self.reward(c, row) for c, row in old if row.status != "ungraded" and not c.repeat)
         return history
 
+    def last_run(self) -> tuple[Spec, Ending]:
+        """The search's latest run, whichever process made it."""
+        rows = self.query("SELECT spec, ending FROM searches WHERE id = ?", self.search.id)
+        spec, ending = rows[0] if rows else (None, None)
+        return Spec.loads(spec) if spec else self.spec, Ending.loads(ending) if ending else Ending()
+
+    def specs(self) -> list[Spec]:
+        """Those of all searches by this agent, this one's last run included, the one that ran first at the start."""
+        query = f"""SELECT made.spec FROM {_KIN} WHERE mine.id = ? AND made.version = mine.version
+            AND made.spec IS NOT NULL ORDER BY made.run_at"""
+        return [Spec.loads(text) for (text,) in self.query(query, self.search.id)]
+
     def earlier_tables(self) -> dict[str, str]:
-        """`Spec.tables` of this search's last run, or else of the last run of any with this agent."""
-        query = """SELECT spec FROM searches WHERE tenant = ? AND version = ? AND spec IS NOT NULL
-            ORDER BY id = ? DESC, run_at DESC LIMIT 1"""
-        rows = self._rows(query, self._search.tenant, self._spec.version, self._search.id)
+        """`Spec.tables` of this search's last run, or else of the last run of any by this agent."""
+        query = f"""SELECT made.spec FROM {_KIN} WHERE mine.id = ? AND made.version = mine.version
+            AND made.spec IS NOT NULL ORDER BY made.id = mine.id DESC, made.run_at DESC LIMIT 1"""
+        rows = self.query(query, self.search.id)
         return Spec.loads(rows[0][0]).tables if rows else {}
 
     def total_spend(self) -> Spend:
         """Add up the search's payments, over all its runs. One that had no price gets today's, if there is one."""
         priced = "SELECT model, sum(usd), max(usd) FROM payments WHERE search = ? AND usd IS NOT NULL GROUP BY model"
-        rows = self._rows(priced, self._search.id)
-        rest = self._rows("SELECT call FROM payments WHERE search = ? AND usd IS NULL", self._search.id)
-        calls = [self._calls(text)[0] for (text,) in rest]
+        rows = self.query(priced, self.search.id)
+        rest = self.query("SELECT call FROM payments WHERE search = ? AND usd IS NULL", self.search.id)
+        calls = [self.calls(text)[0] for (text,) in rest]
         rows += [(call.model, call.cost_usd, call.cost_usd) for call in calls if call.cost_usd is not None]
         dearest = {model: most for model, _, most in sorted(rows, key=lambda row: row[2])}
         unknown = Counter(call.model for call in calls if call.cost_usd is None)
         return Spend(math.fsum(total for _, total, _ in rows), dearest, unknown)
 
     def ungraded(self, row: int) -> Outcome:
-        """One of `History.ungraded`, with the agent's output and calls."""
-        query = "SELECT metered, latency_s, calls, output, form FROM evaluations WHERE id = ?"
-        [(metered, latency_s, calls, output, form)] = self._rows(query, row)
-        made = [call for call in self._calls(calls) if call.purpose == "agent"]
+        """One of `History.ungraded`, with the agent's output, calls and their bodies."""
+        query = "SELECT metered, latency_s, calls, trace, output, form FROM evaluations WHERE id = ?"
+        [(metered, latency_s, calls, trace, output, form)] = self.query(query, row)
+        made = [call for call in unpack(self.calls(calls), trace) if call.purpose == "agent"]
         return Outcome("ungraded", None, cost_of_run(made), bool(metered), latency_s, 0.0, made, output, form)
 
-    def rows(self) -> Iterator[Row]:
-        """See `Evidence`."""
-        return (row for row, _ in self.calls())
+    def spread(self, count: int) -> list[tuple[Cell, Outcome]]:
+        """Up to `count` runs that would be reused, evenly from the oldest to the newest, as `ungraded` gives them.
 
-    def calls(self) -> Iterator[tuple[Row, list[Call]]]:
-        """Every scored evaluation, with its calls."""
-        models = cache(self._spec.space.models)
-        latest = self._latest()
-        metered = {arm for (arm, _), row in latest.items() if row.metered}
-        for (arm, point), row in sorted(latest.items()):
-            if row.status == "ungraded":
-                continue
-            r = self._reward((arm, point), row)
-            calls = self._calls(row.calls)
-            usages = [c.usage for c in calls if c.purpose == "agent" and c.provider != "charge"]
-            known = [usage for usage in usages if usage] if all(usages) else []
-            read = sum(usage.input_tokens for usage in known) if known else None
-            written = sum(usage.output_tokens for usage in known) if known else None
-            key = self._spec.datapoints[point]
-            cost_usd = r.cost_usd if arm in metered else None
-            yield Row(models(arm), point, key, r.score, cost_usd, r.latency_s, read, written, r.failed), calls
+        Only those are taken that can be run again for nothing: they made calls, did not raise, and used no `charge`.
+        """
+        runs = sorted(
+            (row.id, cell)
+            for cell, row in self.latest().items()
+            if row.metered and row.status != "failed" and all(c.provider != "charge" for c in load_calls(row.calls))
+        )
+        places = {round(i * (len(runs) - 1) / max(1, count - 1)) for i in range(count)} if runs else ()
+        return [(runs[place][1], self.ungraded(runs[place][0])) for place in sorted(places)]
 
-    def transcripts(self, models: Mapping[str, str]) -> Iterator[Transcript]:
-        """See `Evidence`."""
-        query = """SELECT input, expected, output FROM evaluations JOIN datapoints ON key = datapoint
-            WHERE tenant = ? AND id = ?"""
-        latest = self._latest(arm=self._spec.space.find(models))
-        with self._location.reading() as db:
-            for cell, row in sorted(latest.items()):
-                given, expected, output = db.execute(query, (self._search.tenant, row.id)).fetchone()
-                score = None if row.status == "ungraded" else self._reward(cell, row).score
-                yield Transcript(cell[1], given, expected, output, row.error, score)
-
-    def usage(self) -> list[ModelUse]:
-        """See `Evidence`."""
-        totals: dict[tuple[str, str], ModelUse] = {}
-        models = cache(self._spec.space.models)
-        for (arm, _), row in self._latest().items():
-            for call in self._calls(row.calls):
-                role = _role(models(arm), call)
-                use = totals.get((role, call.model)) or ModelUse(role, call.model, 0, 0, 0, 0.0)
-                totals[role, call.model] = ModelUse(
-                    role,
-                    call.model,
-                    use.calls + 1,
-                    use.input_tokens + (call.usage.input_tokens if call.usage else 0),
-                    use.output_tokens + (call.usage.output_tokens if call.usage else 0),
-                    None if use.cost_usd is None or call.cost_usd is None else use.cost_usd + call.cost_usd,
-                )
-        return [use for _, use in sorted(totals.items())]
-
-    def spend(self) -> Iterator[tuple[float, float]]:
-        """See `Evidence`."""
-        query = "SELECT paid_at, usd FROM payments WHERE search = ? AND usd IS NOT NULL ORDER BY id"
-        yield from self._rows(query, self._search.id)
-
-    def _rows(self, query: str, *values: object) -> list[Any]:
-        with self._location.reading() as db:
-            return db.execute(query, values).fetchall()
-
-    def _calls(self, text: str | None) -> list[Call]:
-        return [self._prices.repriced(call) for call in load_calls(text)]
-
-    def _reward(self, cell: ArmPoint, row: _Stored) -> Reward:
-        failed = row.status == "failed"
-        score = self._spec.failure_score or 0.0 if failed else row.score
-        cost_usd = cost_of_run(self._calls(row.calls)) if row.metered and self._spec.prices else row.cost_usd
-        return Reward(*cell, score, cost_usd, row.latency_s, 0.0, failed, bool(row.metered))
-
-    def _latest(self, *, same_agent: bool = True, arm: int | None = None) -> dict[ArmPoint, _Stored]:
-        spec = self._spec
-        values = self._search.id, same_agent, self._ceiling, None if arm is None else spec.combination(arm)
+    def latest(self, *, same_agent: bool = True, arm: int | None = None) -> dict[Cell, Stored]:
+        """The row that stands for each cell, of one `arm` or of all."""
+        spec = self.spec
+        values = self.search.id, same_agent, self._ceiling, None if arm is None else spec.combination(arm)
         points = {key: point for point, key in enumerate(spec.datapoints)}
         arm_of = cache(spec.arm)
         excluded = {None, *spec.excluded}
-        latest: dict[Any, _Stored] = {}
-        with self._location.reading() as db:
-            for combination, datapoint, *columns in db.execute(_EVALUATIONS, values):
-                if datapoint in points and (found := arm_of(combination)) not in excluded:
-                    cell = found, points[datapoint]
-                    row = _Stored(*columns)
+        latest: dict[Cell, Stored] = {}
+        with self.location.reading() as db:
+            for combination, datapoint, repeat, number, status, mine, *rest in db.execute(_EVALUATIONS, values):
+                if status == "retired":
+                    latest.clear()
+                elif datapoint in points and repeat < spec.repeats and arm_of(combination) not in excluded:
+                    cell = Cell(arm_of(combination) or 0, points[datapoint], repeat)
+                    # A hint may be any scorer's, since format 1 did not tell the scorer's version.
+                    row = self._stored(number, status, mine or not same_agent, repeat, *rest)
                     # What another scorer made of an output later takes nothing from this one's score.
                     if row.status != "ungraded" or cell not in latest or latest[cell].status != "scored":
                         latest[cell] = row
-        return latest
+        return _without_refusals(latest)
+
+    def reward(self, cell: Cell, row: Stored) -> Reward:
+        """One run that was scored or failed, at today's prices."""
+        calls = self.calls(row.calls)
+        cost_usd = cost_of_run(calls) if row.metered and self.spec.prices else row.cost_usd
+        outcome = Outcome(row.status, row.score, cost_usd, row.metered, row.latency_s, 0.0, calls)
+        return reward_of(cell, outcome, self.models(cell.arm), self.spec.failure_score)
+
+    def calls(self, text: str | None) -> list[Call]:
+        """Stored calls, at today's prices."""
+        return [self._prices.repriced(call) for call in load_calls(text)] if text else []
+
+    def query(self, query: str, *values: object) -> list[Any]:
+        """The rows of one query."""
+        with self.location.reading() as db:
+            return db.execute(query, values).fetchall()
+
+    def _stored(self, number: int, status: Status, mine: bool, repeat: int, *columns: Any) -> Stored:
+        value, metrics, cost_usd, latency_s, metered, form, calls, error, traceback = columns
+        score = _score(value, json.loads(metrics or "{}"), self.spec.objective.metric) if mine else None
+        if status != "failed" and not mine:
+            error = traceback = None
+        refused = status == "ungraded" and bool(mine) and repeat >= 0
+        seen: Status = "failed" if status == "failed" else "scored" if score else "ungraded"
+        return Stored(number, seen, refused, score, cost_usd, latency_s, bool(metered), form, calls, error, traceback)
 
 
-def stored_searches(location: Location) -> list[str]:
-    """The ids of the searches in a store, the one that ran last at the end."""
-    with location.reading() as db:
-        return [name for (name,) in db.execute("SELECT name FROM searches WHERE spec IS NOT NULL ORDER BY run_at")]
+def _score(value: float | None, metrics: Mapping[str, float], metric: str | None) -> Score | None:
+    """The stored value is that of whichever metric its own search ranked by."""
+    if value is None or (metric and metrics and metric not in metrics):
+        return None
+    return Score(metrics[metric or next(iter(metrics))] if metrics else value, metrics)
 
 
-def stored_search(location: Location, search_id: str | None) -> tuple[SearchRow, Spec, Ending]:
-    """One search, by default the one that ran last."""
-    names = stored_searches(location)
-    if not names:
-        raise StoreError(f"The store {location} holds no search yet.")
-    if search_id is not None and search_id not in names:
-        raise unknown("search", search_id, names)
-    with location.reading() as db:
-        query = "SELECT id, name, floor, tenant, spec, ending FROM searches WHERE name = ?"
-        *row, spec, ending = db.execute(query, (search_id or names[-1],)).fetchone()
-    return SearchRow(*row), Spec.loads(spec), Ending.loads(ending) if ending else Ending()
+def _without_refusals(latest: dict[Cell, Stored]) -> dict[Cell, Stored]:
+    """Leave out the failures that were the account's or the candidate's fault, which format 1 stored as scores."""
+    worked = {cell.arm for cell, row in latest.items() if row.status != "failed"}
 
+    def refused(arm: int, error: str) -> bool:
+        return never_a_score(error) or (arm not in worked and stored_kind(error) == "request")
 
-def _has_score(row: _Stored) -> bool:
-    """From any scorer: a hint need only be like the truth, and format 1 did not tell the scorer's version."""
-    return row.status == "failed" or row.score is not None
-
-
-def _role(models: Mapping[str, str], call: Call) -> str:
-    if call.purpose == "judge":
-        return "judge"
-    return " + ".join(role for role, label in models.items() if holds(label, call.model)) or "other"
+    return {c: row for c, row in latest.items() if row.status != "failed" or not refused(c.arm, row.error or "")}

@@ -10,12 +10,11 @@ from typing import Any
 
 from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.identity.fingerprint import digest
-from rolecast.core.messages import Conclusion, Estimate
+from rolecast.core.messages import Conclusion
 from rolecast.core.objective import Objective
 from rolecast.core.results import StopReason
 from rolecast.core.space import Space
-
-REPLY = "SELECT call, notes, headers, body FROM responses WHERE key = ?"
+from rolecast.core.stakes import Stakes
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,8 @@ class Spec:
 
     `labels` and `keys` list each role's candidates in the same order.
     `tables` are digests of the agent's constant lists and dicts, as they were when its oldest score was made.
-    `prices` are the user's `model_prices`, at which stored calls are read.
+    `prices` are the user's `model_prices`, at which stored calls are read. `tags` has an entry for each datapoint, or
+    none at all. `candidates` and `rules` are what an export needs of the problem.
     """
 
     version: str
@@ -41,6 +41,12 @@ class Spec:
     prices: dict[str, dict[str, float]] = field(default_factory=dict)
     scorer: str = ""
     tenant: str = ""
+    repeats: int = 1
+    tags: list[dict[str, str]] = field(default_factory=list)
+    labelled: bool = True
+    stakes: Stakes | None = None
+    candidates: dict[str, Any] = field(default_factory=dict)
+    rules: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def space(self) -> Space:
@@ -49,7 +55,7 @@ class Spec:
 
     @cached_property
     def key(self) -> str:
-        """The same for a search and its resumes, whatever the method, the budget or the order of the rows."""
+        """The same for a search and its resumes, whatever the method, budget, repeats or order of the rows."""
         candidates = {role: sorted(keys) for role, keys in self.keys.items()}
         goal = {name: value for name, value in asdict(self.objective).items() if value}
         parts = [self.tenant, self.version, self.scorer, candidates, sorted(self.datapoints), goal]
@@ -76,13 +82,14 @@ class Spec:
     def dumps(self) -> str:
         """As JSON."""
         plain = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return json.dumps(plain | {"objective": asdict(self.objective)})
+        return json.dumps(plain, default=asdict)
 
     @classmethod
     def loads(cls, text: str) -> Spec:
         """From JSON."""
         fields = json.loads(text)
-        return cls(**fields | {"objective": Objective(**fields["objective"])})
+        stakes = fields.get("stakes") and Stakes.from_dict(fields["stakes"])
+        return cls(**fields | {"objective": Objective(**fields["objective"]), "stakes": stakes})
 
 
 @dataclass(frozen=True)
@@ -100,24 +107,13 @@ class Ending:
 
     def dumps(self) -> str:
         """As JSON."""
-        said = self.conclusion
-        conclusion = {
-            "pick": None if said.pick is None else int(said.pick),
-            "estimates": [
-                [int(arm), e.score, *e.interval, e.cost_usd, e.latency_s] for arm, e in said.estimates.items()
-            ],
-            "verdicts": [[int(arm), verdict] for arm, verdict in said.verdicts.items()],
-            "warnings": list(said.warnings),
-        }
-        return json.dumps(vars(self) | {"conclusion": conclusion}, default=float)
+        return json.dumps(vars(self) | {"conclusion": self.conclusion.to_dict()}, default=float)
 
     @classmethod
     def loads(cls, text: str) -> Ending:
         """From JSON."""
         fields = json.loads(text)
-        said = fields["conclusion"]
-        estimates = {arm: Estimate(score, (low, high), *rest) for arm, score, low, high, *rest in said["estimates"]}
-        conclusion = Conclusion(said["pick"], estimates, dict(said["verdicts"]), said["warnings"])
+        conclusion = Conclusion.from_dict(fields["conclusion"])
         return cls(**fields | {"conclusion": conclusion, "warnings": tuple(fields["warnings"])})
 
 
@@ -132,28 +128,43 @@ class SearchRow:
 
 
 def dump_calls(calls: Iterable[Call]) -> str:
-    """Calls as a JSON list."""
+    """Calls as a JSON list, without their requests and replies."""
     return _ENCODER.encode(list(calls))
 
 
 def load_calls(text: str | None) -> list[Call]:
     """The inverse of `dump_calls`."""
-    return [Call(**call | {"usage": _usage(call["usage"])}) for call in json.loads(text or "[]")]
+    return [_call(fields) for fields in json.loads(text or "[]")]
 
 
 def load_reply(call: str, notes: str, headers: str, body: bytes) -> Reply:
-    """A row of the query `REPLY`."""
+    """From a row of `responses`."""
     return Reply(tuple(map(tuple, json.loads(headers))), body, load_calls(call)[0], json.loads(notes))
 
 
-def _usage(fields: dict[str, Any] | None) -> Usage | None:
-    return None if fields is None else Usage(**fields)
+def _call(fields: dict[str, Any]) -> Call:
+    if fields["usage"] is not None:
+        fields["usage"] = _usage(fields["usage"])
+    if "changes" in fields:
+        fields["changes"] = tuple(fields["changes"])
+    return Call(**fields)
+
+
+def _usage(fields: dict[str, Any]) -> Usage:
+    if "others" in fields:
+        fields["others"] = tuple((model, _usage(other)) for model, other in fields["others"])
+    return Usage(**fields)
 
 
 def _fields(record: Call | Usage) -> dict[str, Any]:
     """Those that differ from their defaults, which is half of them."""
-    fields = record.__dataclass_fields__.items()
-    return {name: value for name, about in fields if (value := getattr(record, name)) != about.default}
+    return {name: value for name, default in _KEPT[type(record)] if (value := getattr(record, name)) != default}
 
 
+_KEPT = {
+    kind: [
+        (name, about.default) for name, about in kind.__dataclass_fields__.items() if name not in ("request", "reply")
+    ]
+    for kind in (Call, Usage)
+}
 _ENCODER = json.JSONEncoder(separators=(",", ":"), default=_fields)

@@ -21,9 +21,9 @@ import anyio
 
 from rolecast.core.calls import Reply
 from rolecast.core.errors import StoreError
-from rolecast.store.location import BUSY_TIMEOUT_S, CORRUPT, Location
-from rolecast.store.protocol import Statement, result_of
-from rolecast.store.records import REPLY, load_reply
+from rolecast.store.protocol import Lease, Statement, result_of
+from rolecast.store.records import SearchRow, load_reply
+from rolecast.store.sqlite_file import BUSY_TIMEOUT_S, CORRUPT, SqliteFile
 
 T = TypeVar("T")
 
@@ -34,9 +34,11 @@ _LOG_BYTES = 8 * 2**20
 
 
 class SqliteStore:
-    """A `Store`. Made by `open`, and ended by `close`."""
+    """A `Store`. Made by `open`, and ended by `close`. A lease is a lock on a file, and cannot be lost."""
 
-    def __init__(self, location: Location) -> None:
+    shared = False
+
+    def __init__(self, location: SqliteFile) -> None:
         self.location = location
         self._lock = threading.Lock()  # guards `_inline` and the three below
         self._thread_writes = False
@@ -47,8 +49,8 @@ class SqliteStore:
         Context().run(self._thread.start)  # so that it belongs to no evaluation
 
     @classmethod
-    async def open(cls, location: Location) -> SqliteStore:
-        """Open or create the store, and bring it to today's format. A file that is refused is not changed."""
+    async def open(cls, location: SqliteFile) -> SqliteStore:
+        """See `Location.open`."""
         store = cls(location)
         try:
             await result_of(store._hand_over(store._connect))
@@ -58,7 +60,9 @@ class SqliteStore:
             raise
         return store
 
-    def transact(self, statements: Sequence[Statement], *, brief: bool = False) -> Future[list[Any]]:
+    def transact(
+        self, statements: Sequence[Statement], *, lease: Lease | None = None, brief: bool = False
+    ) -> Future[list[Any]]:
         size = sum([len(value) for _, values in statements for value in values if type(value) in (str, bytes)])
         future: Future[list[Any]] | None = None
         with self._lock:
@@ -78,12 +82,25 @@ class SqliteStore:
             future = self._at_once(_look_up, key)
         return future or self._hand_over(lambda: _look_up(self._patient, key))
 
+    def landed(self, key: bytes) -> None:
+        """Processes that share a file do not join each other's calls."""
+
     def soon(self, function: Callable[[], object]) -> None:
         with self._lock:
             if not self._closed:
                 self._jobs.put(function)
                 return
         function()
+
+    async def acquire(self, search: SearchRow) -> Lease | None:
+        return Lease(search) if await result_of(self._hand_over(partial(self.location.lock, search))) else None
+
+    async def release(self, lease: Lease) -> None:
+        self.location.unlock(lease.search)
+
+    async def purge(self) -> None:
+        if self.location.path:
+            await result_of(self._hand_over(self._rewrite))
 
     async def flushed(self) -> None:
         await result_of(self._hand_over(lambda: None))
@@ -134,6 +151,16 @@ class SqliteStore:
         self._patient.execute(f"PRAGMA busy_timeout = {max(0, int(1000 * (deadline - time.monotonic())))}")
         return _transact(self._patient, statements)
 
+    def _rewrite(self) -> None:
+        """Deleted rows live on in free pages, in the slack of others, and in the log."""
+        self._patient.execute(f"PRAGMA busy_timeout = {int(1000 * BUSY_TIMEOUT_S)}")
+        self._patient.execute("VACUUM")
+        if self._patient.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            raise StoreError(
+                f"The rows are deleted, but another process is reading the store {self.location}, so copies of them "
+                "are still in its files. They go with the next forget."
+            )
+
     def _connect(self) -> None:
         db = self._patient = self.location.connect()
         self._inline = self.location.connect()
@@ -169,7 +196,7 @@ def _is_busy(error: sqlite3.Error) -> bool:
 
 
 def _look_up(db: sqlite3.Connection, key: bytes) -> Reply | None:
-    rows = db.execute(REPLY, (key,)).fetchall()
+    rows = db.execute("SELECT call, notes, headers, body FROM responses WHERE key = ?", (key,)).fetchall()
     return load_reply(*rows[0]) if rows else None
 
 

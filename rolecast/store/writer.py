@@ -3,44 +3,69 @@
 from __future__ import annotations
 
 import json
-import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from secrets import token_hex
 from typing import Any
 
 from rolecast.core.calls import Call, Reply
-from rolecast.core.outcomes import Outcome
-from rolecast.store.protocol import Statement, Store, result_of
+from rolecast.core.errors import StoreError
+from rolecast.core.outcomes import Outcome, OutputForm, as_text
+from rolecast.core.secrets import Secrets
+from rolecast.store.bodies import pack
+from rolecast.store.protocol import Lease, Statement, Store, in_thread, result_of
 from rolecast.store.records import Ending, SearchRow, Spec, dump_calls
 
 _VALUES_PER_STATEMENT = 999  # the limit of SQLite before 3.32, and of some builds since
 _BYTES_PER_STATEMENT = 64 * 2**10  # a prepared statement keeps a copy of what was last bound to it
+_PACKED_INLINE_BYTES = 256 * 2**10  # more would hold the host's loop for milliseconds
 
 _LAST_EVALUATION = "SELECT coalesce(max(id), 0) FROM evaluations"
 _PAYMENT = "INSERT INTO payments (search, paid_at, model, usd, call) VALUES (?, ?, ?, ?, ?)"
 _RESPONSE = "INSERT INTO responses VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _EVALUATIONS = """evaluations (search, combination, datapoint, repeat, finished_at, status, score, cost_usd, metered,
-    latency_s, form, metrics, calls, error, traceback, output)"""
+    latency_s, form, metrics, calls, error, traceback, output, trace)"""
 
 
 class SearchWriter:
-    """One search's way into the store. A coroutine returns once what it wrote is committed."""
+    """One search's way into the store. A coroutine returns once what it wrote is committed.
 
-    def __init__(self, store: Store, search: SearchRow) -> None:
+    What it writes under a `lease` that has been lost is refused. `secrets` are masked in inputs and traces.
+    """
+
+    def __init__(self, store: Store, search: SearchRow, secrets: Secrets | None = None) -> None:
         self.store = store
         self.search = search
+        self.lease: Lease | None = None
+        self._secrets = secrets or Secrets({})
 
-    async def begin_run(self, spec: Spec, texts: Iterable[tuple[str, str]], *, keep_record: bool) -> None:
-        """Note that the search is running, and keep the `texts` of its inputs and expected answers for its reports.
+    async def take_charge(self) -> None:
+        """Clear what was asked of the search's last owner, and what that relayed."""
+        reset = "UPDATE searches SET stop_asked = 0, followed = 0 WHERE id = ? AND key != ''"
+        still_there = "SELECT id FROM searches WHERE id = ? AND key != ''"
+        steps = "DELETE FROM events WHERE search = ?", reset, still_there
+        if not await self._write(*((step, [self.search.id]) for step in steps)):
+            raise StoreError(f"The search {self.search.name} was forgotten as it was about to start. Start it again.")
+
+    async def begin_run(self, spec: Spec, dataset: Sequence[tuple[Any, Any]], *, keep_record: bool) -> None:
+        """Note that the search is running, and keep its inputs and expected answers for its reports.
 
         With `keep_record`, what an earlier run noted is left as it is.
         """
-        rows = ((self.search.tenant, key, *pair) for key, pair in zip(spec.datapoints, texts, strict=True))
-        update = "UPDATE searches SET run_at = ?, ended_at = NULL, ending = NULL, spec = ? WHERE id = ?"
-        record = update + " AND spec IS NULL" * keep_record, (time.time(), spec.dumps(), self.search.id)
-        await self._write(*_inserts("datapoints", rows), record)
+
+        def statements() -> list[Statement]:
+            rows = (self._datapoint(key, *pair) for key, pair in zip(spec.datapoints, dataset, strict=True))
+            update = "UPDATE searches SET run_at = ?, ended_at = NULL, ending = NULL, spec = ? WHERE id = ?"
+            record = update + " AND spec IS NULL" * keep_record, (time.time(), spec.dumps(), self.search.id)
+            return [*_inserts("datapoints", rows), record]
+
+        await self._write(*await in_thread(statements))
+
+    async def save_spec(self, spec: Spec) -> None:
+        """Replace the running search's spec."""
+        await self._write(("UPDATE searches SET spec = ? WHERE id = ?", (spec.dumps(), self.search.id)))
 
     async def end_run(self, ending: Ending) -> None:
         """Note how a run ended."""
@@ -53,9 +78,21 @@ class SearchWriter:
 
     async def add_evaluations(self, entries: Iterable[tuple[str, str, int, Outcome]]) -> None:
         """Keep outcomes, each given with its combination, datapoint and repeat."""
-        now = time.time()
-        rows = [(self.search.id, *cell, now, *_columns(outcome)) for *cell, outcome in entries]
-        await result_of(self.store.transact(list(_inserts(_EVALUATIONS, rows)), brief=True))
+        entries = list(entries)
+
+        def statements() -> list[Statement]:
+            now = time.time()
+            rows = ((self.search.id, *cell, now, *self._columns(outcome)) for *cell, outcome in entries)
+            return list(_inserts(_EVALUATIONS, rows))
+
+        traced = sum(len(call.request) + len(call.reply) for *_, outcome in entries for call in outcome.calls)
+        made = statements() if traced < _PACKED_INLINE_BYTES else await in_thread(statements)
+        await result_of(self.store.transact(made, lease=self.lease, brief=True))
+
+    async def retire(self) -> None:
+        """Have none of the agent's stored evaluations count from now on. Searches that have ended keep theirs."""
+        row = self.search.id, "", "", 0, time.time(), "retired", *self._columns(Outcome("stopped"))[1:]
+        await self._write(*_inserts(_EVALUATIONS, [row]))
 
     async def void_failures(self, after: int) -> None:
         """Mark the search's failures since row `after` as no fault of their combinations, so that they run again."""
@@ -69,15 +106,42 @@ class SearchWriter:
         if key and reply:
             row = key, text, json.dumps(reply.notes), json.dumps(reply.headers), reply.body, self.search.tenant
             statements.append((_RESPONSE, row))
-        return self.store.transact(statements, brief=True)
+        return self.store.transact(statements, lease=self.lease, brief=True)
 
-    async def _write(self, *statements: Statement) -> None:
-        await result_of(self.store.transact(statements))
+    async def _write(self, *statements: Statement) -> list[Any]:
+        return await result_of(self.store.transact(statements, lease=self.lease))
+
+    def _datapoint(self, key: str, given: object, expected: object) -> tuple[str, ...]:
+        given_text, given_form = self._masked(given)
+        expected_text, expected_form = self._masked(expected)
+        return self.search.tenant, key, given_text, expected_text, given_form, expected_form
+
+    def _masked(self, value: object) -> tuple[str, OutputForm]:
+        text, form = as_text(value)
+        safe = self._secrets.redact(text)
+        return safe, form if safe == text else "repr"  # masking may have broken the JSON
+
+    def _columns(self, outcome: Outcome) -> tuple[Any, ...]:
+        score = outcome.score
+        return (
+            outcome.status,
+            score and score.value,
+            outcome.cost_usd,
+            int(outcome.metered),
+            outcome.latency_s,
+            outcome.form,
+            json.dumps(dict(score.metrics)) if score and score.metrics else None,
+            dump_calls(outcome.calls) if outcome.calls else None,
+            outcome.error,
+            outcome.traceback,
+            outcome.output,
+            pack(outcome.calls, self._secrets),
+        )
 
 
 async def find_search(store: Store, spec: Spec, *, fresh: bool) -> SearchRow:
     """The search that `spec` resumes, or a new one. A `fresh` one is always new, and counts no earlier score."""
-    name = spec.key[:12] + (f"-{secrets.token_hex(3)}" if fresh else "")
+    name = spec.key[:12] + (f"-{token_hex(3)}" if fresh else "")
     which = "name = ?" if fresh else "key = ?"
     latest = f"SELECT id, name, floor, tenant FROM searches WHERE {which} ORDER BY id DESC LIMIT 1"
     create = f"""INSERT INTO searches (name, key, tenant, version, scorer, roles, created_at, floor)
@@ -118,25 +182,8 @@ async def adopt(store: Store, spec: Spec, released: str, renamed: Mapping[str, s
 
 _RENAME_CANDIDATE = "UPDATE evaluations SET combination = replace(combination, ?, ?) WHERE search = ?"
 _RENAME_DATAPOINT = "UPDATE evaluations SET datapoint = ? WHERE datapoint = ? AND search = ?"
-_COPY_DATAPOINT = """INSERT INTO datapoints SELECT tenant, ?, input, expected FROM datapoints
-    WHERE tenant = '' AND key = ? ON CONFLICT DO NOTHING"""
-
-
-def _columns(outcome: Outcome) -> tuple[Any, ...]:
-    score = outcome.score
-    return (
-        outcome.status,
-        score and score.value,
-        outcome.cost_usd,
-        int(outcome.metered),
-        outcome.latency_s,
-        outcome.form,
-        json.dumps(dict(score.metrics)) if score and score.metrics else None,
-        dump_calls(outcome.calls) if outcome.calls else None,
-        outcome.error,
-        outcome.traceback,
-        outcome.output,
-    )
+_COPY_DATAPOINT = """INSERT INTO datapoints SELECT tenant, ?, input, expected, input_form, expected_form
+    FROM datapoints WHERE tenant = '' AND key = ? ON CONFLICT DO NOTHING"""
 
 
 def _inserts(table: str, rows: Iterable[tuple[Any, ...]]) -> Iterator[Statement]:

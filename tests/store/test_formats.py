@@ -15,8 +15,8 @@ import pytest
 
 import rolecast
 from rolecast.engine.results import load_results
-from rolecast.store.location import APPLICATION_ID
 from rolecast.store.schema import FORMAT
+from rolecast.store.sqlite_file import APPLICATION_ID
 from tests.loopback import CALL_USD
 from tests.searching import search
 

@@ -1,0 +1,116 @@
+"""Who runs a search. One Engine owns it, by the store's lease; on a shared store, others wait and follow."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import anyio
+
+from rolecast.core.errors import StoreError
+from rolecast.core.events import Event
+from rolecast.report.feed import Feed
+from rolecast.store import relay
+from rolecast.store.protocol import Lease
+from rolecast.store.writer import SearchWriter
+
+T = TypeVar("T")
+
+
+class Ownership:
+    """One run's hold on its search. `stop` and `cancel` are the run's own, for when another process wants them."""
+
+    def __init__(self, writer: SearchWriter, feed: Feed, stop: Callable[[], None], cancel: Callable[[], None]) -> None:
+        self._writer = writer
+        self._store = writer.store
+        self._search = writer.search
+        self._feed = feed
+        self._stop = stop
+        self._cancel = cancel
+        self._following = anyio.CancelScope()
+        self._in_line = False  # from when it first asks for the lease until it is done with the search
+        self._stop_asked = False
+        self._relayed = 0
+
+    def ask_to_stop(self) -> None:
+        """Stop the search, whoever owns it, so that no replica carries on with it."""
+        if self._in_line:
+            self._stop_asked = True
+            relay.ask_to_stop(self._store, self._search)
+
+    def leave(self) -> None:
+        """Wait for no other owner."""
+        self._following.cancel()
+
+    async def acquire(
+        self, on_wait: Callable[[], None], on_event: Callable[[Event], None], settled: Callable[[], Awaitable[bool]]
+    ) -> bool:
+        """Take the search, once any other owner has let go, and meanwhile pass on that owner's events.
+
+        False if there is nothing left to do by then: the search was asked to stop or is `settled`, or after `leave`.
+        """
+        self._in_line = True
+        follower = relay.Follower(self._store, self._search)
+        with self._following:
+            while not await self._try_lease():
+                on_wait()
+                async for event in follower.events():
+                    on_event(event)
+                if (await relay.requests(self._store, self._search))[0] or await settled():
+                    break
+            else:
+                return True
+        self._in_line = False
+        return False
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """After `acquire`: do `work`, heed other processes meanwhile, and give the lease back."""
+        lease = self._writer.lease
+        assert lease
+        self._relayed = self._feed.published  # what came before is another owner's
+        try:
+            await self._writer.take_charge()
+            if self._stop_asked:
+                self.ask_to_stop()
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._keep_heeding, lease)
+                try:
+                    return await work()
+                except Exception as error:  # raised below, where no task group wraps it
+                    failure = error
+                finally:
+                    tasks.cancel_scope.cancel()
+            raise failure
+        finally:
+            self._in_line = False
+            with anyio.CancelScope(shield=True):
+                await self._heed(lease)
+                await self._store.flushed()
+                await self._store.release(lease)
+
+    async def _try_lease(self) -> bool:
+        with anyio.CancelScope(shield=True):  # a lease that nobody knows of would be kept up for ever
+            self._writer.lease = await self._store.acquire(self._search)
+        if not (self._writer.lease or self._store.shared):
+            raise StoreError(
+                f"Another process or Engine is running the same search ({self._search.name}) on the store "
+                f"{self._store.location}. Run it again once that has finished, and it will reuse the results."
+            )
+        return self._writer.lease is not None
+
+    async def _keep_heeding(self, lease: Lease) -> None:
+        while not lease.lost:
+            await anyio.sleep(relay.POLL_S)
+            await self._heed(lease)
+        self._cancel()
+
+    async def _heed(self, lease: Lease) -> None:
+        # If the store has failed, the search's own writes say so.
+        with suppress(StoreError), anyio.CancelScope(shield=True):
+            stop_asked, followed = await relay.requests(self._store, self._search)
+            if stop_asked:
+                self._stop()
+            if followed and (events := self._feed.since(self._relayed)):
+                self._relayed = self._feed.published
+                await relay.send(self._store, lease, events)

@@ -1,0 +1,81 @@
+"""Searches that are known by their id alone: followed and stopped from any process that has the store."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from datetime import date, datetime
+
+import anyio
+
+from rolecast.core.errors import ConfigError, number
+from rolecast.core.events import Event, Finished, Warned
+from rolecast.engine.results import Results, load_results
+from rolecast.store import relay
+from rolecast.store.catalogue import stored_search
+from rolecast.store.protocol import Store, in_thread, result_of
+
+_HANDOVER_S = 2.0  # for a waiting replica to take over from an owner that has gone
+_LONGEST_TENANT = 200
+
+
+async def follow(store: Store, search_id: str, tenant: str | None) -> AsyncIterator[Event]:
+    """See `Engine.follow`."""
+    search, _, _ = await in_thread(stored_search, store.location, search_id, tenant)
+    follower = relay.Follower(store, search)
+    warned = set()
+    while True:
+        async for event in follower.events():
+            if isinstance(event, Warned):
+                warned.add(event.message)
+            yield event
+        _, _, ending = await in_thread(stored_search, store.location, search_id, tenant)
+        cut_short = ending.stop_reason in ("stopped", "unfinished") and not (await relay.requests(store, search))[0]
+        if not (store.shared and follower.attached and cut_short):
+            break
+        await anyio.sleep(_HANDOVER_S)
+        if not await in_thread(store.location.running, [search]):
+            break
+    results = await in_thread(load_results, store.location, search_id, tenant)
+    for warning in results.warnings:
+        if warning not in warned:
+            yield Warned(search_id, warning)
+    yield finished(results)
+
+
+async def stop(store: Store, search_id: str, tenant: str | None) -> Results:
+    """See `Engine.stop`."""
+    search, _, _ = await in_thread(stored_search, store.location, search_id, tenant)
+    await result_of(relay.ask_to_stop(store, search))
+    # A new run clears the request, and is not waited for.
+    while await in_thread(store.location.running, [search]) and (await relay.requests(store, search))[0]:
+        await anyio.sleep(relay.POLL_S)
+    return await in_thread(load_results, store.location, search_id, tenant)
+
+
+def finished(results: Results) -> Finished:
+    """A search's last event."""
+    figures = results.best, results.evaluations, results.spent_usd, results.decision
+    return Finished(results.search_id, results.stop_reason, results.stop_detail, *figures)
+
+
+def checked_tenant(tenant: object) -> str | None:
+    """An empty name is refused: one that a bug left blank must not reach the searches of others."""
+    if tenant is None or (isinstance(tenant, str) and 0 < len(tenant) <= _LONGEST_TENANT and tenant.isprintable()):
+        return tenant
+    raise ConfigError(f"tenant must be a name of 1 to {_LONGEST_TENANT} printable characters, not {tenant!r:.80}.")
+
+
+def checked_id(search_id: object) -> str:
+    """`None` is refused, as the store would take it for the latest search."""
+    if not isinstance(search_id, str):
+        raise ConfigError(f"search_id must be text, as in search.id or results.search_id, not {search_id!r:.80}.")
+    return search_id
+
+
+def unix_time(before: object) -> float:
+    """A date stands for its start. It is in local time, as is a datetime with no zone."""
+    if isinstance(before, date):
+        return (before if isinstance(before, datetime) else datetime(before.year, before.month, before.day)).timestamp()
+    if isinstance(before, int | float):
+        return number("before", before)
+    raise ConfigError(f"before must be a datetime, a date or a Unix time, not {before!r:.80}.")

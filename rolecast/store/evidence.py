@@ -1,0 +1,126 @@
+"""The evaluations behind a search's results, read on demand for reports, exports and traces."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import Any
+
+from rolecast.core.calls import Call
+from rolecast.core.outcomes import Cell, OutputForm
+from rolecast.core.results import ModelUse, Row, Transcript
+from rolecast.core.samples import fold
+from rolecast.core.traces import Trace, roles_of, traced
+from rolecast.store.bodies import unpack
+from rolecast.store.reader import SearchReader, Stored
+
+_Text = tuple[str | None, OutputForm]
+
+_DATAPOINT = "SELECT input, input_form, expected, expected_form FROM datapoints WHERE tenant = ? AND key = ?"
+_OUTPUT = "SELECT output, form FROM evaluations WHERE id = ?"
+
+
+class StoredEvidence:
+    """An `Evidence`. It blocks, and needs no open Engine."""
+
+    def __init__(self, reader: SearchReader) -> None:
+        self.reader = reader
+
+    def rows(self) -> Iterator[Row]:
+        return (row for row, _ in self.calls())
+
+    def calls(self) -> Iterator[tuple[Row, list[Call]]]:
+        """Every scored cell, as the mean of its repeats, with the calls of them all."""
+        reader = self.reader
+        repeats = reader.spec.repeats
+        runs = sorted(pair for pair in reader.latest().items() if pair[0].repeat >= 0 and pair[1].status != "ungraded")
+        metered = {cell.arm for cell, row in runs if row.metered}
+        for (arm, point), group in groupby(runs, key=lambda pair: pair[0][:2]):
+            if len(own := list(group)) < repeats:
+                continue
+            reward = fold([reader.reward(cell, row) for cell, row in own])
+            calls = [call for _, row in own for call in reader.calls(row.calls)]
+            usages = [call.usage for call in calls if call.purpose == "agent" and call.provider != "charge"]
+            known = [usage for usage in usages if usage] if all(usages) else []
+            yield (
+                Row(
+                    reader.models(arm),
+                    point,
+                    reader.spec.datapoints[point],
+                    reward.score,
+                    reward.cost_usd if arm in metered else None,
+                    reward.latency_s,
+                    round(sum(usage.input_tokens for usage in known) / repeats) if known else None,
+                    round(sum(usage.output_tokens for usage in known) / repeats) if known else None,
+                    reward.failed,
+                ),
+                calls,
+            )
+
+    def transcripts(self, models: Mapping[str, str]) -> Iterator[Transcript]:
+        """With repeats, each is a datapoint's first run."""
+        for cell, row, given, expected, output in self._runs(models, repeats=1):
+            score = None if row.status == "ungraded" else self.reader.reward(cell, row).score
+            yield Transcript(cell.point, given[0] or "", expected[0] or "", output[0], row.error, score)
+
+    def traces(self, models: Mapping[str, str]) -> Iterator[Trace]:
+        """One combination's runs, by datapoint and repeat."""
+        reader = self.reader
+        tags = reader.spec.tags
+        for cell, row, given, expected, output in self._runs(models, reader.spec.repeats):
+            [(packed,)] = reader.query("SELECT trace FROM evaluations WHERE id = ?", row.id)
+            run = reader.reward(cell, row)
+            yield Trace(
+                cell.point,
+                cell.repeat,
+                _value(given),
+                _value(expected),
+                tags[cell.point] if tags else {},
+                _value(output),
+                None if row.status == "ungraded" else run.score,
+                run.metrics or {},
+                row.error,
+                run.cost_usd if run.metered else None,
+                run.latency_s,
+                traced(unpack(reader.calls(row.calls), packed), reader.models(cell.arm)),
+            )
+
+    def usage(self) -> list[ModelUse]:
+        totals: dict[tuple[str, str], ModelUse] = {}
+        for cell, row in self.reader.latest().items():
+            calls = self.reader.calls(row.calls)
+            for call, role in zip(calls, roles_of(calls, self.reader.models(cell.arm)), strict=True):
+                use = totals.get((role, call.model)) or ModelUse(role, call.model, 0, 0, 0, 0.0)
+                totals[role, call.model] = ModelUse(
+                    role,
+                    call.model,
+                    use.calls + 1,
+                    use.input_tokens + (call.usage.input_tokens if call.usage else 0),
+                    use.output_tokens + (call.usage.output_tokens if call.usage else 0),
+                    None if use.cost_usd is None or call.cost_usd is None else use.cost_usd + call.cost_usd,
+                )
+        return [use for _, use in sorted(totals.items())]
+
+    def spend(self) -> Iterator[tuple[float, float]]:
+        query = "SELECT paid_at, usd FROM payments WHERE search = ? AND usd IS NOT NULL ORDER BY id"
+        yield from self.reader.query(query, self.reader.search.id)
+
+    def _runs(self, models: Mapping[str, str], repeats: int) -> Iterator[tuple[Cell, Stored, _Text, _Text, _Text]]:
+        """The first `repeats` runs of a combination, each with its input, its expected answer and its output."""
+        reader = self.reader
+        spec = reader.spec
+        runs = reader.latest(arm=spec.space.find(models))
+        references = {} if spec.labelled else reader.latest(arm=spec.baseline)
+        with reader.location.reading() as db:
+            for cell, row in sorted(runs.items()):
+                if 0 <= cell.repeat < repeats:
+                    texts = db.execute(_DATAPOINT, (reader.search.tenant, spec.datapoints[cell.point])).fetchone()
+                    reference = references.get(Cell(spec.baseline or 0, cell.point, -1))
+                    expected = db.execute(_OUTPUT, (reference.id,)).fetchone() if reference else texts[2:]
+                    yield cell, row, texts[:2], expected, db.execute(_OUTPUT, (row.id,)).fetchone()
+
+
+def _value(stored: _Text) -> Any:
+    text, form = stored
+    return json.loads(text) if text and form == "json" else text

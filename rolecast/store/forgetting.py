@@ -1,0 +1,121 @@
+"""Deletes searches for good, with all that no other search needs.
+
+Another search needs the evaluations behind its results, its own datapoints, and the responses that it paid for or that
+its evaluations were given. A response is known by its call's model and start, which a cache hit repeats.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AsyncExitStack
+from typing import Any
+
+from rolecast.core.errors import StoreError
+from rolecast.store.catalogue import stored_search
+from rolecast.store.location import Location, Queries
+from rolecast.store.protocol import Statement, Store, in_thread, result_of
+from rolecast.store.reader import SearchReader
+from rolecast.store.records import Ending, SearchRow, Spec
+
+_LEASES_AT_ONCE = 100  # on SQLite each is an open file
+_KEYS_PER_STATEMENT = 900
+
+
+async def forget(
+    store: Store, tenant: str | None, search_id: str | None, before: float | None, starting: Collection[str] = ()
+) -> list[str]:
+    """Forget the searches that meet every condition given, and return their ids. `before` is a Unix time.
+
+    If any of them is running, or among those `starting`, none is touched.
+    """
+    searches = await in_thread(_matching, store.location, tenant, search_id, before)
+    running = await in_thread(store.location.running, searches)
+    if busy := [search for search in searches if search.id in running or search.name in starting]:
+        raise _refusal(busy[0])
+    for start in range(0, len(searches), _LEASES_AT_ONCE):
+        some = searches[start : start + _LEASES_AT_ONCE]
+        async with AsyncExitStack() as leases:  # so that none can start meanwhile
+            for search in some:
+                if not (lease := await store.acquire(search)):
+                    raise _refusal(search)
+                leases.push_async_callback(store.release, lease)
+            await result_of(store.transact(await in_thread(_deletions, store.location, some)))
+    if searches or before is None:  # asking again finishes a purge that was cut short
+        await store.purge()
+    return [search.name for search in searches]
+
+
+def _refusal(search: SearchRow) -> StoreError:
+    return StoreError(f"The search {search.name} is running, so it cannot be forgotten. Stop it first.")
+
+
+def _matching(location: Location, tenant: str | None, search_id: str | None, before: float | None) -> list[SearchRow]:
+    query = """SELECT id, name, floor, tenant, coalesce(ended_at, run_at, created_at, 0) FROM searches
+        WHERE key != '' AND tenant = coalesce(?, tenant) AND name = coalesce(?, name) ORDER BY id"""
+    with location.reading() as db:
+        rows = db.execute(query, [tenant, search_id]).fetchall()
+    if search_id is not None and not rows:
+        stored_search(location, search_id, tenant)  # raises, with the ids that there are
+    return [SearchRow(*row) for *row, active_at in rows if before is None or active_at < before]
+
+
+def _deletions(location: Location, searches: Sequence[SearchRow]) -> list[Statement]:
+    ids = [search.id for search in searches]
+    statements = [
+        *_each("DELETE FROM payments WHERE search", ids),
+        *_each("DELETE FROM events WHERE search", ids),
+        *_each("UPDATE searches SET name = 'forgotten-' || id, key = '', spec = NULL, ending = NULL WHERE id", ids),
+    ]
+    with location.reading() as db:
+        for tenant in {search.tenant for search in searches}:
+            statements += _unneeded(location, db, tenant, set(ids))
+    empty = "DELETE FROM searches WHERE key = '' AND NOT EXISTS (SELECT 1 FROM evaluations WHERE search = searches.id)"
+    return [*statements, (empty, ())]
+
+
+def _unneeded(location: Location, db: Queries, tenant: str, going: set[int]) -> Iterator[Statement]:
+    """Delete one tenant's evaluations, datapoints and responses, but for what its other searches need."""
+    # Responses and datapoints are listed before what needs them, so that those which arrive meanwhile are safe.
+    responses = [(key, *_marks(call)) for key, call in db.execute(_RESPONSES, [tenant])]
+    datapoints = {key for (key,) in db.execute("SELECT key FROM datapoints WHERE tenant = ?", [tenant])}
+    staying = {0: ""} if not tenant else {}  # calls that a tracker made outside any search are paid under 0
+    needed: set[int] = set()
+    for *row, version, spec, ending in db.execute(_SEARCHES, [tenant]).fetchall():
+        if row[0] not in going:
+            staying[row[0]] = version
+            if spec:
+                ceiling = Ending.loads(ending).ceiling if ending else Ending.ceiling
+                reader = SearchReader(location, SearchRow(*row), Spec.loads(spec), ceiling)
+                needed.update(stored.id for stored in reader.latest().values())
+                datapoints.difference_update(reader.spec.datapoints)
+    versions = set(staying.values())
+    evaluations = []
+    used: set[tuple[str, float]] = set()
+    for number, search, forgotten, version, status, calls in db.execute(_EVALUATIONS, [tenant]):
+        if not (forgotten or search in going) or number in needed or (status == "retired" and version in versions):
+            used.update(_marks(calls))
+        else:
+            evaluations.append(number)
+    for search in staying:
+        for (call,) in db.execute("SELECT call FROM payments WHERE search = ?", [search]):
+            used.update(_marks(call))
+    yield from _each("DELETE FROM evaluations WHERE id", evaluations)
+    yield from _each("DELETE FROM datapoints WHERE tenant = ? AND key", list(datapoints), tenant)
+    yield from _each("DELETE FROM responses WHERE key", [key for key, mark in responses if mark not in used])
+
+
+_RESPONSES = "SELECT key, call FROM responses WHERE tenant = ?"
+_SEARCHES = "SELECT id, name, floor, tenant, version, spec, ending FROM searches WHERE tenant = ? AND key != ''"
+_EVALUATIONS = """SELECT e.id, search, key = '', version, status, calls
+    FROM evaluations e JOIN searches s ON s.id = search WHERE tenant = ?"""
+
+
+def _marks(calls: str | None) -> list[tuple[str, float]]:
+    return [(call["model"], call["started_at"]) for call in json.loads(calls or "[]")]
+
+
+def _each(head: str, keys: Sequence[Any], *values: object) -> Iterator[Statement]:
+    for start in range(0, len(keys), _KEYS_PER_STATEMENT):
+        some = keys[start : start + _KEYS_PER_STATEMENT]
+        yield f"{head} IN ({','.join('?' * len(some))})", [*values, *some]

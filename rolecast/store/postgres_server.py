@@ -1,0 +1,157 @@
+"""The `Location` of a PostgreSQL store: its address, its connections, and its errors without its password."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import psycopg
+from psycopg.adapt import AdaptersMap, Buffer, Dumper, Loader
+from psycopg.conninfo import conninfo_to_dict
+
+from rolecast.core.errors import ConfigError, StoreError
+from rolecast.store import schema
+from rolecast.store.location import Cursor, Queries
+from rolecast.store.records import SearchRow
+
+if TYPE_CHECKING:
+    from rolecast.store.protocol import Store
+
+OUTAGE_S = 120.0  # how long a server that has worked may be away; a managed one's failover takes about a minute
+RETRY_S = 0.25
+LEASE_S = 10
+# No owner could renew its lease while the server was down, so each gets a lease's time after a restart.
+RUN_OUT = f"until < now() AND pg_postmaster_start_time() < now() - interval '{LEASE_S} s'"
+FIND_FORMAT = "SELECT to_regclass('rolecast_format') IS NOT NULL"
+
+_NUL = "\ufdd0"  # PostgreSQL's text cannot hold a NUL. This stands for it: Unicode keeps it for a program's own use.
+_DEFAULTS = {
+    "application_name": "rolecast",
+    "connect_timeout": 10,
+    # Without these, a network that goes silent would hold a statement for hours.
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
+_BAD_URL = (
+    "The store's PostgreSQL URL cannot be read. Write it as postgresql://user:password@host:5432/database, with any "
+    "@, / or % in the password as %40, %2F or %25. It is not shown here, since it may hold a password."
+)
+
+
+class _TextDumper(Dumper):
+    def dump(self, obj: str) -> bytes:
+        return obj.replace("\0", _NUL).encode(errors="backslashreplace")  # a cut-off reply can hold half a surrogate
+
+
+class _TextLoader(Loader):
+    def load(self, data: Buffer) -> str:
+        return str(data, "utf-8").replace(_NUL, "\0")
+
+
+class PostgresServer:
+    """The tables are in the schema `rolecast`, unless the URL's `options` set a `search_path` of their own."""
+
+    def __init__(self, url: str) -> None:
+        # libpq takes a password with a bare @ or / for part of the host, and would show it in its errors.
+        if any(mark in url.removeprefix("postgresql://").rpartition("@")[0] for mark in "@/"):
+            raise ConfigError(_BAD_URL)
+        try:
+            given = conninfo_to_dict(url)
+        except (psycopg.Error, ValueError):
+            given = None
+        if given is None:  # raised here, where the first error is not its context
+            raise ConfigError(_BAD_URL)
+        adapters = AdaptersMap(psycopg.adapters)  # a copy, as the host may use psycopg too
+        adapters.register_dumper(str, _TextDumper)
+        adapters.register_loader("text", _TextLoader)
+        self.own_schema = "search_path" not in str(given.get("options"))
+        self.setup = "SET search_path = rolecast" if self.own_schema else "SELECT"
+        self.options: dict[str, Any] = _DEFAULTS | given
+        self.options |= {"autocommit": True, "client_encoding": "utf8", "context": adapters}
+        self.password = str(given.get("password") or "")
+        self._lock = threading.RLock()
+        self._connection: psycopg.Connection[Any] | None = None
+        self._holders = 0
+        self._worked = False
+
+    def __str__(self) -> str:
+        user, host, port, name = (self.options.get(key, "") for key in ("user", "host", "port", "dbname"))
+        return f"postgresql://{user}{'@' if user else ''}{host}{':' if port else ''}{port}/{name}"
+
+    async def open(self) -> Store:
+        from rolecast.store.postgres import PostgresStore
+
+        return await PostgresStore.open(self)
+
+    @contextmanager
+    def reading(self) -> Iterator[Queries]:
+        """All threads read through one connection, which stays open for as long as any is inside this block."""
+        with _COUNTING:
+            self._holders += 1
+        try:
+            yield self
+        finally:
+            with _COUNTING:
+                self._holders -= 1
+                if not self._holders and self._connection:
+                    self._connection.close()
+
+    def running(self, searches: Collection[SearchRow]) -> set[int]:
+        query = f"SELECT search FROM leases WHERE search = ANY(?) AND NOT ({RUN_OUT})"
+        with self.reading() as db:
+            return {search for (search,) in db.execute(query, [[search.id for search in searches]])}
+
+    def execute(self, sql: str, values: Sequence[Any] = (), /) -> Cursor:
+        """See `Queries`. It waits for a server that is restarting."""
+        deadline = time.monotonic() + OUTAGE_S
+        with self._lock:
+            while True:
+                try:
+                    return self._connected().execute(sql.replace("?", "%s"), values)
+                except psycopg.Error as error:
+                    away = not self._connection or self._connection.closed
+                    if not (away and self._worked and time.monotonic() < deadline):
+                        raise self.explain(error) from None
+                time.sleep(RETRY_S)
+
+    def check_format(self, found: int) -> None:
+        """Raise if the store is not this release's to touch."""
+        if found > schema.FORMAT:
+            raise StoreError(schema.NEWER.format(store=self, found=found))
+
+    def explain(self, error: psycopg.Error) -> StoreError:
+        """The driver's error as one that says what to do."""
+        said = " ".join(str(error.diag.message_primary or error).split())
+        if self.password:
+            said = said.replace(self.password, "[redacted]")
+        if isinstance(error, psycopg.errors.InsufficientPrivilege):
+            advice = "refused this user, who must be able to create and write its tables"
+        elif isinstance(error, psycopg.OperationalError) and not error.sqlstate:
+            advice = (
+                "cannot be reached. Check that the server is up, and the URL's address, database, user and password"
+            )
+        else:
+            advice = "failed. What it holds is safe"
+        return StoreError(f"The store {self} {advice} (PostgreSQL: {said}).")
+
+    def _connected(self) -> psycopg.Connection[Any]:
+        if not self._connection or self._connection.closed:
+            connection = self._connection = psycopg.connect(**self.options)
+            connection.execute(self.setup)
+            try:
+                if connection.execute(FIND_FORMAT).fetchall() != [(True,)]:
+                    raise StoreError(f"The store {self} is empty.")
+                self.check_format(connection.execute("SELECT version FROM rolecast_format").fetchall()[0][0])
+            except StoreError:
+                connection.close()
+                raise
+            self._worked = True
+        return self._connection
+
+
+_COUNTING = threading.Lock()  # not a server's own lock, which a reader holds for the length of an outage

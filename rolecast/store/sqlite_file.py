@@ -1,0 +1,161 @@
+"""The `Location` of a SQLite store: its file or its memory, its format, its locks and its errors."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import uuid
+import weakref
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from rolecast.core.errors import StoreError
+from rolecast.store import schema
+from rolecast.store.records import SearchRow
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+    from rolecast.store.protocol import Store
+
+APPLICATION_ID = 0x524F4C45  # "ROLE"
+BUSY_TIMEOUT_S = 30.0
+CORRUPT = "is corrupt, or is not a store. It was left as it is: restore a copy, or choose another path"
+
+_PROBE_S = 0.2  # another process may hold a search's lock for a moment, only to see whether it is free
+_IDENTIFY = """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
+    FROM pragma_application_id, pragma_user_version"""
+_ADVICE = {
+    "FULL": "cannot grow, as the disk is full. What it holds is safe: free some space and run again",
+    "IOERR": "cannot be written; the disk may be full. What it holds is safe: free some space and run again",
+    "CORRUPT": CORRUPT,
+    "NOTADB": CORRUPT,
+    "CANTOPEN": "cannot be opened. Check that the path is a file in a folder that exists and is writable",
+    "READONLY": "is not writable. Check the permissions of the file and its folder",
+    "BUSY": "is locked by another process. Run again once that has finished",
+}
+
+
+class SqliteFile:
+    """A store in memory lasts as long as this object."""
+
+    def __init__(self, path: str | os.PathLike[str] | None) -> None:
+        self.path = None if path is None or path == ":memory:" else Path(path).expanduser().resolve()
+        self._upgraded_copy: sqlite3.Connection | None = None
+        self._locks: dict[int, BaseFileLock | None] = {}
+        if self.path:
+            self._uri = self.path.as_uri()
+        else:
+            self._uri = f"file:rolecast-{uuid.uuid4().hex}?mode=memory&cache=shared"
+            weakref.finalize(self, self.connect().close)
+
+    def __str__(self) -> str:
+        return str(self.path or "in memory")
+
+    async def open(self) -> Store:
+        from rolecast.store.sqlite import SqliteStore
+
+        return await SqliteStore.open(self)
+
+    def connect(self, options: str = "") -> sqlite3.Connection:
+        """A connection for any thread, on which a statement is its own transaction unless one is begun."""
+        uri = self._uri + options
+        return sqlite3.connect(uri, timeout=BUSY_TIMEOUT_S, uri=True, isolation_level=None, check_same_thread=False)
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        options = ""
+        if self.path:
+            if not self.path.is_file():
+                raise StoreError(f"There is no store at {self}.")
+            # WAL needs side files, which a read-only folder cannot take.
+            frozen = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
+            options = "?immutable=1" if frozen else "?mode=rw"
+        try:
+            with closing(self.connect(options)) as db:
+                db.execute("PRAGMA query_only = 1")
+                db.execute("PRAGMA read_uncommitted = 1")  # in memory only: do not lock the writer out
+                if not (found := self.format_of(db)):
+                    raise StoreError(f"The store {self} is empty.")
+                yield db if found == schema.FORMAT else self._upgraded(db)
+        except sqlite3.Error as error:
+            raise self.explain(error) from error
+
+    def format_of(self, db: sqlite3.Connection) -> int:
+        """The store's format, or 0 if it is empty. Raises if the file is not ours to touch."""
+        application_id, found, tables = db.execute(_IDENTIFY).fetchone()
+        if application_id != APPLICATION_ID and (application_id or tables):
+            raise StoreError(f"{self} is another program's SQLite database, not a rolecast store. Choose another path.")
+        if found > schema.FORMAT:
+            raise StoreError(schema.NEWER.format(store=self, found=found))
+        return int(found)
+
+    def upgrade(self, db: sqlite3.Connection) -> None:
+        """Create the tables, or bring them to today's format, in one transaction."""
+        db.execute("BEGIN IMMEDIATE")
+        with db:
+            found = self.format_of(db)  # under the lock, since another process may just have done this
+            for step in map(schema.MIGRATIONS.__getitem__, range(found, schema.FORMAT)) if found else [schema.TABLES]:
+                for statement in step:
+                    db.execute(statement)
+            # Written every time, so that a store that cannot be written is found out before any money is spent.
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {schema.FORMAT}")
+
+    def explain(self, error: Exception) -> Exception:
+        """One of SQLite's errors as a `StoreError` that says what to do, and any other as it is."""
+        if not isinstance(error, sqlite3.Error):
+            return error
+        code = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_").partition("_")[0]
+        return StoreError(f"The store {self} {_ADVICE.get(code, 'failed')} (SQLite: {error}).")
+
+    def running(self, searches: Collection[SearchRow]) -> set[int]:
+        return {search.id for search in searches if search.id in self._locks or self._locked_elsewhere(search)}
+
+    def lock(self, search: SearchRow) -> bool:
+        """Take the lock that is a search's lease, if it is free. The system lets go of it when the process dies."""
+        if search.id in self._locks:
+            return False
+        lock = self._lock_of(search) if self.path else None
+        try:
+            if lock:
+                lock.acquire(timeout=_PROBE_S)
+        except Timeout:
+            return False
+        except OSError as error:
+            raise StoreError(f"The folder of the store {self} is not writable: {error.strerror}.") from error
+        self._locks[search.id] = lock
+        return True
+
+    def unlock(self, search: SearchRow) -> None:
+        """Undo `lock`."""
+        if lock := self._locks.pop(search.id):
+            with suppress(OSError):
+                os.unlink(lock.lock_file)
+            lock.release()
+
+    def _lock_of(self, search: SearchRow) -> BaseFileLock:
+        return FileLock(f"{self.path}-{search.name}.lock", thread_local=False)
+
+    def _locked_elsewhere(self, search: SearchRow) -> bool:
+        if not self.path or not os.path.exists((lock := self._lock_of(search)).lock_file):
+            return False
+        try:
+            with lock.acquire(blocking=False):
+                return False  # a killed process left the file
+        except OSError as error:
+            return isinstance(error, Timeout)
+
+    def _upgraded(self, db: sqlite3.Connection) -> sqlite3.Connection:
+        """An older store is read through a temporary copy, so that the release which made it can still open it."""
+        if not self._upgraded_copy:
+            copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+            weakref.finalize(self, copy.close)
+            db.backup(copy)
+            self.upgrade(copy)
+            self._upgraded_copy = copy
+        return self._upgraded_copy
