@@ -168,7 +168,7 @@ def _gemini(name: str, version: tuple[int, int]) -> Traits:
             return replace(every, efforts=EFFORTS[1:], budgets=(128, 32_768))
         return replace(every, budgets=(512 if "-lite" in name else 1, 24_576))
     if "-pro" in name:
-        efforts = ("low", "high") if version == (3, 0) else _USUAL
+        efforts: tuple[str, ...] = ("low", "high") if version == (3, 0) else _USUAL
     else:
         efforts = ("minimal", *_USUAL) if version < (3, 7) else _USUAL
     efforts += ("xhigh",) * ("-hydrogen" in name or "-neon" in name)

@@ -89,7 +89,7 @@ def rewrite(asked: Reading, candidate: str | Choice, environ: Mapping[str, str] 
     if same_body and url == request.url and not choice.api_key_env:
         return Rewritten(request, tuple(draft.changes))
     body = request.body if same_body else _encode(draft.body).encode()
-    new_translator = carried and functools.partial(translation.Translator, carried, body)
+    new_translator = functools.partial(translation.Translator, carried, body) if carried else None
     return Rewritten(HttpRequest(request.method, url, headers, body), tuple(draft.changes), bool(away), new_translator)
 
 

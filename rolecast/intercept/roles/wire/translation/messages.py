@@ -283,7 +283,7 @@ class MessagesSpeaker:
 
     def start(self) -> bytes:
         # The counts come with the end, where every provider has given them.
-        begun = {"content": [], "stop_reason": None, "usage": {"input_tokens": 0, "output_tokens": 0}}
+        begun: Json = {"content": [], "stop_reason": None, "usage": {"input_tokens": 0, "output_tokens": 0}}
         return event("message_start", message=self._head() | begun)
 
     def text(self, piece: str) -> bytes:
