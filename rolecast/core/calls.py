@@ -16,9 +16,12 @@ Purpose = Literal["agent", "judge", "selector", "unattributed"]
 class Usage:
     """Tokens, in one convention for all providers.
 
-    Cache reads and writes are part of `input_tokens`, one-hour writes are part of the writes, and reasoning is
-    part of `output_tokens`. `reported_usd` is a price that the provider itself put in the reply.
-    `service_tier` is set when the reply names one with a price of its own, such as `flex`.
+    Cache reads and writes are part of `input_tokens`, writes for one or twelve hours are part of the writes, and
+    reasoning is part of `output_tokens`. `reported_usd` is a price that the provider itself put in the reply.
+    `service_tier` and `region` are set when the reply names one with a price of its own, such as `flex` or `us`.
+    `answered_by` is the model that these tokens are billed to, if the provider fell back to another.
+    `others` are models that also worked on the call, such as an advisor, each with tokens that are not among these.
+    `extra` names something that is billed beyond plain tokens and web searches, such as `audio`.
     """
 
     input_tokens: int = 0
@@ -29,6 +32,11 @@ class Usage:
     reported_usd: float | None = None
     web_searches: int = 0
     service_tier: str | None = None
+    cache_write_12h_tokens: int = 0
+    region: str | None = None
+    answered_by: str | None = None
+    others: tuple[tuple[str, Usage], ...] = ()
+    extra: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -79,8 +79,10 @@ def _near(subject: str, complaint: str) -> str:
 
 _OUT_OF_MONEY = _any(
     _near(
-        r"credits?\b|balance\b|funds|(?<!thinking )(?<!token )budget\b|(?:spend(?:ing)?|usage|billing|monthly|key|hard) (?:limit|cap|quota)",
-        r"insufficient|too low|not enough|no more|(?:run |ran )?out of|exceed|reach|exhaust|deplet|used (?:all|up)|hit\b",
+        r"credits?\b|balance\b|funds|(?<!thinking )(?<!token )budget\b"
+        r"|(?:spend(?:ing)?|usage|billing|monthly|key|hard) (?:limit|cap|quota)",
+        r"insufficient|too low|not enough|no more|(?:run |ran )?out of"
+        r"|exceed|reach|exhaust|deplet|used (?:all|up)|hit\b",
     ),
     _near("account|organi[sz]ation|project|workspace|subscription", "suspend|disabled|deactivat|past due|overdue"),
     _near("billing|payment", "not (?:active|enabled)|disabled|enable|required"),
@@ -110,9 +112,11 @@ _GONE = _any(
 _NO_MODEL = _any(
     _near(
         r"model\b",
-        r"not found|not exist|no such|not a valid|decommissioned|retired|end of (?:its )?life|no longer (?:available|s)",
+        r"not found|not exist|no such|not a valid|decommissioned|retired"
+        r"|end of (?:its )?life|no longer (?:available|s)",
     ),
-    r"(?:invalid|unknown|unsupported) model|model (?:identifier|id|name) is invalid|not a chat model|on-demand throughput",
+    r"(?:invalid|unknown|unsupported) model|model (?:identifier|id|name) is invalid",
+    "not a chat model|on-demand throughput",
 )
 _NOT_THE_MODEL = _any(r"\bfile\b|endpoints found that (?:support|can handle)")  # what else a 404 or a 403 can be about
 

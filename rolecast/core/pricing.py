@@ -9,29 +9,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, replace
-from datetime import UTC, datetime
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
 
 from rolecast.core.calls import Call, Usage
 from rolecast.core.errors import ConfigError, number, unknown
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, Provider
+from rolecast.core.price_list import Listing, find
 
 _REQUIRED = ("input_price", "output_price")
-_KEYS = (*_REQUIRED, "cache_read_price", "cache_write_price", "cache_write_1h_price")
+_KEYS = (*_REQUIRED, "cache_read_price", "cache_write_price", "cache_write_1h_price", "cache_write_12h_price")
 _EXAMPLE = '{"my-model": {"input_price": 1, "output_price": 2}}, in dollars per million tokens'
 
-# These providers sell other makers' models at prices of their own, so the maker's price is no fallback.
-_RESELLERS = {"azure": "azure", "bedrock": "aws", "openrouter": "openrouter", "vertex": "google"}
 _SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d{3,4}|latest)$")
-# What a real name may add to a listed one: a date, a revision, a stage of release, a region or the maker.
-_DECORATION = re.compile(
-    r"(?<![a-z0-9])(\d{4}-\d\d-\d\d|\d\d-\d{4}|\d\d-\d\d|\d{8}|\d{4}|00\d|v\d(:\d)?|latest|preview|exp|instruct"
-    r"|us-gov|us|eu|au|jp|ca|apac|global|anthropic)(?![a-z0-9])"
-)
-_WORD = re.compile(r"[a-z0-9]+")
+# Multiples of a listed price that the list leaves out.
+_REGIONS = {"us": 1.1}  # of every token, for Anthropic's `inference_geo`
+_WRITE_12H = 2.5  # of input, for what OpenAI keeps in its cache for twelve hours
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +33,7 @@ class _Rates:
     cache_read: float | None = None
     cache_write: float | None = None
     cache_write_1h: float | None = None
+    cache_write_12h: float | None = None
     call_usd: float = 0.0
     search_usd: float = 0.0
 
@@ -52,11 +43,13 @@ class _Rates:
         read = self.input if self.cache_read is None else self.cache_read
         write = self.input if self.cache_write is None else self.cache_write
         write_1h = write if self.cache_write_1h is None else self.cache_write_1h
+        write_12h = write_1h if self.cache_write_12h is None else self.cache_write_12h
         micro_usd = (
             max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens) * self.input
             + usage.cache_read_tokens * read
-            + max(0, usage.cache_write_tokens - usage.cache_write_1h_tokens) * write
+            + max(0, usage.cache_write_tokens - usage.cache_write_1h_tokens - usage.cache_write_12h_tokens) * write
             + usage.cache_write_1h_tokens * write_1h
+            + usage.cache_write_12h_tokens * write_12h
             + usage.output_tokens * (self.output or 0.0)
         )
         return micro_usd / 1e6 + self.call_usd + usage.web_searches * self.search_usd
@@ -66,7 +59,7 @@ class Prices:
     """The price of any call. Safe from any thread, and picklable.
 
     `model_prices` maps a model's name to dollars per million tokens: `input_price` and `output_price`, and
-    optionally `cache_read_price`, `cache_write_price` and `cache_write_1h_price`.
+    optionally `cache_read_price`, `cache_write_price`, `cache_write_1h_price` and `cache_write_12h_price`.
     """
 
     def __init__(self, model_prices: Mapping[str, Mapping[str, float]] | None = None) -> None:
@@ -80,33 +73,88 @@ class Prices:
         self._own = {short[name]: rates for name, rates in own.items() if uses[short[name]] == 1} | own
 
     def repriced(self, call: Call) -> Call:
-        """A stored call at the user's price for its model, if there is one."""
-        if call.provider == "charge" or call.usage is None or call.model not in self._own:
+        """A stored call at the user's prices, if there is one for a model that worked on it."""
+        if call.provider == "charge" or (usage := call.usage) is None:
             return call
-        return replace(call, cost_usd=self.cost(call.usage, call.model))
+        models = (usage.answered_by or call.model, *(model for model, _ in usage.others))
+        if not any(model in self._own for model in models):
+            return call
+        cost_usd = self.cost(usage, call.model, call.provider)
+        return call if cost_usd is None else replace(call, cost_usd=cost_usd)
 
     def cost(
         self, usage: Usage | None, model: str, provider: str | None = None, reply_model: str | None = None
     ) -> float | None:
         """Dollars for one call to `model`, whose reply named `reply_model`. `provider` is a name or a host."""
-        rates = self._own.get(model)
-        if rates is None and reply_model and reply_model != model:
-            rates = self._own.get(reply_model) or self._own.get(_SNAPSHOT.sub("", reply_model))
         if usage is None:  # only a free model's cost is known without counts
+            rates = self._own_rates(model, reply_model)
             return 0.0 if rates is not None and not any(astuple(rates)) else None
-        if rates is not None:
-            return rates.cost(usage)
-        if usage.reported_usd is not None:
-            return usage.reported_usd
-        for name in _names(model, provider, reply_model):
-            if rates := _listed_rates(name, provider, usage):
-                return rates.cost(usage)
+        total = 0.0
+        for part, asked, named in _parts(usage, model, reply_model):
+            if (cost_usd := self._cost(part, asked, provider, named)) is None:
+                return None
+            total += cost_usd
+        return total
+
+    def worst_usd(
+        self, ceiling: Usage, model: str, provider: str | None = None, reply_model: str | None = None
+    ) -> float | None:
+        """The most that a call within an endpoint's `ceiling` can cost, or `None` if `model` has no price."""
+        total = 0.0
+        for part, asked, named in _parts(ceiling, model, reply_model):
+            # A cache write or a tier may cost less than the plain price, and the provider may not grant it.
+            plain = replace(part, cache_write_tokens=0, cache_write_1h_tokens=0, cache_write_12h_tokens=0)
+            ways = [part, plain]
+            ways += [replace(way, service_tier=None) for way in ways if way.service_tier]
+            costs = [usd for way in ways if (usd := self._cost(way, asked, provider, named)) is not None]
+            if not costs and part is ceiling:
+                return None
+            total += max(costs, default=total)  # a helper with no price is taken to cost as much again
+        return total
+
+    def caveat(
+        self, usage: Usage | None, model: str, provider: str | None = None, reply_model: str | None = None
+    ) -> str | None:
+        """A warning if the provider may bill something other than `cost`. It is the same for each call like this."""
+        if usage is None:
+            return None
+        for part, asked, named in _parts(usage, model, reply_model):
+            if self._own_rates(asked, named) is not None or part.reported_usd is not None:
+                continue
+            if (listing := _listing(asked, provider, named)) is None:
+                if asked != model:
+                    return f"Calls to {model} were also billed for {asked}, which needs a price in model_prices."
+            elif doubt := _doubt(listing, part, provider):
+                return (
+                    f"{asked} is counted at its list price, but {doubt}, so the bill may differ. "
+                    "To count what you pay, give it in model_prices."
+                )
         return None
 
     def rates(self, model: str, provider: str | None = None) -> tuple[float, float] | None:
         """Dollars per million input and output tokens, for a short prompt with nothing cached."""
-        rates = self._own.get(model) or _listed_rates(model, provider, Usage())
+        rates = self._own.get(model) or _listed_rates(_listing(model, provider, None), Usage())
         return None if rates is None else (rates.input, rates.output or 0.0)
+
+    def _own_rates(self, model: str, reply_model: str | None) -> _Rates | None:
+        rates = self._own.get(model)
+        if rates is None and reply_model:
+            return self._own.get(reply_model) or self._own.get(_SNAPSHOT.sub("", reply_model))
+        return rates
+
+    def _cost(self, usage: Usage, model: str, provider: str | None, reply_model: str | None) -> float | None:
+        rates = self._own_rates(model, reply_model)
+        if rates is None and usage.reported_usd is not None:
+            return usage.reported_usd
+        rates = rates or _listed_rates(_listing(model, provider, reply_model), usage)
+        return None if rates is None else rates.cost(usage)
+
+
+def _parts(usage: Usage, model: str, reply_model: str | None) -> Iterator[tuple[Usage, str, str | None]]:
+    """Each model's share of a call: its tokens, the name asked for, and the name in the reply."""
+    yield usage, usage.answered_by or model, usage.answered_by or reply_model
+    for other, part in usage.others:
+        yield part, other, other
 
 
 def _checked(name: object, entry: object) -> _Rates:
@@ -135,83 +183,41 @@ def _names(model: str, provider: str | None, reply_model: str | None) -> tuple[s
     return reply_model, model
 
 
-def _providers() -> list[Provider]:
-    # The bundled list, not the library's current snapshot, which the host may be refreshing from the network.
-    from genai_prices.data import providers
-
-    return providers
+def _listing(model: str, provider: str | None, reply_model: str | None) -> Listing | None:
+    found = (find(name, provider) for name in _names(model, provider, reply_model))
+    return next((listing for listing in found if listing and "input_mtok" in listing.prices()), None)
 
 
-def _listed_rates(model: str, provider: str | None, usage: Usage) -> _Rates | None:
-    entry = _entry(model, provider)
-    if entry is None:
+def _listed_rates(listing: Listing | None, usage: Usage) -> _Rates | None:
+    if listing is None:
         return None
-    # The list files Anthropic's fast mode under "speed". Some prices also change by date or by the time of day.
-    context = dict.fromkeys(("service_tier", "speed"), usage.service_tier) if usage.service_tier else None
-    listed = vars(entry.get_prices(datetime.now(UTC), context))
-
-    def rate(key: str) -> float | None:
-        price: Any = listed.get(key)
-        if hasattr(price, "tiers"):  # a long prompt moves every token of the call to a dearer tier
-            price = [price.base, *(tier.price for tier in price.tiers if usage.input_tokens > tier.start)][-1]
-        return None if price is None else float(price)
-
-    if (input_rate := rate("input_mtok")) is None:
-        return None
+    listed = listing.prices(usage.input_tokens, usage.service_tier)
+    if listing.seller.id == "openai-decisions":  # its output is free, which the list says by giving no price
+        listed.setdefault("output_mtok", 0.0)
+    premium = _REGIONS.get(usage.region or "", 1.0)
+    per_token = {key.removesuffix("_mtok"): usd * premium for key, usd in listed.items()}
     return _Rates(
-        input_rate,
-        rate("output_mtok"),
-        rate("cache_read_mtok"),
-        rate("cache_write_mtok"),
-        rate("cache_write_1h_mtok"),
-        (rate("requests_kcount") or 0.0) / 1000,
-        (rate("web_searches_kcount") or 0.0) / 1000,
+        per_token["input"],
+        per_token.get("output"),
+        per_token.get("cache_read"),
+        per_token.get("cache_write"),
+        per_token.get("cache_write_1h"),
+        per_token["input"] * _WRITE_12H,
+        listed.get("requests_kcount", 0.0) / 1000,
+        listed.get("web_searches_kcount", 0.0) / 1000,
     )
 
 
-@lru_cache(maxsize=4096)
-def _entry(model: str, provider: str | None) -> ModelInfo | None:
-    if provider == "ollama":  # the same weights have a list price elsewhere, but not on the user's own machine
-        return None
-    name, everyone = model.lower(), _providers()
-    if provider == "bedrock":
-        name = name.rpartition("/")[2]  # an ARN ends in the id
-    sellers = [
-        seller
-        for seller in everyone
-        if provider and (seller.id == _RESELLERS.get(provider) or re.match(seller.api_pattern, f"https://{provider}/"))
-    ]
-    if not sellers:
-        maker, _, rest = name.partition("/")
-        if rest and maker in ("openai", "anthropic", "google", "gemini", "models"):
-            name = rest
-        sellers = [seller for seller in everyone if seller.model_match and seller.model_match.is_match(name)]
-        sellers += [seller for seller in everyone if seller.id == "openai"]  # its rule misses embeddings and fine-tunes
-    for seller in sellers:
-        entry = seller.find_model(name, all_providers=everyone)
-        if entry is not None and _really_is(name, entry):
-            return entry
-    return None
-
-
-def _really_is(name: str, entry: ModelInfo) -> bool:
-    """The list matches by prefix, so "claude-haiku-4-5-mine" finds an entry. Accept only what decorates a name."""
-    if name.startswith("ft:") or ".ft-" in name:  # a fine-tune ends in words of its owner's choice
-        return "ft" in _WORD.findall(entry.id)
-    for pattern in (re.escape(entry.id.lower()), *_patterns(entry.match)):
-        # Some prefixes end inside a date, as "claude-sonnet-4-2025" does.
-        if found := re.search(pattern + (r"[\d-]*" if re.search(r"20\d\d$", pattern) else ""), name):
-            spare = Counter(_WORD.findall(entry.id.lower())) - Counter(_WORD.findall(found[0]))
-            rest = _DECORATION.sub("", f"{name[: found.start()]} {name[found.end() :]}")
-            if Counter(_WORD.findall(rest)) <= spare:
-                return True
-    return False
-
-
-def _patterns(clause: object) -> Iterator[str]:
-    for kind, value in vars(clause).items():
-        if isinstance(value, list):
-            for inner in value:
-                yield from _patterns(inner)
-        else:
-            yield value if kind == "regex" else re.escape(value.lower())
+def _doubt(listing: Listing, usage: Usage, provider: str | None) -> str | None:
+    """Why the bill may differ from the list's price."""
+    if usage.extra:
+        return f"the charge for {usage.extra} is not counted"
+    if usage.service_tier and not listing.has_tier(usage.service_tier):
+        return f"the price of its {usage.service_tier} tier is not known"
+    if usage.region and usage.region not in _REGIONS:
+        return f"the price in the region {usage.region} is not known"
+    if usage.web_searches and "web_searches_kcount" not in listing.prices():
+        return "the charge for web searches is not known"
+    if provider == "vertex":
+        return "Vertex has prices of its own for some models and regions"
+    return None if listing.direct else f"what {provider} charges is not known"

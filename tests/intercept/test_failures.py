@@ -162,7 +162,6 @@ def streamer(server, kind, runs):
         ((OPENING,), 1),
         ((text("one "), OVERLOADED), 2),
         ((text("one "), drop), 2),
-        ((text("one "),), 2),
     ],
 )
 async def test_a_stream_is_retried_unseen_before_its_first_content_and_rerun_after(kind, events, runs_needed):
@@ -170,6 +169,14 @@ async def test_a_stream_is_retried_unseen_before_its_first_content_and_rerun_aft
     with Scripted(lambda model, prompt, n: None if n else stream(*events)) as server:
         results = await search(streamer(server, kind, runs), expected="one two")
     assert (len(runs), len(server.arrivals), results.best.score) == (runs_needed, 2, 1)
+
+
+@both
+async def test_a_stream_that_ends_cleanly_with_no_finish_reason_is_paid_for_once_and_scored(kind):
+    runs = []
+    with Scripted(lambda model, prompt, n: stream(text("one "), text("two"))) as server:
+        results = await search(streamer(server, kind, runs), expected="one two")
+    assert (len(runs), len(server.arrivals), results.best.score) == (1, 1, 1)
 
 
 async def test_a_server_that_will_not_be_asked_for_usage_is_not_asked_again():

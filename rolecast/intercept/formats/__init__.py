@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 from rolecast.intercept.formats import anthropic, bedrock, gemini, ollama, openai
 from rolecast.intercept.formats.endpoint import Asked
 from rolecast.intercept.formats.fields import parse
+from rolecast.intercept.formats.paid import paid
 from rolecast.intercept.formats.protocol import Endpoint, Fault, HttpRequest, Reader, Request
 
-__all__ = ["Endpoint", "Fault", "HttpRequest", "Reader", "Request", "might_be_call", "recognise"]
+__all__ = ["Endpoint", "Fault", "HttpRequest", "Reader", "Request", "might_be_call", "recognise", "unread"]
 
 _FORMATS = (
     (openai.PATH, openai.recognise),
@@ -49,6 +50,16 @@ def recognise(request: HttpRequest) -> Endpoint | None:
             if isinstance(body, dict) and (endpoint := accept(Asked(request, url, found, body))):
                 return endpoint
     return None
+
+
+def unread(method: str, url: str) -> str | None:
+    """A warning if the request is to a paid endpoint that no format reads. It is the same for each such request."""
+    if method.upper() != "POST" or (path := paid(_path(url))) is None or might_be_call(method, url):
+        return None
+    return (
+        f"Calls to {path} may cost money, but are not metered: they are in no cost, spend or budget, and are not "
+        "cached. To count them, call rolecast.charge with their price."
+    )
 
 
 def _path(url: str) -> str:

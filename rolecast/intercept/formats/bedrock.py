@@ -8,17 +8,19 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from urllib.parse import unquote
 
 from rolecast.core.calls import Usage
 from rolecast.intercept.formats import openai
 from rolecast.intercept.formats.anthropic import MessagesReader
 from rolecast.intercept.formats.endpoint import Asked, Recognised
-from rolecast.intercept.formats.fields import Json, count, mapping, mappings, parse, tokens
+from rolecast.intercept.formats.fields import Json, count, mapping, mappings, parse, tier, tokens
 from rolecast.intercept.formats.reader import EventReader, fault
 
 PATH = re.compile(r"/model/(?P<model>[^/]+|arn[:%].+)/(?P<api>converse(?:-stream)?|invoke(?:-with-response-stream)?)$")
 
+_LIMITS = ("maxTokens", "max_tokens", "max_completion_tokens", "max_new_tokens", "max_gen_len", "maxTokenCount")
 _HEADER = re.compile(r"x-amzn-bedrock-(input|output|cache-read-input|cache-write-input)-token-count")
 
 
@@ -37,8 +39,20 @@ def recognise(asked: Asked) -> Recognised | None:
         _ConverseReader if api.startswith("converse") else _InvokeReader,
         streamed=api.endswith("stream"),
         stateful=":prompt/" in model,
-        max_output_tokens=count(limits, "maxTokens", "max_tokens", "max_gen_len", "maxTokenCount"),
+        output_limit=0 if "embed" in model else count(limits, *_LIMITS),
+        service_tier=_tier(body, asked.request.headers),
     )
+
+
+def _tier(fields: Json, headers: Mapping[str, str]) -> str | None:
+    """Converse has it in the body and InvokeModel in a header, both ways."""
+    named = (
+        mapping(fields.get("serviceTier")).get("type"),
+        mapping(fields.get("performanceConfig")).get("latency"),
+        headers.get("x-amzn-bedrock-service-tier"),
+        headers.get("x-amzn-bedrock-performanceconfig-latency"),
+    )
+    return next(filter(None, map(tier, named)), None)
 
 
 def _usage_of(counts: Json) -> Usage | None:
@@ -58,7 +72,10 @@ def _is_error(name: str) -> bool:
 
 class _ConverseReader(EventReader):
     def take(self, event: Json, name: str) -> None:
-        self.usage = _usage_of(mapping(event.get("usage"))) or self.usage
+        if usage := _usage_of(mapping(event.get("usage"))):
+            self.usage = replace(usage, service_tier=_tier(event, {}))
+        self.note_reason(event.get("stopReason"))
+        self.may_end = name == "contentBlockStop" or (self.started and name == "metadata")
         if _is_error(name):
             self.fault = fault(event | {"type": name[0].upper() + name[1:]})
         elif name in ("contentBlockDelta", "contentBlockStop"):
@@ -75,6 +92,7 @@ class _InvokeReader(MessagesReader):
     def __init__(self, content_type: str, headers: Mapping[str, str]) -> None:
         super().__init__(content_type, headers)
         self._claude = False
+        self._tier = _tier({}, headers)
         stated = {
             m[1]: int(v) for k, v in headers.items() if (m := _HEADER.fullmatch(k)) and re.fullmatch("[0-9]{1,15}", v)
         }
@@ -98,6 +116,10 @@ class _InvokeReader(MessagesReader):
         else:
             self.started = self.started or "messageStart" not in event
             self.usage = metrics or self._stated or _makers_usage(event) or self.usage
+            self.note_reason(_makers_reason(event))
+            self.may_end = self.started
+        if self._tier and self.usage:
+            self.usage = replace(self.usage, service_tier=self._tier)
         self.complete = self.complete or metrics is not None
 
 
@@ -106,6 +128,15 @@ def _unwrapped(chunk: Json) -> Json:
         return mapping(parse(base64.b64decode(chunk.get("bytes", ""))))
     except (TypeError, ValueError):
         return {}
+
+
+def _makers_reason(event: Json) -> object:
+    replies = (
+        reply for name in ("choices", "outputs", "results", "generations") for reply in mappings(event.get(name))
+    )
+    places = (event, mapping(event.get("messageStop")), *replies)
+    names = ("stop_reason", "stopReason", "finish_reason", "completionReason")
+    return next((place[name] for place in places for name in names if place.get(name)), None)
 
 
 def _makers_usage(event: Json) -> Usage | None:

@@ -8,7 +8,8 @@ from typing import Any
 Json = dict[str, Any]
 
 _MOST_TOKENS = 2**53
-_PRICED_TIERS = ("flex", "priority", "fast", "ultrafast")
+_TOOLS_WITH_STATE = ("filesearch", "retrieval", "mcp", "mcpserver", "mcpservers", "mcptoolset")
+_PRICED_TIERS = ("flex", "priority", "fast", "ultrafast", "reserved", "optimized")
 
 
 def parse(data: bytes) -> object:
@@ -43,6 +44,13 @@ def count(source: Json, *names: str) -> int | None:
 def tokens(source: Json, *names: str) -> int:
     """As `count`, for a field that providers leave out when it is zero."""
     return count(source, *names) or 0
+
+
+def has_state(tools: object) -> bool:
+    """Whether any of a request's tools reads or changes something of the user's that the request does not hold."""
+    # Some formats name a tool's kind in `type`, and Gemini's by its key.
+    names = (name for tool in mappings(tools) for name in (*tool, text(tool.get("type")) or ""))
+    return any(name.replace("_", "").lower() in _TOOLS_WITH_STATE for name in names)
 
 
 def tier(value: object) -> str | None:

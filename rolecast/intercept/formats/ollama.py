@@ -26,7 +26,7 @@ def recognise(asked: Asked) -> Recognised | None:
         asked.request.body,
         partial(_OllamaReader, lines=streamed),
         streamed=streamed,
-        max_output_tokens=0 if api == "embed" else count(mapping(body.get("options")), "num_predict"),
+        output_limit=0 if api == "embed" else count(mapping(body.get("options")), "num_predict"),
     )
 
 
@@ -35,7 +35,8 @@ class _OllamaReader(EventReader):
         self.model = text(event.get("model")) or self.model
         if count(event, "prompt_eval_count", "eval_count") is not None:
             self.usage = Usage(tokens(event, "prompt_eval_count"), tokens(event, "eval_count"))
+        self.note_reason(event.get("done_reason"))
         if event.get("done"):
             self.started = self.complete = True
         elif not event.get("error"):
-            self.started = True
+            self.started = self.may_end = True

@@ -1,4 +1,4 @@
-"""OpenAI's chat, completions, responses and embeddings, as also spoken by Azure, OpenRouter and local servers."""
+"""OpenAI's chat, completions, responses, embeddings and decisions, as also spoken by Azure, routers and others."""
 
 from __future__ import annotations
 
@@ -9,23 +9,30 @@ from urllib.parse import parse_qs, unquote
 
 from rolecast.core.calls import Usage
 from rolecast.intercept.formats.endpoint import Asked, Recognised
-from rolecast.intercept.formats.fields import Json, count, mapping, mappings, text, tier, tokens
+from rolecast.intercept.formats.fields import Json, count, has_state, mapping, mappings, text, tier, tokens
 from rolecast.intercept.formats.framing import Frame
 from rolecast.intercept.formats.reader import EventReader, fault
 
 PATH = re.compile(
     r"(?:/openai/deployments/(?P<deployment>[^/]+))?"
-    r"/(?P<api>chat/completions|completions|responses(?:/compact)?|embeddings)$"
+    r"/(?P<api>chat/completions|completions|responses(?:/compact)?|embeddings|decisions)$"
+    r"|/serving-endpoints/(?P<served>[^/]+)/invocations$"  # Databricks
 )
 
 _STATE = ("previous_response_id", "conversation", "background", "prompt")
-_TOOLS_WITH_STATE = ("file_search", "mcp")
+_PAID_TOOLS = {
+    "file_search_call": "file search",
+    "code_interpreter_call": "code execution",
+    "image_generation_call": "generated images",
+}
 _NULL_USAGE = re.compile(rb', ?"usage": ?null')
 
 
 def recognise(asked: Asked) -> Recognised | None:
     body, api, deployment = asked.body, asked.found["api"], asked.found["deployment"]
-    model = unquote(deployment) if deployment else asked.model
+    named = deployment or asked.found["served"]
+    model = unquote(named) if named else asked.model
+    api = api or "chat/completions"
     if api == "chat/completions":
         # A server of one model needs no name, but then the messages have to look the part.
         fits = asked.has_list("messages") and bool(model or any("role" in m for m in mappings(body["messages"])))
@@ -33,11 +40,13 @@ def recognise(asked: Asked) -> Recognised | None:
         stored_prompt = "id" in mapping(body.get("prompt"))
         fits = stored_prompt or bool(model and any(key in body for key in ("input", "instructions", *_STATE)))
     else:
-        fits = bool(model) and ("prompt" if api == "completions" else "input") in body
+        fits = bool(model) and {"completions": "prompt", "embeddings": "input", "decisions": "questions"}[api] in body
     if not fits:
         return None
 
     provider = "azure" if deployment else asked.provider("openai")
+    if api == "decisions" and provider == "openai":  # the same model has another price here
+        provider = "openai-decisions"
     streamed = body.get("stream") is True
     sent = asked.request.body
     reader: type[EventReader] = ResponsesReader if api.startswith("responses") else ChatReader
@@ -45,15 +54,19 @@ def recognise(asked: Asked) -> Recognised | None:
         options = mapping(body.get("stream_options")) | {"include_usage": True}
         sent, reader = json.dumps(body | {"stream_options": options}, separators=(",", ":")).encode(), _UsageHider
     most = count(body, "max_completion_tokens", "max_output_tokens", "max_tokens")
+    prompts = body["prompt"] if api == "completions" and asked.has_list("prompt") else []
     return Recognised(
         provider,
         model or "default",
         sent,
         reader,
         streamed=streamed,
-        stateful=api.startswith("responses") and _uses_state(body),
+        stateful=_uses_state(body) if api.startswith("responses") else bool(body.get("data_sources")),
         alias=provider == "azure" or not model,
-        max_output_tokens=0 if api == "embeddings" else most and most * (count(body, "n") or 1),
+        output_limit=0 if api == "embeddings" else most,
+        replies=(count(body, "best_of", "n") or 1) * (sum(not isinstance(p, int) for p in prompts) or 1),
+        continues=text(body.get("previous_response_id")),
+        service_tier=tier(body.get("service_tier")),
     )
 
 
@@ -70,8 +83,13 @@ def _uses_state(body: Json) -> bool:
     return (
         any(body.get(key) for key in _STATE)
         or any(item.get("type") == "item_reference" for item in mappings(body.get("input")))
-        or any(t.get("type") in _TOOLS_WITH_STATE or text(t.get("container")) for t in mappings(body.get("tools")))
+        or has_state(body.get("tools"))
+        or any(_names_a_container(tool) for tool in mappings(body.get("tools")))
     )
+
+
+def _names_a_container(tool: Json) -> bool:
+    return bool(text(tool.get("container")) or mapping(tool.get("environment")).get("container_id"))
 
 
 def usage_of(reply: Json) -> Usage | None:
@@ -85,16 +103,27 @@ def usage_of(reply: Json) -> Usage | None:
             return None
         prompt = max(0, total - (output or 0))
     details = mapping(counts.get("prompt_tokens_details") or counts.get("input_tokens_details"))
+    by_ttl = mapping(details.get("cache_write_tokens_details"))
+    written = tokens(details, "cache_write_tokens") or tokens(counts, "cache_creation_input_tokens")
     return Usage(
         input_tokens=prompt,
         # xAI and Gemini leave reasoning out of the completion's count, but not out of the total or the bill.
         output_tokens=max(output or 0, (total or 0) - prompt),
         cache_read_tokens=tokens(details, "cached_tokens") or tokens(counts, "prompt_cache_hit_tokens"),
-        cache_write_tokens=tokens(details, "cache_write_tokens") or tokens(counts, "cache_creation_input_tokens"),
+        cache_write_tokens=max(written, tokens(by_ttl, "ttl_30m_tokens") + tokens(by_ttl, "ttl_12h_tokens")),
+        cache_write_12h_tokens=tokens(by_ttl, "ttl_12h_tokens"),
         reported_usd=_reported_usd(counts),
         web_searches=sum(map(_is_search, mappings(reply.get("output")))),
         service_tier=tier(reply.get("service_tier")),
+        extra=_extra(reply, details, mapping(counts.get("completion_tokens_details"))),
     )
+
+
+def _extra(reply: Json, *details: Json) -> str | None:
+    if any(tokens(part, "audio_tokens") for part in details):
+        return "audio"
+    used = (_PAID_TOOLS.get(text(item.get("type")) or "") for item in mappings(reply.get("output")))
+    return next(filter(None, used), None)
 
 
 def _is_search(item: Json) -> bool:
@@ -112,20 +141,23 @@ def _reported_usd(counts: Json) -> float | None:
 
 
 class ChatReader(EventReader):
-    """Chat, legacy completions and embeddings."""
+    """Chat, legacy completions, embeddings and decisions."""
 
     def take(self, event: Json, name: str) -> None:
         self.model = text(event.get("model")) or self.model
+        self.response_id = text(event.get("id")) or self.response_id
         if event.get("usage") or "x_groq" in event:
             self.usage = usage_of(event) or self.usage
         for choice in mappings(event.get("choices")):
             if choice.get("error") or choice.get("finish_reason") == "error":
                 self.fault = fault(choice.get("error") or event.get("error") or "The model failed.")
             elif choice.get("finish_reason"):
+                self.note_reason(choice["finish_reason"])
                 self.started = self.finished = True
             elif not self.started:
                 delta = mapping(choice.get("delta"))
                 self.started = bool(choice.get("text")) or any(v for key, v in delta.items() if key != "role")
+        self.may_end = self.started  # some compatible servers send neither a finish reason nor [DONE]
 
 
 class _UsageHider(ChatReader):
@@ -145,7 +177,14 @@ class ResponsesReader(EventReader):
         kind = text(event.get("type")) or name
         response = mapping(event.get("response")) or event
         self.model = text(response.get("model")) or self.model
+        self.response_id = text(response.get("id")) or self.response_id
         self.usage = usage_of(response) or self.usage
+        self.may_end = kind.endswith(".done")
+        if response.get("status") == "incomplete":
+            self.note_reason(mapping(response.get("incomplete_details")).get("reason") or "incomplete")
+        elif response.get("status") == "completed" or kind == "response.completed":
+            kinds = [item.get("type") for item in mappings(response.get("output"))]
+            self.note_reason("tool_calls" if "function_call" in kinds or "custom_tool_call" in kinds else "stop")
         if kind == "response.failed" or response.get("status") == "failed":
             self.fault = fault(response.get("error") or "The response failed.")
         elif kind in ("response.completed", "response.incomplete"):

@@ -35,6 +35,8 @@ class Reader(Protocol):
 
     `started`: content has come, so the response can no longer be retried unseen. `complete`: the format's own end
     was seen. `usage` is `None` until the provider has given it. `model` is the one that the reply names.
+    `finish_reason` is `stop`, `length`, `tool_calls` or `content_filter` in every format, or else the provider's own
+    word in lower case. `response_id` is what a later request may give as the response that it `continues`.
     """
 
     started: bool
@@ -42,12 +44,17 @@ class Reader(Protocol):
     fault: Fault | None
     usage: Usage | None
     model: str | None
+    finish_reason: str | None
+    response_id: str | None
 
     def feed(self, chunk: bytes) -> bytes:
         """Take bytes cut anywhere. Return whole events for the agent, less a usage chunk that it did not ask for."""
 
     def close(self) -> bytes:
-        """The body has ended. Return any bytes still held."""
+        """The body has ended with no error of the connection. Return any bytes still held.
+
+        A stream that stops where a reply can stop is now `complete`, though it gave no finish reason.
+        """
 
 
 class Endpoint(Protocol):
@@ -56,7 +63,10 @@ class Endpoint(Protocol):
     `provider` is a name such as `openai`, or the host of a remote OpenAI-compatible server.
     `model` is the name asked for; with `alias` it is a deployment's name, and the reply has the real one. `body` is
     what to send: the request's own unless usage had to be asked for. A `stateful` request depends on state kept by
-    the server, and is never cached. `input_tokens` is a rough count, for limits and reservations.
+    the server, and is never cached. `input_tokens` is a rough count, for rate limits.
+    `output_limit` is the request's limit on one reply, and `max_output_tokens` that on all the replies it asks for.
+    `continues` is the id of an earlier response that the server must still have. With `cache_reads_exempt`, tokens
+    read from the provider's cache do not count against its limit on input tokens.
     """
 
     @property
@@ -74,7 +84,19 @@ class Endpoint(Protocol):
     @property
     def input_tokens(self) -> int: ...
     @property
+    def output_limit(self) -> int | None: ...
+    @property
     def max_output_tokens(self) -> int | None: ...
+    @property
+    def continues(self) -> str | None: ...
+    @property
+    def cache_reads_exempt(self) -> bool: ...
+
+    def ceiling(self, assumed_output_tokens: int) -> Usage:
+        """The most that the call can use, for `Prices.worst_usd`. The assumption serves where it gives no limit.
+
+        Input that the request only refers to, such as a file or an earlier response, has an allowance, not a bound.
+        """
 
     def reader(self, content_type: str, headers: Mapping[str, str] | None = None) -> Reader:
         """A reader for one response. Some Bedrock models give usage only in its `headers` (names in lower case)."""

@@ -7,11 +7,20 @@ from collections.abc import Mapping
 
 from rolecast.core.calls import Usage
 from rolecast.core.faults import status_of
-from rolecast.intercept.formats.fields import Json, count, mapping, mappings, parse
+from rolecast.intercept.formats.fields import Json, count, mapping, mappings, parse, text
 from rolecast.intercept.formats.framing import AwsEvents, Document, Frame, Framing, Lines, ServerSentEvents
 from rolecast.intercept.formats.protocol import Fault
 
 _LEADING = b" \t\r\n\xef\xbb\xbf"
+
+_REASONS = {
+    "stop": "end_turn stop_sequence completed complete eos eos_token finish",
+    "length": "max_tokens max_output_tokens model_context_window_exceeded model_length incomplete",
+    "tool_calls": "tool_use function_call requires_action",
+    "content_filter": "refusal safety recitation blocklist prohibited_content spii image_safety model_armor "
+    "image_prohibited_content image_recitation guardrail_intervened content_filtered",
+}
+_FINISH_REASONS = {word: reason for reason, words in _REASONS.items() for word in words.split()}
 
 
 def fault(error: object) -> Fault:
@@ -27,7 +36,7 @@ class EventReader:
     """A `Reader` that hands each JSON object of a reply to `take`. A reply that is not streamed is one object.
 
     A format sets `complete` on an event that is always the last, and `finished` on one that makes the reply whole
-    but that more may follow.
+    but that more may follow. It keeps `may_end` true while a stream could stop with no part of its reply half sent.
     """
 
     def __init__(self, content_type: str, headers: Mapping[str, str], *, lines: bool = False) -> None:
@@ -37,6 +46,9 @@ class EventReader:
         self.fault: Fault | None = None
         self.usage: Usage | None = None
         self.model: str | None = None
+        self.finish_reason: str | None = None
+        self.response_id: str | None = None
+        self.may_end = False
         self._lines = lines
         self._leading = b""
         self._held: list[bytes] = []
@@ -45,6 +57,11 @@ class EventReader:
     def take(self, event: Json, name: str) -> None:
         """Note what one object says. `name` is its event type, if the framing has one."""
         raise NotImplementedError
+
+    def note_reason(self, word: object) -> None:
+        """Note why a reply ended. Of several replies to one request, one that was cut short stands for all."""
+        if (reason := text(word)) and self.finish_reason != "length":
+            self.finish_reason = _FINISH_REASONS.get(reason.lower(), reason.lower())
 
     def show(self, frame: Frame, value: object) -> bytes:
         """What the agent gets of a frame whose payload is `value`."""
@@ -62,8 +79,12 @@ class EventReader:
 
     def close(self) -> bytes:
         held, self._held = self._held, []
-        held += [self.show(frame, self._read(frame)) for frame in self._rest()]
-        self.complete = self.complete or self.finished
+        for frame in self._rest():
+            value = self._read(frame)
+            held.append(self.show(frame, value))
+            if value is None and frame.raw.strip():  # it stopped inside an event
+                self.may_end = False
+        self.complete = self.complete or self.finished or (self.may_end and self.fault is None)
         self.started = self.started or (self.complete and self.fault is None)
         return b"".join(held)
 
