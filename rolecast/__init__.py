@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from rolecast.core.problem import Problem as Problem
     from rolecast.core.results import Combo as Combo
     from rolecast.core.roles import Role as Role
+    from rolecast.deploy import apply as apply
     from rolecast.engine.engine import Engine as Engine
     from rolecast.engine.results import Results as Results
     from rolecast.engine.search import Search as Search
@@ -67,6 +68,7 @@ _HOMES = {
     "RolecastError": "core.errors",
     "Search": "engine.search",
     "StoreError": "core.errors",
+    "apply": "deploy",
     "charge": "intercept.trial",
     "load_config": "inputs.config",
     "load_dataset": "inputs.dataset",

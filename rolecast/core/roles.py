@@ -9,7 +9,8 @@ from typing import Any
 
 from rolecast.core.errors import ConfigError, unknown
 
-_PARTS = ("model", "caller", "prompt", "message")
+_TEXTS = ("model", "caller", "prompt", "message")
+PARTS = (*_TEXTS, "otherwise")
 _PYTHON_NAME = re.compile(r"(?:[^:()]+:)?[^:()]*[^:().]")
 
 
@@ -20,7 +21,8 @@ class Role:
     A part that is left out matches anything. `model` is what the agent asks for today. `caller` is written as
     `triage`, `Bot.triage` or `support.bot:triage`, and may be a LangGraph node's name. In a call with no system prompt,
     `prompt` is looked for in the first user message. `message` is always looked for there, for roles that share a
-    system prompt.
+    system prompt. With `otherwise`, the rule takes only calls that fit no rule without it, for a role whose calls have
+    nothing of their own to be known by.
 
     `site` is the file and line at which discovery saw the calls, and `signed` says that a signature covered them, so
     that they cannot be rewritten. Neither is part of the rule.
@@ -33,13 +35,16 @@ class Role:
     prompt: str | None = None
     _: KW_ONLY
     message: str | None = None
+    otherwise: bool = False
     site: str | None = field(default=None, compare=False)
     signed: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if callable(self.caller) and hasattr(self.caller, "__qualname__"):
             object.__setattr__(self, "caller", self.caller.__qualname__.rpartition("<locals>.")[2])
-        for part in _PARTS:
+        if not isinstance(self.otherwise, bool):
+            raise ConfigError(f"The otherwise of a Role must be true or false, not {self.otherwise!r}.")
+        for part in _TEXTS:
             value = getattr(self, part)
             if value is not None and not (isinstance(value, str) and value.strip()):
                 raise ConfigError(f"The {part} of a Role must be text, not {value!r}. Leave it out to match anything.")
@@ -50,16 +55,16 @@ class Role:
                 f"The caller of a Role names a function, as in 'triage' or 'support.bot:triage', not {self.caller!r}."
             )
 
-    def to_dict(self) -> dict[str, str]:
+    def to_dict(self) -> dict[str, Any]:
         """The parts of the rule that were given."""
-        return {part: value for part in _PARTS if (value := getattr(self, part)) is not None}
+        return {part: value for part in PARTS if (value := getattr(self, part))}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Role:
         """The inverse of `to_dict`. Raises a `ConfigError` for an unknown part."""
         for part in data:
-            if part not in _PARTS:
-                raise unknown("part of a role's rule:", part, _PARTS)
+            if part not in PARTS:
+                raise unknown("part of a role's rule:", part, PARTS)
         return cls(**data)
 
     def __repr__(self) -> str:

@@ -12,7 +12,7 @@ import yaml
 
 from rolecast.core.errors import ConfigError, unknown
 from rolecast.core.portable import KINDS, SECTION
-from rolecast.core.roles import Role
+from rolecast.core.roles import PARTS, Role
 from rolecast.inputs.text import MAX_NESTING, brief, fold, nearest, read_settings, too_deep
 
 _DEEP = re.compile(rf"(?:[\[{{]\s*+){{{MAX_NESTING}}}")
@@ -22,7 +22,6 @@ _WORDS = {"true": True, "false": False, "null": None}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,30}")
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)\.(?:0|[0-9]*[1-9])(?:e[-+][0-9]+)?")
 _PARTS = ("kinds", "roles", "candidates")
-_RULE = ("model", "caller", "prompt", "message")
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,14 +132,18 @@ def _candidate(role: str, key: yaml.Node, node: yaml.Node, kind: str | None) -> 
 
 
 def _rule(node: yaml.Node) -> Role:
-    parts = _entries(node, _RULE)
+    parts = _entries(node, PARTS)
     for part, text in parts.items():
         if _name(text) is None:  # left out, it would match every call
             raise _Fault(text, f"A rule's {part} must be text.")
     try:
-        return Role.from_dict({part: _name(text) for part, text in parts.items()})
+        return Role.from_dict({part: _part(part, text) for part, text in parts.items()})
     except ConfigError as error:
         raise _Fault(node, str(error)) from None
+
+
+def _part(part: str, node: yaml.Node) -> object:
+    return _WORDS.get(fold(_name(node) or ""), _name(node)) if part == "otherwise" else _name(node)
 
 
 def _value(node: yaml.Node, seen: set[int]) -> Any:

@@ -33,7 +33,7 @@ def write_yaml(
     path: StrPath,
     format: str = "plain",
     candidates: Mapping[str, Mapping[str, Portable]] | None = None,
-    rules: Mapping[str, Mapping[str, str]] | None = None,
+    rules: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> None:
     """Write the pick. `candidates` are those that are more than their label, and `rules` the fields of each `Role`."""
     if format not in _FORMATS:

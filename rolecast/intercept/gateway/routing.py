@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import h11
 
 from rolecast.intercept.effects import Headers, Whole
-from rolecast.intercept.formats import Request, might_be_call
+from rolecast.intercept.formats import HttpRequest, might_be_call
 from rolecast.intercept.gateway.upstreams import Upstream, stand_ins
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
@@ -42,7 +42,7 @@ class Refused(Exception):
         return Whole(self.status, [("content-type", "application/json"), ("x-should-retry", "false")], body)
 
 
-def address(head: h11.Request, upstreams: Mapping[str, Upstream], token: str) -> tuple[Request, Upstream]:
+def address(head: h11.Request, upstreams: Mapping[str, Upstream], token: str) -> tuple[HttpRequest, Upstream]:
     """The request to send, still without its body, and where it goes. Raises `Refused`."""
     method, (path, _, query) = head.method.decode(), head.target.decode("latin-1").partition("?")
     headers: dict[str, str] = {}
@@ -73,7 +73,7 @@ def address(head: h11.Request, upstreams: Mapping[str, Upstream], token: str) ->
     for name, n in carriers.items():
         if n < len(upstream.keys):
             headers[name] = f"Bearer {upstream.keys[n]}" if name == "authorization" else upstream.keys[n]
-    return Request(method, f"{upstream.origin}{path}{'?' if query else ''}{query}", headers, b""), upstream
+    return HttpRequest(method, f"{upstream.origin}{path}{'?' if query else ''}{query}", headers, b""), upstream
 
 
 def returned(headers: Headers) -> Headers:

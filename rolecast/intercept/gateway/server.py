@@ -10,7 +10,7 @@ import secrets
 import socket
 import ssl
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -19,14 +19,15 @@ import h11
 import httpx
 from anyio.abc import SocketListener, SocketStream, TaskGroup
 
-from rolecast.intercept import drivers
+from rolecast.intercept import keys
 from rolecast.intercept.drivers import AsyncStream
 from rolecast.intercept.effects import Trouble, Whole
-from rolecast.intercept.formats import Request, recognise
+from rolecast.intercept.formats import HttpRequest
 from rolecast.intercept.gateway.blame import excuse
 from rolecast.intercept.gateway.connection import Connection
 from rolecast.intercept.gateway.routing import Refused, address, returned
-from rolecast.intercept.gateway.upstreams import Upstream
+from rolecast.intercept.gateway.upstreams import Upstream, Upstreams
+from rolecast.intercept.roles import searching
 from rolecast.intercept.trial import Trial
 
 T = TypeVar("T")
@@ -42,8 +43,10 @@ class Gateway:
     `tired` is set if the program hung up on a call that a limit or a retry was holding back.
     """
 
-    def __init__(self, upstreams: Mapping[str, Upstream], trial: Trial | None) -> None:
-        self._upstreams, self._trial = upstreams, trial
+    def __init__(self, upstreams: Upstreams, trial: Trial | None) -> None:
+        self._upstreams = upstreams.by_name
+        self._settings = upstreams.settings
+        self._trial = trial
         self._client = httpx.AsyncClient(
             verify=ssl_context(), timeout=_TIMEOUT, limits=httpx.Limits(max_connections=None)
         )
@@ -97,7 +100,7 @@ class Gateway:
             self._sockets.discard(stream)
             await stream.aclose()
 
-    async def _attend(self, connection: Connection, request: Request, upstream: Upstream) -> None:
+    async def _attend(self, connection: Connection, request: HttpRequest, upstream: Upstream) -> None:
         """Each call has a task of its own: that two shared a connection says nothing of how they depend."""
         sender = _Sender(self._client, connection)
 
@@ -115,12 +118,9 @@ class Gateway:
             self.tired = self.tired or sender.held_back
             tasks.cancel_scope.deadline = anyio.current_time() + _GRACE_S
 
-    async def _relay(self, connection: Connection, request: Request, upstream: Upstream, sender: _Sender) -> None:
-        reply: Whole | AsyncStream
-        if (endpoint := recognise(request)) is not None and self._trial is not None:
-            reply = await drivers.acall(self._trial, request, endpoint, sender.send, _classify)
-        else:
-            reply = await sender.send(request)
+    async def _relay(self, connection: Connection, request: HttpRequest, upstream: Upstream, sender: _Sender) -> None:
+        passage = self._trial and searching.passage(self._trial, request, self._settings)
+        reply = await (passage.acall(sender.send, _classify) if passage else sender.send(request))
         if isinstance(reply, AsyncStream):
             try:
                 if reply.status < 300:
@@ -135,9 +135,10 @@ class Gateway:
                     await reply.close()
             reply = Whole(reply.status, reply.headers, body)
         if 300 <= reply.status < 400 and reply.status != 304:  # the program would follow it, round the meter
-            message = f"{upstream.origin} redirects (HTTP {reply.status}). Give the final address as the upstream."
-            raise Refused(502, message, halts=endpoint is not None)
-        for key in upstream.keys:
+            who = httpx.URL(passage.request.url).host if passage and passage.moved else upstream.origin
+            message = f"{who} redirects (HTTP {reply.status}). Give the final address as the upstream."
+            raise Refused(502, message, halts=passage is not None)
+        for key in (*upstream.keys, *keys.credentials(passage.request if passage else request)):
             if reply.status >= 400 and len(key) >= 8:  # some providers quote the key that they refuse
                 reply = replace(reply, body=reply.body.replace(key.encode(), b"[redacted]"))
         await _respond(connection, reply)
@@ -167,7 +168,7 @@ class _Sender:
         """Whether the request has been kept waiting, and no attempt is under way."""
         return not self._working and self._connection.unanswered and time.monotonic() - self._began > _LONG_WAIT_S
 
-    async def send(self, request: Request) -> AsyncStream:
+    async def send(self, request: HttpRequest) -> AsyncStream:
         if self._connection.gone:
             raise ConnectionAbortedError
         headers = [(name.encode(), value.encode("latin-1")) for name, value in request.headers.items()]

@@ -76,6 +76,12 @@ class Upstreams:
         """The names of the variables that hold a provider's address or key."""
         return {name for provider in self._providers.values() for name in (*provider.urls, *provider.keys)}
 
+    @property
+    def settings(self) -> dict[str, str]:
+        """The real environment, with each upstream's address in its usual variable: where a candidate is looked for."""
+        known = {name: upstream for name, upstream in self.by_name.items() if upstream.origin is not None}
+        return {**self._environ, **{self._providers[n].urls[0]: f"{u.origin}{u.path}" for n, u in known.items()}}
+
     def environment(self, gateway: str, token: str) -> dict[str, str]:
         """What the program gets: every base URL leads to `gateway`, and `token` stands wherever a key stood."""
         environ = {name: value for name, value in self._environ.items() if name not in _OTHER_KEYS}

@@ -1,8 +1,8 @@
-"""The only global state: patches on HTTP clients and threads, in place while any Engine is open.
+"""The only global state: patches on HTTP clients and threads, in place while any Engine is open or `apply` is in force.
 
 A hook is a module here whose `patches(module)` yields a class, the name of a method, and a wrapt wrapper for it.
-Outside a trial, a wrapper only calls the original. A client is patched once it has been imported, before or after the
-Engine opened, and is never imported for that.
+Outside a trial and `apply`, a wrapper only calls the original. A client is patched once it has been imported, before
+or after the Engine opened, and is never imported for that.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from typing import Any
 
 import wrapt
 
-from rolecast.intercept.hooks import aiohttp, httpx, threads, urllib3
+from rolecast.intercept.hooks import aiohttp, httpx, tasks, threads, urllib3
 from rolecast.intercept.hooks.routing import unhooked, watching
 
 __all__ = ["installed", "watching"]
@@ -27,6 +27,8 @@ _HOOKS = {
     "threading": threads.patches,
     "concurrent.futures.thread": threads.patches,
     "multiprocessing.pool": threads.patches,
+    "asyncio": tasks.patches,
+    "uvloop": tasks.patches,
     "httpx": httpx.patches,
     "httpx2": httpx.patches,
     "aiohttp": aiohttp.patches,

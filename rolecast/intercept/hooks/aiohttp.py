@@ -14,13 +14,14 @@ from contextlib import suppress
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from rolecast.intercept import drivers
 from rolecast.intercept.drivers import AsyncStream
 from rolecast.intercept.effects import Trouble, Whole
-from rolecast.intercept.formats import Request, recognise
+from rolecast.intercept.formats.protocol import HttpRequest
 from rolecast.intercept.hooks.routing import Patch, route
+from rolecast.intercept.roles.passage import FRAMING, unseen
 
 _BUFFER_BYTES = 2**18
+_OF_THE_NETWORK = ("timeout", "ssl", "proxy", "proxy_auth", "proxy_headers")
 
 _closing: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
@@ -41,25 +42,37 @@ class _Hook:
 
     async def _request(self, original: Any, session: Any, /, method: str, str_or_url: Any, **options: Any) -> Any:
         target = str_or_url if session._base_url is None else f"{str(session._base_url).rstrip('/')}/{str_or_url}"
-        if (trial := route(method, target)) is None:
+        if (router := route(method, target)) is None:
             return await original(method, str_or_url, **options)
-        url = session._build_url(str_or_url).update_query(options.get("params") or {})
-        headers = session._prepare_headers(options.get("headers"))
-        lower = {name.lower(): value for name, value in headers.items()}
-        plain = Request(method, str(url), lower, await self._body(session, options))
-        if (endpoint := recognise(plain)) is None:
+        await self._read_once(options)
+        passage = None
+        with router:
+            url = session._build_url(str_or_url).update_query(options.get("params") or {})
+            headers = session._prepare_headers(options.get("headers"))
+            lower = {name.lower(): value for name, value in headers.items()}
+            passage = router.passage(HttpRequest(method, str(url), lower, self._body(session, options)))
+        if passage is None:
             return await original(method, str_or_url, **options)
 
-        async def send(outgoing: Request) -> AsyncStream:
-            own: dict[str, Any] = {"raise_for_status": False, "auto_decompress": True}
-            if outgoing.body != plain.body:
-                kept = headers.copy()
-                kept.popall("content-length", None)
-                kept.setdefault("content-type", "application/json")
-                own |= {"data": outgoing.body, "json": None, "headers": kept}
-            return _opened(await original(method, str_or_url, **(options | own)))
+        def begin(outgoing: HttpRequest, **own: Any) -> Any:
+            if outgoing is passage.asked:
+                return original(method, str_or_url, **(options | own))
+            address = type(url)(outgoing.url, encoded=True)
+            kept = {name: value for name, value in outgoing.headers.items() if name not in FRAMING}
+            own |= {"data": outgoing.body, "headers": {"content-type": "application/json"} | kept}
+            if passage.moved:
+                carried = {name: options[name] for name in _OF_THE_NETWORK if name in options}
+                return self._elsewhere(session, method, address, carried | own)
+            within = address if session._base_url is None else address.relative()
+            return original(method, within, **(options | own | {"json": None, "params": None}))
 
-        result = await drivers.acall(trial, plain, endpoint, send, self._classify)
+        async def send(outgoing: HttpRequest) -> AsyncStream:
+            return _opened(await begin(outgoing, raise_for_status=False, auto_decompress=True))
+
+        if passage.direct:
+            with unseen():
+                return await begin(passage.request)
+        result = await passage.acall(send, self._classify)
         response = self._response(session, method.upper(), url, headers, result)
         check = session.raise_for_status if options.get("raise_for_status") is None else options["raise_for_status"]
         if callable(check):
@@ -68,17 +81,27 @@ class _Hook:
             response.raise_for_status()
         return response
 
-    async def _body(self, session: Any, options: dict[str, Any]) -> bytes:
-        """A file or an iterator can be read only once, so its bytes take its place in `options`. A form is no call."""
+    async def _elsewhere(self, session: Any, method: str, url: Any, options: dict[str, Any]) -> Any:
+        """Over the session's connections, but with none of its headers, cookies or middlewares: they may hold a key."""
+        shared = {"connector": session.connector, "timeout": session.timeout, "trust_env": session.trust_env}
+        async with self._aiohttp.ClientSession(connector_owner=False, **shared) as bare:
+            return await bare.request(method, url, allow_redirects=False, **options)
+
+    async def _read_once(self, options: dict[str, Any]) -> None:
+        """A file or an iterator can be read only once, so its bytes take its place in `options`."""
+        data: Any = options.get("data")
+        if isinstance(data, AsyncIterable) and not isinstance(data, self._aiohttp.Payload):
+            options["data"] = b"".join([chunk async for chunk in data])
+        elif hasattr(data, "read"):
+            options["data"] = data.read()
+
+    def _body(self, session: Any, options: dict[str, Any]) -> bytes:
+        """Empty for a form, which is no call."""
         data = options.get("data")
         if options.get("json") is not None:
             data = (getattr(session, "_json_serialize_bytes", None) or session.json_serialize)(options["json"])
         elif isinstance(data, self._aiohttp.BytesPayload):
             data = data._value
-        elif isinstance(data, AsyncIterable) and not isinstance(data, self._aiohttp.Payload):
-            data = options["data"] = b"".join([chunk async for chunk in data])
-        elif data is not None and hasattr(data, "read"):
-            data = options["data"] = data.read()
         if isinstance(data, str):
             return data.encode()
         return bytes(data) if isinstance(data, bytes | bytearray | memoryview) else b""

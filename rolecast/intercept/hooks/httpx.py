@@ -12,12 +12,11 @@ from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
-from rolecast.intercept import drivers
 from rolecast.intercept.drivers import AsyncStream, Stream
 from rolecast.intercept.effects import Headers, Trouble, Whole
-from rolecast.intercept.formats import recognise
-from rolecast.intercept.formats.protocol import Request
-from rolecast.intercept.hooks.routing import Patch, route
+from rolecast.intercept.formats.protocol import HttpRequest
+from rolecast.intercept.hooks.routing import Patch, Router, route
+from rolecast.intercept.roles.passage import Passage, unseen
 
 
 def patches(module: ModuleType) -> Iterator[Patch]:
@@ -36,32 +35,37 @@ class _Hook:
 
     def blocking(self, original: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
-        if (trial := route(request.method, request.url)) is None:
+        if (router := route(request.method, request.url)) is None:
             return original(request)
-        plain = _plain(request, request.read())
-        if (endpoint := recognise(plain)) is None:
+        passage, first = self._planned(router, request, request.read())
+        if passage is None:
             return original(request)
+        if passage.direct:
+            with unseen():
+                return original(first)
         began, extensions = time.perf_counter(), {}
 
-        def send(outgoing: Request) -> Stream:
-            response = original(self._with_body(request, outgoing.body))
+        def send(outgoing: HttpRequest) -> Stream:
+            response = original(first if outgoing is passage.request else self._as(request, outgoing, passage))
             extensions.update(response.extensions)
             return Stream(response.status_code, _headers(response), response.iter_bytes(), response.close)
 
-        result = drivers.call(trial, plain, endpoint, send, self._classify)
-        return self._response(client, request, result, extensions, began)
+        return self._response(client, request, passage.call(send, self._classify), extensions, began)
 
     async def asynchronous(self, original: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
-        if (trial := route(request.method, request.url)) is None:
+        if (router := route(request.method, request.url)) is None:
             return await original(request)
-        plain = _plain(request, await request.aread())
-        if (endpoint := recognise(plain)) is None:
+        passage, first = self._planned(router, request, await request.aread())
+        if passage is None:
             return await original(request)
+        if passage.direct:
+            with unseen():
+                return await original(first)
         began, extensions = time.perf_counter(), {}
 
-        async def send(outgoing: Request) -> AsyncStream:
-            response = await original(self._with_body(request, outgoing.body))
+        async def send(outgoing: HttpRequest) -> AsyncStream:
+            response = await original(first if outgoing is passage.request else self._as(request, outgoing, passage))
             extensions.update(response.extensions)
             chunks = response.aiter_bytes()
 
@@ -72,8 +76,14 @@ class _Hook:
 
             return AsyncStream(response.status_code, _headers(response), chunks, close)
 
-        result = await drivers.acall(trial, plain, endpoint, send, self._classify)
-        return self._response(client, request, result, extensions, began)
+        return self._response(client, request, await passage.acall(send, self._classify), extensions, began)
+
+    def _planned(self, router: Router, request: Any, body: bytes) -> tuple[Passage | None, Any]:
+        """The request's passage, and the client's form of what that sends."""
+        with router:
+            if passage := router.passage(_plain(request, body)):
+                return passage, self._as(request, passage.request, passage)
+        return None, request
 
     def _classify(self, error: Exception) -> Trouble | None:
         httpx = self._httpx
@@ -82,13 +92,30 @@ class _Hook:
         lost = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError, httpx.ProxyError)
         return "dropped" if isinstance(error, (*lost, httpx.DecodingError)) else None
 
-    def _with_body(self, request: Any, body: bytes) -> Any:
-        if body == request.content:
+    def _as(self, request: Any, outgoing: HttpRequest, passage: Passage) -> Any:
+        """`outgoing`, in place of the agent's `request`."""
+        asked = passage.asked
+        if outgoing is asked:
             return request
-        headers = [pair for pair in request.headers.raw if pair[0].lower() not in _FRAMING]
-        return self._httpx.Request(
-            request.method, request.url, headers=headers, content=body, extensions=request.extensions
-        )
+        if passage.moved:  # of the extensions, the others are about the agent's own host
+            timeout = {name: value for name, value in request.extensions.items() if name == "timeout"}
+            return self._httpx.Request(
+                outgoing.method, outgoing.url, headers=outgoing.headers, content=outgoing.body, extensions=timeout
+            )
+        # A copy, since making a request anew costs a tenth of a whole call.
+        edited = object.__new__(type(request))
+        vars(edited).update(vars(request))
+        edited.stream = self._httpx.ByteStream(outgoing.body)
+        edited._content = outgoing.body
+        if outgoing.url != asked.url:
+            edited.url = self._httpx.URL(outgoing.url)
+        edited.headers = headers = request.headers.copy()
+        for name, value in outgoing.headers.items() - asked.headers.items():
+            headers[name] = value
+        if "transfer-encoding" in asked.headers:
+            del headers["transfer-encoding"]
+        headers["content-length"] = str(len(outgoing.body))
+        return edited
 
     def _response(
         self, client: Any, request: Any, result: Whole | Stream | AsyncStream, extensions: dict[str, Any], began: float
@@ -107,9 +134,6 @@ class _Hook:
         )
         response.elapsed = timedelta(seconds=time.perf_counter() - began)
         return response
-
-
-_FRAMING = (b"content-length", b"transfer-encoding")
 
 
 class _Body:
@@ -134,8 +158,8 @@ class _AsyncBody:
         await self._stream.close()
 
 
-def _plain(request: Any, body: bytes) -> Request:
-    return Request(request.method, str(request.url), dict(request.headers.items()), body)
+def _plain(request: Any, body: bytes) -> HttpRequest:
+    return HttpRequest(request.method, str(request.url), dict(request.headers.items()), body)
 
 
 def _headers(response: Any) -> Headers:

@@ -5,11 +5,16 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from rolecast.intercept.drivers import sending
 from rolecast.intercept.formats import might_be_call
+from rolecast.intercept.formats.protocol import HttpRequest
 from rolecast.intercept.ports import Metering
+from rolecast.intercept.roles import deployed, searching, stack
+from rolecast.intercept.roles.casting import Casting
+from rolecast.intercept.roles.passage import Passage
 from rolecast.intercept.trial import Trial, current, spawned
 
 Patch = tuple[type, str, Callable[..., Any]]
@@ -24,6 +29,29 @@ _running: set[Metering] = set()
 _unwarned: set[Metering] = set()
 _unhooked: set[str] = set()
 _over: weakref.WeakSet[Metering] = weakref.WeakSet()
+
+
+@dataclass(slots=True)
+class Router:
+    """Decides for a trial, or with none for `apply`. Then, as a `with` block, it logs and swallows any fault."""
+
+    trial: Trial | None
+
+    def passage(self, request: HttpRequest) -> Passage | None:
+        """How to make the request, or `None` to pass it on untouched."""
+        return deployed.passage(request) if self.trial is None else searching.passage(self.trial, request)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if self.trial is not None or not isinstance(error, Exception):
+            return False
+        deployed.report(error)
+        return True
+
+
+_DEPLOYED = Router(None)
 
 
 @contextmanager
@@ -50,15 +78,32 @@ def unhooked(client: str, error: Exception) -> None:
         meter.warn(message)
 
 
-def route(method: str, url: object) -> Trial | None:
-    """The trial to which a request belongs if it may be an LLM call. With `None`, pass it on untouched."""
+def route(method: str, url: object) -> Router | None:
+    """Who decides on a request, if it may be an LLM call. With `None`, pass it on untouched."""
+    trial = _trial()
+    if (trial is None and not _unwarned and not deployed.in_force) or sending.get():
+        return None
+    if not might_be_call(method, str(url)):
+        return None
+    if trial is not None:
+        return Router(trial)
+    for meter in _unwarned.copy():
+        _unwarned.discard(meter)
+        meter.warn(_OUTSIDE)
+    return _DEPLOYED if deployed.in_force else None
+
+
+def starters() -> stack.Frames:
+    """The frames that a task or a thread which starts here should remember, for its calls' roles to be told."""
+    if (trial := _trial()) is None:
+        wanted = deployed.sieve()
+    else:
+        wanted = trial.casting.wants if isinstance(trial.casting, Casting) and trial.casting.rewrites else None
+    return stack.frames(wanted) if wanted else ()
+
+
+def _trial() -> Trial | None:
     trial = current.get()
     if trial is not None and trial.closed and trial.meter in _over and (spawned.get() or not trial.aborted):
-        trial = None  # a worker left by a search that has ended now works for someone else
-    if (trial is None and not _unwarned) or sending.get() or not might_be_call(method, str(url)):
-        return None
-    if trial is None:
-        for meter in _unwarned.copy():
-            _unwarned.discard(meter)
-            meter.warn(_OUTSIDE)
+        return None  # a worker left by a search that has ended now works for someone else
     return trial

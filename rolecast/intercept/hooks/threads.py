@@ -1,7 +1,7 @@
-"""Carries the current trial into threads and thread pools, which do not inherit context variables.
+"""Carries the current trial, and what tells a call's role, into threads and thread pools.
 
-Only rolecast's own variables travel, so the agent sees no other change. A pool may serve many evaluations, so its
-threads belong to none: the trial goes with each task.
+They do not inherit context variables. Only rolecast's own travel, so the agent sees no other change. A pool may serve
+many evaluations, so its threads belong to none: the trial goes with each task.
 """
 
 from __future__ import annotations
@@ -13,12 +13,18 @@ from types import ModuleType
 from typing import Any
 
 from rolecast.intercept.drivers import sending
-from rolecast.intercept.hooks.routing import Patch
+from rolecast.intercept.hooks.routing import Patch, starters
+from rolecast.intercept.roles.deployed import chosen, in_force
+from rolecast.intercept.roles.marks import marked
+from rolecast.intercept.roles.stack import Frames, pool_job, thread_starters
 from rolecast.intercept.trial import current, spawned, witness
 
 _Function = Callable[..., Any]
 _State = dict[ContextVar[Any], Any]
+_for_pool = ContextVar("rolecast_for_pool", default=False)  # a thread that starts now is a pool's
 _NOBODY: _State = {current: None, spawned: None, sending: False, witness: None}
+_NOBODY |= {marked: (), chosen: {}, thread_starters: (), _for_pool: False}
+_POOL: _State = _NOBODY | {_for_pool: True}
 _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 
 
@@ -35,8 +41,9 @@ def patches(module: ModuleType) -> Iterator[Patch]:
 
 
 def _start(original: _Function, thread: Any, args: Any, kwargs: Any) -> Any:
-    if current.get() is not None and thread.ident is None:
-        run = partial(_within, _state() | {spawned: thread, sending: False}, thread.run)
+    if (current.get() is not None or in_force) and thread.ident is None and not _for_pool.get():
+        begun = {spawned: current.get() and thread, sending: False, thread_starters: starters()}
+        run = partial(_within, _state() | begun, thread.run)
         own = vars(thread).get("run")
 
         def run_once() -> None:
@@ -53,14 +60,22 @@ def _start(original: _Function, thread: Any, args: Any, kwargs: Any) -> Any:
 
 def _hand_over(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
     # A subclass that runs tasks in other interpreters pickles them, and a trial cannot go there.
-    if current.get() is None or type(pool).__name__ == "InterpreterPoolExecutor":
+    if (current.get() is None and not in_force) or type(pool).__name__ == "InterpreterPoolExecutor":
         return original(*args, **kwargs)
     function, *rest = args or [kwargs.pop("func")]
-    return _within(_NOBODY, original, partial(_within, _state(), function), *rest, **kwargs)
+    return _within(_POOL, original, partial(_job, _state(), starters(), function), *rest, **kwargs)
+
+
+def _job(state: _State, frames: Frames, function: _Function, /, *args: Any, **kwargs: Any) -> Any:
+    pool_job.starters = frames
+    try:
+        return _within(state, function, *args, **kwargs)
+    finally:
+        pool_job.starters = None
 
 
 def _unowned(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
-    return _within(_NOBODY, original, *args, **kwargs)
+    return _within(_POOL, original, *args, **kwargs)
 
 
 def _state() -> _State:

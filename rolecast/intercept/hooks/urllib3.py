@@ -5,23 +5,26 @@ It sits on `HTTPConnectionPool.urlopen`, above the pool, so a call that waits fo
 
 from __future__ import annotations
 
+import functools
 import http.client
 import io
+import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from rolecast.intercept import drivers
 from rolecast.intercept.drivers import Stream
 from rolecast.intercept.effects import Trouble, Whole
-from rolecast.intercept.formats import Request, recognise
+from rolecast.intercept.formats.protocol import HttpRequest
 from rolecast.intercept.hooks.routing import Patch, route
+from rolecast.intercept.roles.passage import FRAMING, unseen
 
 _POSITIONAL = (
     *("method", "url", "body", "headers", "retries", "redirect", "assert_same_host", "timeout", "pool_timeout"),
     *("release_conn", "chunked", "body_pos", "preload_content", "decode_content"),
 )
-_FRAMING = ("content-length", "transfer-encoding")
+_KEPT_CONNECTIONS = 32
 _CHUNK_BYTES = 2**16
 
 
@@ -34,6 +37,7 @@ class _Hook:
     def __init__(self, urllib3: Any) -> None:
         self._urllib3 = urllib3
         self._streaming = type("HTTPResponse", (urllib3.HTTPResponse,), {"stream": _as_it_comes})
+        self._manager = functools.cache(self._new_manager)
         # Retries are the pipeline's: it cannot bill or pace an attempt that it does not see.
         self._redirects_only = urllib3.Retry(
             None, connect=False, read=False, other=0, redirect=3, respect_retry_after_header=False
@@ -43,23 +47,46 @@ class _Hook:
         options = dict(zip(_POSITIONAL, args, strict=False)) | kwargs
         method = options.pop("method")
         url = options.pop("url")
-        if (trial := route(method, url)) is None:
+        if (router := route(method, url)) is None:
             return original(*args, **kwargs)
         if options.get("body") is not None:
             options |= {"body": _read(options["body"]), "body_pos": None}
-        headers = pool.headers if options.get("headers") is None else options["headers"]
-        plain = Request(method, _absolute(pool, url), _lower(headers), options.get("body") or b"")
-        if (endpoint := recognise(plain)) is None:
+        passage = None
+        with router:
+            headers = _lower(pool.headers if options.get("headers") is None else options["headers"])
+            passage = router.passage(HttpRequest(method, _absolute(pool, url), headers, options.get("body") or b""))
+        if passage is None:
             return original(method, url, **options)
 
-        def send(outgoing: Request) -> Stream:
-            own = {"retries": self._redirects_only, "preload_content": False, "release_conn": False}
-            if outgoing.body != plain.body:
-                kept = {name: value for name, value in headers.items() if _text(name).lower() not in _FRAMING}
-                own |= {"body": outgoing.body, "headers": kept, "chunked": False}
-            return _opened(original(method, url, **(options | own)))
+        def begin(outgoing: HttpRequest, **own: Any) -> Any:
+            if outgoing is passage.asked:
+                return original(method, url, **(options | own))
+            kept = {name: value for name, value in outgoing.headers.items() if name not in FRAMING}
+            own |= {"body": outgoing.body, "headers": kept, "chunked": False}
+            if passage.moved:
+                own |= {"timeout": options.get("timeout", pool.timeout), "redirect": False}
+                return self._manager(_proxy(outgoing.url), getattr(pool, "ca_certs", None)).urlopen(
+                    method, outgoing.url, **own
+                )
+            origin = _absolute(pool, url).removesuffix(url)
+            return original(method, outgoing.url.removeprefix(origin), **(options | own))
 
-        return self._response(drivers.call(trial, plain, endpoint, send, self._classify), plain, options)
+        def send(outgoing: HttpRequest) -> Stream:
+            return _opened(begin(outgoing, retries=self._redirects_only, preload_content=False, release_conn=False))
+
+        if passage.direct:
+            with unseen():
+                return begin(passage.request)
+        return self._response(passage.call(send, self._classify), passage.asked, options)
+
+    def _new_manager(self, proxy: str | None, ca_certs: str | None) -> Any:
+        """For calls to another provider, since the agent's pool reaches one host alone."""
+        options = {"ca_certs": ca_certs, "maxsize": _KEPT_CONNECTIONS}
+        if proxy is None:
+            return self._urllib3.PoolManager(**options)
+        login = self._urllib3.util.parse_url(proxy).auth
+        headers = self._urllib3.make_headers(proxy_basic_auth=login and unquote(login))
+        return self._urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
 
     def _classify(self, error: Exception) -> Trouble | None:
         errors = self._urllib3.exceptions
@@ -68,7 +95,7 @@ class _Hook:
         lost = (errors.TimeoutError, errors.ProtocolError, errors.MaxRetryError, errors.ProxyError, errors.SSLError)
         return "dropped" if isinstance(error, (*lost, errors.DecodeError)) else None
 
-    def _response(self, result: Whole | Stream, request: Request, options: Mapping[str, Any]) -> Any:
+    def _response(self, result: Whole | Stream, request: HttpRequest, options: Mapping[str, Any]) -> Any:
         kind = self._urllib3.HTTPResponse if isinstance(result, Whole) else self._streaming
         return kind(
             io.BytesIO(result.body) if isinstance(result, Whole) else io.BufferedReader(_Body(result)),
@@ -135,6 +162,11 @@ def _absolute(pool: Any, url: str) -> str:
         return url
     host = f"[{pool.host}]" if ":" in pool.host else pool.host
     return f"{pool.scheme}://{host}{f':{pool.port}' if pool.port else ''}{url}"
+
+
+def _proxy(url: str) -> str | None:
+    parts = urlsplit(url)
+    return None if urllib.request.proxy_bypass(parts.netloc) else urllib.request.getproxies().get(parts.scheme)
 
 
 def _lower(headers: Mapping[Any, Any]) -> dict[str, str]:

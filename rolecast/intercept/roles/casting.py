@@ -38,13 +38,14 @@ class Casting:
 
     def wants(self, code: CodeType) -> bool:
         """Whether a search needs a frame of this code: for a rule, for the call's site, or for discovery."""
-        return code.co_name in self.callers or stack.is_own(code.co_filename) or self.listener is not None
+        return code.co_name in self.callers or stack.is_notable(code.co_filename) or self.listener is not None
 
     def fitting(self, asked: wire.Reading, frames: Frames) -> list[str]:
         """The roles that a call fits. Unless there is exactly one, it is to be left alone."""
         if marks := marked.get():
             return [marks[-1]]
-        return [name for name, rule in self.roles.items() if fits(rule, asked, frames)]
+        names = [name for name, rule in self.roles.items() if fits(rule, asked, frames)]
+        return ([name for name in names if not self.roles[name].otherwise] or names) if len(names) > 1 else names
 
     def holder(self, model: str) -> str | None:
         """For an agent that takes `models`: the role that is marked, or else the only one that was given `model`."""
@@ -57,7 +58,7 @@ class Casting:
 
 
 def fits(rule: Role, asked: Any, frames: Frames) -> bool:
-    """Whether a rule holds for a call. `asked` has the `model`, `system` and `prompt` of a `wire.Reading`."""
+    """Whether a rule, taken alone, holds for a call. `asked` has a `Reading`'s `model`, `system` and `prompt`."""
     return (
         (rule.model is None or rule.model == asked.model)
         and (rule.caller is None or any(stack.is_caller(frame, rule.caller) for frame in frames))

@@ -47,28 +47,31 @@ thread_starters: ContextVar[Frames] = ContextVar("rolecast_starters", default=()
 # A pool's job often enters a context that was copied before the hook saw it, so its `starters` go by the thread.
 pool_job = threading.local()
 
-_NOT_OWN = (
-    sysconfig.get_path("stdlib") + os.sep,
-    os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep,  # rolecast
-    "<frozen ",
-)
+_ROLECAST = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_RUNNERS = f"{_ROLECAST}runners{os.sep}"
+_NOT_OWN = (sysconfig.get_path("stdlib") + os.sep, _ROLECAST, "<frozen ")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 # Names made only of these words say that a function calls a model, and not what for.
-_PLUMBING = re.compile(
-    r"(?:a?(?:ask|call|chat|complete|create|execute|generate|invoke|predict|query|request|run|send|stream)|agent|ai|"
-    r"anthropic|api|async|attempt|backoff|base|claude|client|completions?|do|forward|func|gemini|get|gpt|helper|inner|"
-    r"json|llm|loop|main|make|messages?|model|node|once|openai|post|prompt|response|retry|safe|step|sync|text|tools?|"
-    r"turn|with|work|worker|wrapped|wrapper|_)+",
-    re.IGNORECASE,
+_PLUMBING = frozenset(
+    re.findall(
+        r"\w+",
+        """agent ai and anthropic api ask async attempt backoff base bedrock call chat claude client complete completion
+        completions converse create do execute fn forward func gemini generate get gpt helper impl inner invoke json llm
+        loop main make message messages model node once openai post predict prompt query raw request response retry run
+        safe send step stream sync text tool tools turn with work worker wrapped wrapper""",
+    )
 )
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
+
+
+def callers(wanted: Wanted) -> Frames:
+    """All that a call which is made here is beneath."""
+    return _graph_nodes() + frames(wanted)
 
 
 def frames(wanted: Wanted) -> Frames:
     """Those of the caller's frames and its starters' that are `wanted`, innermost first."""
-    try:
-        task = asyncio.current_task()
-    except RuntimeError:
-        task = None
+    task = asyncio.current_task() if asyncio._get_running_loop() else None
     starters = None if task is None else task_starters.get(task)
     # Above a task's own coroutine are only the loop and whoever runs it.
     top = getattr(task.get_coro(), "cr_frame", None) if task is not None and starters is not None else None
@@ -78,13 +81,15 @@ def frames(wanted: Wanted) -> Frames:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if wanted(code := frame.f_code):
+            if code.co_filename.startswith(_RUNNERS):  # whoever started the search is no part of the agent
+                return tuple(found)
             found.append(Frame(code.co_qualname, code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "")))
         frame = None if frame is top else frame.f_back
     # Without repeats, or a chain of tasks that each start the next would grow without end.
     return tuple(dict.fromkeys([*found, *starters])) if starters else tuple(found)
 
 
-def graph_nodes() -> Frames:
+def _graph_nodes() -> Frames:
     """The LangGraph nodes that are running, innermost first. A node need not be a function of the user's."""
     config = getattr(sys.modules.get("langchain_core.runnables.config"), "var_child_runnable_config", None)
     if config is None or not (running := config.get()):
@@ -105,9 +110,20 @@ def is_own(file: str) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
+def is_notable(file: str) -> bool:
+    """Whether a file is the user's, or one in which rolecast runs an agent, where a search's stack ends."""
+    return is_own(file) or file.startswith(_RUNNERS)
+
+
+@functools.lru_cache(maxsize=4096)
 def is_telling(name: str) -> bool:
     """Whether a function's name, or else its class's, may say which role it plays. `call_llm` does not."""
-    return "<" not in name and not all(_PLUMBING.fullmatch(part) for part in name.split("."))
+    return "<" not in name and not all(word in _PLUMBING or word.removeprefix("a") in _PLUMBING for word in words(name))
+
+
+def words(name: str) -> list[str]:
+    """The words of a name in any style, in lower case."""
+    return [word.lower() for word in _WORD.findall(name.replace("OpenAI", "Openai"))]
 
 
 def site(stack: Sequence[Frame]) -> str | None:

@@ -27,6 +27,7 @@ from rolecast.runners.command.launch import Launch, launch
 from rolecast.runners.command.process import MOST_OUTPUT, Process
 
 _INPUT = "{input}"
+_ABSENT: Any = object()
 _PLACEHOLDER = re.compile(r"\{input\}|\{models\[(?P<role>[^\]]*)\]\}")
 _SCRIPT = re.compile(r"\.([cm]?[jt]sx?|pyz?|(ba|z)?sh|ps1|rb|pl|php|lua|r|jl|go|java|jar|kts|exs|swift|dll|wasm)", re.I)
 _LONGEST_ARGUMENT = 131_071  # Linux's limit, in bytes
@@ -42,7 +43,8 @@ class Command:
 
     `{input}` and `{models[role]}` are replaced in the arguments, in the values of `env` and in `stdin`; what is not
     text goes as JSON. `env` adds to the environment. An exit status other than 0 is the agent's failure. When the
-    program ends, times out or is cancelled, so do the processes that it started.
+    program ends, times out or is cancelled, so do the processes that it started. A program that names its own models
+    needs no `{models[role]}`: give its `Problem` the `roles` that discovery finds.
 
     Its LLM calls are metered by a gateway on loopback: OPENAI_BASE_URL and the like lead there, and OPENAI_API_KEY
     and the like hold a token that lasts one evaluation. The gateway adds the real key, and forwards only to
@@ -82,8 +84,20 @@ class Command:
         self._check_program()
         ssl_context()  # slow the first time, so not left for the event loop
 
-    async def __call__(self, models: Mapping[str, Any], input: Any) -> str:
-        """Run the program once. Outside a search its calls are forwarded, but not metered."""
+    @property
+    def _takes_models(self) -> bool:
+        return any(found["role"] is not None for text in self._templates() for found in _PLACEHOLDER.finditer(text))
+
+    async def __call__(self, models: Any = _ABSENT, input: Any = _ABSENT) -> str:
+        """Run the program once, as `command(models, input)` or `command(input)`.
+
+        Outside a search its calls are forwarded, but not metered.
+        """
+        if input is _ABSENT:
+            models, input = _ABSENT, models
+        if input is _ABSENT or (models is _ABSENT and self._takes_models):
+            raise TypeError(f"Call this command as command({'models, ' * self._takes_models}input).")
+        models = {} if models is _ABSENT else models
         trial, templates = current.get(), self._templates()
         for placeholder in (_INPUT, *(f"{{models[{role}]}}" for role in models)):
             if not any(placeholder in template for template in templates):
@@ -114,6 +128,8 @@ class Command:
         words = [*self._argv, *self._env.values()]
         used = {found[0]: found["role"] for text in self._templates() for found in _PLACEHOLDER.finditer(text)}
         for placeholder, role in used.items():
+            if role is not None and not models:
+                raise ConfigError(f"A command whose calls are rewritten is given no models. Take {placeholder} out.")
             if role is not None and role not in models:
                 raise unknown("role in the command:", role, models)
             around = max((len(os.fsencode(word)) for word in words if placeholder in word), default=None)

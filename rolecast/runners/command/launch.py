@@ -58,7 +58,7 @@ async def _attempt(command: Launch, trial: Trial | None) -> tuple[Process, Gatew
         with off_the_clock(trial):
             async with _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
                 await _room(trial)
-                gateway = exits.enter_context(closing(Gateway(command.upstreams.by_name, trial)))
+                gateway = exits.enter_context(closing(Gateway(command.upstreams, trial)))
                 environ = command.upstreams.environment(gateway.url, gateway.token)
                 _running.add(process := Process(command.argv, environ, command.cwd, command.stdin))
                 exits.callback(_running.discard, process)

@@ -53,7 +53,7 @@ def other():
 async def serving(upstream, name="openai", environ=None):
     """A gateway, and a client for it that sends its token."""
     upstreams = Upstreams({name: f"{upstream.url}/v1/"}, {"OPENAI_API_KEY": KEY} if environ is None else environ)
-    with closing(Gateway(upstreams.by_name, None)) as gateway:
+    with closing(Gateway(upstreams, None)) as gateway:
         done = asyncio.Event()
         task = asyncio.create_task(gateway.serve(done.wait))
         options = {"base_url": f"{gateway.url}/{name}/v1", "headers": {"authorization": f"Bearer {gateway.token}"}}
