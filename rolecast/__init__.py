@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from rolecast.engine.search import Search as Search
     from rolecast.inputs.config import load_config as load_config
     from rolecast.inputs.dataset import load_dataset as load_dataset
+    from rolecast.inputs.dataset import load_inputs as load_inputs
     from rolecast.intercept.roles.marks import role as role
     from rolecast.intercept.trial import charge as charge
     from rolecast.runners.command.command import Command as Command
@@ -72,6 +73,7 @@ _HOMES = {
     "charge": "intercept.trial",
     "load_config": "inputs.config",
     "load_dataset": "inputs.dataset",
+    "load_inputs": "inputs.dataset",
     "role": "intercept.roles.marks",
 }
 _OF_AGENTOPT = (

@@ -1,121 +1,124 @@
-"""From a file to (input, expected) pairs: which columns they are, and whether every row has them."""
+"""From a file or a frame to datapoints, each with all that it needs."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from rolecast.core.datapoints import Datapoint
 from rolecast.core.errors import ConfigError
+from rolecast.inputs.columns import Column, checked_columns, choose_columns, is_header, sought_names
+from rolecast.inputs.conversations import find_log
+from rolecast.inputs.frames import is_frame
 from rolecast.inputs.numerals import ambiguity, readings
-from rolecast.inputs.sheet import Sheet, read_sheet
-from rolecast.inputs.text import brief, fold, nearest
+from rolecast.inputs.reader import frame_sheet, read_sheet
+from rolecast.inputs.sheet import Sheet
+from rolecast.inputs.text import brief, one_spelling
 
-# Folded names, the surest first: beside `expected`, an `output` is what some model once said.
-_GUESSES = {
-    "input": ["input inputs question questions prompt query problem instruction text sentence messages", "task q"],
-    "expected": [
-        "expected expectedoutput expectedanswer correctanswer referenceanswer groundtruth gold goldanswer ideal",
-        "answer answers target label reference",
-        "output outputs response completion solution a",
-    ],
-}
-_PART_OF_INPUT = frozenset({"context", "contexts", "passage", "document", "choices", "options", "b", "optionb"})
-_BOOKKEEPING = frozenset({"id", "idx", "index", "no", "#", "unnamed0", "note", "notes", "comment", "remarks", "source"})
+Columns = Column | Sequence[Column] | None
+
+# How promptfoo writes a check in its __expected columns: contains:Paris, similar(0.8):Paris, is-json.
+_CHECK = re.compile(r"(?!https?:)[a-z][a-z-]*+(?:\([\d.]+\))?:|(?:not-)?(?:is|contains)-[a-z-]+\Z")
 
 
 def load_dataset(
-    path: str | os.PathLike[str], input: str | Sequence[str] | None = None, expected: str | Sequence[str] | None = None
+    path: str | os.PathLike[str] | Any,
+    input: Columns = None,
+    expected: Columns = None,
+    *,
+    tags: Columns = None,
+    encoding: str | None = None,
 ) -> list[tuple[Any, Any]]:
-    """Read (input, expected) pairs from CSV, TSV, JSON, JSON Lines or xlsx.
+    """Read (input, expected) pairs from CSV, TSV, JSON, JSON Lines, xlsx or Parquet, or from a data frame.
 
-    `input` and `expected` name columns, in any letter case, and are guessed where only one column fits. A list of
-    names gives a dict with those keys, and `expected=[]` gives `None`, for a dataset with no answers. Cells are
-    text, so `007` stays `007`; JSON keeps its types. A file that could be read in two ways, or a row that lacks its
-    input or answer, raises a `ConfigError` with the line.
+    `input` and `expected` name columns, in any letter case, and are guessed where only one column fits. For a file
+    with no header they are numbers, from 0. A list gives a dict with those keys, and `expected=[]` gives `None`. With
+    `tags`, which names columns too, each pair is a `Datapoint`. `encoding` is that of a text file that is not Unicode.
+
+    Cells are text, so `007` stays `007`; JSON, Parquet and frames keep their types. A file that could be read in two
+    ways, or a row that lacks its input or answer, raises a `ConfigError` with the line.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise ConfigError(f"load_dataset takes the path of a file, not {brief(path)}.")
-    given = {"input": input, "expected": expected}
-    named = {side: _names(side, value) for side, value in given.items() if value is not None}
-    sought = [name for side in given for name in named.get(side, " ".join(_GUESSES[side]).split())]
-    sheet = read_sheet(Path(path).expanduser(), sought)
-    columns = {side: [_named(sheet, name) for name in names] for side, names in named.items()}
-    if shared := set(columns.get("input", ())) & set(columns.get("expected", ())):
-        raise sheet.error(f"{brief(sheet.names[min(shared)])} is both input and expected, which gives the answer away.")
-    for guess in (_by_name, _left_over):
-        for side in given:
-            if side not in columns and (position := guess(sheet, side, columns)) is not None:
-                columns[side] = [position]
-    if absent := [side for side in given if side not in columns]:
-        example = " and ".join(f'{side}="NAME"' for side in absent)
-        raise sheet.error(
-            f"It is not clear which column to take as {' and which as '.join(absent)}. The header reads "
-            f"{sheet.listed()}. Give {example}, or head the columns input and expected."
-        )
-    inputs, answers = (
-        _values(sheet, side, columns[side], None if isinstance(value, str) else named.get(side))
-        for side, value in given.items()
-    )
-    return list(zip(inputs, answers, strict=True))
+    given = {"input": input, "expected": expected, "tags": tags}
+    asked = {side: checked_columns(side, value) for side, value in given.items() if value is not None}
+    sought = sought_names(asked)
+    if is_frame(path):
+        sheet = frame_sheet(path)
+    elif isinstance(path, str | os.PathLike):
+        alone = asked.get("expected") == [] and not isinstance(input, str | list | tuple)
+        sheet = read_sheet(Path(path).expanduser(), sought, encoding=encoding, alone=alone)
+    else:
+        raise ConfigError(f"A dataset is read from the path of a file, or from a data frame, not {brief(path)}.")
+    columns = choose_columns(sheet, asked, find_log(sheet))
+    if sheet.header == 0 and sought is None and len(sheet.rows) > 1 and is_header(sheet, columns):
+        del sheet.rows[0], sheet.numbers[0]
+    keys = {side: asked[side] if isinstance(value, list | tuple) else None for side, value in given.items()}
+    inputs = _values(sheet, "input", columns["input"], keys["input"])
+    answers = _values(sheet, "expected", columns["expected"], keys["expected"])
+    if not asked.get("tags"):
+        return list(zip(inputs, answers, strict=True))
+    return list(map(Datapoint, inputs, answers, _tags(sheet, columns["tags"], asked["tags"])))
 
 
-def _names(side: str, value: object) -> list[str]:
-    names = [value] if isinstance(value, str) else value
-    if isinstance(names, list | tuple) and all(isinstance(n, str) for n in names) and (names or side == "expected"):
-        return list(names)
-    raise ConfigError(f"{side} must be a column's name or a list of names, not {brief(value)}.")
+def load_inputs(
+    path: str | os.PathLike[str] | Any, input: Columns = None, *, tags: Columns = None, encoding: str | None = None
+) -> list[Any]:
+    """Read the inputs of a search with no labels, from whatever `load_dataset` reads, and with the same arguments.
+
+    It also reads a .txt file with an input on each line, and JSON values that are no records. From a log of chat
+    requests it takes each request's messages, or with `input="last_user_message"`, that text. With `tags`, each input
+    comes as a `Datapoint`.
+    """
+    rows = load_dataset(path, input, [], tags=tags, encoding=encoding)
+    return [row if isinstance(row, Datapoint) else row[0] for row in rows]
 
 
-def _named(sheet: Sheet, name: str) -> int:
-    if (position := sheet.find(name)) is None:
-        hint = f" Did you mean {near!r}?" if (near := nearest(name, sheet.names.values())) else ""
-        raise sheet.error(f"There is no column {brief(name)}.{hint} The header reads {sheet.listed()}.")
-    return position
-
-
-def _free(sheet: Sheet, columns: dict[str, list[int]]) -> dict[int, str]:
-    taken = {position for positions in columns.values() for position in positions}
-    return {position: fold(name) for position, name in sheet.names.items() if position not in taken}
-
-
-def _by_name(sheet: Sheet, side: str, columns: dict[str, list[int]]) -> int | None:
-    free = _free(sheet, columns)
-    for names in map(str.split, _GUESSES[side]):
-        if found := [position for position, name in free.items() if name in names]:
-            if side == "input":  # a question without its context would waste the whole search
-                found += [position for position, name in free.items() if name in _PART_OF_INPUT]
-            if len(found) == 1:
-                return found[0]
-            rivals = [sheet.names[position] for position in found[:10]]
-            several = f", or {side}={rivals} for a dict of them" if len(set(rivals)) == len(rivals) else ""
-            raise sheet.error(
-                f"The columns {', '.join(map(repr, rivals))} could each be the {side} column. "
-                f"Give {side}={rivals[0]!r} for one{several}."
-            )
-    return None
-
-
-def _left_over(sheet: Sheet, side: str, columns: dict[str, list[int]]) -> int | None:
-    free = [position for position, name in _free(sheet, columns).items() if name not in _BOOKKEEPING]
-    return free[0] if len(free) == 1 and any(columns.values()) else None
-
-
-def _values(sheet: Sheet, side: str, positions: list[int], keys: list[str] | None) -> list[Any]:
+def _values(sheet: Sheet, side: str, positions: list[int], keys: list[Column] | None) -> list[Any]:
     """One column's cells, or with `keys` a dict for each row."""
     if not positions:
         return [None] * len(sheet.rows)
     rows = list(zip(*(_with_points(sheet, sheet.column(position)) for position in positions), strict=True))
     for row, cells in enumerate(rows):
         # Only JSON can say that the right answer is the empty text.
-        if all(cell is None or (cell == "" and side == "input") for cell in cells):
+        if all(cell is None or (side == "input" and isinstance(cell, str) and not cell) for cell in cells):
             names = ", ".join(brief(sheet.names[position]) for position in positions)
             raise sheet.error(f"There is no value for {names}. Fill it in, or delete the {sheet.unit}.", row)
     if keys is None:
+        _refuse_checks(sheet, positions[0])
         return [cell for (cell,) in rows]
     empty = None if sheet.header is None else ""
     return [{key: empty if cell is None else cell for key, cell in zip(keys, cells, strict=True)} for cells in rows]
+
+
+def _refuse_checks(sheet: Sheet, position: int) -> None:
+    name = sheet.names[position]
+    for row, cell in enumerate(sheet.column(position)) if name.lower().startswith("__expected") else ():
+        if isinstance(cell, str) and _CHECK.match(cell):
+            raise sheet.error(
+                f"{brief(cell)} in {name} is a promptfoo assertion, and would be graded as that whole text. Keep the "
+                "answer alone, and choose a scorer such as contains. For an eval_fn that reads assertions, give "
+                f"expected=[{name!r}].",
+                row,
+            )
+
+
+def _tags(sheet: Sheet, positions: list[int], names: list[Column]) -> list[dict[str, str]]:
+    """Each row's tags. An empty cell gives none, and a cell that is a table gives each of its own."""
+    by_tag: dict[str, dict[int, str]] = {}
+    for position, name in zip(positions, names, strict=True):
+        for row, cell in enumerate(sheet.column(position)):
+            for tag, value in cell.items() if isinstance(cell, dict) else [(name, cell)]:
+                if isinstance(value, list | dict):
+                    raise sheet.error(f"The tag {brief(tag)} must be one value, not {brief(value)}.", row)
+                if value is not None and (text := str(value).strip()):
+                    by_tag.setdefault(str(tag), {})[row] = text
+    tags: list[dict[str, str]] = [{} for _ in sheet.rows]
+    for tag, values in by_tag.items():
+        for row, text in zip(values, one_spelling(list(values.values())), strict=True):  # DE and de are one slice
+            tags[row][tag] = text
+    return tags
 
 
 def _with_points(sheet: Sheet, cells: list[Any]) -> list[Any]:

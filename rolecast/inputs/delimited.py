@@ -34,6 +34,13 @@ def first_lines(text: str, separator: str, count: int) -> list[Line]:
     return lines
 
 
+def is_well_quoted(text: str, separator: str, count: int) -> bool:
+    """Whether the quotes of the first `count` rows close where `separator` ends a cell."""
+    with _long_cells(), suppress(csv.Error):
+        return bool(list(islice(_split(text, separator, strict=True), count)))
+    return False
+
+
 def from_line(text: str, number: int) -> str:
     """`text` with the lines before `number` emptied, so that a title need not be valid CSV."""
     return "\n" * (number - 1) + text[sum(len(line[0]) for line in islice(_LINE.finditer(text), number - 1)) :]

@@ -22,7 +22,8 @@ def read_records(text: str, path: Path) -> tuple[str, list[tuple[int, Any]]]:
     values = _values(text, path)
     check_nesting([value for _, value in values], path)
     top = values[0][1]
-    by_line = len(values) > 1 or (isinstance(top, dict) and path.suffix.lower() in (".jsonl", ".ndjson"))
+    is_one_record = isinstance(top, dict) or is_conversation(top)
+    by_line = len(values) > 1 or (is_one_record and path.suffix.lower() in (".jsonl", ".ndjson"))
     if by_line or (records := _unwrapped(top, path)) is None:
         return "line", values
     if len(records) > MAX_ROWS:
@@ -30,6 +31,13 @@ def read_records(text: str, path: Path) -> tuple[str, list[tuple[int, Any]]]:
     if isinstance(top, list) and len(set(lines := _lines_of_items(text, len(top)))) == len(top):
         return "line", list(zip(lines, records, strict=True))
     return "record", list(enumerate(records, 1))
+
+
+def is_conversation(value: object) -> bool:
+    """Whether `value` is a list of chat messages."""
+    if not isinstance(value, list) or not value or not isinstance(value[0], dict):
+        return False
+    return "parts" in value[0] or ("role" in value[0] and "content" in value[0])
 
 
 def _lines_of_items(text: str, count: int) -> list[int]:

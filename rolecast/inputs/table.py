@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections import Counter
 from pathlib import Path
 
 from rolecast.core.errors import ConfigError
@@ -13,8 +12,9 @@ from rolecast.core.messages import ArmPoint, Reward
 from rolecast.core.space import Space
 from rolecast.core.table import Table
 from rolecast.inputs.numerals import ambiguity, readings
-from rolecast.inputs.sheet import Sheet, read_sheet
-from rolecast.inputs.text import brief, nearest
+from rolecast.inputs.reader import read_sheet
+from rolecast.inputs.sheet import Sheet
+from rolecast.inputs.text import brief, nearest, one_spelling
 
 _UNITS = {"score": ("%",), "cost_usd": ("$", "usd"), "latency_s": ("sec", "s")}
 _COLUMNS = ("datapoint", *_UNITS, "input_tokens", "output_tokens")
@@ -34,7 +34,7 @@ def read_table(path: str | os.PathLike[str]) -> Table:
     names = {role: _texts(sheet, position, role) for role, position in roles.items()}
     datapoints = _texts(sheet, found["datapoint"], "datapoint")
     figures = _figures(sheet, found)
-    respelt = {role: _one_spelling(column) for role, column in names.items()}
+    respelt = {role: one_spelling(column) for role, column in names.items()}
     # Names that differ only in case or spacing are one candidate, unless they were evaluated on the same datapoint.
     if respelt != names and _distinct(respelt, datapoints) == _distinct(names, datapoints):
         names = respelt
@@ -91,15 +91,6 @@ def _texts(sheet: Sheet, position: int | None, name: str) -> list[str]:
 
 def _unguarded(text: str) -> str:
     return text[1:] if _GUARDED.match(text) else text
-
-
-def _one_spelling(names: list[str]) -> list[str]:
-    keys = {name: " ".join(name.casefold().split()) for name in set(names)}
-    commonest: dict[str, str] = {}
-    counts = Counter(names)
-    for name in sorted(counts, key=lambda name: (-counts[name], not name.isascii())):
-        commonest.setdefault(keys[name], name)
-    return [commonest[keys[name]] for name in names]
 
 
 def _distinct(names: dict[str, list[str]], datapoints: list[str]) -> int:

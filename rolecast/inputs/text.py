@@ -6,6 +6,8 @@ import codecs
 import difflib
 import re
 import unicodedata
+import warnings
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from rolecast.core.errors import ConfigError
 MAX_DATA_BYTES = 256 * 2**20
 MAX_SETTINGS_BYTES = 2**20
 MAX_ROWS = 2_000_000
+MAX_CELLS = 20_000_000
 MAX_NESTING = 64
 
 _MARKS = (  # UTF-32's begins with UTF-16's, so it goes first
@@ -27,7 +30,7 @@ _NOT_TEXT = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook. Save it as .xlsx with no password",
     b"\x1f\x8b": "compressed with gzip. Unpack it",
     b"PK\x03\x04": "a zip archive or an office document. Save it as plain text",
-    b"PAR1\x15": "a Parquet file. Save it as CSV or JSON Lines",
+    b"ARROW1": "an Arrow file. Save it as Parquet",
     b"%PDF-": "a PDF. Use the file that it was printed from",
     b"{\\rtf": "rich text. Save it as plain text",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the data with `git lfs pull`",
@@ -35,8 +38,9 @@ _NOT_TEXT = {
 # What another script, or UTF-8, looks like when it is taken for a Western code page.
 _GARBLED = re.compile(
     r"[^\x00-\x7f\xa0«»“”‘’…–—]{4}|[ÂÃ][\xa1-\xbf]|â€|[a-z][À-ÖØ-ÞŠŽŸ]|[A-Za-zó][¡-¦¨¯³¶¸¹¼-¿ƒˆ˜‚„†‡‰][a-z]"
-    r"|[\x00-\x08\ufffd]"
+    r"|[\x00-\x08\ufffd]|[èÈ][aeiouáéíjk]|[ìù][a-z]|[øØ]í"
 )
+_NAME_IT = 'For a dataset, you can name its encoding, as in encoding="cp1250".'
 _FENCED = re.compile(r"\s*```\w*[ \t]*(?=[\r\n])")
 _NOT_ALPHANUMERIC = re.compile(r"[\s_\-.:()\[\]]+")
 
@@ -56,12 +60,12 @@ def read_bytes(path: Path, limit: int) -> bytes:
     raise ConfigError(f"{path} is larger than the limit of {limit // 2**20} MiB for a file of its kind.")
 
 
-def decode(data: bytes, path: Path) -> str:
+def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
     """The text of a file, less byte-order mark and Markdown fence, with every line where it was."""
     for signature, what in _NOT_TEXT.items():
         if data.startswith(signature):
             raise ConfigError(f"{path} is {what}.")
-    text = _decoded(data, path).lstrip("\ufeff").removesuffix("\x1a")
+    text = _decoded(data, path, encoding).lstrip("\ufeff").removesuffix("\x1a")
     if (fence := _FENCED.match(text)) and (body := text.rstrip()).endswith(("\n```", "\r```")):
         text = "\n" * fence[0].count("\n") + body[fence.end() : -3]
     if not text or text.isspace():
@@ -78,7 +82,7 @@ def too_deep(path: Path) -> ConfigError:
     return ConfigError(f"{path} is nested deeper than the limit of {MAX_NESTING} levels.")
 
 
-def too_long(path: Path) -> ConfigError:
+def too_long(path: Path | str) -> ConfigError:
     return ConfigError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Use a sample of them.")
 
 
@@ -102,26 +106,41 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     return next((folded[near] for near in difflib.get_close_matches(fold(name), folded, 1, cutoff)), None)
 
 
+def one_spelling(names: list[str]) -> list[str]:
+    """`names`, with those that differ only in case or spacing all spelt in the commonest way."""
+    keys = {name: " ".join(name.casefold().split()) for name in set(names)}
+    commonest: dict[str, str] = {}
+    counts = Counter(names)
+    for name in sorted(counts, key=lambda name: (-counts[name], not name.isascii())):
+        commonest.setdefault(keys[name], name)
+    return [commonest[keys[name]] for name in names]
+
+
 def brief(value: object) -> str:
     """`value` quoted for a message, cut short if it is long."""
     text = repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def _decoded(data: bytes, path: Path) -> str:
-    declared = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None) or _unmarked_utf16(data)
+def _decoded(data: bytes, path: Path, encoding: str | None) -> str:
+    marked = next((name for mark, name in _MARKS if data.startswith(mark)), None)
+    declared = marked or encoding or _unmarked_utf16(data)
     try:
         return data.decode(declared or "utf-8")
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(declared or "utf-8", "replace").count("\n") + 1
+    except (LookupError, TypeError, ValueError):
+        raise ConfigError(f'There is no encoding {brief(encoding)}. Give one such as "cp1250" or "gbk".') from None
     if not declared:
         # Any bytes are valid in some code page, so a guess is taken only if the result reads like words.
-        for encoding in ("cp1252", "mac_roman") if re.search(rb"[\x80-\x9f]", data) else ("cp1252",):
-            if not _GARBLED.search(text := data.decode(encoding, "replace")):
+        for guess in ("cp1252", "mac_roman") if re.search(rb"[\x80-\x9f]", data) else ("cp1252",):
+            if not _GARBLED.search(text := data.decode(guess, "replace")):
+                if any(text != data.decode(other, "replace") for other in ("cp1250", "cp1254", "cp1257")):
+                    warnings.warn(f"{path} is not UTF-8, and was read as {guess}. {_NAME_IT}", UnicodeWarning, 2)
                 return text
     raise ConfigError(
         f"{path}, line {line}: the text is not valid {(declared or 'utf-8').upper()}, and its encoding cannot be told "
-        "for sure. Save the file as UTF-8 (in Excel: CSV UTF-8, or .xlsx)."
+        f"for sure. Save the file as UTF-8 (in Excel: CSV UTF-8, or .xlsx). {_NAME_IT}"
     )
 
 

@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from rolecast.core.errors import ConfigError
-from rolecast.inputs.text import MAX_DATA_BYTES
+from rolecast.inputs.text import MAX_CELLS, MAX_DATA_BYTES
 
-MAX_CELLS = 20_000_000
 _EXCEL_ROWS = 2**20
 _ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")  # how Excel writes a control character, such as a carriage return
 _LITERAL = re.compile(r'"[^"]*"|\\.')

@@ -12,8 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rolecast.core.errors import ConfigError
-from rolecast.inputs import records, sheet, text, workbook
-from rolecast.inputs.dataset import load_dataset
+from rolecast.inputs import grid, records, text, workbook
+from rolecast.inputs.dataset import load_dataset, load_inputs
+
+pytestmark = pytest.mark.filterwarnings("ignore::UnicodeWarning")
 
 CLEAN = 'question,answer\n"Café, s’il vous plaît; merci",12.5\nWho is Bond?,007\n'
 PAIRS = [("Café, s’il vous plaît; merci", "12.5"), ("Who is Bond?", "007")]
@@ -184,7 +186,7 @@ def test_columns_are_guessed_where_one_fits(load, header, columns):
         ("question,answer,Answer\na,b,c\n", {"expected": "ANSWER"}, "More than one column is named"),
         (CLEAN, {"input": "qestion"}, "no column 'qestion'. Did you mean 'question'"),
         (CLEAN, {"input": "answer", "expected": "answer"}, "gives the answer away"),
-        (CLEAN, {"input": 0}, "input must be a column's name"),
+        (CLEAN, {"input": 0.5}, "input must be a column's name"),
         ('q,a\n"two\nlines",1\nHello, world,2\n', {}, "line 4: the row has more cells"),
         ("q,a,notes\nx,1,\nHello, world,2,\n", {}, "line 3: the row has more cells"),
         ('q,a\nx,1\n"open,2\ny,3\n', {}, "line 3: a cell opens with a quote"),
@@ -192,6 +194,26 @@ def test_columns_are_guessed_where_one_fits(load, header, columns):
         ("q;a\nx;2\ny;3,142\n", {}, "line 3: '3,142' could be 3.142 or 3142"),
         ("q,a\n", {}, "No data follows the header"),
         (" \n", {}, "is empty"),
+        ("question,choice0,choice1,answer\nq,x,y,0\n", {}, r"input=\['question', 'choice0', 'choice1'\] for a dict"),
+        ("question,A,B,C,D,answer\nq,w,x,y,z,B\n", {}, r"input=\['question', 'A', 'B', 'C', 'D'\]"),
+        ("question,Option 1,Option 2,label\nq,x,y,0\n", {}, "'Option 1', 'Option 2' could each"),
+        ("question,opa,opb,label\nq,x,y,0\n", {}, "'opa', 'opb' could each"),
+        ("question,__expected\nq,Rome\nq,contains:Paris\n", {}, "line 3: 'contains:Paris' .* promptfoo assertion"),
+        ("question,__expected1\nq,similar(0.8):Paris\n", {}, "line 2: .* promptfoo assertion"),
+        ("question,__expected\nq,is-json\n", {"expected": "__expected"}, "promptfoo assertion"),
+        *(
+            (f"q;a\nx;1\ny;{error}\n", {}, "line 3: A cell shows the spreadsheet error")
+            for error in ("#DIV/0!", " #N/A", "#NAME?", "#WERT!", "#¡VALOR!", "Err:502", "########")
+        ),
+        ("What is 2+2?,4\nWhat is 3+3?,6\n", {}, "If the file has no header, .* input=0, expected=1"),
+        ("x,4\ny,6\n", {"input": 1, "expected": 2}, "no column 2. They are counted from 0"),
+        ("x,4\ny,6\n", {"input": 0, "expected": "answer"}, "every column by number"),
+        ("x,4\nHello, world,6\nz,8\n", {"input": 0, "expected": 1}, "line 2: the row has 3 cells"),
+        ("x;4,5\ny;6,5\n", {"input": 0, "expected": 1}, "could be separated by ',' or ';'"),
+        ("q,a\nčaj,x\n".encode("cp1250"), {}, 'line 2: .* encoding="cp1250"'),
+        ("q,a\nčaj,x\n".encode("cp1250"), {"encoding": "utf-8"}, "line 2: the text is not valid UTF-8"),
+        (CLEAN, {"encoding": "windows"}, "no encoding 'windows'"),
+        ('{"q": 1, "a": 2, "lang": ["de"]}', {"tags": "lang"}, "The tag 'lang' must be one value"),
         (",\n,\n", {}, "is empty"),
         ("q,a\nx,y\nПривет,мир\n".encode("cp1251"), {}, "line 3: .* Save the file as UTF-8"),
         ("q,a\n日本語の質問,x\n".encode("shift_jis"), {}, "line 2: .* Save the file as UTF-8"),
@@ -215,6 +237,80 @@ def test_columns_are_guessed_where_one_fits(load, header, columns):
 def test_an_unclear_file_gets_its_cause_and_line(load, content, columns, message):
     with pytest.raises(ConfigError, match=message):
         load(content, **columns)
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_inputs_are_read_from_the_same_files(tmp_path, how):
+    (tmp_path / "data.csv").write_bytes(SAVED[how].encode() if isinstance(SAVED[how], str) else SAVED[how])
+    assert load_inputs(tmp_path / "data.csv") == [question for question, _ in PAIRS]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "columns"),
+    [
+        ("in.txt", "Hello, you\r\n\r\nWhy so?\r\n", {}),
+        ("in.txt", "Input\nHello, you\nWhy so?", {}),
+        ("in.txt", "id\tticket\n1\tHello, you\n2\tWhy so?".encode("utf-16"), {}),
+        ("in.csv", 'ticket\n"Hello, you"\nWhy so?', {}),
+        ("in.csv", '"Hello, you"\nWhy so?', {"input": 0}),
+        ("in.jsonl", '"Hello, you"\n"Why so?"', {}),
+        ("in.json", '["Hello, you", "Why so?"]', {}),
+        ("in.jsonl", '{"id": 1, "ticket": "Hello, you"}\n{"id": 2, "ticket": "Why so?"}', {}),
+        ("in.jsonl", '{"t": {"body": "Hello, you"}}\n{"t": {"body": "Why so?"}}', {"input": "t.body"}),
+    ],
+)
+def test_inputs_need_no_answers_and_no_records(tmp_path, name, content, columns):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    assert load_inputs(tmp_path / name, **columns) == ["Hello, you", "Why so?"]
+
+
+@pytest.mark.parametrize("content", ["Why so?\nAnd how?", "apple\npear", "subject,body\nHi,Why so?"])
+def test_unclear_inputs_are_refused(tmp_path, content):
+    (tmp_path / "in.csv").write_text(content)
+    with pytest.raises(ConfigError, match="not clear which column to take as input"):
+        load_inputs(tmp_path / "in.csv")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.partition("\n")[2],
+        SEMICOLONS.partition("\n")[2],
+        SAVED["tabs"].partition("\n")[2],
+        CLEAN,
+        xlsx(*PAIRS),
+        json.dumps(PAIRS),
+    ],
+    ids=["commas", "semicolons", "tabs", "a header after all", "xlsx", "json"],
+)
+def test_columns_by_number_need_no_header(load, content):
+    assert load(content, input=0, expected=1) == PAIRS
+
+
+def test_a_row_that_reads_like_a_header_is_data_in_a_file_with_none(load):
+    rows = load("Which?,x,y,B\nWhat is a key?,input,output,A\n", input=[0, 1, 2], expected=3)
+    assert rows == [({0: "Which?", 1: "x", 2: "y"}, "B"), ({0: "What is a key?", 1: "input", 2: "output"}, "A")]
+
+
+def test_an_encoding_may_be_named_and_a_doubtful_guess_is_told(load):
+    assert load("q,a\nčaj,x\n".encode("cp1250"), encoding="cp1250") == [("čaj", "x")]
+    assert load("q,a\nčaj,x\n".encode("utf-8-sig"), encoding="cp1250") == [("čaj", "x")]
+    with pytest.warns(UnicodeWarning, match="read as cp1252. .* encoding="):
+        assert load("q,a\ncrème,x\n".encode("cp1252")) == [("crème", "x")]
+
+
+def test_what_only_looks_like_an_assertion_or_an_error_is_read(load):
+    assert load("q,__expected\nx,https://a.example\ny,#1\n") == [("x", "https://a.example"), ("y", "#1")]
+    assert load("q,__expected\nx,contains:a\n", expected=["__expected"]) == [("x", {"__expected": "contains:a"})]
+    assert load("q,a,ratio\nx,1,#DIV/0!\n") == [("x", "1")]
+
+
+def test_tags_make_datapoints(load):
+    rows = load("text,label,Lang\na,yes,de\nb,no,DE \nc,no,de\nd,no,\n", tags=["lang", "label"])
+    assert rows == [("a", "yes"), ("b", "no"), ("c", "no"), ("d", "no")]
+    assert [row.tags.get("lang") for row in rows] == ["de", "de", "de", None] and rows[0].tags["label"] == "yes"
+    [row] = load('{"q": "x", "Lösung": 1, "meta": {"lang": "de", "level": 2}}', "one.jsonl", tags="meta")
+    assert (row, row.tags) == (("x", 1), {"lang": "de", "level": "2"})
 
 
 def test_a_missing_file_gets_a_suggestion(tmp_path):
@@ -263,7 +359,7 @@ def test_deep_nesting_is_refused(load, depth):
 
 @pytest.mark.parametrize("how", ["clean", "json", "json lines"])
 def test_too_many_rows_are_refused(load, monkeypatch, how):
-    for module in (sheet, records):
+    for module in (grid, records):
         monkeypatch.setattr(module, "MAX_ROWS", 1)
     with pytest.raises(ConfigError, match="Use a sample"):
         load(SAVED[how])
