@@ -34,3 +34,26 @@ def chat():
 
     with ChatServer() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """A real PostgreSQL, or a skip where there is none."""
+    from tests.postgres import Postgres, absent
+
+    if reason := absent():
+        pytest.skip(reason)
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of an empty database."""
+    return postgres_server.new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def each_store(request, tmp_path):
+    """What `Engine` takes as its store, for each kind that processes can share."""
+    return str(tmp_path / "s.db") if request.param == "sqlite" else request.getfixturevalue("postgres")

@@ -1,23 +1,26 @@
 """The requests and replies of one evaluation, packed so that what they repeat is kept once.
 
 Each turn of a conversation sends all the earlier ones again, so its requests add up to the square of its length. They
-are cut into pieces at the ends of messages and of lines, and a body is kept as the numbers of its pieces. zlib alone
-would not do: it looks back only 32 KB. Masking, which is slow, then also reads each piece only once.
+are cut into pieces at the ends of messages and of lines. A body is kept as the numbers of its pieces, less those that
+it begins with as an earlier one does. zlib alone would not do: it looks back only 32 KB. Masking, which is slow, then
+also reads each piece only once.
 """
 
 from __future__ import annotations
 
 import json
+import operator
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, takewhile
 
 from rolecast.core.calls import Call
 from rolecast.core.secrets import Secrets
 
 LONGEST_BODY = 16 * 2**20  # four times a prompt of a million tokens; what follows is not kept
 _LONGEST_PIECE = 1_024  # so that a single line that keeps growing is also shared
+_LOOK_BACK = 16  # bodies; other roles may speak between two turns of one conversation
 
 
 class _Pieces(dict[str, list[int]]):
@@ -47,20 +50,29 @@ def pack(calls: Sequence[Call], secrets: Secrets) -> bytes | None:
     if not any(call.request or call.reply for call in calls):
         return None
     pieces = _Pieces(secrets)
-    bodies = [(pieces.of(call.request), pieces.of(call.reply)) for call in calls]
-    return zlib.compress(json.dumps([list(pieces.kept), bodies]).encode(), level=1)
+    bodies = [pieces.of(body) for call in calls for body in (call.request, call.reply)]
+    kept = []
+    for place, numbers in enumerate(bodies):
+        earlier = range(max(0, place - _LOOK_BACK), place)
+        shared, base = max(((_shared(bodies[other], numbers), other) for other in earlier), default=(0, 0))
+        kept.append((base, shared, numbers[shared:]))
+    return zlib.compress(json.dumps([list(pieces.kept), kept]).encode(), level=1)
+
+
+def _shared(first: list[int], second: list[int]) -> int:
+    return sum(takewhile(bool, map(operator.eq, first, second)))
 
 
 def unpack(calls: Sequence[Call], packed: bytes | None) -> list[Call]:
     """`calls` with the bodies that `pack` took from them."""
     if not packed:
         return list(calls)
-    pieces, bodies = json.loads(zlib.decompress(packed))
-
-    def joined(numbers: list[int]) -> bytes:
-        return "".join([pieces[number] for number in numbers]).encode(errors="surrogateescape")
-
+    pieces, kept = json.loads(zlib.decompress(packed))
+    numbers: list[list[int]] = []
+    for base, shared, rest in kept:
+        numbers.append(numbers[base][:shared] + rest if shared else rest)
+    bodies = ["".join(map(pieces.__getitem__, body)).encode(errors="surrogateescape") for body in numbers]
     return [
-        replace(call, request=joined(request), reply=joined(reply))
-        for call, (request, reply) in zip(calls, bodies, strict=True)
+        replace(call, request=request, reply=reply)
+        for call, request, reply in zip(calls, bodies[::2], bodies[1::2], strict=True)
     ]

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from rolecast.store.protocol import Store
 
 _POSTGRES = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)  # SQLAlchemy's URLs name a driver too
-_URL = re.compile(r"(\w[\w+]+)://|(postgres[\w+]*):/")  # a Path makes one slash of two
+# A URL, of whose two slashes a Path makes one, or libpq's `host=... dbname=...`.
+_NO_FILE = re.compile(r"\w[\w+]://|postgres[\w+]*:/|\b(?:host|dbname|user|password)=\S*[ ;]+\w+=", re.IGNORECASE)
 
 
 class Cursor(Protocol):
@@ -52,15 +53,17 @@ def locate(store: object) -> Location:
     if store is None:
         return SqliteFile(None)
     if not isinstance(store, str | os.PathLike) or not (text := os.fspath(store)):
-        raise ConfigError(f"store must be the path of a file, a postgresql:// URL or None for memory, not {store!r}.")
-    if scheme := _POSTGRES.match(text):
+        given = repr(store) if isinstance(store, str | int) else f"a {type(store).__name__}"  # it may hold a password
+        raise ConfigError(f"store must be the path of a file, a postgresql:// URL or None for memory, not {given}.")
+    if scheme := _POSTGRES.match(url := text.strip()):  # one read from a file of secrets ends in a newline
         try:
             from rolecast.store.postgres_server import PostgresServer
         except ImportError as error:
             raise ConfigError("A PostgreSQL store needs its extra: pip install 'rolecast[postgres]'.") from error
-        return PostgresServer("postgresql://" + text[scheme.end() :])
-    if url := _URL.match(text):  # the rest is not shown, since it may hold a password
+        return PostgresServer("postgresql://" + url[scheme.end() :])
+    if _NO_FILE.search(text):
         raise ConfigError(
-            f"store starts with {url[0]!r}. Give the path of a file, or a postgresql:// URL as text and not as a Path."
+            "store must be the path of a file, or text (not a Path) that starts with postgresql://. The address that "
+            "was given is not shown here, since it may hold a password."
         )
     return SqliteFile(text)

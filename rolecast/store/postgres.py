@@ -28,7 +28,7 @@ from rolecast.store import postgres_sql as sql
 from rolecast.store.postgres_link import Link
 from rolecast.store.postgres_server import LEASE_S, PostgresServer
 from rolecast.store.postgres_sql import Connection
-from rolecast.store.protocol import Lease, Statement, result_of
+from rolecast.store.protocol import Lease, Statement, deadline, result_of
 from rolecast.store.records import SearchRow, load_reply
 
 _RENEW_S = 2.0  # so that four renewals in a row must fail before a lease runs out
@@ -107,7 +107,7 @@ class PostgresStore:
             function()
 
     async def acquire(self, search: SearchRow) -> Lease | None:
-        lease = Lease(search, secrets.token_hex(8), time.monotonic() + LEASE_S - _MARGIN_S)
+        lease = Lease(search, secrets.token_hex(8), deadline(LEASE_S - _MARGIN_S))
         take = [(sql.END_OLD_LEASE, [search.id]), (sql.TAKE_LEASE, [search.id, lease.token])]
         if not await result_of(self.transact(take)):
             return None
@@ -170,7 +170,7 @@ class PostgresStore:
                     await self._asked.wait()
                 self._asked.clear()
                 waiting, self._transactions = self._transactions, []
-                # Brief ones share a commit. Any other goes alone, so that its failure is its own.
+                # Brief ones share a commit. Any other goes alone, so that none waits for it longer than it must.
                 for brief, group in itertools.groupby(waiting, key=lambda each: each.brief and not _reads(each)):
                     for batch in [list(group)] if brief else [[each] for each in group]:
                         await self._commit(batch)
@@ -185,8 +185,12 @@ class PostgresStore:
         try:
             await self._link.run(partial(self._write, batch, next(self._numbers)))
         except Exception as error:
+            one_by_one = len(batch) > 1 and self._link.connected  # so that only the one at fault fails
             for transaction in batch:
-                transaction.future.set_exception(error)
+                if one_by_one:
+                    await self._commit([transaction])
+                else:
+                    transaction.future.set_exception(error)
             return
         for transaction in batch:
             if transaction.rows is not None:
@@ -217,13 +221,13 @@ class PostgresStore:
         except Exception as error:
             claimed, replies, failure = set(), {}, error
         self._claimed |= claimed
-        for key, (future, deadline) in wanted.items():
+        for key, (future, patience) in wanted.items():
             if future.done():
                 continue
             if failure:
                 del self._wanted[key]
                 future.set_exception(failure)
-            elif key in replies or key in claimed or time.monotonic() > deadline:
+            elif key in replies or key in claimed or time.monotonic() > patience:
                 del self._wanted[key]
                 future.set_result(replies.get(key))
 
@@ -248,11 +252,11 @@ class PostgresStore:
 
     async def _renew(self, db: Connection) -> None:
         leases = list(self._leases.values())
-        asked_at = time.monotonic()
+        until = deadline(LEASE_S - _MARGIN_S)
         renewed = await sql.rows(db, sql.RENEW_LEASES, [[lease.token for lease in leases]])
         for lease in leases:
             if (lease.token,) in renewed:
-                lease.sure_until = asked_at + LEASE_S - _MARGIN_S
+                lease.sure_until = until
             else:
                 lease.lose()
         await sql.rows(db, sql.RENEW_FLIGHTS, [self._replica, list(self._claimed)])

@@ -28,6 +28,11 @@ class Link:
         self._db: Connection | None = None
         self._away_since: float | None = None
 
+    @property
+    def connected(self) -> bool:
+        """If not, work that failed may yet have been committed."""
+        return self._db is not None and not self._db.closed
+
     async def run(self, work: Callable[[Connection], Awaitable[T]]) -> T:
         """Do `work`, and again after a deadlock or a broken connection, so it must be safe to repeat.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -27,7 +28,7 @@ LEASE_S = 10
 RUN_OUT = f"until < now() AND pg_postmaster_start_time() < now() - interval '{LEASE_S} s'"
 FIND_FORMAT = "SELECT to_regclass('rolecast_format') IS NOT NULL"
 
-_NUL = "\ufdd0"  # PostgreSQL's text cannot hold a NUL. This stands for it: Unicode keeps it for a program's own use.
+_ESCAPE = "\ufdd0"  # for NUL, which PostgreSQL's text cannot hold. Unicode keeps this one for a program's own use.
 _DEFAULTS = {
     "application_name": "rolecast",
     "connect_timeout": 10,
@@ -45,12 +46,13 @@ _BAD_URL = (
 
 class _TextDumper(Dumper):
     def dump(self, obj: str) -> bytes:
-        return obj.replace("\0", _NUL).encode(errors="backslashreplace")  # a cut-off reply can hold half a surrogate
+        escaped = obj.replace(_ESCAPE, f"{_ESCAPE}1").replace("\0", f"{_ESCAPE}0")
+        return escaped.encode(errors="backslashreplace")  # a cut-off reply can hold half a surrogate pair
 
 
 class _TextLoader(Loader):
     def load(self, data: Buffer) -> str:
-        return str(data, "utf-8").replace(_NUL, "\0")
+        return str(data, "utf-8").replace(f"{_ESCAPE}0", "\0").replace(f"{_ESCAPE}1", _ESCAPE)
 
 
 class PostgresServer:
@@ -64,7 +66,8 @@ class PostgresServer:
             given = conninfo_to_dict(url)
         except (psycopg.Error, ValueError):
             given = None
-        if given is None:  # raised here, where the first error is not its context
+        # Raised here, where the first error is not its context. With no host, the password is read as the port.
+        if given is None or not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
             raise ConfigError(_BAD_URL)
         adapters = AdaptersMap(psycopg.adapters)  # a copy, as the host may use psycopg too
         adapters.register_dumper(str, _TextDumper)

@@ -27,23 +27,27 @@ class LeaseLost(StoreError):
     """Another replica owns the search now."""
 
 
+def deadline(seconds: float) -> tuple[float, float]:
+    """By both clocks: the monotonic one stands still while a machine is suspended, and the other can be set back."""
+    return time.monotonic() + seconds, time.time() + seconds
+
+
 @dataclass(eq=False)
 class Lease:
-    """The sole right to run a search. Nobody else can have it before `sure_until`, by `time.monotonic`."""
+    """The sole right to run a search. Nobody else can have it before the `deadline` in `sure_until`."""
 
     search: SearchRow
     token: str = ""
-    sure_until: float = math.inf
+    sure_until: tuple[float, float] = (math.inf, math.inf)
     lost: LeaseLost | None = None
 
     @property
     def sure(self) -> bool:
         """Whether money may be spent under it. One that is in doubt may yet be renewed."""
-        return time.monotonic() < self.sure_until
+        return not self.lost and time.monotonic() < self.sure_until[0] and time.time() < self.sure_until[1]
 
     def lose(self) -> LeaseLost:
         """Note that another has it."""
-        self.sure_until = -math.inf
         self.lost = self.lost or LeaseLost(
             "This replica's lease on the search ran out, and another replica has taken the search over."
         )
