@@ -9,7 +9,8 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import anyio
@@ -21,7 +22,9 @@ from rolecast.core.outcomes import Cell, Outcome
 from rolecast.intercept import chat
 from rolecast.intercept.meter import Meter
 from rolecast.intercept.trial import Trial, current
+from rolecast.runners.calling import in_own_task
 from rolecast.runners.evaluator import Assignment, Evaluation
+from rolecast.runners.references import REFERENCE, References, labelled, unscored
 from rolecast.runners.threads import Threads
 
 _READING_S = 0.2  # several to each progress event, which comes once a second
@@ -34,7 +37,8 @@ _LANDING_S = 2.0
 class Material:
     """What cells stand for. `ungraded` are the cells whose stored outcome `recall` fetches, to be graded again.
 
-    A job makes `repeats` runs, but for those that are `done`.
+    A job makes `repeats` runs, but for those that are `done`. With a `referee` there are no labels, and that arm's
+    outputs are the expected answers.
     """
 
     candidates: Callable[[int], dict[str, Any]]
@@ -43,6 +47,7 @@ class Material:
     recall: Callable[[int], Outcome]
     repeats: int = 1
     done: Container[Cell] = ()
+    referee: int | None = None
 
 
 class Executor:
@@ -57,6 +62,7 @@ class Executor:
         self._meter = meter
         self._threads = threads
         self._scopes: set[anyio.CancelScope] = set()
+        self._references = References(self._reference, len(material.dataset), partial(channels.halt, "failing"))
 
     def reading(self) -> Reading:
         """All that the other actors may know of the meter."""
@@ -130,10 +136,34 @@ class Executor:
 
     async def _evaluate(self, cell: Cell) -> Outcome:
         material = self._material
-        stored = material.ungraded.get(cell)
-        earlier = None if stored is None else await self._threads.run(material.recall, stored)
-        models = material.candidates(cell.arm)
-        return await self._evaluation(Assignment(models, material.dataset[cell.point], cell.repeat, earlier))
+        datapoint = material.dataset[cell.point]
+        reference_usd = 0.0
+        if material.referee is not None:
+            reference = await self._references.of(cell.point)
+            if reference.status != "ungraded":
+                return unscored(reference)
+            datapoint = labelled(datapoint, reference)
+            reference_usd = reference.spent_usd
+        assignment = Assignment(material.candidates(cell.arm), datapoint, cell, await self._stored(cell))
+        run = partial(self._evaluation, assignment)
+        outcome = await (in_own_task(run) if material.repeats > 1 else run())
+        outcome.spent_usd += reference_usd  # on the job that needed it, so that the selector sees all the spend
+        return outcome
+
+    async def _reference(self, point: int) -> Outcome:
+        material = self._material
+        assert material.referee is not None
+        cell = Cell(material.referee, point, REFERENCE)
+        if stored := await self._stored(cell):
+            return stored
+        assignment = Assignment(material.candidates(cell.arm), material.dataset[point], cell, grade=False)
+        outcome = await in_own_task(partial(self._evaluation, assignment))
+        self._channels.metrics.send(Ended(cell, replace(outcome, spent_usd=0.0), last=False))
+        return outcome
+
+    async def _stored(self, cell: Cell) -> Outcome | None:
+        row = self._material.ungraded.get(cell)
+        return None if row is None else await self._threads.run(self._material.recall, row)
 
     async def _consult(self, consult: Consult) -> None:
         trial = Trial(self._meter, "selector")

@@ -12,8 +12,7 @@ from typing import Any
 from rolecast.core.outcomes import Score
 
 EXTRAS = ("input", "tags", "calls")
-MISSHAPEN = "TypeError: eval_fn returned"
-"""How the error of a result in the wrong shape begins. Unlike an exception, that is sure to happen again."""
+NO_RESULT = "eval_fn returned None, so that output has no score. It must return a number, a bool or a dict of them."
 
 
 def extras_of(eval_fn: Callable[..., Any]) -> tuple[str, ...]:
@@ -47,6 +46,14 @@ def score_of(result: object, metric: str | None = None, needed: Collection[str] 
             raise _misshapen(result, f"a dict with {name!r}, which metric= or require= names")
     metrics = {name: _finite(value, result, f"a dict of numbers: see {name!r}") for name, value in result.items()}
     return Score(metrics[metric or next(iter(metrics))], metrics)
+
+
+def is_misshapen(error: str) -> bool:
+    """Whether an outcome's error is a result in the wrong shape, which unlike an exception is sure to happen again.
+
+    `None` is not: it may be what a judge gives for one hard row.
+    """
+    return error.startswith("TypeError: eval_fn returned") and not error.startswith("TypeError: eval_fn returned None")
 
 
 def _finite(value: Any, result: object, shape: str) -> float:

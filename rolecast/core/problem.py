@@ -30,7 +30,7 @@ class Problem:
     no labels, and the baseline's output for an input is the expected answer.
 
     `eval_fn` is `(expected, actual)` to a number, a bool or a dict of them, sync or async; higher is better. After
-    those two it may name `input`, `tags` and `calls`. `exclude(models)` rules a combination out by returning true.
+    those two it may name `input`, `tags` and `calls`. `exclude(models)` rules out any but today's by returning true.
 
     Stored scores are reused while the code of `agent` and `eval_fn` and the requests that they make stay the same.
     With `version`, they are reused for as long as that stays the same, and nothing is checked.

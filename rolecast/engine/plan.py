@@ -9,6 +9,9 @@ from typing import Any
 from rolecast.core.errors import ConfigError, number, whole
 from rolecast.core.objective import Objective
 from rolecast.core.problem import Problem
+from rolecast.core.requirements import BUILT_IN
+from rolecast.intercept.roles.casting import check_candidates
+from rolecast.runners.evaluator import Work
 from rolecast.selectors.protocol import Selector
 
 
@@ -40,3 +43,29 @@ class Plan:
         object.__setattr__(self, "repeats", whole("repeats", self.repeats))
         if self.baseline is not None and not isinstance(self.baseline, Mapping):
             raise ConfigError("baseline must map each role to one of its candidates, as in {'solver': 'gpt-4o'}.")
+        problem = self.problem
+        if todays := problem._todays():
+            object.__setattr__(self, "baseline", {**todays, **(self.baseline or {})})
+        if self.baseline is None and problem._needs_references():
+            raise ConfigError(
+                "With no labels, the baseline's outputs are the expected answers. Pass baseline= with today's model "
+                "for each role, or give the problem roles= that name them."
+            )
+        if not problem.takes_models:
+            check_candidates(problem.roles, problem.models)
+
+    def work(self) -> Work:
+        """The user's code, as a runner is given it."""
+        problem = self.problem
+        todays = {role: rule.model for role, rule in problem.roles.items()}
+        return Work(
+            problem.agent,
+            problem.eval_fn,
+            self.timeout_s,
+            (problem.models, problem.dataset),
+            problem.takes_models,
+            problem.roles,
+            frozenset(role for role, options in problem.models.items() if options != (todays.get(role),)),
+            self.objective.metric,
+            tuple(each.metric for each in self.objective.require if each.metric not in BUILT_IN),
+        )

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 from rolecast.core.errors import ConfigError
 from rolecast.core.identity.names import Identity
+from rolecast.core.identity.walk import digest
 from rolecast.core.pricing import Prices
+from rolecast.core.scoring import scorer_warnings
 from rolecast.core.space import Space
 from rolecast.engine.plan import Plan
 from rolecast.intercept.limits.budget import Budget, guess_usd
@@ -60,6 +62,8 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         repeats=plan.repeats,
         tags=tags if any(tags) else [],
     )
+    if baseline is not None and plan.problem._needs_references():  # another baseline is another yardstick
+        spec = replace(spec, scorer=digest(f"{spec.scorer} {spec.combination(baseline)}"))
     return identity, spec
 
 
@@ -70,6 +74,7 @@ def recall(plan: Plan, space: Space, spec: Spec, reader: SearchReader, budget: B
     budget.resume(spend.spent_usd, spend.dearest_usd, unknown)
     tables = reader.earlier_tables() if history.runs else spec.tables
     warnings = [_STALE.format(name=name) for name, now in spec.tables.items() if tables.get(name, now) != now]
+    warnings += scorer_warnings(plan.problem.eval_fn, plan.problem.dataset, plan.problem.models)
     excluded = {
         arm for arm in {reward.arm for reward in (*history.runs.values(), *history.hints)} if not space.allows(arm)
     }

@@ -15,6 +15,7 @@ from rolecast.actors.messages import Cancel, Channels, Reading
 from rolecast.actors.metrics import Metrics
 from rolecast.actors.scheduler import Scheduler, Widths
 from rolecast.actors.selector import SelectorActor
+from rolecast.analysis.stale import Staleness, check_stored, sample_stored
 from rolecast.core.affordable import Affordable
 from rolecast.core.errors import StoreError
 from rolecast.core.events import Event, Finished, Started, Warned
@@ -26,7 +27,7 @@ from rolecast.core.slots import Slots
 from rolecast.engine.ledger import SearchLedger
 from rolecast.engine.owner import Ownership
 from rolecast.engine.plan import Plan
-from rolecast.engine.recall import recall, start_selector
+from rolecast.engine.recall import Recalled, recall, start_selector
 from rolecast.engine.results import Results, assemble, read_results
 from rolecast.engine.stored import finished
 from rolecast.intercept import hooks
@@ -34,12 +35,12 @@ from rolecast.intercept.limits.budget import Budget
 from rolecast.intercept.limits.limiter import Limiter
 from rolecast.intercept.meter import Meter
 from rolecast.report.feed import Feed
-from rolecast.runners.evaluator import Work
+from rolecast.runners.evaluator import Evaluation
 from rolecast.runners.local import Runner
 from rolecast.runners.threads import Threads
 from rolecast.selectors.pilot import Pilot
 from rolecast.store.protocol import LeaseLost, Store, result_of
-from rolecast.store.reader import SearchReader
+from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Ending, SearchRow, Spec
 from rolecast.store.writer import SearchWriter
 
@@ -47,6 +48,7 @@ _STOPPED = "The search was stopped. Run it again to carry on."
 _UNSCORED = {
     "ungraded": "have no score because eval_fn did not give one. Running the search again grades them; "
     "if a judge's stored reply was the cause, turn the cache off for that.",
+    "missing": "have no score because the baseline gave no output to compare with on their input.",
     "provider": "have no score because the provider failed. Running the search again repeats them.",
 }
 
@@ -75,6 +77,7 @@ class Run:
         self._shared, self._plan, self._identity, self._spec, self._row = shared, plan, identity, spec, row
         self._threads = threads
         self._begun = False
+        self._checking = anyio.CancelScope()
         self._channels = Channels()
         self._reader = SearchReader(shared.store.location, row, spec)
         self._writer = SearchWriter(shared.store, row, shared.secrets)
@@ -145,6 +148,7 @@ class Run:
 
     def _drain(self) -> None:
         self._channels.halt("stopped", _STOPPED)
+        self._checking.cancel()
 
     def _pass_on(self, event: Event) -> None:
         if isinstance(event, Warned):
@@ -199,29 +203,23 @@ class Run:
         shared, plan, channels, meter, metrics = self._shared, self._plan, self._channels, self._meter, self._metrics
         threads, space, problem, writer = self._threads, self._identity.space, plan.problem, self._writer
         first_row = await writer.last_evaluation()
-        recalled = await threads.run(recall, plan, space, self._spec, self._reader, meter.budget, shared.prices)
-        self._spec, history = recalled.spec, recalled.history
-        driver = await threads.run(
-            start_selector, plan, space, history, shared.slots.total, meter.budget, shared.prices
-        )
-        reading = Reading(meter.budget.spent_usd, meter.budget.left_usd)
-        metrics.resume(history, reading)
-        channels.scheduler.send(reading)
-        resumed_usd, reused = reading.spent_usd, len(history.rewards)
-        work = Work(problem.agent, problem.eval_fn, plan.timeout_s, (problem.models, problem.dataset))
-        async with shared.runner._open(work, meter, threads) as evaluation:
+        async with shared.runner._open(plan.work(), meter, threads) as evaluation:
+            recalled = await self._recall(evaluation)
+            self._spec = recalled.spec
+            history = recalled.history
+            driver = await threads.run(
+                start_selector, plan, space, history, shared.slots.total, meter.budget, shared.prices
+            )
+            reading = Reading(meter.budget.spent_usd, meter.budget.left_usd)
+            metrics.resume(history, reading)
+            channels.scheduler.send(reading)
+            resumed_usd = reading.spent_usd
+            reused = len(history.rewards)
             if recalled.never_worked:
                 await writer.void_failures(0)
             await writer.begin_run(self._spec, problem.dataset, keep_record=self._is_pilot)
             self._begun = True
-            material = Material(
-                self._identity.candidates,
-                problem.dataset,
-                history.ungraded,
-                self._reader.ungraded,
-                plan.repeats,
-                history.partial,
-            )
+            material = self._material(history)
             affordable = Affordable(plan.budget_usd, recalled.charged_usd) if plan.budget_usd else None
             selector = SelectorActor(driver, channels, threads, self._spec.baseline, plan.retry_failures)
             about = self._row.name, plan.method, str(plan.objective), space.size, len(problem.dataset)
@@ -262,6 +260,35 @@ class Run:
             return replace(await threads.run(read_results, *record), errors=metrics.errors.failures())
         return await threads.run(
             assemble, *record, driver.board, metrics.errors, await threads.run(self._reader.total_spend)
+        )
+
+    async def _recall(self, evaluation: Evaluation) -> Recalled:
+        """What the store holds for this run, once the scores that the agent would no longer earn are retired."""
+        plan = self._plan
+        about = plan, self._identity.space, self._spec, self._reader, self._meter.budget, self._shared.prices
+        recalled = await self._threads.run(recall, *about)
+        history = recalled.history
+        staleness = Staleness()
+        if plan.problem.version is None and (history.runs or history.ungraded):
+            sample = await self._threads.run(sample_stored, self._reader, self._material(history))
+            with self._checking:
+                staleness = await check_stored(evaluation, sample)
+        if staleness.stale:
+            await self._writer.retire()
+            recalled = await self._threads.run(recall, *about)
+        recalled.warnings.extend(filter(None, [staleness.warning]))
+        return recalled
+
+    def _material(self, history: History) -> Material:
+        problem = self._plan.problem
+        return Material(
+            self._identity.candidates,
+            problem.dataset,
+            history.ungraded,
+            self._reader.ungraded,
+            self._plan.repeats,
+            history.partial,
+            self._spec.baseline if problem._needs_references() else None,
         )
 
     @property

@@ -1,31 +1,35 @@
-"""One evaluation: the agent, then `eval_fn`, under a trial. It knows nothing of cells, slots or the store."""
+"""One evaluation: the agent, then `eval_fn`, under a trial. It knows nothing of slots or the store."""
 
 from __future__ import annotations
 
 import asyncio
 import copy
 import inspect
-import json
 import math
-import reprlib
 import traceback
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import anyio
-
+from rolecast.core import outputs
 from rolecast.core.calls import cost_of_run
 from rolecast.core.datapoints import Datapoint
-from rolecast.core.outcomes import Outcome, Score, Status, as_text
+from rolecast.core.grades import NO_RESULT, extras_of, score_of
+from rolecast.core.outcomes import Cell, Outcome, Status
+from rolecast.core.roles import Role
+from rolecast.core.traces import traced
 from rolecast.intercept.ports import Metering
+from rolecast.intercept.roles.casting import Casting
 from rolecast.intercept.trial import Trial, current
+from rolecast.runners import calling
 from rolecast.runners.threads import Threads
 
 _ERROR_CHARS = 1_000
 _TRACEBACK_CHARS = 20_000
 _SEQUENCES = frozenset({list, tuple, set})
+_FIRST_METRIC = "eval_fn gives several metrics, and the search ranks by the first, {!r}. To choose, pass metric=."
+_OWN_FILES = (__file__, calling.__file__, inspect.getfile(Threads))
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,22 +37,34 @@ class Work:
     """The user's code, and how long each of its two parts may work.
 
     `arguments` holds all that they may be given, so that a runner can check beforehand that it can carry that.
+    `searched` are the roles with more than one candidate. A score must have `metric` and the `needed` metrics.
     """
 
     agent: Callable[..., Any]
-    eval_fn: Callable[[Any, Any], Any]
+    eval_fn: Callable[..., Any]
     timeout_s: float | None = None
     arguments: object = ()
+    takes_models: bool = True
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    searched: frozenset[str] = frozenset()
+    metric: str | None = None
+    needed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
-    """One evaluation, as a runner gets it. With an `earlier` outcome, only its output is graded."""
+    """One evaluation, as a runner gets it.
+
+    With an `earlier` outcome, only its output is graded; without `grade`, the output is left `ungraded`.
+    An `offline` one sends nothing: its calls are answered from the cache, or else refused.
+    """
 
     models: dict[str, Any]
     datapoint: Datapoint
-    repeat: int = 0
+    cell: Cell
     earlier: Outcome | None = None
+    grade: bool = True
+    offline: bool = False
 
 
 Evaluation = Callable[[Assignment], Awaitable[Outcome]]
@@ -62,35 +78,40 @@ class Evaluator:
     """
 
     def __init__(self, work: Work, meter: Metering, threads: Threads) -> None:
-        self._work, self._meter, self._threads = work, meter, threads
+        self._work = work
+        self._meter = meter
         self._owner = asyncio.current_task()
         self._settled: Callable[[], Awaitable[None]] | None = None
-        is_class = isinstance(work.agent, type)
-        self._agent = partial(_run_instance, work.agent) if is_class else work.agent
-        self._agent_is_async = _is_async(work.agent.run if is_class else work.agent)  # type: ignore[attr-defined]
-        self._eval_is_async = _is_async(work.eval_fn)
+        agent: Any = work.agent
+        is_class = isinstance(agent, type)
+        self._agent = partial(_run_instance, agent) if is_class else agent
+        self._agent_threads = None if calling.is_async(agent.run if is_class else agent) else threads
+        self._scorer_threads = None if calling.is_async(work.eval_fn) else threads
+        self._extras = extras_of(work.eval_fn)
 
     def through(self, meter: Metering, settled: Callable[[], Awaitable[None]]) -> Evaluator:
         """A copy for a distant meter, whose answers come late. `settled` returns once those to bills are in."""
         other = copy.copy(self)
-        other._meter, other._settled = meter, settled
+        other._meter = meter
+        other._settled = settled
         return other
 
     async def evaluate(self, assignment: Assignment) -> Outcome:
         """Evaluate, and again if a stream broke under the agent. Every attempt counts in the spend."""
-        models, (given, expected), earlier = assignment.models, assignment.datapoint, assignment.earlier
-        spent_usd, attempts = 0.0, 0
+        spent_usd = 0.0
+        attempts = 0
         while True:
-            trial = Trial(self._meter)
+            trial = self._trial(assignment)
             current.set(trial)
             try:
-                outcome = await self._attempt(trial, models, _copied(given), _copied(expected), earlier)
+                outcome = await self._attempt(trial, assignment)
             finally:
                 trial.close()
             if self._settled:
                 await self._settled()
             if trial.calls:
                 _add_calls(outcome, trial)
+            outcome.missed = trial.missed
             outcome.spent_usd = spent_usd = spent_usd + outcome.spent_usd
             if trial.skip:
                 reason, error = trial.skip
@@ -100,55 +121,65 @@ class Evaluator:
             elif (attempts := attempts + 1) <= self._meter.max_retries:
                 continue
             else:
-                status, error = "provider", f"A stream broke in each of {attempts} attempts."
-            outcome.status, outcome.score, outcome.traceback = status, None, None
-            outcome.error = self._meter.secrets.redact(error)
-            return outcome
+                status = "provider"
+                error = f"A stream broke in each of {attempts} attempts."
+            return replace(outcome, status=status, score=None, traceback=None, error=self._meter.secrets.redact(error))
 
-    async def _attempt(
-        self, trial: Trial, models: dict[str, Any], given: Any, expected: Any, earlier: Outcome | None
-    ) -> Outcome:
-        if earlier is None:
+    def _trial(self, assignment: Assignment) -> Trial:
+        work = self._work
+        cell = assignment.cell
+        casting = Casting(work.roles, assignment.models, searched=work.searched, rewrites=not work.takes_models)
+        return Trial(self._meter, repeat=cell.repeat, casting=casting, offline=assignment.offline, cell=cell)
+
+    async def _attempt(self, trial: Trial, assignment: Assignment) -> Outcome:
+        if earlier := assignment.earlier:
+            outcome = replace(earlier)
+            output = outputs.restored(earlier)
+        else:
+            handed = [assignment.models] if self._work.takes_models else []
+            agent = partial(self._agent, *handed, _copied(assignment.datapoint.input))
             try:
-                output, latency_s = await self._call(trial, self._agent, self._agent_is_async, models, given)
-                if self._meter.stopped and _cancelling():  # the agent swallowed it, and its output means nothing
+                output, latency_s = await calling.call(agent, trial, self._agent_threads, self._work.timeout_s)
+                if self._meter.stopped and calling.cancelling():  # the agent swallowed it: its output means nothing
                     raise asyncio.CancelledError
             except BaseException as error:
                 return self._raised(Outcome("failed", latency_s=trial.latency_s()), error)
-            text, form = as_text(output)
-            safe = self._meter.secrets.redact(text)
-            outcome = Outcome("ungraded", None, 0.0, False, latency_s, 0.0, (), safe, form if safe == text else "repr")
-        else:
-            outcome = replace(earlier)
-            output = json.loads(earlier.output or "") if earlier.form == "json" else earlier.output
+            outcome = Outcome("ungraded", latency_s=latency_s)
+            outputs.keep(output, outcome, self._meter.secrets.redact)
+            if outputs.was_cut(outcome):
+                self._meter.warn(outputs.TOO_LARGE)
         if trial.skip or trial.rerun:
             outcome.form = "repr"  # made without a reply that it asked for, so never to be graded
-            return outcome
-        trial.purpose = "judge"
-        try:
-            score, _ = await self._call(trial, self._work.eval_fn, self._eval_is_async, expected, output)
-            outcome.score, outcome.status = Score(_finite(score)), "scored"
-        except BaseException as error:
-            return self._raised(outcome, error)
+        elif assignment.grade:
+            await self._grade(trial, assignment, output, outcome)
+        elif outcome.form == "repr" and assignment.cell.repeat < 0:
+            outcome.value = output
         return outcome
 
-    def _call(self, trial: Trial, function: Callable[..., Any], is_async: bool, *args: Any) -> Awaitable[Any]:
-        """The function's result, and the trial's latency at the moment that it returned."""
-        call = _timed_async(trial, function, args) if is_async else self._in_thread(trial, function, args)
-        return call if self._work.timeout_s is None else _within(self._work.timeout_s, trial, call)
-
-    async def _in_thread(self, trial: Trial, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, float]:
-        result, latency_s = await self._threads.run(_timed, trial, function, args)
-        if inspect.isawaitable(result):  # a lambda around a coroutine function
-            return await result, trial.latency_s()
-        return result, latency_s
+    async def _grade(self, trial: Trial, assignment: Assignment, output: Any, outcome: Outcome) -> None:
+        work = self._work
+        extras = {name: _extra(name, assignment, outcome, trial) for name in self._extras}
+        trial.purpose = "judge"
+        trial.casting = None  # a judge's call is no role's, whatever rule it fits
+        scorer = partial(work.eval_fn, _copied(assignment.datapoint.expected), output, **extras)
+        try:
+            result, _ = await calling.call(scorer, trial, self._scorer_threads, work.timeout_s)
+            if result is None:
+                self._meter.warn(NO_RESULT)
+            outcome.score = score_of(result, work.metric, work.needed)
+            outcome.status = "scored"
+            if work.metric is None and len(outcome.score.metrics) > 1:
+                self._meter.warn(_FIRST_METRIC.format(next(iter(outcome.score.metrics))))
+        except BaseException as error:
+            self._raised(outcome, error)
 
     def _raised(self, outcome: Outcome, error: BaseException) -> Outcome:
         if isinstance(error, KeyboardInterrupt | GeneratorExit):  # meant for the program; they only landed here
             raise error
         unwanted = self._meter.stopped or (self._owner and self._owner.cancelling())
-        if unwanted and (isinstance(error, asyncio.CancelledError) or _cancelling()):
-            outcome.status, outcome.error = "stopped", "The search was cancelled."
+        if unwanted and (isinstance(error, asyncio.CancelledError) or calling.cancelling()):
+            outcome.status = "stopped"
+            outcome.error = "The search was cancelled."
             return outcome
         described = traceback.TracebackException.from_exception(error)
         described.stack[:] = [frame for frame in described.stack if frame.filename not in _OWN_FILES]
@@ -158,7 +189,13 @@ class Evaluator:
         return outcome
 
 
-_OWN_FILES = (__file__, inspect.getfile(Threads))
+def _extra(name: str, assignment: Assignment, outcome: Outcome, trial: Trial) -> Any:
+    if name == "input":
+        return _copied(assignment.datapoint.input)
+    if name == "tags":
+        return dict(assignment.datapoint.tags)
+    named = {role: candidate for role, candidate in assignment.models.items() if isinstance(candidate, str)}
+    return traced([*outcome.calls, *trial.calls], named)
 
 
 def _copied(value: Any) -> Any:
@@ -168,65 +205,9 @@ def _copied(value: Any) -> Any:
     return kind(map(_copied, value)) if kind in _SEQUENCES else value
 
 
-def _cancelling() -> bool:
-    task = asyncio.current_task()
-    return bool(task and task.cancelling())
-
-
-def _is_async(function: Any) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-
-
-def _run_instance(cls: Any, models: dict[str, Any], given: Any) -> Any:
-    return cls(models).run(given)
-
-
-def _timed(trial: Trial, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, float]:
-    return function(*args), trial.latency_s()
-
-
-async def _timed_async(trial: Trial, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, float]:
-    result = await function(*args), trial.latency_s()
-    if _cancelling():  # one that the function asked for and never met would strike the executor's task group
-        await anyio.lowlevel.checkpoint()
-    return result
-
-
-async def _within(timeout_s: float, trial: Trial, call: Awaitable[Any]) -> Any:
-    """Await `call` for `timeout_s` of the trial's working time, which stands still while it waits for a provider."""
-    loop, deadline = asyncio.get_running_loop(), trial.latency_s() + timeout_s
-
-    timer: asyncio.TimerHandle
-
-    def check() -> None:
-        nonlocal timer
-        if (left := deadline - trial.latency_s()) > 0:
-            timer = loop.call_later(max(left, 0.005), check)
-        else:
-            trial.abort()
-            scope.cancel()
-
-    timer = loop.call_later(timeout_s, check)
-    try:
-        with anyio.CancelScope() as scope:
-            result = await call
-    except Exception:
-        if not scope.cancel_called:
-            raise
-    finally:
-        timer.cancel()
-    if scope.cancel_called or result[1] > deadline:  # cache hits pass the deadline in no time
-        raise TimeoutError(f"no result within timeout_s={timeout_s:g}")
-    return result
-
-
-def _finite(score: Any) -> float:
-    try:
-        if not isinstance(score, (str, bytes)) and math.isfinite(value := float(score)):
-            return value
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise TypeError(f"eval_fn returned {reprlib.repr(score)}, not a finite number or a bool")
+def _run_instance(cls: Any, *arguments: Any) -> Any:
+    *handed, given = arguments
+    return cls(*handed).run(given)
 
 
 def _add_calls(outcome: Outcome, trial: Trial) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from rolecast.core.grades import is_misshapen
 from rolecast.core.messages import Advice, Answer, ArmPoint, Done, Reward
 from rolecast.core.results import StopReason
 from rolecast.selectors.driver import Driver, Request
@@ -17,6 +18,7 @@ _BROKE_DOWN = (
     f"The agent worked, and then failed {_STREAK} times in a row. These count as failures until you run again with "
     "retry_failures=True (--retry-failures). The last: {error}"
 )
+_MISSHAPEN = "{error}. Mend it and run again: the outputs so far are stored, and will be graded."
 _SOURCES = {"ungraded": "eval_fn", "provider": "provider"}
 
 
@@ -90,6 +92,8 @@ class Stopping:
             self.halt("provider", f"The provider failed {_STREAK} evaluations in a row: {error}")
         if error and not self._worked and ending in ("failed", *_SOURCES):
             kind = _SOURCES.get(ending, "agent"), error.partition(":")[0]
+            if ending == "ungraded" and is_misshapen(error):
+                self.halt("failing", _MISSHAPEN.format(error=error))
             self._first_errors.setdefault(kind, error)
             self._kinds[kind] += 1
 

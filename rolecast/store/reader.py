@@ -152,25 +152,27 @@ class SearchReader:
         unknown = Counter(call.model for call in calls if call.cost_usd is None)
         return Spend(math.fsum(total for _, total, _ in rows), dearest, unknown)
 
-    def ungraded(self, row: int) -> Outcome:
-        """One of `History.ungraded`, with the agent's output, calls and their bodies."""
+    def ungraded(self, row: int, *, judged: bool = False) -> Outcome:
+        """One of `History.ungraded`, with the agent's output, calls and their bodies. `judged` adds the scorer's."""
         query = "SELECT metered, latency_s, calls, trace, output, form FROM evaluations WHERE id = ?"
         [(metered, latency_s, calls, trace, output, form)] = self.query(query, row)
-        made = [call for call in unpack(self.calls(calls), trace) if call.purpose == "agent"]
+        made = [call for call in unpack(self.calls(calls), trace) if judged or call.purpose == "agent"]
         return Outcome("ungraded", None, cost_of_run(made), bool(metered), latency_s, 0.0, made, output, form)
 
     def spread(self, count: int) -> list[tuple[Cell, Outcome]]:
         """Up to `count` runs that would be reused, evenly from the oldest to the newest, as `ungraded` gives them.
 
         Only those are taken that can be run again for nothing: they made calls, did not raise, and used no `charge`.
+        One that this search's scorer has scored has that scorer's calls too.
         """
         runs = sorted(
-            (row.id, cell)
+            (row.id, cell, row.status == "scored")
             for cell, row in self.latest().items()
             if row.metered and row.status != "failed" and all(c.provider != "charge" for c in load_calls(row.calls))
         )
         places = {round(i * (len(runs) - 1) / max(1, count - 1)) for i in range(count)} if runs else ()
-        return [(runs[place][1], self.ungraded(runs[place][0])) for place in sorted(places)]
+        chosen = (runs[place] for place in sorted(places))
+        return [(cell, self.ungraded(row, judged=scored)) for row, cell, scored in chosen]
 
     def latest(self, *, same_agent: bool = True, arm: int | None = None) -> dict[Cell, Stored]:
         """The row that stands for each cell, of one `arm` or of all."""

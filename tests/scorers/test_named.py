@@ -1,9 +1,9 @@
 from functools import partial
 
 import pytest
+from rolecast.core.scoring import scorer_warnings
 
 from rolecast.core.errors import ConfigError
-from rolecast.core.scoring import scorer_warnings
 from rolecast.scorers import _by_name, contains, exact
 
 

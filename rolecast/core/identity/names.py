@@ -84,8 +84,9 @@ class Identity:
 
     def _excluded(self, arm: int) -> bool:
         assert self._problem.exclude is not None
+        models = self.candidates(arm)
         try:
-            return bool(self._problem.exclude(self.candidates(arm)))
+            return bool(self._problem.exclude(models)) and models != self._problem._todays()
         except Exception as error:
             raise ConfigError(f"exclude raised {error!r} for {self.space.models(arm)}.") from error
 

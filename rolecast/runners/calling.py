@@ -1,0 +1,99 @@
+"""Calls a function of the user's, sync or async, within its time limit."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
+
+from rolecast.intercept.trial import Trial
+from rolecast.runners.threads import Threads
+
+T = TypeVar("T")
+
+_SHORTEST_WAIT_S = 0.005  # while the trial's clock stands still, the timer would otherwise spin
+
+
+def is_async(function: Any) -> bool:
+    """Whether calling it only makes a coroutine, and so is safe on the event loop."""
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def cancelling() -> bool:
+    """Whether the running task has been cancelled."""
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
+async def call(
+    function: Callable[[], Any], trial: Trial, threads: Threads | None, timeout_s: float | None
+) -> tuple[Any, float]:
+    """The function's result, and the trial's latency at the moment that it returned.
+
+    It runs in one of `threads`, or with `None` on the loop. Raises `TimeoutError` after `timeout_s` of the trial's
+    working time, which stands still while it waits for a provider.
+    """
+    running = _timed(function, trial, threads)
+    return await (running if timeout_s is None else _within(timeout_s, trial, running))
+
+
+async def in_own_task(function: Callable[[], Awaitable[T]]) -> T:
+    """Await `function()` so that the context variables which it sets stay with it. Cancelling this cancels that."""
+    results = []
+
+    async def run() -> None:
+        results.append(await function())
+
+    try:
+        async with anyio.create_task_group() as own:
+            own.start_soon(run)
+    except BaseExceptionGroup as group:
+        raise group.exceptions[0] from None
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    return results[0]
+
+
+async def _timed(function: Callable[[], Any], trial: Trial, threads: Threads | None) -> tuple[Any, float]:
+    begin = partial(_begin, function, trial)
+    result, latency_s = await threads.run(begin) if threads else begin()
+    if inspect.isawaitable(result):  # also from a lambda around a coroutine function
+        result = await result
+        latency_s = trial.latency_s()
+        if cancelling():  # one that the function asked for and never met would strike the executor's task group
+            await anyio.lowlevel.checkpoint()
+    return result, latency_s
+
+
+def _begin(function: Callable[[], Any], trial: Trial) -> tuple[Any, float]:
+    return function(), trial.latency_s()
+
+
+async def _within(timeout_s: float, trial: Trial, running: Awaitable[tuple[Any, float]]) -> tuple[Any, float]:
+    loop = asyncio.get_running_loop()
+    deadline = trial.latency_s() + timeout_s
+    timer: asyncio.TimerHandle
+
+    def check() -> None:
+        nonlocal timer
+        if (left := deadline - trial.latency_s()) > 0:
+            timer = loop.call_later(max(left, _SHORTEST_WAIT_S), check)
+        else:
+            trial.abort()
+            scope.cancel()
+
+    timer = loop.call_later(timeout_s, check)
+    try:
+        with anyio.CancelScope() as scope:
+            result = await running
+    except Exception:
+        if not scope.cancel_called:
+            raise
+    finally:
+        timer.cancel()
+    if scope.cancel_called or result[1] > deadline:  # cache hits pass the deadline in no time
+        raise TimeoutError(f"no result within timeout_s={timeout_s:g}")
+    return result

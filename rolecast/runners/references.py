@@ -1,0 +1,61 @@
+"""The expected answers of a search with no labels: the baseline's outputs, each made when its row is first used."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+import anyio
+
+from rolecast.core.datapoints import Datapoint
+from rolecast.core.outcomes import Outcome
+from rolecast.core.outputs import restored
+
+REFERENCE = -1
+"""A reference's repeat. It shares no cached reply with the run that scores the baseline, which would always agree."""
+
+_OPENING = 10  # inputs; if the baseline fails on so many before it answers one, the fault is not with them
+_BROKEN = "The baseline failed on each of its first inputs, so there is nothing to compare with. The last: {error}"
+
+
+class References:
+    """`make` gives a point's outcome, `ungraded` if there is an output. `halt` is told if the baseline never works."""
+
+    def __init__(self, make: Callable[[int], Awaitable[Outcome]], points: int, halt: Callable[[str], None]) -> None:
+        self._make = make
+        self._halt = halt
+        self._failures_left = min(_OPENING, points)
+        self._worked = False
+        self._outcomes: dict[int, Outcome] = {}
+        self._turns: defaultdict[int, anyio.Lock] = defaultdict(anyio.Lock)
+
+    async def of(self, point: int) -> Outcome:
+        """The point's reference, made once however many ask. Only the first to ask sees its `spent_usd`."""
+        if point not in self._outcomes:
+            async with self._turns[point]:
+                if point not in self._outcomes:
+                    outcome = await self._make(point)
+                    self._outcomes[point] = replace(outcome, spent_usd=0.0, calls=(), traceback=None)
+                    del self._turns[point]
+                    self._watch(outcome)
+                    return outcome
+        return self._outcomes[point]
+
+    def _watch(self, outcome: Outcome) -> None:
+        self._worked |= outcome.status == "ungraded"
+        if not self._worked and outcome.status in ("failed", "provider"):
+            self._failures_left -= 1
+            if self._failures_left == 0:
+                self._halt(_BROKEN.format(error=outcome.error))
+
+
+def labelled(datapoint: Datapoint, reference: Outcome) -> Datapoint:
+    """The datapoint with its reference as the expected answer."""
+    return Datapoint(datapoint.input, restored(reference), datapoint.tags)
+
+
+def unscored(reference: Outcome) -> Outcome:
+    """What comes of an evaluation whose reference has no output. The baseline's fault is never its score."""
+    status = reference.status if reference.status in ("budget", "stopped") else "missing"
+    return Outcome(status, spent_usd=reference.spent_usd, error=f"The baseline gave no output: {reference.error}")

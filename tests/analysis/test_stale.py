@@ -1,0 +1,135 @@
+import time
+import uuid
+from types import SimpleNamespace
+
+import pytest
+
+import rolecast
+from tests.loopback import PRICES
+from tests.searching import problem, search
+
+MODELS = list(PRICES)[:2]
+CALLS = 2 * 2 * 10
+
+
+def ends_with(expected, actual):
+    return actual.endswith(f"Answer {expected}")
+
+
+def two_steps(chat, prompt, eval_fn=ends_with, **more):
+    """The version of an agent whose code never changes, whatever `prompt` gives."""
+    HIDDEN.update(prompt=prompt, chat=chat)
+    return problem(agent, MODELS, eval_fn=eval_fn, **more)
+
+
+HIDDEN = {}
+
+
+def agent(models, given):
+    chat = globals()["HID" + "DEN"]["chat"]
+    chat.ask(models["solver"], f"Plan {given}")
+    return chat.ask(models["solver"], f"{globals()['HID' + 'DEN']['prompt'](given)} {given}")
+
+
+@pytest.fixture
+def engine(tmp_path):
+    return {"store": tmp_path / "runs.db"}
+
+
+def in_a_file(tmp_path):
+    path = tmp_path / "prompt.txt"
+    return lambda _: path.read_text(), path.write_text
+
+
+def in_a_dict(_):
+    prompts = {}
+    return lambda _: prompts["answer"], lambda text: prompts.update(answer=text)
+
+
+def in_an_attribute(_):
+    settings = SimpleNamespace()
+    return lambda _: settings.prompt, lambda text: setattr(settings, "prompt", text)
+
+
+@pytest.mark.parametrize("place", [in_a_file, in_a_dict, in_an_attribute])
+async def test_an_edit_is_noticed_and_only_the_changed_calls_are_paid_for(chat, engine, tmp_path, place):
+    read, write = place(tmp_path)
+    write("Answer")
+    assert (await search(two_steps(chat, read), engine=engine)).best.score == 1
+    unchanged = await search(two_steps(chat, read), engine=engine)
+    assert (len(chat.requests), unchanged.best.score) == (CALLS, 1)
+    assert not any("requests" in warning for warning in unchanged.warnings)
+
+    write("Broken")
+    edited = await search(two_steps(chat, read), engine=engine)
+    assert [combo.score for combo in edited.combos] == [0, 0]
+    assert {prompt.split()[0] for _, prompt in chat.requests[CALLS:]} == {"Broken"}
+    assert len(chat.requests) == CALLS + CALLS // 2
+    assert any("requests have changed" in warning for warning in edited.warnings)
+
+    write("Answer")
+    assert (await search(two_steps(chat, read), engine=engine)).best.score == 1
+    assert len(chat.requests) == CALLS + CALLS // 2
+
+
+async def test_an_edit_in_a_frameworks_graph_is_noticed(chat, engine):
+    graphs = pytest.importorskip("langgraph.graph")
+
+    def compiled(word):
+        graph = graphs.StateGraph(dict)
+        graph.add_node("answer", lambda state: {"text": chat.ask(state["model"], f"{word} {state['text']}")})
+        return graph.set_entry_point("answer").compile()
+
+    def run(models, given):
+        return globals()["HID" + "DEN"]["graph"].invoke({"model": models["solver"], "text": given})["text"]
+
+    for word, score in (("Answer", 1), ("Broken", 0)):
+        HIDDEN["graph"] = compiled(word)
+        results = await search(problem(run, MODELS, eval_fn=ends_with), engine=engine)
+        assert [combo.score for combo in results.combos] == [score, score]
+
+
+@pytest.mark.parametrize("varying", [uuid.uuid4, lambda: time.strftime("%H:%M:%S")])
+async def test_an_agent_whose_requests_always_differ_resumes_and_is_told(chat, engine, varying):
+    unsteady = two_steps(chat, lambda _: f"{varying()} Answer")
+    await search(unsteady, engine=engine)
+    time.sleep(1)
+    again = await search(unsteady, engine=engine)
+    assert (len(chat.requests), again.best.score) == (CALLS, 1)
+    assert any("cannot be checked" in warning for warning in again.warnings)
+
+
+async def test_an_edit_to_a_judges_prompt_is_noticed_and_pays_for_no_call_of_the_agent(chat, engine, tmp_path):
+    path = tmp_path / "judge.txt"
+
+    def judge(expected, actual):
+        return "kindly" in globals()["HID" + "DEN"]["chat"].ask(MODELS[0], f"{path.read_text()} {actual}")
+
+    for text, score in (("Judge kindly", 1), ("Judge harshly", 0)):
+        path.write_text(text)
+        chat.requests.clear()
+        results = await search(two_steps(chat, lambda _: "Answer", judge), engine=engine)
+        assert results.combos[0].score == score
+    assert {prompt.split()[0] for _, prompt in chat.requests} == {"Judge"}
+
+
+@pytest.mark.parametrize("more", [{"version": "v1"}, {}], ids=["version", "charge"])
+async def test_nothing_is_run_again_with_a_version_or_a_charge(chat, engine, more):
+    runs = []
+
+    def prompt(given):
+        runs.append(given)
+        if not more:
+            rolecast.charge(0.01)
+        return "Answer"
+
+    for _ in range(2):
+        await search(two_steps(chat, prompt, **more), engine=engine)
+    assert len(runs) == CALLS // 2
+
+
+async def test_an_agent_that_now_raises_keeps_its_scores_and_is_told(chat, engine):
+    await search(two_steps(chat, lambda _: "Answer"), engine=engine)
+    again = await search(two_steps(chat, lambda _: {}["API_KEY"]), engine=engine)
+    assert again.best.score == 1
+    assert any("KeyError" in warning for warning in again.warnings)

@@ -1,0 +1,104 @@
+import random
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+
+import rolecast
+from tests.loopback import CALL_USD
+from tests.searching import by_label, same, search
+
+TODAY, OTHER = "ab"
+BASELINE = {"solver": TODAY}
+
+
+def unlabelled(chat, count=10, eval_fn=same, wrap=lambda output: output, models=(TODAY, OTHER)):
+    def agent(models, given):
+        return wrap(chat.ask(models["solver"], given))
+
+    return rolecast.Problem(agent, {"solver": models}, inputs=range(count), eval_fn=eval_fn, version="1")
+
+
+async def test_the_baseline_runs_twice_on_a_row_and_a_resume_pays_nothing(chat, tmp_path):
+    chat.reply = lambda model, prompt: prompt if model == TODAY or int(prompt) < 7 else "other"
+    engine = {"store": tmp_path / "runs.db"}
+    first = await search(unlabelled(chat), engine=engine, baseline=BASELINE)
+    assert {name: combo.score for name, combo in by_label(first).items()} == {TODAY: 1.0, OTHER: 0.7}
+    assert Counter(model for model, _ in chat.requests) == {TODAY: 20, OTHER: 10}
+    assert first.spent_usd == pytest.approx(30 * CALL_USD)
+    assert {trace.expected for trace in first.traces({"solver": OTHER})} == set(map(str, range(10)))
+    again = await search(unlabelled(chat), engine=engine, baseline=BASELINE)
+    assert (len(chat.requests), again.spent_usd) == (30, pytest.approx(first.spent_usd))
+
+
+async def test_a_noisy_baseline_scores_its_agreement_with_itself(chat):
+    rng = random.Random(0)
+    chat.reply = lambda model, prompt: rng.choice("ab")
+    results = await search(unlabelled(chat, 100, models=[TODAY]), baseline=BASELINE)
+    assert 0.3 < results.combos[0].score < 0.7
+
+
+async def test_references_are_made_only_for_rows_that_are_used_and_within_the_budget(chat):
+    await search(unlabelled(chat, 500), engine={"max_concurrent": 1}, baseline=BASELINE, budget_usd=30 * CALL_USD)
+    assert len(chat.requests) <= 31
+    assert 5 <= len({prompt for _, prompt in chat.requests}) <= 15
+
+
+async def test_a_new_scorer_regrades_against_the_stored_references(chat, tmp_path):
+    engine = {"store": tmp_path / "runs.db", "cache": False}
+    await search(unlabelled(chat), engine=engine, baseline=BASELINE)
+
+    def same_end(expected, actual):
+        return expected[-1] == actual[-1]
+
+    results = await search(unlabelled(chat, eval_fn=same_end), engine=engine, baseline=BASELINE)
+    assert (by_label(results)[OTHER].score, len(chat.requests)) == (1.0, 30)
+
+
+async def test_another_baseline_is_another_yardstick(chat, tmp_path):
+    engine = {"store": tmp_path / "runs.db"}
+    await search(unlabelled(chat), engine=engine, baseline=BASELINE)
+    results = await search(unlabelled(chat), engine=engine, baseline={"solver": OTHER})
+    assert {name: combo.score for name, combo in by_label(results).items()} == {TODAY: 0.0, OTHER: 1.0}
+    assert len(chat.requests) == 40
+
+
+@dataclass
+class Reply:
+    text: str
+
+
+async def test_an_object_is_compared_as_an_object(chat):
+    chat.reply = lambda model, prompt: prompt
+    results = await search(unlabelled(chat, wrap=Reply), baseline=BASELINE)
+    assert [combo.score for combo in results.combos] == [1.0, 1.0]
+
+
+async def test_a_row_on_which_the_baseline_fails_counts_against_no_other(chat):
+    chat.reply = lambda model, prompt: "?" if model == TODAY and int(prompt) < 3 else prompt
+    results = await search(unlabelled(chat, wrap=int), baseline=BASELINE)
+    other = by_label(results)[OTHER]
+    assert (other.score, other.n) == (1.0, 7)
+    assert any("baseline gave no output" in warning for warning in results.warnings)
+
+
+async def test_a_baseline_that_never_works_stops_the_search(chat):
+    results = await search(unlabelled(chat, 500, wrap=int), engine={"max_concurrent": 2}, baseline=BASELINE)
+    assert results.stop_reason == "failing"
+    assert "The baseline failed" in results.stop_detail and "ValueError" in results.stop_detail
+    assert len(chat.requests) < 20
+
+
+async def test_without_a_baseline_nothing_is_spent(chat):
+    with pytest.raises(rolecast.ConfigError, match="baseline="):
+        await search(unlabelled(chat))
+    assert chat.requests == []
+
+
+async def test_a_scorer_that_needs_no_expected_answer_pays_for_no_reference(chat):
+    def is_short(expected, actual):
+        return len(actual) < 100
+
+    is_short.needs_expected = False
+    await search(unlabelled(chat, eval_fn=is_short))
+    assert len(chat.requests) == 20
