@@ -1,21 +1,24 @@
 """The engine's overhead, slot use and memory, beside agentopt-py and a bare asyncio floor. No LLM is called.
 
-python -m bench.engine [overhead] [slots] [memory]
+python -m bench.engine [overhead] [slots] [memory] [searches]
 
 Each figure comes from a process of its own, after a small search that loads whatever loads late.
 """
 
 import asyncio
 import bisect
+import gc
 import logging
 import multiprocessing
 import random
 import resource
 import statistics
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+import rolecast
 from bench.contenders import CONTENDERS, grade, grade_by_pattern
 
 MODELS = {"planner": [f"p{i}" for i in range(10)], "solver": [f"s{i}" for i in range(10)]}
@@ -95,6 +98,10 @@ def peak_mb(contender, size, what):
                 return server.ask(self.models["solver"], f"{self.models['planner']} {question}")[:3]
 
         CONTENDERS[contender](Agent, MODELS, dataset(2_000), 20)
+    return _peak_mb()
+
+
+def _peak_mb():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
@@ -148,6 +155,30 @@ def memory():
             row(f"2,000 {what} of {size // 1000} kB", ".0f", peak_mb, size, what)
 
 
+def searches():
+    """A service's use: many short searches on one Engine, each of other data, with real calls and a store on disk."""
+    from tests.loopback import PRICES, ChatServer
+
+    async def run(server, store):
+        def agent(models, question):
+            return server.ask(models["solver"], question)
+
+        async with rolecast.Engine(store, model_prices=PRICES) as engine:
+            for done in range(1, 1_101):
+                rows = [(f"{done} {i}", "yes") for i in range(4)]
+                async with engine.search(rolecast.Problem(agent, {"solver": ["a", "b"]}, rows, grade)) as search:
+                    await search.results()
+                server.requests.clear()
+                if done % 200 == 100:
+                    gc.collect()
+                    print(f"| {done:,} | {_peak_mb():.1f} | {sys.getallocatedblocks():,} |", flush=True)
+
+    logging.disable()
+    print("\n| searches on one Engine | peak MB | Python's live blocks |\n|---|---|---|")
+    with ChatServer() as server, tempfile.TemporaryDirectory() as folder:
+        asyncio.run(run(server, f"{folder}/runs.db"))
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("overhead", "slots", "memory"):
-        {"overhead": overhead, "slots": slots, "memory": memory}[name]()
+    for name in sys.argv[1:] or ("overhead", "slots", "memory", "searches"):
+        {"overhead": overhead, "slots": slots, "memory": memory, "searches": searches}[name]()
