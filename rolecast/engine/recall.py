@@ -60,9 +60,10 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         scorer=identity.scorer_version,
         tenant=plan.tenant or "",
         repeats=plan.repeats,
+        labelled=not plan.problem._needs_references(),
         tags=tags if any(tags) else [],
     )
-    if baseline is not None and plan.problem._needs_references():  # another baseline is another yardstick
+    if baseline is not None and not spec.labelled:  # another baseline is another yardstick
         spec = replace(spec, scorer=digest(f"{spec.scorer} {spec.combination(baseline)}"))
     return identity, spec
 

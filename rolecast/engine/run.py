@@ -280,15 +280,14 @@ class Run:
         return recalled
 
     def _material(self, history: History) -> Material:
-        problem = self._plan.problem
         return Material(
             self._identity.candidates,
-            problem.dataset,
+            self._plan.problem.dataset,
             history.ungraded,
             self._reader.ungraded,
             self._plan.repeats,
             history.partial,
-            self._spec.baseline if problem._needs_references() else None,
+            None if self._spec.labelled else self._spec.baseline,
         )
 
     @property
