@@ -25,7 +25,7 @@ Dataset = Sequence[tuple[Any, Any]]
 EvalFn = Callable[[Any, Any], Any]
 ModelsConfig = Mapping[str, Sequence[Any]]
 
-_OF_PROBLEM = ("version", "exclude")
+_OF_PROBLEM = ("inputs", "roles", "version", "exclude")
 _OF_ENGINE = ("model_prices", "limits", "max_retries", "max_combinations", "max_per_combination", "runner")
 
 
