@@ -28,7 +28,7 @@ _HUGGING_FACE = "router.huggingface.co"
 # What a real name may add to a listed one: a date, a revision, a stage of release, a region or the maker.
 _DECORATION = re.compile(
     r"(?<![a-z0-9])(\d{4}-\d\d-\d\d|\d\d-\d{4}|\d\d-\d\d|\d{8}|\d{4}|00\d|v\d(:\d)?|latest|preview|exp|instruct"
-    r"|customtools|us-gov|us|eu|au|jp|ca|in|apac|global|anthropic)(?![a-z0-9])"
+    r"|default|customtools|us-gov|us|eu|au|jp|ca|in|apac|global|anthropic)(?![a-z0-9])"
 )
 _WORD = re.compile(r"[a-z0-9]+")
 
@@ -84,7 +84,8 @@ def find(model: str, provider: str | None) -> Listing | None:
     for seller in sellers:
         entry = seller.find_model(name, all_providers=everyone)
         if entry is not None and _really_is(name, entry):
-            return Listing(seller, entry, direct)
+            listing = Listing(seller, entry, direct)
+            return listing if "input_mtok" in listing.prices() else None  # many entries have no rates
     return None
 
 

@@ -184,8 +184,7 @@ def _names(model: str, provider: str | None, reply_model: str | None) -> tuple[s
 
 
 def _listing(model: str, provider: str | None, reply_model: str | None) -> Listing | None:
-    found = (find(name, provider) for name in _names(model, provider, reply_model))
-    return next((listing for listing in found if listing and "input_mtok" in listing.prices()), None)
+    return next(filter(None, (find(name, provider) for name in _names(model, provider, reply_model))), None)
 
 
 def _listed_rates(listing: Listing | None, usage: Usage) -> _Rates | None:
@@ -220,4 +219,6 @@ def _doubt(listing: Listing, usage: Usage, provider: str | None) -> str | None:
         return "the charge for web searches is not known"
     if provider == "vertex":
         return "Vertex has prices of its own for some models and regions"
+    if provider == "bedrock" and not listing.entry.id.startswith(("global.", "regional.")):
+        return "Bedrock charges more for it in many regions"
     return None if listing.direct else f"what {provider} charges is not known"

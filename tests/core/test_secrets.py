@@ -3,6 +3,7 @@ import string
 
 import pytest
 
+import rolecast
 from rolecast.core.identity.candidates import name_candidates
 from rolecast.core.secrets import Secrets
 
@@ -20,6 +21,15 @@ def test_a_placeholder_key_alters_no_label_and_no_output(key, monkeypatch):
     secrets.add(key)
     assert secrets.redact(f"Ask me {key}.") == f"Ask me {key}."
     assert not secrets.found_in(key.encode())
+
+
+async def test_an_output_that_holds_a_placeholder_key_is_stored_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "anything")
+    said = "Ask me anything."
+    problem = rolecast.Problem(lambda models, given: said, {"solver": ["m"]}, [("q", "a")], lambda want, got: 1)
+    async with rolecast.Engine(tmp_path / "runs.db") as engine, engine.search(problem, "brute_force") as search:
+        await search.results()
+    assert said.encode() in (tmp_path / "runs.db").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,12 @@ import enum
 import functools
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Number
 from typing import Any
+from urllib.parse import urlsplit
 
+from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
 from rolecast.core.identity.walk import CREDENTIAL, Walk, digest
 from rolecast.core.secrets import Secrets
@@ -25,7 +27,9 @@ def name_candidates(role: str, candidates: Sequence[object], walk: type[Walk] = 
     """
     redact = Secrets(os.environ, placeholders=walk is not Walk).redact  # format 1 masked them
     names = [_name(candidate) for candidate in candidates]
-    settings = [_settings(candidate) for candidate in candidates]
+    settings = [_route(one) if isinstance(one, Choice) else _settings(one) for one in candidates]
+    if any(isinstance(candidate, Choice) for candidate in candidates):
+        _check_choices(role, candidates, redact)
     namesakes: dict[str, list[int]] = {}
     for i, name in enumerate(names):
         if not name.strip():
@@ -43,6 +47,9 @@ def name_candidates(role: str, candidates: Sequence[object], walk: type[Walk] = 
         if isinstance(candidate, str) and labels[-1] == name:
             keys.append(name)
             continue
+        if isinstance(candidate, Choice):
+            keys.append(redact(candidate.key))
+            continue
         code = walk(candidate).version() if callable(candidate) else type(candidate).__qualname__
         # Twins must not be told apart by their order alone, or dropping one would give its scores to the other.
         telling = _settings(candidate, private=True) if rivals.count(own) > 1 else own
@@ -56,7 +63,29 @@ def holds(label: str, model: str) -> bool:
     return model in (label, name) or name.endswith((f"/{model}", f":{model}")) or model.endswith(f"/{name}")
 
 
+def _check_choices(role: str, candidates: Sequence[object], redact: Callable[[str], str]) -> None:
+    """Two that send the same requests would be one candidate with two chances to win by luck."""
+    plain = {Choice(name).key for name in candidates if isinstance(name, str) and name.strip() and name.isprintable()}
+    seen: dict[str, str] = {}
+    for candidate in candidates:
+        if isinstance(candidate, Choice):
+            if candidate.key in seen or candidate.key in plain:
+                first = seen.get(candidate.key, candidate.model)
+                again = "" if first == candidate.label else f": {candidate.label!r} has the same model and settings"
+                message = f"The role {role!r} has the duplicate candidate {first!r}{again}. List each candidate once."
+                raise ConfigError(redact(message))
+            seen[candidate.key] = candidate.label
+
+
+def _route(choice: Choice) -> dict[str, str]:
+    """What tells apart choices of one label. An address's path is left out, since some gateways put a key there."""
+    route = {"provider": choice.provider, "host": choice.base_url and urlsplit(choice.base_url).netloc}
+    return {setting: value for setting, value in route.items() if value}
+
+
 def _name(candidate: object) -> str:
+    if isinstance(candidate, Choice):
+        return candidate.label
     # Never an object's repr, which may hold a key or an address.
     if isinstance(candidate, enum.Enum):
         return candidate.value if isinstance(candidate.value, str) else candidate.name

@@ -21,6 +21,7 @@ class Identity:
     An output counts while `agent_version` stays, and its score while `scorer_version` does too. A `version` that the
     user gives stands for the agent's code. The scorer's code counts even then, since grading again is cheap and a
     stale score is wrong; and a new `version` renews both, since it may be the scorer's files that changed.
+    The rules for roles are no code, and always count: they decide which calls a candidate stands in.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -39,14 +40,15 @@ class Identity:
             self.agent_version = f"user:{problem.version}"
             self.scorer_version = digest(f"{self.agent_version} {scorer.version()}")
             self.tables = {}
+        self.agent_version = _with_rules(self.agent_version, problem)
 
     @cached_property
     def released(self) -> str:
         """The one version that a store of format 1 has for this agent and scorer, if it was made on this Python."""
         problem = self._problem
         if problem.version is not None:
-            return f"user:{problem.version}"
-        return ReleasedWalk(problem.agent, problem.eval_fn).version()
+            return _with_rules(f"user:{problem.version}", problem)
+        return _with_rules(ReleasedWalk(problem.agent, problem.eval_fn).version(), problem)
 
     @cached_property
     def released_keys(self) -> dict[str, str]:
@@ -89,6 +91,13 @@ class Identity:
             return bool(self._problem.exclude(models)) and models != self._problem._todays()
         except Exception as error:
             raise ConfigError(f"exclude raised {error!r} for {self.space.models(arm)}.") from error
+
+
+def _with_rules(version: str, problem: Problem) -> str:
+    if problem.takes_models:
+        return version
+    rules = {name: rule.to_dict() for name, rule in problem.roles.items()}
+    return f"{version}+{digest(Walk.content(rules))}"
 
 
 def _datapoint_keys(dataset: Sequence[tuple[Any, Any]], walk: type[Walk]) -> list[str]:

@@ -58,7 +58,7 @@ def unread(method: str, url: str) -> str | None:
         return None
     return (
         f"Calls to {path} may cost money, but are not metered: they are in no cost, spend or budget, and are not "
-        "cached. To count them, call rolecast.charge with their price."
+        "cached. An agent in Python can count them with rolecast.charge."
     )
 
 

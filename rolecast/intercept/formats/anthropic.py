@@ -16,7 +16,6 @@ from rolecast.intercept.formats.reader import EventReader
 PATH = re.compile(r"/v1/messages$|/publishers/anthropic/models/(?P<model>[^/]+)(?::|%3A)(?:rawP|streamRawP)redict$")
 
 _ADVICE = 3  # how often an advisor with no `max_uses` is taken to be asked
-_SAMPLING = ("message", "fallback_message")
 _FREE_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")  # if they come before any output
 
 
@@ -29,13 +28,14 @@ def recognise(asked: Asked) -> Recognised | None:
     body = asked.body
     limit = count(body, "max_tokens")
     continues = text(mapping(body.get("thread")).get("previous_message_id"))
+    resumes = mapping(body.get("resumption")).get("token")
     return Recognised(
         provider,
         model,
         asked.request.body,
         MessagesReader,
         streamed=body.get("stream") is True,
-        stateful=bool(continues or body.get("container") or body.get("mcp_servers")),
+        stateful=bool(continues or resumes or body.get("container") or body.get("mcp_servers")),
         alias=provider == "azure",
         output_limit=limit,
         continues=continues,
@@ -113,7 +113,7 @@ class MessagesReader(EventReader):
             if step.get("type") == "fallback_message":  # the only sign of a fallback that was not tried second
                 self.model = self._fallback = text(step.get("model")) or self.model
                 # The first event counted for the model that declined, so here a zero does replace its counts.
-                served = [s for s in steps if s.get("model") == self.model and s.get("type") in _SAMPLING]
+                served = [step, *(s for s in steps if s.get("model") == self.model and s.get("type") == "message")]
                 counts = {key: counts.get(key) for key in ("speed", "inference_geo", "server_tool_use")}
                 break
         else:

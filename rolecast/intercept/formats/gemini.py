@@ -18,6 +18,7 @@ PATH = re.compile(
 )
 
 _TIER = "x-vertex-ai-llm-shared-request-type"
+_CONTENT_STATE = ("cachedContent", "cached_content", "continuationToken")
 _INTERACTION_STATE = ("previous_interaction_id", "background", "cached_content", "continuation_token", "environment")
 
 
@@ -35,7 +36,7 @@ def recognise(asked: Asked) -> Recognised | None:
         asked.request.body,
         _ContentReader,
         streamed=verb == "streamGenerateContent",
-        stateful=bool(body.get("cachedContent") or body.get("cached_content")) or has_state(body.get("tools")),
+        stateful=any(body.get(key) for key in _CONTENT_STATE) or has_state(body.get("tools")),
         alias=asked.found["kind"] != "models",
         output_limit=0 if "mbed" in verb else count(config, "maxOutputTokens", "max_output_tokens"),
         replies=count(config, "candidateCount", "candidate_count") or 1,
@@ -104,7 +105,8 @@ class _ContentReader(EventReader):
             self._queries.update(filter(None, map(text, queries)))
         if reason := candidate.get("finishReason"):
             self.note_reason("tool_calls" if reason == "STOP" and self._calls_tools else reason)
-            self.started = self.finished = True
+            if self.fault is None:
+                self.started = self.finished = True
 
 
 class _InteractionReader(EventReader):
@@ -131,6 +133,7 @@ class _InteractionReader(EventReader):
                 extra=_extra(counts.get("input_tokens_by_modality"), counts.get("output_tokens_by_modality")),
             )
         if interaction.get("status") == "failed":
-            self.fault = fault(interaction.get("error") or "The interaction failed.")
+            errors = mappings(interaction.get("errors"))
+            self.fault = fault(errors[0] if errors else interaction.get("error") or "The interaction failed.")
         elif kind == "interaction.completed":
             self.started = self.complete = True

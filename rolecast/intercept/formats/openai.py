@@ -132,6 +132,8 @@ def _is_search(item: Json) -> bool:
 
 
 def _reported_usd(counts: Json) -> float | None:
+    if (ticks := count(counts, "cost_in_usd_ticks")) is not None:  # xAI's, with the fees for its tools
+        return ticks / 1e10
     cost = counts.get("cost")
     parts = [cost.get("total_cost") if isinstance(cost, dict) else cost]
     if counts.get("is_byok"):  # with the user's own key, OpenRouter's figure is only its fee
@@ -153,7 +155,8 @@ class ChatReader(EventReader):
                 self.fault = fault(choice.get("error") or event.get("error") or "The model failed.")
             elif choice.get("finish_reason"):
                 self.note_reason(choice["finish_reason"])
-                self.started = self.finished = True
+                if self.fault is None:
+                    self.started = self.finished = True
             elif not self.started:
                 delta = mapping(choice.get("delta"))
                 self.started = bool(choice.get("text")) or any(v for key, v in delta.items() if key != "role")

@@ -17,10 +17,17 @@ _REASONS = {
     "stop": "end_turn stop_sequence completed complete eos eos_token finish",
     "length": "max_tokens max_output_tokens model_context_window_exceeded model_length incomplete",
     "tool_calls": "tool_use function_call requires_action",
-    "content_filter": "refusal safety recitation blocklist prohibited_content spii image_safety model_armor "
+    "content_filter": "refusal safety recitation blocklist prohibited_content spii image_safety model_armor escalation "
     "image_prohibited_content image_recitation guardrail_intervened content_filtered",
 }
 _FINISH_REASONS = {word: reason for reason, words in _REASONS.items() for word in words.split()}
+# Finish reasons that say nothing of the model, with the status that each stands for.
+_FAILURES = {
+    "error": 500,
+    "network_error": 500,  # Z.ai
+    "insufficient_system_resource": 503,  # DeepSeek
+    "pup_limited_disabled": 403,  # Google has restricted the account
+}
 
 
 def fault(error: object) -> Fault:
@@ -60,8 +67,11 @@ class EventReader:
 
     def note_reason(self, word: object) -> None:
         """Note why a reply ended. Of several replies to one request, one that was cut short stands for all."""
-        if (reason := text(word)) and self.finish_reason != "length":
-            self.finish_reason = _FINISH_REASONS.get(reason.lower(), reason.lower())
+        reason = (text(word) or "").lower()
+        if reason in _FAILURES:
+            self.fault = self.fault or fault({"code": _FAILURES[reason], "message": f"The reply ended with {word}."})
+        elif reason and self.finish_reason != "length":
+            self.finish_reason = _FINISH_REASONS.get(reason, reason)
 
     def show(self, frame: Frame, value: object) -> bytes:
         """What the agent gets of a frame whose payload is `value`."""

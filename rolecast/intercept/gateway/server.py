@@ -22,7 +22,7 @@ from anyio.abc import SocketListener, SocketStream, TaskGroup
 from rolecast.intercept import keys
 from rolecast.intercept.drivers import AsyncStream
 from rolecast.intercept.effects import Trouble, Whole
-from rolecast.intercept.formats import HttpRequest
+from rolecast.intercept.formats import HttpRequest, unread
 from rolecast.intercept.gateway.blame import excuse
 from rolecast.intercept.gateway.connection import Connection
 from rolecast.intercept.gateway.routing import Refused, address, returned
@@ -120,6 +120,8 @@ class Gateway:
 
     async def _relay(self, connection: Connection, request: HttpRequest, upstream: Upstream, sender: _Sender) -> None:
         passage = self._trial and searching.passage(self._trial, request, self._settings)
+        if self._trial is not None and (warning := unread(request.method, request.url)):
+            self._trial.meter.warn(warning)
         reply = await (passage.acall(sender.send, _classify) if passage else sender.send(request))
         if isinstance(reply, AsyncStream):
             try:

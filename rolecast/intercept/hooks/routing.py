@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rolecast.intercept.drivers import sending
-from rolecast.intercept.formats import might_be_call
+from rolecast.intercept.formats import might_be_call, unread
 from rolecast.intercept.formats.protocol import HttpRequest
 from rolecast.intercept.ports import Metering
 from rolecast.intercept.roles import deployed, searching, stack
@@ -84,6 +84,8 @@ def route(method: str, url: object) -> Router | None:
     if (trial is None and not _unwarned and not deployed.in_force) or sending.get():
         return None
     if not might_be_call(method, str(url)):
+        if trial is not None and (warning := unread(method, str(url))):
+            trial.meter.warn(warning)
         return None
     if trial is not None:
         return Router(trial)

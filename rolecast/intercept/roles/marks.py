@@ -28,6 +28,10 @@ class role:
             raise ConfigError(f'rolecast.role takes the name of a role, as in @rolecast.role("triage"), not {name!r}.')
         self.name = name
 
+    def _fingerprint(self) -> str:
+        """What counts in an agent's version."""
+        return f"role {self.name}"
+
     def __enter__(self) -> None:
         marked.set((*marked.get(), self.name))
 

@@ -131,6 +131,32 @@ def test_a_given_version_stands_for_the_agents_code_and_renews_both():
     assert first.released == "user:1"
 
 
+@pytest.mark.parametrize("version", [None, "v1"])
+def test_the_rules_for_roles_count_in_the_agents_version(version):
+    def named(**roles):
+        return identity(len, roles=roles, version=version)
+
+    solver, critic = rolecast.Role("m", "solve"), rolecast.Role(prompt="Check")
+    first = named(solver=solver, critic=critic)
+    edited = [
+        named(solver=solver),
+        named(solver=rolecast.Role("m", "answer"), critic=critic),
+        named(solver=solver, critic=rolecast.Role(prompt="Check it")),
+        named(solver=critic, critic=solver),
+    ]
+    assert len({found.agent_version for found in (first, *edited)}) == 5
+    assert {found.scorer_version for found in edited} == {first.scorer_version}
+    moved = named(critic=critic, solver=rolecast.Role("m", "solve", site="bot.py:9"))
+    assert moved.agent_version == first.agent_version
+    assert first.released != identity(version=version).released  # format 1 never rewrote a call
+
+
+def test_the_name_in_a_mark_counts_in_the_agents_version(load):
+    source = "import rolecast\nNAME = {!r}\ndef agent(given):\n    return given\nagent = rolecast.role(NAME)(agent)"
+    versions = [code_version(load(source.format(name))["agent"]) for name in ("plan", "plan", "write")]
+    assert versions[0] == versions[1] != versions[2]
+
+
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="format 1 has other names on each Python")
 def test_the_names_of_format_1_lead_to_todays(monkeypatch):
     """The old names were taken from the released code."""

@@ -1,5 +1,5 @@
 import json
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -58,7 +58,8 @@ def test_wherever_the_chunks_are_cut_the_usage_is_exact_and_the_agent_gets_what_
 def test_a_reply_cut_short_is_not_complete(path, stream):
     content_type, frames = upstream(path, stream)
     body = b"".join(frames)
-    for end in range(0, len(body) // 2, 7):
+    between_events = {end - blank for end in accumulate(map(len, frames)) for blank in range(5)}
+    for end in set(range(len(body) // 2)) - between_events:
         reader, _ = read(path, content_type, [body[:end]], stream)
         assert not reader.complete
 
