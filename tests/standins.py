@@ -409,7 +409,7 @@ class Gemini(Standin):
 
     def answer(self, seen):
         body = seen.body
-        found = re.fullmatch(r"/v1beta/models/(.+):(generateContent|streamGenerateContent\?alt=sse)", seen.path)
+        found = re.fullmatch(r"/v1(?:beta)?/models/(.+):(generateContent|streamGenerateContent\?alt=sse)", seen.path)
         refuse_if(not found or found[1] not in dict(self.MODELS), "The model is not found.", 404)
         model = found[1]
         only(body, "contents systemInstruction tools toolConfig generationConfig")
@@ -421,7 +421,7 @@ class Gemini(Standin):
         )
         refuse_if(len(config.get("stopSequences", ())) > 5, "At most 5 stop sequences.")
         thinking = config.get("thinkingConfig", {})
-        only(thinking, "thinkingBudget" if "2.5" in model else "thinkingLevel", "thinkingConfig")
+        only(thinking, "thinkingBudget thinking_budget" if "2.5" in model else "thinkingLevel thinking_level", "config")
         refuse_if(any(value not in dict(self.MODELS)[model] for value in thinking.values()), "Unsupported thinking.")
         structured = config.get("responseMimeType") == "application/json"
         refuse_if(
@@ -429,7 +429,7 @@ class Gemini(Standin):
         )
         declared = [one for tool in body.get("tools", ()) for one in tool["functionDeclarations"]]
         for one in declared:
-            only(one, "name description parameters parametersJsonSchema parameters_json_schema", "declaration")
+            only(one, "name description parameters parametersJsonSchema parameters_json_schema response_json_schema")
         results = self._check_contents(body["contents"], model)
         return self._reply(model, Said.of([one["name"] for one in declared], results, structured), "stream" in found[2])
 
