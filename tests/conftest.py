@@ -49,8 +49,8 @@ def postgres_server():
 
 @pytest.fixture
 def postgres(postgres_server):
-    """The URL of an empty database."""
-    return postgres_server.new_database()
+    """The URL of a database with no store in it."""
+    return postgres_server.empty_store()
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

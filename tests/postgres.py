@@ -88,6 +88,11 @@ class Postgres:
     def url(self, database="postgres", user="admin", password=PASSWORD):
         return f"postgresql://{user}:{password}@127.0.0.1:{self.port}/{database}"
 
+    def empty_store(self):
+        """The URL of a database with no store in it. It is always the same one, as each is hundreds of files."""
+        sql(self.url(), "DROP SCHEMA IF EXISTS rolecast CASCADE")
+        return self.url()
+
     def new_database(self):
         """The URL of an empty database."""
         name = f"test_{next(self._numbers)}"

@@ -94,6 +94,8 @@ class Cache:
         answers: list[tuple[_Waiter, Reply | Lead]] = []
         with self._lock:
             flight = self._flights.get(key)
+            if not flight and asker:  # its reply came another way meanwhile
+                self._store.landed(key)
             if not flight or not (reply or flight.lead == lead):
                 return
             # A blocking caller leads, if there is one: an async caller on its thread could not run.

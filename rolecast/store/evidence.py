@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from rolecast.core.calls import Call
+from rolecast.core.errors import StoreError
 from rolecast.core.outcomes import Cell, OutputForm
 from rolecast.core.results import ModelUse, Row, Transcript
 from rolecast.core.samples import fold
@@ -34,7 +35,7 @@ class StoredEvidence:
         """Every scored cell, as the mean of its repeats, with the calls of them all."""
         reader = self.reader
         repeats = reader.spec.repeats
-        runs = sorted(pair for pair in reader.latest().items() if pair[0].repeat >= 0 and pair[1].status != "ungraded")
+        runs = sorted(pair for pair in self._latest().items() if pair[0].repeat >= 0 and pair[1].status != "ungraded")
         metered = {cell.arm for cell, row in runs if row.metered}
         for (arm, point), group in groupby(runs, key=lambda pair: pair[0][:2]):
             if len(own := list(group)) < repeats:
@@ -88,7 +89,7 @@ class StoredEvidence:
 
     def usage(self) -> list[ModelUse]:
         totals: dict[tuple[str, str], ModelUse] = {}
-        for cell, row in self.reader.latest().items():
+        for cell, row in self._latest().items():
             calls = self.reader.calls(row.calls)
             for call, role in zip(calls, roles_of(calls, self.reader.models(cell.arm)), strict=True):
                 use = totals.get((role, call.model)) or ModelUse(role, call.model, 0, 0, 0, 0.0)
@@ -106,11 +107,17 @@ class StoredEvidence:
         query = "SELECT paid_at, usd FROM payments WHERE search = ? AND usd IS NOT NULL ORDER BY id"
         yield from self.reader.query(query, self.reader.search.id)
 
+    def _latest(self, arm: int | None = None) -> dict[Cell, Stored]:
+        reader = self.reader
+        if not reader.query("SELECT id FROM searches WHERE id = ? AND key != ''", reader.search.id):
+            raise StoreError(f"The search {reader.search.name} has been forgotten, and its evaluations with it.")
+        return reader.latest(arm=arm)
+
     def _runs(self, models: Mapping[str, str], repeats: int) -> Iterator[tuple[Cell, Stored, _Text, _Text, _Text]]:
         """The first `repeats` runs of a combination, each with its input, its expected answer and its output."""
         reader = self.reader
         spec = reader.spec
-        runs = reader.latest(arm=spec.space.find(models))
+        runs = self._latest(spec.space.find(models))
         references = {} if spec.labelled else reader.latest(arm=spec.baseline)
         with reader.location.reading() as db:
             for cell, row in sorted(runs.items()):

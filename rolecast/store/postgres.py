@@ -34,7 +34,8 @@ from rolecast.store.records import SearchRow, load_reply
 _RENEW_S = 2.0  # so that four renewals in a row must fail before a lease runs out
 _MARGIN_S = 1.0  # an owner stops spending this long before its lease ends, for the calls that it is about to send
 _POLL_S = 0.02  # for the reply to another replica's call; little beside a model's own latency
-_LONGEST_JOIN_S = 300.0  # then the call is sent anyway: two replicas whose loops are held can wait for each other
+# The SDKs' own timeout. Then the call is sent anyway: two replicas whose loops are held can wait for each other.
+_LONGEST_JOIN_S = 600.0
 
 
 @dataclass(slots=True)
