@@ -13,7 +13,7 @@ from typing import Any
 
 from rolecast.cli import options
 from rolecast.core.errors import ConfigError, RolecastError, unknown
-from rolecast.core.problem import Problem
+from rolecast.core.problem import Problem, takes_input_alone
 from rolecast.core.secrets import Secrets
 
 
@@ -75,15 +75,15 @@ def import_object(reference: str, folder: Path) -> Any:
 
 
 def _from_file(path: Path) -> Setup:
-    from rolecast import scorers
-    from rolecast.inputs.dataset import load_dataset
+    from rolecast.inputs.dataset import load_dataset, load_inputs
     from rolecast.inputs.search_file import read_search_file
+    from rolecast.scorers.named import by_name
 
     file = read_search_file(path)
-    assert file.dataset is not None
-    rows = load_dataset(file.dataset.path, file.dataset.input, file.dataset.expected)
+    dataset = load_dataset(**dict(file.dataset)) if file.dataset else None
+    inputs = load_inputs(**dict(file.inputs)) if file.inputs else None
     if file.scorer:
-        eval_fn = scorers._by_name(file.scorer.name, file.scorer.model_extra or {}, [expected for _, expected in rows])
+        eval_fn = by_name(file.scorer.name, file.scorer.model_extra or {}, [expected for _, expected in dataset or ()])
     else:
         eval_fn = import_object(file.eval_fn or "", file.folder)
     if file.command:
@@ -92,6 +92,13 @@ def _from_file(path: Path) -> Setup:
         agent = Command(file.command, upstreams=file.upstreams or None, stdin=file.stdin, env=file.env, cwd=file.folder)
     else:
         agent = import_object(file.agent or "", file.folder)
+    if takes_input_alone(agent):  # it has no rules, but may mark its roles
+        try:
+            file.make_choices()
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from None
     exclude = file.excludes if file.exclude else None
-    problem = Problem(agent, file.models, rows, eval_fn, version=file.version, exclude=exclude)
+    problem = Problem(
+        agent, file.models, dataset, eval_fn, inputs=inputs, roles=file.roles, version=file.version, exclude=exclude
+    )
     return Setup(problem, {"store": file.folder / options.STORE, **file.engine}, file.search)

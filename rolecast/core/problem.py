@@ -50,7 +50,7 @@ class Problem:
         version: str | None = None,
         exclude: Callable[[dict[str, Any]], bool] | None = None,
     ) -> None:
-        self.takes_models = roles is None and not _takes_input_alone(agent)
+        self.takes_models = roles is None and not takes_input_alone(agent)
         check_agent(agent, self.takes_models)
         if eval_fn is None:
             raise ConfigError("eval_fn must be a function that takes (expected, actual), such as scorers.exact.")
@@ -131,7 +131,8 @@ def check_agent(agent: object, takes_models: bool) -> None:
     _check_call(f"The agent's {agent.__name__}.run", agent.run, *(["self"] if unbound else []), "input")
 
 
-def _takes_input_alone(agent: Any) -> bool:
+def takes_input_alone(agent: Any) -> bool:
+    """Whether `agent` is a function that cannot be handed `models`, so that its calls are rewritten."""
     if isinstance(agent, type) or not callable(agent):
         return False
     # A decorator that only passes on what it gets, as tracing and retrying ones do, takes what its function takes.

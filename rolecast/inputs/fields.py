@@ -49,6 +49,11 @@ def _path(text: Any, info: ValidationInfo) -> Path:
     return Path(str(info.context), os.path.expanduser(text.strip().replace("\\", "/")))
 
 
+def _path_or_url(text: Any, info: ValidationInfo) -> Path | str:
+    """A URL is left for the store to check. It may hold a password, so no message here may quote it."""
+    return text.strip() if isinstance(text, str) and "://" in text else _path(text, info)
+
+
 _MODULE_AND_NAME = Field(pattern=r"^.+:[^\W\d]\w*(\.\w+)*$")
 _WORDS = BeforeValidator(lambda value: {"true": True, "false": False}.get(str(value).lower(), value))
 _QUOTED = BeforeValidator(numeral)
@@ -56,13 +61,16 @@ _Finite = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 
 Text = Annotated[str, Field(pattern=r"\S"), AfterValidator(lambda text: text.strip()), must("be text in quotes")]
 Reference = Annotated[Text, _MODULE_AND_NAME, must('name a module and a function, as in "agent:answer"')]
-Columns = Annotated[Text | list[Text] | None, must("be a column's name, or a list of names")]
+_Column = Text | Annotated[int, Field(strict=True, ge=0)]
+Columns = Annotated[_Column | list[_Column] | None, must("be a column's name or number, or a list of them")]
 FilePath = Annotated[Path, BeforeValidator(_path)]
+Store = Annotated[Any, BeforeValidator(_path_or_url)]
 Switch = Annotated[bool, Field(strict=True), _WORDS, must("be true or false")]
 _Word = Annotated[str, Field(coerce_numbers_to_str=True)]
 Words = Annotated[tuple[_Word, ...], Field(min_length=1), must('be a list of words, as in ["node", "agent.js"]')]
 Numeral = Annotated[Any, _QUOTED]
 Finite = Annotated[_Finite, must("be a finite number"), _QUOTED]
+Range = Annotated[tuple[Finite, Finite], must("be the least and the most score, as in [0, 100]")]
 Amount = Annotated[_Finite, Field(ge=0), must("be a finite number of at least 0"), _QUOTED]
 Positive = Annotated[_Finite, Field(gt=0), must("be a finite number above 0"), _QUOTED]
 Whole = Annotated[int, Field(strict=True, ge=0), must("be a whole number of at least 0"), _QUOTED]

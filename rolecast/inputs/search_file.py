@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError, ValidationInfo, model_validator
 
 from rolecast.core.calls import Limit
+from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
 from rolecast.core.objective import Objective
+from rolecast.core.requirements import parse_requirements
+from rolecast.core.roles import PARTS, Role
 from rolecast.inputs import fields
 from rolecast.inputs.text import brief, fold, nearest, read_settings
 from rolecast.inputs.toml import parse_toml
@@ -40,10 +44,10 @@ def _respelt(where: str, table: object, known: Collection[str] | None = None, wh
     respelt = {}
     for key, value in table.items():
         name = key if key in known else folded.get(fold(key))
-        if name is None and fold(key) in _TOP_KEYS:
+        if name is None and fold(key) in _TOP_KEYS and fold(key).removesuffix("s") not in folded:
             raise _misplaced(key, where)
-        if name is None and "dataset" in known and fold(key) in ("input", "expected"):
-            raise _BadKey(key, f"{key} belongs in a [dataset] table, beside path.")
+        if name is None and "dataset" in known and fold(key) in ("input", "expected", "tags", "encoding"):
+            raise _BadKey(key, f"{key} belongs in a [dataset] table or an [inputs] table, beside path.")
         if name is None:
             raise _BadKey(key, f"Unknown {what} {brief(key)} in {where}.{_hint(key, known)}")
         if name in respelt:
@@ -75,21 +79,75 @@ def _shorthand(where: str, key: str, known: Collection[str] | None = None) -> Be
     return BeforeValidator(lambda value: _respelt(where, value, known) if isinstance(value, dict) else {key: value})
 
 
-def _goal(text: str) -> str:
-    Objective.parse(goal := text.lower().replace(",", "."))
+def _goal(text: str, info: ValidationInfo) -> str:
+    Objective.parse(goal := text.lower().replace(",", "."), score_range=info.data.get("score_range"))
     return goal
 
 
+def _require(table: object) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise ConfigError('require must be a table of bounds, as in { tone = ">=0.8" }.')
+    bounds: dict[str, Any] = {}
+    for name, bound in table.items():
+        if fold(name) in _TOP_KEYS and not re.search("[<>≤≥]", str(bound)):
+            raise _misplaced(name, "require")
+        bounds[name] = re.sub(r"(?<=\d),(?=\d\d?\s*\Z)|(?<=\b0),", ".", bound) if isinstance(bound, str) else bound
+        with _at(name):
+            parse_requirements({name: bounds[name]})
+    return bounds
+
+
+def _rules(table: object) -> dict[str, Role]:
+    rules = {}
+    for name, rule in table.items() if isinstance(table, dict) else [("NAME", table)]:
+        if not isinstance(rule, dict):
+            if fold(name) in _TOP_KEYS:
+                raise _misplaced(name, "roles")
+            raise _BadKey(name, f'A rule is a table, as in [roles.{name}] above caller = "{name}". {_WHERE_CANDIDATES}')
+        if isinstance(rule.get("models", rule.get("model")), list):
+            raise _BadKey(name, f"In a rule, model is the one that the agent asks for today. {_WHERE_CANDIDATES}")
+        with _at(name):
+            rules[name] = Role.from_dict(_respelt(f"the rule of {name!r}", rule, PARTS))
+    return rules
+
+
+def _choice(role: str, table: dict[str, Any]) -> Choice:
+    settings = _respelt(f"a candidate of {role!r}", table, Choice.__dataclass_fields__, "setting")
+    with _at(role):
+        return Choice.from_dict(
+            {key: fields.numeral(v) if key in ("temperature", "max_tokens") else v for key, v in settings.items()}
+        )
+
+
+@contextmanager
+def _at(key: str) -> Iterator[None]:
+    """Traces a fault that a value finds in itself to the line of `key`."""
+    try:
+        yield
+    except _BadKey:
+        raise
+    except ValueError as error:
+        raise _BadKey(key, f"{key}: {error}") from None
+
+
+_WHERE_CANDIDATES = "Candidates go under [models]."
 _Numerals = dict[str, fields.Numeral]
 _Limit = Annotated[_Numerals, AfterValidator(lambda keys: Limit(**keys))]
 _LIMIT_KEYS = Limit.__dataclass_fields__.keys()
 
 
-class Source(BaseModel):
-    """A file of datapoints, and the columns to take from it."""
+class Inputs(BaseModel):
+    """A file of inputs, and how to read it: the arguments of `load_inputs`."""
 
     path: fields.FilePath
     input: fields.Columns = None
+    tags: fields.Columns = None
+    encoding: fields.Text | None = None
+
+
+class Source(Inputs):
+    """A file of datapoints: the arguments of `load_dataset`."""
+
     expected: fields.Columns = None
 
 
@@ -101,7 +159,9 @@ class Named(BaseModel, extra="allow"):
 
 
 class _EngineKeys(BaseModel, protected_namespaces=()):
-    store: fields.FilePath | None = None
+    store: fields.Store = None
+    traces: fields.Switch | None = None
+    assumed_output_tokens: fields.Count | None = None
     cache: fields.Switch | None = None
     max_concurrent: fields.Count | None = None
     max_retries: fields.Whole | None = None
@@ -110,6 +170,7 @@ class _EngineKeys(BaseModel, protected_namespaces=()):
 
 
 class _SearchKeys(BaseModel):
+    score_range: fields.Range | None = None  # before the goal, whose margin is checked against it
     goal: Annotated[fields.Text, AfterValidator(_goal)] | None = None
     seed: fields.Whole | None = None
     baseline: Any = None
@@ -122,10 +183,17 @@ class _SearchKeys(BaseModel):
     failure_score: fields.Finite | None = None
     fresh: fields.Switch | None = None
     retry_failures: fields.Switch | None = None
+    metric: fields.Text | None = None
+    require: Annotated[dict[str, Any], BeforeValidator(_require)] = {}
+    repeats: fields.Count | None = None
+    tenant: fields.Text | None = None
 
 
 class SearchFile(_EngineKeys, _SearchKeys):
-    """Exactly one of `agent` and `command` is set, and one of `scorer` and `eval_fn`. Paths are absolute."""
+    """Exactly one is set of `agent` and `command`, of `scorer` and `eval_fn`, and of `dataset` and `inputs`.
+
+    Paths are absolute. With `roles`, a candidate that is a table has become a `Choice`.
+    """
 
     folder: Path  # the file's own, which is no key of it
     agent: fields.Reference | None = None
@@ -133,9 +201,11 @@ class SearchFile(_EngineKeys, _SearchKeys):
     upstreams: dict[Annotated[str, AfterValidator(lambda name: name.lower())], fields.Text] = {}
     stdin: Annotated[str | None, fields.must('be text in quotes, as in "{input}"')] = None
     env: dict[str, Any] = {}
+    roles: Annotated[dict[str, Any] | None, BeforeValidator(_rules)] = None
     models: dict[str, Any] = {}
     exclude: Annotated[list[Any], BeforeValidator(lambda value: value if isinstance(value, list) else [value])] = []
     dataset: Annotated[Source | None, _shorthand("dataset", "path", Source.model_fields)] = None
+    inputs: Annotated[Inputs | None, _shorthand("inputs", "path", Inputs.model_fields)] = None
     scorer: Annotated[Named | None, _shorthand("scorer", "name")] = None
     eval_fn: fields.Reference | None = None
     version: Annotated[str | None, BeforeValidator(lambda value: str(value))] = None
@@ -156,6 +226,17 @@ class SearchFile(_EngineKeys, _SearchKeys):
         """Whether a combination has every candidate of some entry of `exclude`."""
         return any(all(models[role] == candidate for role, candidate in entry.items()) for entry in self.exclude)
 
+    def make_choices(self) -> None:
+        """Turn each candidate that is a table into a `Choice`. Raises a `ConfigError` for one that is none."""
+
+        def made(role: str, candidate: Any) -> Any:
+            return _choice(role, candidate) if isinstance(candidate, dict) else candidate
+
+        self.models = {role: [made(role, candidate) for candidate in listed] for role, listed in self.models.items()}
+        for entry in (*self.exclude, self.baseline):
+            if isinstance(entry, dict):
+                entry.update({role: made(role, candidate) for role, candidate in entry.items()})
+
     def _given(self, keys: type[BaseModel]) -> dict[str, Any]:
         return {key: getattr(self, key) for key in keys.model_fields if key in self.model_fields_set}
 
@@ -165,8 +246,8 @@ class SearchFile(_EngineKeys, _SearchKeys):
             raise ConfigError('There are no roles. Add a [models] table with lines such as solver = ["gpt-4o", "o3"].')
         self.models = {role: self._candidates(role, listed) for role, listed in self.models.items()}
         self._one_of('agent = "module:function", or command = ["program", "{input}"]', "agent", "command")
-        self._one_of('scorer = "exact" (or contains, numeric, judge), or eval_fn = "module:name"', "scorer", "eval_fn")
-        self._one_of('dataset = "questions.csv"', "dataset")
+        self._one_of('scorer = "exact" (or numeric, judge, ...), or eval_fn = "module:name"', "scorer", "eval_fn")
+        self._one_of('dataset = "questions.csv", or with no answers, inputs = "log.jsonl"', "dataset", "inputs")
         for key in self.model_fields_set & {"upstreams", "stdin", "env"} if self.agent else ():
             raise _BadKey(key, f"{key} goes with command. A Python agent needs none.")
         for name in self.env.keys() & _TOP_KEYS.values():
@@ -174,9 +255,15 @@ class SearchFile(_EngineKeys, _SearchKeys):
         self.exclude = self._combinations("exclude", self.exclude)
         if self.baseline is not None:
             [self.baseline] = self._combinations("baseline", [self.baseline])
-            if absent := [role for role in self.models if role not in self.baseline]:
+            if absent := [role for role in self.models if role not in self.baseline and not self._today(role)]:
                 raise _BadKey("baseline", f"baseline names no candidate for the role {absent[0]!r}.")
+        if self.roles is not None:
+            self.make_choices()
         return self
+
+    def _today(self, role: str) -> str | None:
+        """The model that the agent asks for, which is a candidate without being listed."""
+        return self.roles[role].model if self.roles and role in self.roles else None
 
     def _one_of(self, example: str, *keys: str) -> None:
         given = [key for key in keys if key in self.model_fields_set]
@@ -188,7 +275,8 @@ class SearchFile(_EngineKeys, _SearchKeys):
     def _candidates(self, role: str, listed: Any) -> list[Any]:
         key = _TOP_KEYS.get(fold(role))
         is_role = key is None or key in self.model_fields_set or (key == "agent" and self.command)
-        if not is_role and (not isinstance(listed, list) or key in ("command", "exclude")):
+        is_role = is_role or role in (self.roles or ())
+        if not is_role and (not isinstance(listed, list) or key in ("command", "exclude", "score_range")):
             raise _misplaced(role, "models")
         if not isinstance(listed, list | str) or not listed or "" in (listed, *listed):
             raise _BadKey(role, f'The role {role!r} needs a list of candidates, as in ["gpt-4o", "gpt-4o-mini"].')
@@ -197,16 +285,25 @@ class SearchFile(_EngineKeys, _SearchKeys):
         return listed if isinstance(listed, list) else [listed]
 
     def _combinations(self, key: str, entries: list[Any]) -> list[dict[str, Any]]:
-        # Sets, so that thousands of entries do not each scan thousands of candidates.
-        names = {role: {name for name in listed if isinstance(name, str)} for role, listed in self.models.items()}
+        # By name, so that thousands of entries do not each scan thousands of candidates.
+        names = {role: self._by_name(role) for role in self.models}
         combinations = [_respelt(key, entry, self.models, "role") for entry in entries]
         if not all(combinations):
             raise _BadKey(key, f'{key} needs roles and candidates, as in {{ {next(iter(names))} = "gpt-4o" }}.')
-        for role, candidate in (pair for chosen in combinations for pair in chosen.items()):
-            if candidate not in (names[role] if isinstance(candidate, str) else self.models[role]):
-                hint = _hint(str(candidate), [str(other) for other in self.models[role]])
-                raise _BadKey(key, f"{key} names {brief(candidate)}, which is not a candidate for {role!r}.{hint}")
+        for chosen in combinations:
+            for role, candidate in chosen.items():
+                if candidate not in (names[role] if isinstance(candidate, str) else self.models[role]):
+                    hint = _hint(str(candidate), [str(other) for other in self.models[role]])
+                    raise _BadKey(key, f"{key} names {brief(candidate)}, which is not a candidate for {role!r}.{hint}")
+                if isinstance(candidate, str):
+                    chosen[role] = names[role][candidate]
         return combinations
+
+    def _by_name(self, role: str) -> dict[str, Any]:
+        """A role's candidates that have a name: their own, or the `name` in their table."""
+        listed = [self._today(role), *self.models[role]] if self._today(role) else self.models[role]
+        named = {table["name"]: table for table in listed if isinstance(table, dict) and type(table.get("name")) is str}
+        return named | {name: name for name in listed if isinstance(name, str)}
 
 
 _TOP_KEYS = {fold(key): key for key in SearchFile.model_fields if key != "folder"}

@@ -5,9 +5,9 @@ A wrong answer scores 0. What cannot be graded raises, so that the evaluation is
 
 from rolecast.scorers.expressions import math
 from rolecast.scorers.judges import judge, prefer, rubric
+from rolecast.scorers.labels import agreement
 from rolecast.scorers.letters import choice
 from rolecast.scorers.matching import contains, exact
-from rolecast.scorers.named import by_name as _by_name  # noqa: F401
 from rolecast.scorers.quantities import numeric
 
-__all__ = ["choice", "contains", "exact", "judge", "math", "numeric", "prefer", "rubric"]
+__all__ = ["agreement", "choice", "contains", "exact", "judge", "math", "numeric", "prefer", "rubric"]

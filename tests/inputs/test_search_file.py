@@ -1,7 +1,9 @@
 import pytest
 
 from rolecast.core.calls import Limit
+from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
+from rolecast.core.roles import Role
 from rolecast.inputs.search_file import read_search_file
 
 CLEAN = """\
@@ -47,7 +49,10 @@ def read(tmp_path):
 def test_the_file_becomes_keywords_with_paths_beside_it(read, tmp_path):
     file = read(CLEAN)
     assert (file.folder, file.agent, file.command) == (tmp_path, "agent:answer", ())
-    assert dict(file.dataset) == {"path": tmp_path / "data/q.csv", "input": ["question", "context"], "expected": None}
+    assert file.dataset.model_dump(exclude_none=True) == {
+        "path": tmp_path / "data/q.csv",
+        "input": ["question", "context"],
+    }
     assert (dict(file.scorer), file.eval_fn) == ({"name": "numeric", "abs_tol": 0.01}, None)
     assert file.models == {"planner": ["a", "b"], "solver": ["b", {"model": "c", "temperature": 1}]}
     assert file.engine == {
@@ -143,3 +148,78 @@ MISTAKES = [
 def test_a_mistake_gets_its_cause_and_fix(read, old, new, message):
     with pytest.raises(ConfigError, match=rf"search\.toml.*{message}"):
         read(CLEAN.replace(old, new, 1))
+
+
+AS_IT_IS = """\
+agent = "bot:answer"
+inputs = { path = "log.csv", input = 0, tags = [1], encoding = "cp1250" }
+scorer = { name = "rubric", model = "j", criteria = { tone = "Is kind.", metric = "Uses metres." } }
+goal = "match:3"
+score_range = [0, 100]
+metric = "tone"
+repeats = 3
+tenant = "acme"
+traces = false
+assumed_output_tokens = 4000
+store = "postgresql://me@localhost/runs"
+baseline = { write = "low" }
+exclude = [{ triage = "today", write = { model = "c", temperature = 0.5 } }]
+
+[require]
+"tone by lang" = ">=0,75"
+latency_p95_s = "<=4"
+
+[models]
+triage = ["a"]
+write = [{ model = "b", Effort = "Low", name = "low" }, { model = "c", temperature = 0.5 }]
+
+[roles.triage]
+Model = "today"
+caller = "triage"
+
+[roles.write]
+otherwise = true
+"""
+
+
+def test_an_agent_as_it_is_has_rules_and_choices(read):
+    file = read(AS_IT_IS)
+    low, warm = Choice("b", effort="low", name="low"), Choice("c", temperature=0.5)
+    assert file.roles == {"triage": Role("today", "triage"), "write": Role(otherwise=True)}
+    assert file.models == {"triage": ["a"], "write": [low, warm]}
+    assert [file.excludes({"triage": "today", "write": choice}) for choice in (low, warm)] == [False, True]
+    assert (file.inputs.input, file.inputs.tags, file.inputs.encoding) == (0, [1], "cp1250")
+    assert file.engine == {"store": "postgresql://me@localhost/runs", "traces": False, "assumed_output_tokens": 4000}
+    assert file.search == {
+        "goal": "match:3",
+        "baseline": {"write": low},
+        "metric": "tone",
+        "require": {"tone by lang": ">=0.75", "latency_p95_s": "<=4"},
+        "score_range": (0, 100),
+        "repeats": 3,
+        "tenant": "acme",
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("repeats = 3", 'dataset = "d.csv"', "Both dataset and inputs"),
+        ("repeats = 3", 'tags = "lang"', "tags belongs in a"),
+        ("repeats = 3", "repeats = 0", "line 7: repeats must be a whole number"),
+        ("input = 0", "expected = 0", "Unknown key 'expected' in inputs"),
+        ("[0, 100]", "100", "line 5: score_range must be the least and the most"),
+        ('"<=4"', "4", "line 17: .*must be a sign and a number"),
+        ('"<=4"', '"<=4,000"', "line 17: .*must be a sign and a number"),
+        ('"<=4"', '"<=4"\nseed = 1', r"seed stands below a \[table\]"),
+        ("Effort", "efort", "line 21: Unknown setting 'efort' .* Did you mean 'effort'"),
+        ('"Low"', '"lo"', "Unknown effort 'lo'"),
+        ("caller =", "calller =", "line 25: .* Did you mean 'caller'"),
+        ('Model = "today"', 'model = ["a", "b"]', r"Candidates go under \[models\]"),
+        ("otherwise = true", "seed = 1", r"seed stands below a \[table\]"),
+        ('{ write = "low" }', '{ triage = "a" }', "baseline names no candidate for the role 'write'"),
+    ],
+)
+def test_a_mistake_in_a_newer_key_gets_its_cause(read, old, new, message):
+    with pytest.raises(ConfigError, match=rf"search\.toml.*{message}"):
+        read(AS_IT_IS.replace(old, new, 1))

@@ -1,13 +1,18 @@
+import json
 import runpy
+import sys
 
 import pytest
 
 import rolecast
-from rolecast import scorers
+from rolecast.cli.target import load_target
 from rolecast.core.errors import ConfigError
+from rolecast.core.roles import Role
+from rolecast.core.suggest import cheaper
 from rolecast.inputs.dataset import load_dataset
 from rolecast.inputs.search_file import read_search_file
-from rolecast.inputs.starter import write_starter
+from rolecast.inputs.starter import write_search_file, write_starter
+from rolecast.scorers.named import by_name
 
 
 async def test_the_starter_runs_as_written_at_known_prices(tmp_path, chat, monkeypatch):
@@ -17,7 +22,7 @@ async def test_the_starter_runs_as_written_at_known_prices(tmp_path, chat, monke
     rows = load_dataset(file.dataset.path, file.dataset.input, file.dataset.expected)
     answers = dict(rows)
     chat.reply = lambda model, prompt: answers.get(prompt.split("\n")[0], "Think.") if model == "gpt-4.1-nano" else "0"
-    scorer = scorers._by_name(file.scorer.name, file.scorer.model_extra, list(answers.values()))
+    scorer = by_name(file.scorer.name, file.scorer.model_extra, list(answers.values()))
     module = runpy.run_path(str(agent))
     problem = rolecast.Problem(module["answer"], file.models, rows, scorer)
     with module["client"]:
@@ -45,3 +50,84 @@ def test_a_folder_that_cannot_be_made_is_explained(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(ConfigError, match="Cannot write to"):
         write_starter(tmp_path / "file")
+
+
+ROLES = {"triage": Role("gpt-4o", "triage", site="bot.py:31"), "write": Role("gpt-4o", "write")}
+BOT = """
+import os, httpx
+
+client = httpx.Client()
+
+def ask(text):
+    body = {"model": "gpt-4o", "messages": [{"role": "user", "content": text}]}
+    reply = client.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=body)
+    return reply.json()["choices"][0]["message"]["content"]
+
+def triage(ticket):
+    return ask("Sort: " + ticket)
+
+def write(kind):
+    return ask("Reply: " + kind)
+
+def answer(ticket):
+    return write(triage(ticket))
+"""
+
+
+def written(folder, answers=("yes",), labelled=False, roles=ROLES, agent="bot:answer", **more):
+    return write_search_file(folder, agent, roles, {"path": folder / "in.jsonl"}, answers, labelled=labelled, **more)
+
+
+async def test_the_file_of_an_agent_as_it_is_runs_as_written(tmp_path, chat, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{chat.url}/v1")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "starter_bot.py").write_text(BOT)
+    (tmp_path / "in.jsonl").write_text("".join(f"{json.dumps({'input': f'ticket {i}'})}\n" for i in range(3)))
+    chat.reply = lambda model, prompt: "billing"
+    path = written(tmp_path, agent="starter_bot:answer")
+    assert "[roles.triage]  # bot.py:31" in path.read_text()
+    setup = load_target(str(path))
+    assert setup.search == {"goal": "match:0.03", "budget_usd": 5, "baseline": dict.fromkeys(ROLES, "gpt-4o")}
+    assert setup.problem.models["write"] == ("gpt-4o", *cheaper("gpt-4o")) and cheaper("gpt-4o")
+    settings = setup.search | {"method": "brute_force", "goal": "best"}
+    async with rolecast.Engine(**setup.engine) as engine, engine.search(setup.problem, **settings) as search:
+        results = await search.results()
+    assert results.best.score == 1 and {model for model, _ in chat.requests} == {"gpt-4o", *cheaper("gpt-4o")}
+    sys.modules.pop("starter_bot").client.close()
+
+
+@pytest.mark.parametrize(
+    ("answers", "labelled", "scorer"),
+    [
+        (["billing", "Needs a human\n", True, 3], False, "exact"),
+        ([{"kind": "billing", "urgent": False}, '{"kind": "refund", "tags": ["a", "b"], "rank": 2}'], False, "exact"),
+        (["billing", "We are sorry to hear that."], False, "prefer"),
+        ([{"kind": "billing", "reply": "We are sorry to hear that."}], False, "prefer"),
+        (["很抱歉，我们会退款"], False, "prefer"),
+        ([], False, "prefer"),
+        (["A", "(C)"], True, "choice"),
+        (["12", 0.5], True, "numeric"),
+        (["007", "12"], True, "exact"),
+        (["It rained all of that day."], True, "judge"),
+    ],
+)
+def test_the_scorer_suits_the_answers(tmp_path, answers, labelled, scorer):
+    file = read_search_file(written(tmp_path, answers, labelled))
+    assert file.scorer.name == scorer and (file.dataset if labelled else file.inputs).path == tmp_path / "in.jsonl"
+
+
+def test_any_rule_and_command_comes_back_and_a_signed_role_is_not_searched(tmp_path):
+    roles = {
+        'wri"te.é': Role("claude-sonnet-4-5", prompt='Say "hi" \\ “now”\n[models]\x7f\x00😀', site="a.py:1\nseed = 1"),
+        "goal": Role("mine", otherwise=True),
+        "aws": Role("nova", "aws", signed=True),
+    }
+    path = written(tmp_path, [], roles=roles, agent=["node", "a b.js", "{input}"], providers={"goal": "anthropic"})
+    file = read_search_file(path)
+    assert (file.roles, file.command, file.seed) == (roles, ("node", "a b.js", "{input}"), None)
+    assert list(file.models) == ['wri"te.é', "goal"] and file.models["goal"] == ["mine"]
+    assert file.scorer.model == {"model": "mine", "provider": "anthropic"}
+    with pytest.raises(ConfigError, match=r"already has search\.toml"):
+        written(tmp_path)
+    with pytest.raises(ConfigError, match="No role of this agent"):
+        written(tmp_path / "new", roles={"aws": roles["aws"]})

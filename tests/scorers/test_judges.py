@@ -2,12 +2,12 @@ import json
 from functools import partial
 
 import pytest
-from rolecast.core.scoring import scorer_warnings
 
 import rolecast
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError, RolecastError
 from rolecast.core.identity.names import Identity
+from rolecast.core.scoring import scorer_warnings
 from rolecast.scorers import choice, exact, judge, math, numeric, prefer, rubric
 from tests.loopback import CALL_USD, PRICES
 

@@ -1,15 +1,16 @@
 from functools import partial
 
 import pytest
-from rolecast.core.scoring import scorer_warnings
 
 from rolecast.core.errors import ConfigError
-from rolecast.scorers import _by_name, contains, exact
+from rolecast.core.scoring import scorer_warnings
+from rolecast.scorers import contains, exact
+from rolecast.scorers.named import by_name
 
 
 def test_a_named_scorer_gets_its_options():
-    assert _by_name("numeric", {"abs_tol": 1}, ["1"])("1", "2")
-    assert _by_name("exact", {}, ["1"]) is exact
+    assert by_name("numeric", {"abs_tol": 1}, ["1"])("1", "2")
+    assert by_name("exact", {}, ["1"]) is exact
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def test_a_named_scorer_is_checked_before_any_spend(monkeypatch, name, options, 
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with pytest.raises(ConfigError, match=message):
-        _by_name(name, options, answers)
+        by_name(name, options, answers)
 
 
 def test_lists_of_answers_earn_a_warning_unless_any_of_is_settled():
