@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from datetime import date
 from types import TracebackType
@@ -14,6 +14,7 @@ import anyio
 
 from rolecast.actors.cache import Cache
 from rolecast.actors.scheduler import Widths
+from rolecast.analysis.discover import Discovered
 from rolecast.core.calls import Limit
 from rolecast.core.errors import ConfigError, RolecastError, whole
 from rolecast.core.events import Event
@@ -22,7 +23,7 @@ from rolecast.core.pricing import Prices
 from rolecast.core.problem import Problem
 from rolecast.core.secrets import Secrets
 from rolecast.core.slots import Slots
-from rolecast.engine import stored
+from rolecast.engine import discovery, stored
 from rolecast.engine.plan import Plan
 from rolecast.engine.results import Results, load_results
 from rolecast.engine.run import Shared
@@ -174,6 +175,26 @@ class Engine:
             stored.checked_tenant(tenant),
         )
         return Search(self._open, plan, self._searches)
+
+    async def discover(
+        self,
+        agent: Callable[..., Any],
+        inputs: Iterable[Any],
+        *,
+        timeout_s: float | None = None,
+        budget_usd: float | None = None,
+        tenant: str | None = None,
+    ) -> Discovered:
+        """Run an agent as it is on each of a few inputs, and give the rules of its roles, for `Problem(roles=)`.
+
+        The result is a dict of `Role`s by name, in order of first call, which also has `spent_usd` and `warnings`. The
+        agent runs in this process whatever the runner. Its calls are paid for, up to `budget_usd`, and cached for the
+        search, also if this is cancelled.
+
+        Raises a `ConfigError` for a bad argument, and a `RolecastError` if no LLM call was answered.
+        """
+        owner = stored.checked_tenant(tenant) or ""
+        return await discovery.discover(self._open(), agent, inputs, timeout_s, budget_usd, owner)
 
     async def searches(self, *, tenant: str | None = None) -> list[StoredSearch]:
         """The store's searches, the one that ran last first.

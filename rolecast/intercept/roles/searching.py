@@ -57,9 +57,7 @@ def _recast(
     if outgoing.request is asked.request:
         return _as_it_is(trial, asked.request, Origin(role, site, outgoing.changes))
     if (endpoint := recognise(outgoing.request)) is None:
-        return _refused(
-            trial, asked, f"The role {role!r}: the request for its candidate cannot be metered."
-        )
+        return _refused(trial, asked, f"The role {role!r}: the request for its candidate cannot be metered.")
 
     def on_fault(error: Exception) -> None:
         _excuse(trial, f"The role {role!r}: translating a reply failed with {error!r}.", halt=False)

@@ -20,12 +20,18 @@ from typing import Any, NamedTuple
 
 
 class Frame(NamedTuple):
-    """`function` is a qualified name. A LangGraph node has that alone."""
+    """`function` is a qualified name. A LangGraph node has that alone. One that `relays` is handed a system prompt."""
 
     function: str
     file: str = ""
     line: int = 0
     module: str = ""
+    relays: bool = False
+
+    @property
+    def telling(self) -> bool:
+        """Whether the function may stand for one role, and is not a helper that any could call."""
+        return not self.relays and is_telling(self.name)
 
     @property
     def name(self) -> str:
@@ -61,6 +67,7 @@ _PLUMBING = frozenset(
         safe send step stream sync text tool tools turn with work worker wrapped wrapper""",
     )
 )
+_SYSTEM = frozenset({"system", "system_prompt", "system_message", "sys_prompt"})
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
 
 
@@ -83,7 +90,9 @@ def frames(wanted: Wanted) -> Frames:
         if wanted(code := frame.f_code):
             if code.co_filename.startswith(_RUNNERS):  # whoever started the search is no part of the agent
                 return tuple(found)
-            found.append(Frame(code.co_qualname, code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "")))
+            module = frame.f_globals.get("__name__") or ""
+            relays = not _SYSTEM.isdisjoint(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+            found.append(Frame(code.co_qualname, code.co_filename, frame.f_lineno, module, relays))
         frame = None if frame is top else frame.f_back
     # Without repeats, or a chain of tasks that each start the next would grow without end.
     return tuple(dict.fromkeys([*found, *starters])) if starters else tuple(found)
@@ -129,7 +138,7 @@ def words(name: str) -> list[str]:
 def site(stack: Sequence[Frame]) -> str | None:
     """The line of the user's that best stands for a call: the innermost that is not in a mere helper."""
     own = [frame for frame in stack if frame.file and is_own(frame.file)]
-    return next((frame for frame in own if is_telling(frame.name)), own[0]).site if own else None
+    return min(own, key=lambda frame: (not frame.telling, frame.relays)).site if own else None
 
 
 def short_path(file: str) -> str:
