@@ -138,7 +138,12 @@ class Recognised:
         return replace(most, others=tuple(others)) if others else most
 
     def _without_attachments(self) -> tuple[bytes, int]:
-        return _ATTACHMENT.subn(b"", self.body) if len(self.body) > 4000 else (self.body, 0)
+        # The pattern takes a millisecond for each 100 kB, and most long bodies are only text.
+        if len(self.body) > 4000 and any(
+            clue in self.body for clue in (b";base64,", b'"data"', b'"bytes"', b'"images"')
+        ):
+            return _ATTACHMENT.subn(b"", self.body)
+        return self.body, 0
 
     def reader(self, content_type: str, headers: Mapping[str, str] | None = None) -> Reader:
         return self.new_reader(content_type, headers or {})
