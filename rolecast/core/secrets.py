@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 _MASK = "[redacted]"
 _SHORTEST = 8  # a placeholder key such as "none" is an ordinary word too
 _MOST = 256
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_ID)?$", re.IGNORECASE)
+# These also read JSON as it is sent, where a key may follow an escape such as \t, and a quote ends a URL.
 _SHAPES = re.compile(
-    r"\bsk-[\w-]{16,}|\bAIza[\w-]{30,}|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"
-    r"|(?<=Bearer )(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*|(?<=[?&]key=)[\w-]{12,}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)"
+    r"(?:\b|(?<=\\[nrt])|(?<=\\u\w{4}))(?:sk-[\w-]{16,}|AIza[\w-]{30,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b)"
+    r"|(?<=Bearer )(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*|(?<=[?&]key=)[\w-]{12,}"
+    r'|(?<=://)[^/\s:@"\\]+:[^/\s@"]+(?=@)'
 )
 _CLUES = ("sk-", "AIza", "AKIA", "ASIA", "Bearer ", "key=", "://")
 # Words as a person types them, such as lm-studio, EMPTY or token-abc123. No provider issues such a key.
@@ -46,6 +49,14 @@ def _is_credential(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and len(value) >= _SHORTEST
 
 
+def _spellings(secrets: Iterable[str]) -> tuple[str, ...]:
+    """Longest first: each as it is, in JSON, and in JSON within JSON, as a tool's arguments are."""
+    found = set(secrets)
+    for _ in range(2):
+        found |= {json.dumps(text, ensure_ascii=escaped)[1:-1] for text in found for escaped in (True, False)}
+    return tuple(sorted(found, key=len, reverse=True))
+
+
 class Secrets:
     """The credentials in the environment and those seen on requests, plus anything shaped like a key.
 
@@ -60,14 +71,14 @@ class Secrets:
             if _is_credential(name, value) and (placeholders or is_real(value, name))
         }
         self._seen: tuple[str, ...] = ()
-        self._known = tuple(sorted(self._fixed, key=len, reverse=True))
+        self._known = _spellings(self._fixed)
 
     def add(self, secret: str) -> None:
         """Remember a credential. Only the latest few hundred are kept, since tokens rotate."""
         if secret not in self._known and is_real(secret):
             with self._lock:
                 self._seen = (*self._seen[-_MOST:], secret)
-                self._known = tuple(sorted({*self._fixed, *self._seen}, key=len, reverse=True))
+                self._known = _spellings([*self._fixed, *self._seen])
 
     def found_in(self, data: bytes) -> bool:
         """Whether `data` holds a credential that is known by value."""

@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode
 
 import psycopg
 from psycopg.adapt import AdaptersMap, Buffer, Dumper, Loader
@@ -76,7 +77,8 @@ class PostgresServer:
         self.setup = "SET search_path = rolecast" if self.own_schema else "SELECT"
         self.options: dict[str, Any] = _DEFAULTS | given
         self.options |= {"autocommit": True, "client_encoding": "utf8", "context": adapters}
-        self.password = str(given.get("password") or "")
+        self._public = {name: value for name, value in given.items() if "password" not in name}
+        self._password = str(given.get("password") or "")
         self._lock = threading.RLock()
         self._connection: psycopg.Connection[Any] | None = None
         self._holders = 0
@@ -85,6 +87,13 @@ class PostgresServer:
     def __str__(self) -> str:
         user, host, port, name = (self.options.get(key, "") for key in ("user", "host", "port", "dbname"))
         return f"postgresql://{user}{'@' if user else ''}{host}{':' if port else ''}{port}/{name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled results leave the password behind. Whoever reads their traces gives it in PGPASSWORD."""
+        return PostgresServer, (f"postgresql://?{urlencode(self._public, quote_via=quote)}",)
+
+    def __deepcopy__(self, memo: object) -> PostgresServer:
+        return self
 
     async def open(self) -> Store:
         from rolecast.store.postgres import PostgresStore
@@ -130,8 +139,8 @@ class PostgresServer:
     def explain(self, error: psycopg.Error) -> StoreError:
         """The driver's error as one that says what to do."""
         said = " ".join(str(error.diag.message_primary or error).split())
-        if self.password:
-            said = said.replace(self.password, "[redacted]")
+        if self._password:
+            said = said.replace(self._password, "[redacted]")
         if isinstance(error, psycopg.errors.InsufficientPrivilege):
             advice = "refused this user, who must be able to create and write its tables"
         elif isinstance(error, psycopg.OperationalError) and not error.sqlstate:

@@ -103,6 +103,9 @@ class SearchReader:
         self._ceiling = ceiling
         self._prices = Prices(spec.prices)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SearchReader, (self.location, self.search, self.spec, self._ceiling)
+
     def history(self, *, hints: bool = False) -> History:
         """Read what there is to reuse. A failure is given the search's `failure_score`."""
         history = History(self.spec.repeats)

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
@@ -55,6 +55,12 @@ class SqliteFile:
 
     def __str__(self) -> str:
         return str(self.path or "in memory")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SqliteFile, (self.path,)
+
+    def __deepcopy__(self, memo: object) -> SqliteFile:
+        return self
 
     async def open(self) -> Store:
         from rolecast.store.sqlite import SqliteStore

@@ -59,3 +59,8 @@ def test_every_key_that_a_machine_issues_is_masked():
         seen = Secrets({})
         seen.add(key)
         assert seen.redact(key) == Secrets({"SOME_API_KEY": key}).redact(key) == "[redacted]"
+
+
+def test_a_host_and_a_later_address_in_json_are_no_user_and_password():
+    text = '{"site":"https://example.com","mail":"ann@example.com","note":"https://example.com\\nto:bo@example.com"}'
+    assert Secrets({}).redact(text) == text

@@ -1,5 +1,7 @@
 import asyncio
+import copy
 import json
+import pickle
 import sqlite3
 import time
 from collections import Counter
@@ -12,6 +14,7 @@ import pytest
 import rolecast
 from rolecast.store.location import locate
 from tests.loopback import CALL_USD, PRICES
+from tests.postgres import PASSWORD
 from tests.searching import problem, same, until
 
 TABLES = "searches", "datapoints", "evaluations", "events", "payments", "responses"
@@ -126,6 +129,16 @@ async def test_a_stored_search_loads_as_it_ended(engine, chat):
     assert listed.spent_usd == results.spent_usd
     assert listed.created_at <= listed.started_at <= listed.ended_at <= datetime.now(UTC)
     assert json.loads(json.dumps(listed.to_dict()))["candidates"] == {"solver": ["a", "b"]}
+
+
+async def test_results_are_copied_and_pickled_without_the_stores_password(engine, monkeypatch):
+    results = await run(engine, problem())
+    assert len(list(copy.deepcopy(results).traces({"solver": "a"}))) == 10
+    pickled = pickle.dumps(results)
+    assert PASSWORD.encode() not in pickled
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    assert pickle.loads(pickled) == results
+    assert len(list(pickle.loads(pickled).traces({"solver": "a"}))) == 10
 
 
 async def test_each_way_to_end_has_its_state(engine):

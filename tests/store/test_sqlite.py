@@ -9,7 +9,8 @@ import pytest
 import rolecast
 from rolecast.engine.results import load_results
 from rolecast.store.schema import FORMAT
-from tests.searching import problem, search
+from tests.loopback import CALL_USD
+from tests.searching import ROOT, problem, search
 
 FILLING = """
 import asyncio, resource, signal, sys, rolecast
@@ -29,6 +30,27 @@ async def main():
 if len(sys.argv) > 1:
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+asyncio.run(main())
+"""
+
+PAYING = """
+import asyncio, resource, signal, sys, rolecast
+from tests.loopback import PRICES
+from tests.replica import problem
+
+async def main():
+    async with (
+        rolecast.Engine(sys.argv[1], model_prices=PRICES) as engine,
+        engine.search(problem(sys.argv[2], 1000), "brute_force") as search,
+    ):
+        last = [event async for event in search][-1]
+        try:
+            await search.results()
+        except rolecast.StoreError as error:
+            print("shown", last.spent_usd, error)
+
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
 asyncio.run(main())
 """
 
@@ -91,6 +113,17 @@ def test_a_full_disk_stops_the_search_and_keeps_all_that_was_reported(tmp_path):
     told, _, message = run("limited").stdout.partition(" ")
     assert "free some space" in message
     assert 0 < int(told) <= int(run().stdout) < 1000
+
+
+def test_spend_that_a_full_disk_kept_out_of_the_store_is_still_shown(chat, tmp_path):
+    chat.delay_s = 0.1
+    command = [sys.executable, "-c", PAYING, tmp_path / "s.db", chat.url]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    last_event, message = printed.partition("shown ")[2].split(" ", 1)
+    billed_usd = len(chat.requests) * CALL_USD
+    missing_usd = billed_usd - load_results(tmp_path / "s.db").spent_usd
+    assert float(last_event) == pytest.approx(billed_usd)
+    assert f"has spent ${billed_usd:.6g}, of which ${missing_usd:.6g} is not in the store" in message
 
 
 async def test_a_store_in_memory_writes_no_file_and_still_exports(tmp_path, monkeypatch):
