@@ -1,18 +1,27 @@
-"""Two roles on the openai SDK: one model recalls a fact, and another answers from it. It knows nothing of rolecast."""
+"""Two roles on the openai SDK: one recalls a fact, and another answers from it. It knows nothing of rolecast."""
 
 import functools
 
 import openai
 
-
-def answer(models, question):
-    fact = ask(models["researcher"], f"State one fact that answers this question. {question}", max_tokens=16)
-    return ask(models["writer"], f"Fact: {fact}\n{question} Answer briefly.", max_tokens=16)
+MODEL = "smollm2-360m"
 
 
-def ask(model, prompt, max_tokens):
+def answer(question):
+    return write(question, research(question))
+
+
+def research(question):
+    return ask(f"State one fact that answers this question. {question}")
+
+
+def write(question, fact):
+    return ask(f"Fact: {fact}\n{question} Answer briefly.")
+
+
+def ask(prompt):
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": prompt}]
-    reply = client().chat.completions.create(model=model, messages=messages, max_tokens=max_tokens, temperature=0)
+    reply = client().chat.completions.create(model=MODEL, messages=messages, max_tokens=16, temperature=0)
     return reply.choices[0].message.content
 
 

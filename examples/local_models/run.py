@@ -1,61 +1,50 @@
-"""Serves two real models on 127.0.0.1, searches over them, and checks rolecast's token counts against the server's."""
+"""Searches an unchanged agent on two real models and applies the pick. The server's own counters check both."""
 
-import argparse
 import asyncio
-import contextlib
 import json
-import os
-import shutil
-import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
-import httpx
 from agent import answer
-from convert import convert
+from server import COUNTERS, MODELS, PRICES, counted_by_server, models_served
 
 import rolecast
 from rolecast import scorers
 
-MODELS = {"smollm2-135m": "HuggingFaceTB/SmolLM2-135M-Instruct", "smollm2-360m": "HuggingFaceTB/SmolLM2-360M-Instruct"}
-# A local model has no list price. These are made up, in proportion to size, so that cost can break a tie.
-PRICES = {
-    "smollm2-135m": {"input_price": 0.135, "output_price": 0.135},
-    "smollm2-360m": {"input_price": 0.36, "output_price": 0.36},
-}
-COUNTERS = {"input_tokens": "llamacpp:prompt_tokens_total", "output_tokens": "llamacpp:tokens_predicted_total"}
+ROWS = rolecast.load_dataset(Path(__file__).with_name("questions.csv"))
+QUESTIONS = [question for question, _ in ROWS]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models-dir", type=Path, default=Path.home() / ".cache" / "rolecast-example")
-    parser.add_argument("--threads", type=int, default=-1, help="CPU threads for each model (default: all)")
-    options = parser.parse_args()
-    if not shutil.which("llama-server"):
-        sys.exit("llama-server is not on PATH. Install llama.cpp, from conda-forge or Homebrew.")
-    options.models_dir.mkdir(parents=True, exist_ok=True)
-    for name, repository in MODELS.items():
-        if not (target := options.models_dir / f"{name}.gguf").exists():
-            print(f"Downloading and converting {repository}", file=sys.stderr)
-            convert(repository, target)
-    with tempfile.TemporaryDirectory() as scratch, serve(options.models_dir, options.threads) as url:
-        os.environ.update(OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY="none")
+    with models_served(__doc__) as url, tempfile.TemporaryDirectory() as scratch:
         store = Path(scratch) / "runs.db"
-        asyncio.run(search(store)).print_summary()
-        compare(counted_by_rolecast(store), counted_by_server(url))
+        export = Path(scratch) / "best.yaml"
+        roles = asyncio.run(discover())
+        before = counted_by_server(url)
+        results = asyncio.run(search(roles, store))
+        results.print_summary()
+        compare(counted_by_rolecast(store), since(before, url))
+
+        results.to_yaml(export)
+        before = counted_by_server(url)
+        with rolecast.apply(export):
+            print(f"\nWith the pick applied: {QUESTIONS[0]} {answer(QUESTIONS[0])}")
+        used = {model for (model, _), tokens in since(before, url).items() if tokens}
+        print(f"The server answered with {' and '.join(sorted(used))}.")
+        if used != set(results.best.models.values()):
+            sys.exit("That is not the pick.")
 
 
-async def search(store):
-    problem = rolecast.Problem(
-        agent=answer,
-        models={"researcher": list(MODELS), "writer": list(MODELS)},
-        dataset=rolecast.load_dataset(Path(__file__).with_name("questions.csv")),
-        eval_fn=scorers.contains,
-    )
+async def discover():
+    async with rolecast.Engine(max_concurrent=1, model_prices=PRICES) as engine:
+        return await engine.discover(answer, QUESTIONS[:3])
+
+
+async def search(roles, store):
+    problem = rolecast.Problem(answer, dict.fromkeys(roles, tuple(MODELS)), ROWS, scorers.contains, roles=roles)
     # A report counts the tokens of a cached reply too, and the server never sees those calls. So: no cache.
     async with (
         rolecast.Engine(store=store, cache=False, max_concurrent=1, model_prices=PRICES) as engine,
@@ -64,43 +53,8 @@ async def search(store):
         return await running.results()
 
 
-@contextlib.contextmanager
-def serve(models_dir, threads):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
-    command = ["llama-server", "--models-dir", models_dir, "--offline", "--host", "127.0.0.1", "--port", port]
-    # The server's counter leaves out prompt tokens that it reuses, so reuse is switched off.
-    command += ["--metrics", "--no-cache-prompt", "--ctx-size", 512, "--parallel", 1, "--threads", threads]
-    log = models_dir / "server.log"
-    with log.open("w") as output, subprocess.Popen(map(str, command), stdout=output, stderr=output) as server:
-        try:
-            deadline = time.monotonic() + 60
-            while not is_up(url):
-                if server.poll() is not None or time.monotonic() > deadline:
-                    sys.exit(f"llama-server did not start. See {log}.")
-                time.sleep(0.2)
-            counted_by_server(url)  # loads the models, so that loading is not taken for latency
-            yield url
-        finally:
-            server.terminate()
-
-
-def is_up(url):
-    with contextlib.suppress(httpx.TransportError):
-        return httpx.get(f"{url}/health").is_success
-    return False
-
-
-def counted_by_server(url):
-    """The server's own running totals, which do not come from the replies that rolecast reads."""
-    counts = {}
-    for model in MODELS:
-        text = httpx.get(f"{url}/metrics", params={"model": model}, timeout=300).raise_for_status().text
-        metrics = dict(line.split() for line in text.splitlines() if line.startswith("llamacpp:"))
-        counts |= {(model, kind): round(float(metrics[counter])) for kind, counter in COUNTERS.items()}
-    return counts
+def since(before, url):
+    return {key: tokens - before[key] for key, tokens in counted_by_server(url).items()}
 
 
 def counted_by_rolecast(store):
