@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from rolecast.core.errors import StoreError as StoreError
     from rolecast.core.problem import Problem as Problem
     from rolecast.core.results import Combo as Combo
+    from rolecast.core.results import Decision as Decision
     from rolecast.core.roles import Role as Role
     from rolecast.deploy import apply as apply
     from rolecast.engine.engine import Engine as Engine
@@ -60,6 +61,7 @@ _HOMES = {
     "Command": "runners.command.command",
     "ConfigError": "core.errors",
     "Datapoint": "core.datapoints",
+    "Decision": "core.results",
     "Engine": "engine.engine",
     "Limit": "core.calls",
     "Problem": "core.problem",

@@ -10,7 +10,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean, pstdev
 
 from rolecast.analysis.replay import replay
@@ -64,13 +64,22 @@ def _shares(pilot: Pilot, selector: Selector) -> tuple[Range, Range]:
     context, deadline = pilot.context, time.monotonic() + _REPLAY_TIME_S
     known = [reward for tally in context.board.scored().values() for reward in tally.rewards.values()]
     cells = pilot.allowed * context.datapoints
+    objective = replace(context.objective, require=())  # a simulated table has no metrics and no tags
     dollars: list[float] = []
     counts: list[float] = []
     for seed in range(_REPLAYS):
         likeness = _Likeness(context, known, seed)
         table = Table(context.space, context.datapoints, likeness)
         try:
-            found = replay(table, selector, objective=context.objective, seed=seed, known=known, slots=context.slots)
+            found = replay(
+                table,
+                selector,
+                objective=objective,
+                seed=seed,
+                known=known,
+                slots=context.slots,
+                baseline=context.baseline,
+            )
             evaluations, spent_usd = found.evaluations, found.spent_usd + sum(r.cost_usd or 0.0 for r in known)
         except (_TooLong, ConfigError):  # it may go on to the end, or it needs a model's advice
             least = (len(known) + likeness.read) / cells

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from rolecast.core.backlog import Backlog
 from rolecast.core.errors import ConfigError
-from rolecast.core.messages import Advice, Answer, Consult, Reward, Skipped, Withdraw
+from rolecast.core.messages import Advice, Answer, Consult, Evaluate, Reward, Skipped, Withdraw
 from rolecast.core.objective import Objective
 from rolecast.core.results import Findings
 from rolecast.core.table import Table
 from rolecast.selectors.driver import Driver, Request
 from rolecast.selectors.protocol import Context, Selector
+from rolecast.verdict.decision import Study
 from rolecast.verdict.findings import sum_up
 
 IN_FLIGHT = 20
@@ -30,6 +31,7 @@ def replay(
     hints: Sequence[Reward] = (),
     price_of: Callable[[str], tuple[float, float] | None] = lambda label: None,
     slots: int = IN_FLIGHT,
+    baseline: int | None = None,
 ) -> Findings:
     """Search `table`, deterministically for a seed. `known` are rewards that a store would already hold.
 
@@ -38,29 +40,43 @@ def replay(
     """
     objective = objective or Objective()
     context = Context(table.space, table.datapoints, objective, slots, budget_usd, seed, hints, price_of)
-    driver = Driver(selector, context, (replace(reward, spent_usd=0.0) for reward in known))
-    reused = driver.board.n
-    out_of_money = _play(table, driver)
-    done = None if out_of_money else driver.done
+    context.baseline = baseline
+    return play(table, Driver(selector, context, (replace(reward, spent_usd=0.0) for reward in known)), selector)
+
+
+def play(table: Table, driver: Driver, selector: Selector) -> Findings:
+    """Run a driver, which was made for `selector`, to its end on `table`."""
+    context, board = driver.context, driver.board
+    reused = board.n
+    done = None if _answer(table, driver) else driver.done
+    if (
+        done
+        and context.baseline is not None
+        and context.objective.goal != "match"
+        and (pick := driver.ranking().pick) is not None
+    ):
+        # As in a live search, the baseline comes last, on the pick's rows.
+        _answer(table, driver, driver.claim(Evaluate([context.baseline], list(board[pick].rewards))))
     findings = sum_up(
-        table.space,
-        driver.board,
+        Study(table.space, context.points, context.baseline, context.stakes, spent_usd=board.spent_usd),
+        board,
         driver.conclusion(),
-        search_id=f"replay-{seed}",
+        search_id=f"replay-{context.seed}",
         method=type(selector).__name__,
-        datapoints=table.datapoints,
         stop_reason=done.reason if done else "budget",
     )
-    detail = done.detail if done else ""
-    return replace(findings, stop_detail=detail, spent_usd=driver.board.spent_usd, budget_usd=budget_usd, reused=reused)
+    return replace(findings, stop_detail=done.detail if done else "", budget_usd=context.budget_usd, reused=reused)
 
 
-def _play(table: Table, driver: Driver) -> bool:
-    """Answer the selector until the search ends, and return whether the budget ended it."""
+def _answer(table: Table, driver: Driver, last: Sequence[Request] = ()) -> bool:
+    """Answer the selector until the search ends, or else the `last` requests. True if the budget ended it."""
     slots, budget_usd = driver.context.slots, driver.context.budget_usd
     backlog = Backlog()
     running: list[tuple[float, int, Reward]] = []
-    now = committed_usd = 0.0
+    for request in last:
+        backlog.add(request.arm, request.points)
+    now = 0.0
+    committed_usd = driver.board.spent_usd
     started = 0
     out_of_money = False
     while True:
@@ -73,7 +89,7 @@ def _play(table: Table, driver: Driver) -> bool:
                     answers += [Skipped(*cell, "withdrawn") for cell in backlog.drop(arms)]
                 case Consult():
                     answers.append(_consult(order))
-        if driver.done:
+        if driver.done and not last:
             answers += [Skipped(*cell, "withdrawn") for cell in backlog.drop()]
         while len(running) < slots and (turn := backlog.next_arm()) is not None:
             cell = turn, backlog.pop(turn)

@@ -17,7 +17,7 @@ STORE = "rolecast.db"
 Target = Annotated[str, typer.Argument(help="A search.toml, or MODULE:NAME of a rolecast.Problem.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and log in JSON lines.")]
 Method = Annotated[str | None, Option(help="A method's name (default: auto), or MODULE:NAME of your own selector.")]
-Goal = Annotated[str | None, Option(help="best (the default), within:0.02, above:0.7 or pareto.")]
+Goal = Annotated[str | None, Option(help="best (the default), within:0.02, above:0.7, match:0.03 or pareto.")]
 Budget = Annotated[float | None, Option(help="The most to spend, in dollars.")]
 LambdaCost = Annotated[float | None, Option(help="The score that one dollar per run is worth.")]
 LambdaLatency = Annotated[float | None, Option(help="The score that one second per run is worth.")]

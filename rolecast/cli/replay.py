@@ -30,6 +30,12 @@ def replay(
     lambda_latency: options.LambdaLatency = None,
     max_cost_usd: options.MaxCost = None,
     max_latency_s: options.MaxLatency = None,
+    baseline: Annotated[
+        list[str] | None, typer.Option(metavar="ROLE=MODEL", help="The combination to match or compare with.")
+    ] = None,
+    score_range: Annotated[
+        tuple[float, float] | None, typer.Option(metavar="LEAST MOST", help="The range of scores, if not 0 to 1.")
+    ] = None,
     price: options.Prices = None,
     json: options.Json = False,
 ) -> None:
@@ -43,16 +49,19 @@ def replay(
     own = options.method_options(option)
     aims = {name: own.pop(name) for name in _AIMS if name in own}
     aims |= options.given(**dict(zip(_AIMS, (lambda_cost, lambda_latency, max_cost_usd, max_latency_s), strict=True)))
-    objective = Objective.parse(goal or "best", **aims)
+    objective = Objective.parse(goal or "best", **aims, score_range=score_range)
     if budget_usd is not None:
         number("--budget-usd", budget_usd, above=0)
     chosen, rates = load_method(method or "auto"), Prices(options.prices(price)).rates
     make_selector(chosen, own)
     recorded = read_table(table)
+    current = recorded.space.find(dict(options.pairs("--baseline", baseline))) if baseline else None
     runs = []
     for seed in range(whole("--seeds", seeds)):
         selector = make_selector(copy.deepcopy(chosen), own)
-        found = play(recorded, selector, objective=objective, budget_usd=budget_usd, seed=seed, price_of=rates)
+        found = play(
+            recorded, selector, objective=objective, budget_usd=budget_usd, seed=seed, price_of=rates, baseline=current
+        )
         runs.append(_run(seed, found))
     if json:
         options.print_json({"runs": runs})
@@ -76,6 +85,7 @@ def _run(seed: int, found: Findings) -> dict[str, Any]:
         "evaluations": found.evaluations,
         "pareto": [combo.models for combo in found.pareto],
         "stop_reason": found.stop_reason,
+        "decision": {"status": found.decision.status, "chance": found.decision.chance},
     }
 
 
@@ -93,7 +103,9 @@ def _print_overview(table: Table, runs: list[dict[str, Any]]) -> None:
         picked = fmean(true[arm] for arm in picks.elements())
         typer.echo(f"  the pick's score in the whole table is {picked:.4g}, and the best is {max(true.values()):.4g}")
     typer.echo(f"  the spend is {dollars(fmean(run['spent_usd'] for run in runs))} of {dollars(total_usd)}")
-    typer.echo(f"  {fmean(run['evaluations'] for run in runs):,.0f} of {len(table.cells):,} evaluations are used\n")
+    typer.echo(f"  {fmean(run['evaluations'] for run in runs):,.0f} of {len(table.cells):,} evaluations are used")
+    statuses = Counter(run["decision"]["status"] for run in runs).most_common()
+    typer.echo(f"  the decision is {', '.join(f'{status} in {count}' for status, count in statuses)}\n")
     for arm, count in picks.most_common(10):
         typer.echo(f"{count:5} x  {assignment(table.space.models(arm))}  ({true[arm]:.4g})")
     if unpicked := len(runs) - picks.total():

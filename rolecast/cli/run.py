@@ -119,7 +119,7 @@ def _estimate(setup: Setup, json: bool) -> int:
     common, pilot = _without_method(setup.search), Pilot()
     own = {name: value for name, value in setup.search.items() if name not in common}
     selector = make_selector(own.pop("method", "auto"), own)
-    results, code = session.search(replace(setup, search=common | {"method": pilot, "baseline": None}), json_logs=json)
+    results, code = session.search(replace(setup, search=common | {"method": pilot}), json_logs=json)
     if not pilot.context.board.n or results.stop_reason in session.NO_ANSWER:
         show(results, json)
         return code or 1

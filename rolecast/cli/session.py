@@ -31,7 +31,7 @@ def search(setup: Setup, *, json_logs: bool) -> tuple[Results, int]:
         results = asyncio.run(_search(setup, live, caught))
     if caught:
         return results, 128 + caught[0]
-    return results, int(results.best is None or results.stop_reason in NO_ANSWER)
+    return results, int(results.decision.status == "none" or results.stop_reason in NO_ANSWER)
 
 
 async def _search(setup: Setup, live: bool, caught: list[int]) -> Results:

@@ -12,6 +12,10 @@ from rolecast.core.requirements import Requirement, parse_requirements
 Goal = Literal["best", "within", "above", "match", "pareto"]
 _ROUNDING = 1 + 1e-9  # a mean of equal costs can come out a last bit above them
 _GOALS: dict[str, Goal] = {"best": "best", "within": "within", "above": "above", "match": "match", "pareto": "pareto"}
+NO_BASELINE = (
+    "The goal match needs a combination to match. Give today's as baseline={role: candidate}, "
+    "or --baseline role=candidate."
+)
 _LEVELLED = ("within", "above", "match")
 
 
@@ -103,15 +107,27 @@ class Objective:
         """The range of scores that a proof relies on."""
         return self.score_range or (0.0, 1.0)
 
+    @property
+    def is_testable(self) -> bool:
+        """Whether there is a claim to test. A level at the edge of the range, or outside it, is none."""
+        return self.goal == "match" or (self.goal == "above" and self.limits[0] < self.level < self.limits[1])
+
     def value(self, score: float, cost_usd: float, latency_s: float) -> float:
         """J = score − lambda_cost·cost − lambda_latency·latency."""
         return score - self.lambda_cost * cost_usd - self.lambda_latency * latency_s
 
     def admits(self, cost_usd: float | None, latency_s: float) -> bool:
         """Whether a combination is under the ceilings. An unknown cost is under no ceiling."""
-        if self.max_cost_usd is not None and (cost_usd is None or cost_usd > self.max_cost_usd * _ROUNDING):
-            return False
-        return self.max_latency_s is None or latency_s <= self.max_latency_s * _ROUNDING
+        return not self.broken(cost_usd, latency_s)
+
+    def broken(self, cost_usd: float | None, latency_s: float) -> list[str]:
+        """The ceilings that a combination is over, in words."""
+        ceilings = ("cost_usd", self.max_cost_usd, cost_usd), ("latency_s", self.max_latency_s, latency_s)
+        return [
+            f"{name} <= {most:g} ({'it is unknown' if figure is None else f'it has {figure:.3g}'})"
+            for name, most, figure in ceilings
+            if most is not None and (figure is None or figure > most * _ROUNDING)
+        ]
 
 
 def _checked_range(given: object) -> tuple[float, float]:

@@ -40,9 +40,9 @@ class Points:
 
     @cached_property
     def order(self) -> list[int]:
-        """A shuffle by content alone. No other seed, order of the file or resume gives a proof a second draw."""
+        """The distinct rows, shuffled by content alone: no seed or order of the file gives a proof a second draw."""
         digests = [hashlib.blake2b(key.encode(), digest_size=8).digest() for key in self.keys]
-        return sorted(range(len(digests)), key=digests.__getitem__)
+        return sorted(set(self.originals), key=digests.__getitem__)
 
     @cached_property
     def by_tag(self) -> dict[str, dict[str, list[int]]]:

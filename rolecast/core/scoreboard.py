@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from rolecast.core.messages import Reward, Skipped
+from rolecast.core.messages import ArmPoint, Reward, Skipped
 from rolecast.core.objective import Objective
 
 
 class Tally:
     """One arm's record. `score` is the mean score and `value` the mean of J; both are 0 while `n` is 0.
 
-    It is `metered` once any of its evaluations has made a call.
+    It is `metered` once any of its evaluations has made a call. `ungraded` are the datapoints on which its output got
+    no score, in this run or an earlier one, and `missing` those that cannot be run: a replayed table lacks the cell,
+    or the baseline gave no output to compare with.
     """
 
     __slots__ = (
@@ -24,11 +26,13 @@ class Tally:
         "_value_m2",
         "failures",
         "metered",
+        "missing",
         "n",
         "pending",
         "rewards",
         "score",
         "skipped",
+        "ungraded",
         "value",
     )
 
@@ -36,12 +40,16 @@ class Tally:
         self.rewards: dict[int, Reward] = {}
         self.pending: set[int] = set()
         self.skipped: set[int] = set()
+        self.ungraded: set[int] = set()
+        self.missing: set[int] = set()
         self.n = self.failures = self._costed = 0
         self.score = self.value = self._score_m2 = self._value_m2 = self._cost_sum = self._latency_sum = 0.0
         self.metered = self._unpriced = False
 
     def _add(self, reward: Reward, value: float) -> None:
         self.rewards[reward.point] = reward
+        self.ungraded.discard(reward.point)
+        self.missing.discard(reward.point)
         self.n = n = self.n + 1
         step = reward.score - self.score
         self.score += step / n
@@ -91,7 +99,8 @@ class Tally:
 class Scoreboard:
     """`board[arm]` is that arm's `Tally`. Only arms that were looked at take memory.
 
-    `low` and `high` are the extreme scores so far, and `spent_usd` is what answered cells cost this run.
+    `low` and `high` are the extreme scores so far, and `spent_usd` is what answered cells cost this run. It is
+    `in_range` while every score that the scorer gave lies within the objective's limits.
     """
 
     def __init__(self, objective: Objective) -> None:
@@ -100,6 +109,8 @@ class Scoreboard:
         self.pending = self.n = 0
         self.spent_usd = self._dearest_usd = 0.0
         self.low, self.high = math.inf, -math.inf
+        self.in_range = True
+        self._least, self._most = objective.limits
         self._tallies: dict[int, Tally] = {}
 
     def __getitem__(self, arm: int) -> Tally:
@@ -127,6 +138,16 @@ class Scoreboard:
         self.pending += len(fresh)
         return fresh
 
+    def recall_ungraded(self, cells: Iterable[ArmPoint]) -> None:
+        """Note cells whose outputs got no score in an earlier run. They may be asked for again."""
+        for arm, point in cells:
+            if point not in self[arm].rewards:
+                self[arm].ungraded.add(point)
+
+    def recall_missing(self, arm: int, points: Iterable[int]) -> None:
+        """Note cells that an earlier run found to be missing. They may be asked for again."""
+        self[arm].missing.update(point for point in points if point not in self[arm].rewards)
+
     def record(self, answer: Reward | Skipped) -> None:
         """Take the answer to a pending cell, or a reward from the store."""
         tally = self._tallies.get(answer.arm) or self[answer.arm]
@@ -137,8 +158,14 @@ class Scoreboard:
         if isinstance(answer, Skipped):
             if answer.reason != "withdrawn":
                 tally.skipped.add(answer.point)
+            if answer.reason == "ungraded":
+                tally.ungraded.add(answer.point)
+            elif answer.reason == "missing":
+                tally.missing.add(answer.point)
             return
         self.n += 1
+        if not (self._least - 1e-9 <= answer.score <= self._most + 1e-9 or answer.failed):
+            self.in_range &= self._least <= max(answer.samples, default=answer.score) <= self._most
         if answer.score < self.low:
             self.low = answer.score
         if answer.score > self.high:

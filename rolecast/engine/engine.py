@@ -144,15 +144,24 @@ class Engine:
         failure_score: float | None = None,
         fresh: bool = False,
         retry_failures: bool = False,
+        metric: str | None = None,
+        require: Mapping[str, str] | None = None,
+        score_range: tuple[float, float] | None = None,
         repeats: int = 1,
         tenant: str | None = None,
         **options: Any,
     ) -> Search:
         """A search, to be started with `async with`. The same search on the same store carries on where it ended.
 
-        `goal` is `best`, `within:0.02`, `above:0.7` or `pareto`. The best has the highest score, less `lambda_cost`
-        per dollar and `lambda_latency` per second of a run; `max_cost_usd` and `max_latency_s` are ceilings on a run.
-        `budget_usd` caps the spend of the search and its resumes. `baseline` is a combination to compare the pick with.
+        `goal` is `best`, `within:0.02`, `above:0.7`, `match:0.03` or `pareto`. The best has the highest score, less
+        `lambda_cost` per dollar and `lambda_latency` per second of a run.
+        `max_cost_usd` and `max_latency_s` are ceilings on a run.
+        `budget_usd` caps the spend of the search and its resumes. `baseline` is a combination to compare the pick with,
+        and under `match` the one to match.
+
+        Where `eval_fn` returns a dict, `metric` names the entry that is the score. `require` bounds any entry, `score`,
+        `cost_usd`, `latency_s` or `latency_p95_s`, as in `{"tone": ">=0.8", "correct by lang": ">=0.7"}`. A proof needs
+        `score_range`, the least and the most that a score can be, where those are not 0 and 1.
 
         An agent that raises, or works for more than `timeout_s`, scores `failure_score` (0 if not given).
         `retry_failures` runs stored failures again, and `fresh` reuses no stored score. `repeats` is how many
@@ -163,7 +172,9 @@ class Engine:
             problem,
             make_selector(method, options, also_known=_KEYWORDS),
             method_name(method),
-            Objective.parse(goal, lambda_cost, lambda_latency, max_cost_usd, max_latency_s),
+            Objective.parse(
+                goal, lambda_cost, lambda_latency, max_cost_usd, max_latency_s, require, score_range, metric
+            ),
             budget_usd,
             0 if seed is None else seed,
             baseline,

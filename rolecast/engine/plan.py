@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from rolecast.core.errors import ConfigError, number, whole
-from rolecast.core.objective import Objective
+from rolecast.core.objective import NO_BASELINE, Objective
 from rolecast.core.problem import Problem
 from rolecast.core.requirements import BUILT_IN
 from rolecast.intercept.roles.casting import check_candidates
 from rolecast.runners.evaluator import Work
+from rolecast.selectors.pilot import Pilot
 from rolecast.selectors.protocol import Selector
 
 
@@ -51,8 +52,25 @@ class Plan:
                 "With no labels, the baseline's outputs are the expected answers. Pass baseline= with today's model "
                 "for each role, or give the problem roles= that name them."
             )
+        if self.objective.goal == "match":
+            self._check_match()
         if not problem.takes_models:
             check_candidates(problem.roles, problem.models)
+
+    @property
+    def ends_with_baseline(self) -> bool:
+        """Whether the baseline is run last, on the pick's rows. A proof runs it throughout, and a pilot has no pick."""
+        return self.baseline is not None and self.objective.goal != "match" and not isinstance(self.selector, Pilot)
+
+    def _check_match(self) -> None:
+        if self.baseline is None:
+            raise ConfigError(NO_BASELINE)
+        low, high = self.objective.limits
+        if self.failure_score is not None and not low <= self.failure_score <= high:
+            raise ConfigError(
+                f"failure_score is {self.failure_score:g}, and a proof relies on scores from {low:g} to {high:g}. "
+                "Pass a score_range that holds it."
+            )
 
     def work(self) -> Work:
         """The user's code, as a runner is given it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from dataclasses import dataclass, replace
 
 from rolecast.core.errors import ConfigError
@@ -10,6 +11,7 @@ from rolecast.core.identity.walk import digest
 from rolecast.core.pricing import Prices
 from rolecast.core.scoring import scorer_warnings
 from rolecast.core.space import Space
+from rolecast.engine.inheritance import with_stakes
 from rolecast.engine.plan import Plan
 from rolecast.intercept.limits.budget import Budget, guess_usd
 from rolecast.selectors.driver import Driver
@@ -62,7 +64,11 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         repeats=plan.repeats,
         labelled=not plan.problem._needs_references(),
         tags=tags if any(tags) else [],
+        allowed=space.count_allowed(random.Random(0)),
     )
+    for requirement in plan.objective.require:
+        if requirement.tag:
+            spec.points.slices(requirement.tag)
     if baseline is not None and not spec.labelled:  # another baseline is another yardstick
         spec = replace(spec, scorer=digest(f"{spec.scorer} {spec.combination(baseline)}"))
     return identity, spec
@@ -90,13 +96,14 @@ def recall(plan: Plan, space: Space, spec: Spec, reader: SearchReader, budget: B
         hints=[hint for hint in history.hints if hint.arm not in excluded],
         errors=[e for e in history.errors if e[1] == "failed" and not retry and e[0].arm not in excluded],
     )
-    spec = replace(spec, excluded=sorted(excluded), tables=tables)
+    spec = with_stakes(replace(spec, excluded=sorted(excluded), tables=tables), reader, history)
     return Recalled(spec, history, never_worked, warnings, spend.dearest_usd.get("charge", 0.0))
 
 
-def start_selector(plan: Plan, space: Space, history: History, slots: int, budget: Budget, prices: Prices) -> Driver:
+def start_selector(plan: Plan, space: Space, recalled: Recalled, slots: int, budget: Budget, prices: Prices) -> Driver:
     """Start the selector, and tell it the stored rewards."""
-    share = 1.0 if plan.baseline is None else 1 - _BASELINE_SHARE
+    spec, history = recalled.spec, recalled.history
+    share = 1 - _BASELINE_SHARE if plan.ends_with_baseline else 1.0
     context = Context(
         space,
         len(plan.problem.dataset),
@@ -107,5 +114,12 @@ def start_selector(plan: Plan, space: Space, history: History, slots: int, budge
         history.hints,
         prices.rates,
         plan.problem.dataset,
+        spec.baseline,
+        budget.spent_usd,
+        spec.points,
+        spec.stakes,
     )
+    context.board.recall_ungraded(history.refused)
+    if spec.baseline is not None:
+        context.board.recall_missing(spec.baseline, spec.missing)
     return Driver(plan.selector, context, history.rewards)

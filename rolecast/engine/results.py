@@ -9,15 +9,17 @@ from typing import Any, Literal, TextIO
 
 from rolecast.core.errors import ConfigError
 from rolecast.core.outcomes import FailureLog
-from rolecast.core.results import Findings
+from rolecast.core.results import Combo, Findings
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.traces import Trace
 from rolecast.store.catalogue import stored_search
 from rolecast.store.evidence import StoredEvidence
 from rolecast.store.location import Location, locate
-from rolecast.store.reader import SearchReader, Spend
+from rolecast.store.reader import History, SearchReader, Spend
 from rolecast.store.records import Ending, SearchRow, Spec
+from rolecast.verdict.decision import Study
 from rolecast.verdict.findings import sum_up
+from rolecast.verdict.slices import slice_up
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,16 @@ class Results(Findings):
         """
         return self._evidence.traces(self._evidence.reader.spec.space.models(self._arm(models)))
 
+    def slices(self, tag: str) -> dict[str, tuple[Combo, ...]]:
+        """For each value of a tag, the combinations that ran on its rows, in rank order, with their figures there.
+
+        Each score is a plain mean. This reads the store. A `ConfigError` names a tag that no datapoint has.
+        """
+        reader = self._evidence.reader
+        spec = reader.spec
+        arms = [spec.space.find(combo.models) for combo in self.combos]
+        return slice_up(spec.space, _scoreboard(spec, reader.history()), spec.points, tag, arms)
+
     def _arm(self, models: Mapping[str, Any]) -> int:
         if not isinstance(models, Mapping):
             raise ConfigError("models must map each role to one of its candidates, as results.best.models does.")
@@ -43,6 +55,15 @@ class Results(Findings):
         from rolecast.report.text import print_summary
 
         print_summary(self, file)
+
+    def to_frame(self, library: Literal["pandas", "polars", "pyarrow"] | None = None) -> Any:
+        """One row per combination, in rank order, with a column for each role, figure and metric.
+
+        By default it is a frame of the first of the three libraries that is installed. It needs the `parquet` extra.
+        """
+        from rolecast.report.frame import as_frame
+
+        return as_frame(self, library)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write one row per combination, in rank order."""
@@ -74,18 +95,15 @@ def assemble(
 ) -> Results:
     """The results of a search that has just ended, or of one read back."""
     findings = sum_up(
-        spec.space,
+        Study(spec.space, spec.points, spec.baseline, spec.stakes, spec.allowed, spend.spent_usd),
         board,
         ending.conclusion,
         search_id=search.name,
         method=spec.method,
-        datapoints=len(spec.datapoints),
         stop_reason=ending.stop_reason,
-        baseline=spec.baseline,
     )
     known: dict[str, Any] = {
         "stop_detail": ending.stop_detail,
-        "spent_usd": spend.spent_usd,
         "resumed_usd": ending.resumed_usd,
         "budget_usd": spec.budget_usd,
         "reused": ending.reused,
@@ -111,12 +129,21 @@ def load_results(
 def read_results(location: Location, search: SearchRow, spec: Spec, ending: Ending) -> Results:
     """Results from the store alone."""
     reader = SearchReader(location, search, spec, ending.ceiling)
-    history, board, errors = reader.history(), Scoreboard(spec.objective), FailureLog()
-    for reward in history.rewards:
-        board.record(reward)
+    history = reader.history()
+    errors = FailureLog()
     for (arm, point, _), status, error, traceback in history.errors:
         errors.add(spec.space.models(arm), point, status, error, traceback)
-    return assemble(location, search, spec, ending, board, errors, reader.total_spend())
+    return assemble(location, search, spec, ending, _scoreboard(spec, history), errors, reader.total_spend())
+
+
+def _scoreboard(spec: Spec, history: History) -> Scoreboard:
+    board = Scoreboard(spec.objective)
+    for reward in history.rewards:
+        board.record(reward)
+    board.recall_ungraded(history.refused)
+    if spec.baseline is not None:
+        board.recall_missing(spec.baseline, spec.missing)
+    return board
 
 
 def _caveats(findings: Findings, spec: Spec, board: Scoreboard, errors: FailureLog, spend: Spend) -> list[str]:

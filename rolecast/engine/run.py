@@ -38,6 +38,7 @@ from rolecast.report.feed import Feed
 from rolecast.runners.evaluator import Evaluation
 from rolecast.runners.local import Runner
 from rolecast.runners.threads import Threads
+from rolecast.selectors.driver import Driver
 from rolecast.selectors.pilot import Pilot
 from rolecast.store.protocol import LeaseLost, Store, result_of
 from rolecast.store.reader import History, SearchReader
@@ -205,11 +206,11 @@ class Run:
         first_row = await writer.last_evaluation()
         async with shared.runner._open(plan.work(), meter, threads) as evaluation:
             recalled = await self._recall(evaluation)
-            self._spec = recalled.spec
             history = recalled.history
             driver = await threads.run(
-                start_selector, plan, space, history, shared.slots.total, meter.budget, shared.prices
+                start_selector, plan, space, recalled, shared.slots.total, meter.budget, shared.prices
             )
+            self._spec = replace(recalled.spec, stakes=driver.context.stakes)
             reading = Reading(meter.budget.spent_usd, meter.budget.left_usd)
             metrics.resume(history, reading)
             channels.scheduler.send(reading)
@@ -221,7 +222,8 @@ class Run:
             self._begun = True
             material = self._material(history)
             affordable = Affordable(plan.budget_usd, recalled.charged_usd) if plan.budget_usd else None
-            selector = SelectorActor(driver, channels, threads, self._spec.baseline, plan.retry_failures)
+            last = self._spec.baseline if plan.ends_with_baseline else None
+            selector = SelectorActor(driver, channels, threads, last, plan.retry_failures)
             about = self._row.name, plan.method, str(plan.objective), space.size, len(problem.dataset)
             metrics.emit(Started(*about, reused, resumed_usd, plan.budget_usd))
             for warning in recalled.warnings:
@@ -236,6 +238,7 @@ class Run:
                     actors.start_soon(Executor(channels, evaluation, material, meter, threads).run)
                     actors.start_soon(metrics.run)
         await shared.store.flushed()
+        await self._keep_stakes(driver)
         if error := self._ledger.error or selector.error:
             raise error
         reason, detail = selector.stopping.reason()
@@ -261,6 +264,14 @@ class Run:
         return await threads.run(
             assemble, *record, driver.board, metrics.errors, await threads.run(self._reader.total_spend)
         )
+
+    async def _keep_stakes(self, driver: Driver) -> None:
+        """Before any claim is made on them. Those of a run that was killed backed none, and are placed again."""
+        spec = self._spec
+        if spec.stakes and not self._is_pilot and not self._ledger.error:
+            missing = [] if spec.baseline is None else sorted(driver.board[spec.baseline].missing)
+            self._spec = replace(spec, stakes=driver.context.stakes, missing=missing)
+            await self._writer.save_spec(self._spec)
 
     async def _recall(self, evaluation: Evaluation) -> Recalled:
         """What the store holds for this run, once the scores that the agent would no longer earn are retired."""

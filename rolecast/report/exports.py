@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import csv
-import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rolecast.core.errors import ConfigError
@@ -67,7 +66,7 @@ def write_table(findings: Findings, evidence: Evidence, path: StrPath) -> None:
 
 def as_json(findings: Findings) -> dict[str, Any]:
     """The fields of `Findings`, and no subclass's, as dicts, lists and scalars."""
-    return {field.name: _plain(getattr(findings, field.name)) for field in dataclasses.fields(Findings)}
+    return findings.to_dict()
 
 
 def _write_rows(findings: Findings, path: StrPath, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -82,13 +81,3 @@ def _write_rows(findings: Findings, path: StrPath, header: Sequence[str], rows: 
 
 def _inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) else cell
-
-
-def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
-    return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}

@@ -9,7 +9,9 @@ from numbers import Integral
 
 from rolecast.core.errors import SelectorError
 from rolecast.core.messages import Advice, Answer, Conclusion, Consult, Done, Evaluate, Reward, Wait, Withdraw
+from rolecast.selectors.proof import with_proof
 from rolecast.selectors.protocol import Context, Selector
+from rolecast.verdict.bounds import check_metrics
 from rolecast.verdict.ranking import Ranking
 
 _MAX_IDLE_ASKS = 100_000
@@ -30,11 +32,15 @@ class Driver:
     """`done` is set once the selector has said so; cells may still be pending then."""
 
     def __init__(self, selector: Selector, context: Context, known: Iterable[Reward] = ()) -> None:
-        self.selector, self.context, self.board = selector, context, context.board
+        self.selector = with_proof(selector, context)
+        self.context = context
+        self.board = context.board
+        self._name = type(selector).__name__
+        self._unchecked = context.objective.require
         self.done: Done | None = None
         self._consulting = 0
         self._rng = random.Random(context.seed)
-        selector.start(context)
+        self.selector.start(context)
         self.tell(known)
 
     @property
@@ -51,6 +57,9 @@ class Driver:
                 self.board.spent_usd += answer.spent_usd
             else:
                 record(answer)
+                if self._unchecked and isinstance(answer, Reward) and not answer.failed:
+                    check_metrics(self._unchecked, answer)
+                    self._unchecked = ()
             tell(answer)
 
     def ask(self) -> list[Order]:
@@ -103,7 +112,7 @@ class Driver:
 
     def ranking(self) -> Ranking:
         """The decision as it stands."""
-        return Ranking(self.context.space, self.board, self.conclusion())
+        return Ranking(self.context.space, self.board, self.conclusion(), self.context.points)
 
     def _broke(self, how: str) -> SelectorError:
-        return SelectorError(f"The selector {type(self.selector).__name__} {how}.")
+        return SelectorError(f"The selector {self._name} {how}.")

@@ -22,8 +22,11 @@ from typing import Any, Protocol, runtime_checkable
 
 from rolecast.core.messages import Action, Answer, Reward
 from rolecast.core.objective import Objective
+from rolecast.core.points import Points
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
+from rolecast.core.stakes import Stakes
+from rolecast.verdict.bounds import Bounds
 
 
 def _no_price(label: str) -> None:
@@ -38,6 +41,10 @@ class Context:
     it with `board.spent_usd`. `order` is the shuffled order of the datapoints, and `rng` the only source of chance.
     `hints` are rewards of earlier versions of the agent: they may guide, and are never results. `price_of` gives a
     candidate's list price in dollars per million input and output tokens. `dataset` is empty in a replay.
+
+    `baseline` is the user's current combination, and `resumed_usd` what earlier runs of the search paid. `points` tells
+    the datapoints' tags and copies, and `bounds.chance(arm)` how likely an arm is to meet the bounds of `require`.
+    `stakes` belong to the proof.
     """
 
     space: Space
@@ -49,14 +56,25 @@ class Context:
     hints: Sequence[Reward] = ()
     price_of: Callable[[str], tuple[float, float] | None] = _no_price
     dataset: Sequence[tuple[Any, Any]] = ()
+    baseline: int | None = None
+    resumed_usd: float = 0.0
+    points: Points = field(default_factory=lambda: Points(()))
+    stakes: Stakes | None = None
+    bounds: Bounds = field(init=False)
     board: Scoreboard = field(init=False)
     rng: random.Random = field(init=False)
     order: Sequence[int] = field(init=False)
 
     def __post_init__(self) -> None:
         self.board = Scoreboard(self.objective)
+        self.points = self.points if self.points.keys else Points.numbered(self.datapoints, self.seed)
+        self.bounds = Bounds(self.board, self.points)
         self.rng = random.Random(self.seed)
         self.order = self.rng.sample(range(self.datapoints), self.datapoints)
+
+    def lead_with(self, points: Sequence[int]) -> None:
+        """Put these datapoints first in `order`, so that a method's cells are those that a proof reads first."""
+        self.order = list(dict.fromkeys([*points, *self.order]))
 
     @property
     def free(self) -> int:

@@ -12,6 +12,7 @@ from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.identity.fingerprint import digest
 from rolecast.core.messages import Conclusion
 from rolecast.core.objective import Objective
+from rolecast.core.points import Points
 from rolecast.core.results import StopReason
 from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
@@ -25,6 +26,8 @@ class Spec:
     `tables` are digests of the agent's constant lists and dicts, as they were when its oldest score was made.
     `prices` are the user's `model_prices`, at which stored calls are read. `tags` has an entry for each datapoint, or
     none at all. `candidates` and `rules` are what an export needs of the problem.
+    `missing` are the datapoints that the baseline gave no output for.
+    `allowed` counts the arms that `exclude` leaves.
     """
 
     version: str
@@ -45,6 +48,8 @@ class Spec:
     tags: list[dict[str, str]] = field(default_factory=list)
     labelled: bool = True
     stakes: Stakes | None = None
+    missing: list[int] = field(default_factory=list)
+    allowed: int | None = None
     candidates: dict[str, Any] = field(default_factory=dict)
     rules: dict[str, Any] = field(default_factory=dict)
 
@@ -54,11 +59,18 @@ class Spec:
         return Space(self.labels)
 
     @cached_property
+    def points(self) -> Points:
+        """The datapoints, as the statistics know them."""
+        return Points(self.datapoints, self.tags, self.labelled)
+
+    @cached_property
     def key(self) -> str:
         """The same for a search and its resumes, whatever the method, budget, repeats or order of the rows."""
         candidates = {role: sorted(keys) for role, keys in self.keys.items()}
         goal = {name: value for name, value in asdict(self.objective).items() if value}
         parts = [self.tenant, self.version, self.scorer, candidates, sorted(self.datapoints), goal]
+        if self.objective.goal == "match" and self.baseline is not None:  # another baseline is another question
+            parts.append(self.combination(self.baseline))
         return digest(json.dumps(parts, sort_keys=True))
 
     @property

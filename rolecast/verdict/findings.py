@@ -5,40 +5,71 @@ from __future__ import annotations
 from rolecast.core.messages import Conclusion
 from rolecast.core.results import Findings, StopReason
 from rolecast.core.scoreboard import Scoreboard
-from rolecast.core.space import Space
+from rolecast.verdict import slices
+from rolecast.verdict.decision import Study, bounds_in_words, decide
 from rolecast.verdict.ranking import Ranking
 
 
 def sum_up(
-    space: Space,
-    board: Scoreboard,
-    conclusion: Conclusion,
-    *,
-    search_id: str,
-    method: str,
-    datapoints: int,
-    stop_reason: StopReason,
-    baseline: int | None = None,
+    study: Study, board: Scoreboard, conclusion: Conclusion, *, search_id: str, method: str, stop_reason: StopReason
 ) -> Findings:
-    """The findings that follow from the scores. The caller adds what only it knows, such as the spend."""
-    ranking = Ranking(space, board, conclusion)
+    """The findings that follow from the scores. The caller adds what only it knows, such as the errors."""
+    space, points = study.space, study.points
+    ranking, decision = decide(study, board, conclusion)
     combos = {arm: ranking.combo(arm) for arm in ranking.arms}
-    warnings = list(conclusion.warnings)
-    if ranking.pick is None and any(combo.failures < combo.n for combo in combos.values()):
-        warnings.append(f"No combination that was evaluated meets the goal {board.objective} and the ceilings.")
+    tags = [tag for tag, values in points.by_tag.items() if len(values) <= slices.MOST_VALUES]
+    contender = decision.contender and space.find(decision.contender.models)
+    shown = [arm for arm in dict.fromkeys((ranking.pick, study.baseline, contender)) if arm is not None]
     return Findings(
         search_id=search_id,
         method=method,
         goal=str(board.objective),
         candidates=dict(zip(space.roles, space.labels, strict=True)),
-        datapoints=datapoints,
+        datapoints=len(points.keys),
         best=None if ranking.pick is None else combos[ranking.pick],
         combos=tuple(combos.values()),
         pareto=tuple(combos[arm] for arm in ranking.pareto()),
         stop_reason=stop_reason,
+        spent_usd=study.spent_usd,
         evaluations=board.n,
         runner_up=ranking.runner_up(),
         cheaper=ranking.cheaper(),
-        baseline=ranking.compare(baseline),
-        warnings=tuple(warnings),
+        baseline=ranking.compare(study.baseline),
+        warnings=(*conclusion.warnings, *_warnings(study, board, ranking, tags)),
+        decision=decision,
+        bounds=bounds_in_words(board.objective),
+        labelled=points.labelled,
+        by_slice={tag: slices.slice_up(space, board, points, tag, shown) for tag in tags},
     )
+
+
+def _warnings(study: Study, board: Scoreboard, ranking: Ranking, tags: list[str]) -> list[str]:
+    points, pick, baseline, objective = study.points, ranking.pick, study.baseline, board.objective
+    warnings = []
+    if pick is None and objective.goal != "match" and any(t.failures < t.n for t in board.scored().values()):
+        warnings.append(f"No combination that was evaluated meets the goal {objective} and the ceilings.")
+    if copies := len(points.keys) - points.distinct:
+        warnings.append(
+            f"{copies:,} of the {len(points.keys):,} datapoints are copies of others, which leaves {points.distinct:,} "
+            "distinct rows. Intervals and proofs count each once. For separate samples of one input, use repeats."
+        )
+    if pick is None:
+        return warnings
+    for combo in (ranking.combo(arm) for arm in ranking.arms[1:] if board[arm].ungraded):
+        if combo.score > ranking.combo(pick).score and objective.goal == "best":
+            warnings.append(
+                f"{' + '.join(combo.models.values())} scores {combo.score:.3g} on the outputs that were graded, "
+                f"but {combo.ungraded:,} of its outputs got no score. In the ranking those count as the lowest."
+            )
+            break
+    if objective.goal == "match" and pick == baseline and (unmet := ranking.combo(pick).unmet):
+        warnings.append(f"The baseline itself breaks {', '.join(unmet)}.")
+    score = board[baseline].score if objective.goal == "match" and baseline is not None else None
+    if score is not None and score - objective.level <= objective.limits[0]:
+        warnings.append(
+            f"The baseline scores only {score:.3g}, so anything is within the margin of it. "
+            "Check that eval_fn suits the agent's outputs."
+        )
+    if baseline is not None and baseline != pick:
+        warnings += slices.losses(board, points, pick, baseline, tags)
+    return warnings

@@ -26,7 +26,7 @@ def mean_interval(n: int, mean: float, variance: float, low: float, high: float)
     return min(mean, max(low, centre - half)), max(mean, min(high, centre + half))
 
 
-def paired_interval(differences: Sequence[float], span: float) -> tuple[float, tuple[float, float]]:
+def paired_interval(differences: Sequence[float], span: float, z: float = Z95) -> tuple[float, tuple[float, float]]:
     """The mean of paired differences, and its interval, for scores whose range is `span` wide.
 
     Half a made-up pair is added at each extreme and one tie, as Agresti and Min (2005) do for binary scores.
@@ -35,5 +35,5 @@ def paired_interval(differences: Sequence[float], span: float) -> tuple[float, t
     mean = math.fsum(differences) / n
     centre = n * mean / (n + 2)
     squares = math.fsum(d * d for d in differences) + span**2 - (n + 2) * centre**2
-    half = Z95 * math.sqrt(squares) / (n + 2)
+    half = z * math.sqrt(squares) / (n + 2)
     return mean, (max(-span, min(mean, centre - half)), min(span, max(mean, centre + half)))

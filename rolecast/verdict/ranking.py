@@ -1,78 +1,120 @@
-"""From a scoreboard to a decision: the ranking, the pick for the goal, the frontier and paired comparisons."""
+"""What a scoreboard shows: the ranking, the pick for the goal, the frontier and paired comparisons."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 from rolecast.core.messages import Conclusion
+from rolecast.core.points import Points
 from rolecast.core.results import Combo, Comparison
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
-from rolecast.verdict.intervals import mean_interval, paired_interval, score_range
+from rolecast.verdict.bounds import Bounds
+from rolecast.verdict.figures import by_row, describe, variance
+from rolecast.verdict.intervals import Z95, paired_interval, score_range
 
 _WELL_SEEN = 0.75  # an arm with this share of the most-seen arm's evaluations is ranked by its plain mean
 _BARELY_SEEN = 0.1  # below this share, even a selector's estimate is ranked by its lower bound
 _MIN_SHARED = 10
+_FEW_UNGRADED = 0.02  # so few move a score by about the tolerance, at most
+_QUICKER_Z = 3.0  # standard errors; a frontier compares many pairs
 _JITTER_S = 0.002  # a lead in latency this small is noise, and earns no place on the frontier
 
 
 @dataclass(frozen=True, slots=True)
 class _Standing:
-    """`score` and `value` are discounted for luck. An unknown cost is infinite, so it loses every tie."""
+    """`score` and `value` are discounted for luck. An unknown cost is infinite, so it loses every tie.
+
+    An arm is `admitted` if it works and is under the ceilings, and `eligible` if its rows also meet the bounds.
+    """
 
     arm: int
     score: float
     value: float
     cost_usd: float
     latency_s: float
+    admitted: bool
     eligible: bool
 
 
 class Ranking:
     """The scored arms in order, the pick first. `pick` is `None` when no arm meets the goal and the ceilings."""
 
-    def __init__(self, space: Space, board: Scoreboard, conclusion: Conclusion | None = None) -> None:
-        self._space, self._board, self._conclusion = space, board, conclusion or Conclusion()
-        self._range = score_range(board.low, board.high, board.n)
+    def __init__(
+        self, space: Space, board: Scoreboard, conclusion: Conclusion | None = None, points: Points | None = None
+    ) -> None:
+        self._space = space
+        self._board = board
+        self._conclusion = conclusion or Conclusion()
+        self._points = points or Points(())
+        self._combos: dict[int, Combo] = {}
+        self.bounds = Bounds(board, self._points)
+        self.limits = board.objective.score_range or score_range(board.low, board.high, board.n)
+        self.span = self.limits[1] - self.limits[0]
         self._standings = sorted(self._stand(), key=lambda s: (not s.eligible, -s.value, s.cost_usd, s.arm))
         self.pick = self._choose()
         self.arms = sorted((s.arm for s in self._standings), key=lambda arm: arm != self.pick)
+        self.admitted = [s.arm for s in self._standings if s.admitted]
 
     def combo(self, arm: int) -> Combo:
         """An arm's figures, with the selector's own estimate where it gave one."""
-        tally = self._board[arm]
+        if arm in self._combos:
+            return self._combos[arm]
+        tally, points = self._board[arm], self._points
+        combo = describe(self._space.models(arm), list(tally.rewards.values()), points, self.limits)
         if estimate := self._conclusion.estimates.get(arm):
-            score, interval = float(estimate.score), (float(estimate.interval[0]), float(estimate.interval[1]))
-        else:
-            score = self._mean(arm)
-            interval = mean_interval(tally.n, score, tally.score_variance, *self._range)
-        verdict = self._conclusion.verdicts.get(arm)
-        models = self._space.models(arm)
-        return Combo(models, score, interval, *self._per_run(arm), tally.n, tally.failures, verdict)
+            score, (low, high) = float(estimate.score), map(float, estimate.interval)
+            if points.distinct < len(points.keys):  # the selector took each copy for a row of its own
+                low, high = min(low, combo.interval[0]), max(high, combo.interval[1])
+            combo = replace(combo, score=score, interval=(low, high))
+        cost_usd, latency_s = self._per_run(arm)
+        self._combos[arm] = replace(
+            combo,
+            cost_usd=cost_usd,
+            latency_s=latency_s,
+            verdict=self._conclusion.verdicts.get(arm),
+            ungraded=len(tally.ungraded),
+            unmet=(*self._board.objective.broken(cost_usd, latency_s), *self.bounds.unmet(arm)),
+        )
+        return self._combos[arm]
+
+    def chance_above(self, arm: int, level: float) -> float:
+        """That the arm scores above `level` on new data, going by its interval."""
+        low, high = self.combo(arm).interval
+        return NormalDist().cdf(((low + high) / 2 - level) * 2 * Z95 / max(high - low, 1e-12))
 
     def pareto(self) -> list[int]:
         """The arms that no other matches or beats on score, cost and latency at once, best score first."""
         front: list[_Standing] = []
         for s in sorted(self._standings, key=lambda s: (-s.score, s.cost_usd, s.latency_s)):
-            as_quick_s = s.latency_s + _JITTER_S
-            if s.eligible and not any(f.cost_usd <= s.cost_usd and f.latency_s <= as_quick_s for f in front):
+            if s.eligible and not any(f.cost_usd <= s.cost_usd and not self._is_quicker(s, f) for f in front):
                 front.append(s)
         return [s.arm for s in front]
+
+    def _is_quicker(self, ours: _Standing, theirs: _Standing) -> bool:
+        """By more than noise. An arm that has run too little to show its own noise is given the other's."""
+        if (lead_s := theirs.latency_s - ours.latency_s - _JITTER_S) <= 0:
+            return False
+        runs = [[reward.latency_s for reward in self._board[s.arm].rewards.values()] for s in (ours, theirs)]
+        freedom = len(runs[0]) + len(runs[1]) - 2
+        pooled = sum((len(own) - 1) * variance(own) for own in runs) / max(1, freedom)
+        error_s = math.sqrt(sum((variance(own) if len(own) >= _MIN_SHARED else pooled) / len(own) for own in runs))
+        return lead_s > _QUICKER_Z * error_s
 
     def compare(self, other: int | None) -> Comparison | None:
         """The pick against `other`, or `None` if they share no datapoint."""
         if self.pick is None or other is None:
             return None
         ours, others = self._board[self.pick].rewards, self._board[other].rewards
-        differences = [ours[point].score - reward.score for point, reward in others.items() if point in ours]
+        differences = {point: ours[point].score - reward.score for point, reward in others.items() if point in ours}
         if not differences:
             return None
         if other == self.pick:
             return Comparison(self.combo(other), 0.0, (0.0, 0.0), len(differences))
-        theirs, span = self.combo(other), self._range[1] - self._range[0]
-        difference, interval = paired_interval(differences, span)
+        theirs, span = self.combo(other), self.span
+        difference, interval = paired_interval(by_row(differences, self._points), span)
         if self.pick in self._conclusion.estimates or other in self._conclusion.estimates:
             # The selector may have chosen these datapoints because arms differ on them, which inflates any lead.
             estimated = self.combo(self.pick).score - theirs.score
@@ -87,16 +129,19 @@ class Ranking:
         """The cheapest arm that costs less than the pick and is not clearly worse.
 
         It must share enough datapoints with the pick to have been found out, and short of all, its own interval
-        must reach the pick's score: an arm is never offered just because too little is known.
+        must reach the pick's score: an arm is never offered just because too little is known. Nor is one that a
+        cheaper arm outscores.
         """
         if self.pick is None or (price := self._per_run(self.pick)[0]) is None:
             return None
         score = self.combo(self.pick).score
-        needed = max(self._board[self.pick].n / 4, min(_MIN_SHARED, self._board[self.pick].n))
-        for s in sorted(self._standings, key=lambda s: s.cost_usd):
+        needed = max(self._board[self.pick].n / 4, min(_MIN_SHARED, len(self._points.keys) or _MIN_SHARED))
+        cheaper_score = -math.inf
+        for s in sorted((s for s in self._standings if s.eligible), key=lambda s: (s.cost_usd, -s.score)):
             if s.cost_usd >= _rounded(price):
                 break
-            versus = self.compare(s.arm) if s.eligible else None
+            versus = self.compare(s.arm) if s.score > cheaper_score else None
+            cheaper_score = max(cheaper_score, s.score)
             if not versus or versus.n < needed or versus.interval[0] > 0:
                 continue
             if versus.n == self._board[self.pick].n or versus.other.interval[1] >= score:
@@ -135,25 +180,37 @@ class Ranking:
                     score = float(estimate.interval[0])
             else:
                 score = self._mean(arm) - luck * math.sqrt(max(0.0, 1 / tally.n - 1 / enough))
+            if tally.ungraded:  # nothing may be won on outputs that got no score
+                score -= (score - self.limits[0]) * len(tally.ungraded) / (tally.n + len(tally.ungraded))
             cost_usd, latency_s = self._per_run(arm)
             value = objective.value(score, dearest if cost_usd is None else cost_usd, latency_s)
-            eligible = tally.failures < tally.n and objective.admits(cost_usd, latency_s)
+            admitted = tally.failures < tally.n and objective.admits(cost_usd, latency_s)
+            eligible = admitted and not self.bounds.unmet(arm)
             price = math.inf if cost_usd is None else _rounded(cost_usd)
-            standings.append(_Standing(arm, _rounded(score), _rounded(value), price, latency_s, eligible))
+            standings.append(_Standing(arm, _rounded(score), _rounded(value), price, latency_s, admitted, eligible))
         return standings
 
     def _spread(self) -> float:
         """The standard deviation of one score within an arm, pooled, with one made-up score of the widest spread."""
         tallies = self._board.scored().values()
         squares = sum((tally.n - 1) * tally.score_variance for tally in tallies)
-        widest = (self._range[1] - self._range[0]) ** 2 / 4
+        widest = self.span**2 / 4
         return math.sqrt((squares + widest) / (sum(tally.n - 1 for tally in tallies) + 1))
+
+    def _owes_its_place(self, arm: int) -> bool:
+        """Whether so many of the arm's outputs got no score that they could hide its being worse."""
+        tally = self._board[arm]
+        return len(tally.ungraded) > _FEW_UNGRADED * tally.n
 
     def _choose(self) -> int | None:
         objective = self._board.objective
         eligible = [s for s in self._standings if s.eligible]
-        if any(s.arm == self._conclusion.pick for s in eligible):
-            return self._conclusion.pick
+        named = self._conclusion.pick
+        if objective.goal == "match":  # only a proof moves the pick off the baseline
+            return named if named is not None and self._board[named].n else None
+        # A selector does not see what the outputs that got no score cost an arm.
+        if any(s.arm == named and not self._owes_its_place(s.arm) for s in eligible):
+            return named
         if not eligible or objective.goal in ("best", "pareto"):
             return eligible[0].arm if eligible else None
         bar = objective.level if objective.goal == "above" else max(s.score for s in eligible) - objective.level

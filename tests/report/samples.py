@@ -9,6 +9,8 @@ from rolecast.core.objective import Objective
 from rolecast.core.results import ModelUse, Row, Transcript
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
+from rolecast.core.points import Points
+from rolecast.verdict.decision import Study
 from rolecast.verdict.findings import sum_up
 
 MODELS = ("sim-nano", "sim-mini", "sim-medium", "sim-large")
@@ -28,14 +30,12 @@ class Sample:
         for reward in self.rewards:
             board.record(reward)
         findings = sum_up(
-            self.space,
+            Study(self.space, Points.numbered(1 + max((r.point for r in self.rewards), default=-1)), baseline),
             board,
             Conclusion(verdicts=verdicts or {}),
             search_id="sample",
             method="brute_force",
-            datapoints=len({reward.point for reward in self.rewards}),
             stop_reason="complete",
-            baseline=baseline,
         )
         self.findings = replace(findings, **{"spent_usd": board.spent_usd, **changes})
 

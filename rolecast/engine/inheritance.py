@@ -1,0 +1,42 @@
+"""What a proof takes over from earlier searches on the same scores. It blocks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from secrets import token_hex
+
+from rolecast.core.stakes import Stakes
+from rolecast.store.reader import History, SearchReader
+from rolecast.store.records import Spec
+from rolecast.verdict.lineage import Ancestor, inherit
+
+
+def with_stakes(spec: Spec, reader: SearchReader, history: History) -> Spec:
+    """`spec`, with the stakes that it is to start from, and the rows that the baseline is known to give no output for.
+
+    A proof starts with the whole of its error only on new scores: a first search, a `fresh` one, or a changed agent.
+    """
+    if not spec.objective.wants_proof:
+        return spec
+    kin = [other for other in reader.specs() if other.stakes and _claim(other) == _claim(spec)] if history.runs else []
+    own = reader.last_run()[0].stakes
+    purse = own.purse if own else None
+    if not own and not reader.search.floor:
+        purse = next((other.stakes.purse for other in reversed(kin) if other.stakes), None)
+    kin = [other for other in kin if other.stakes and other.stakes.purse == purse]
+    if not kin:
+        return replace(spec, stakes=Stakes(tuple(spec.points.order), purse=token_hex(4)))
+    ancestors = [Ancestor(other.stakes, other.keys, other.datapoints) for other in kin if other.stakes]
+    missing = {other.datapoints[point] for other in kin for point in other.missing}
+    return replace(
+        spec,
+        stakes=inherit(spec.keys, spec.points, ancestors),
+        missing=[point for point, key in enumerate(spec.datapoints) if key in missing],
+    )
+
+
+def _claim(spec: Spec) -> tuple[object, ...]:
+    """Searches with the same one test the same thing. Margins and levels may differ, as one test holds for all."""
+    objective = spec.objective
+    baseline = spec.combination(spec.baseline) if objective.goal == "match" and spec.baseline is not None else None
+    return objective.goal, objective.metric, spec.scorer, baseline

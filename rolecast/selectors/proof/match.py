@@ -1,0 +1,190 @@
+"""The goal `match`: choose contenders, then run them beside the baseline until the cheapest that can be is proven."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import astuple
+from itertools import islice
+
+from rolecast.core.errors import ConfigError
+from rolecast.core.identity.fingerprint import digest
+from rolecast.core.messages import Action, Answer, Conclusion, Done, Evaluate, Reward, Skipped, Wait
+from rolecast.core.objective import NO_BASELINE
+from rolecast.core.stakes import Stakes
+from rolecast.selectors.proof.follow_up import BLANKET_SHARE, share_of
+from rolecast.selectors.proof.screen import Screen
+from rolecast.selectors.protocol import Context, Selector
+from rolecast.verdict.contest import Contender, Contest, ample_rows, worth
+
+_BLANKET_WITH_SCREEN = 0.05  # of the error: enough for an arm that the screen missed and that is far ahead
+_METHOD_SHARE = 0.5  # of the budget, for a method of the user's choice
+_LEAST_VALUE = 0.04  # of `worth`: a contender is run while its hope times its gain is more
+_NEAR_BEST = 0.3  # of the best contender's value for its price; one with less waits, and catches up if that fails
+_LEAST_STEP = 8
+_GROWTH = 0.06  # each step adds this share of the rows so far, which bounds both the overshoot and the looks
+_PATIENCE = 10  # an arm is given up once it has lost this many cells to its provider, plus one for each score
+
+
+class Match:
+    """With no `method`, contenders come from a `Screen`. With one, that runs first, and all arms get equal stakes."""
+
+    heavy = True
+
+    def __init__(self, method: Selector | None) -> None:
+        self._method = method
+
+    def start(self, context: Context) -> None:
+        if context.baseline is None:
+            raise ConfigError(NO_BASELINE)
+        self._context = context
+        self._baseline = self._pick = context.baseline
+        stakes = context.stakes or Stakes(tuple(context.points.order))
+        context.stakes = stakes.covering(context.space, BLANKET_SHARE if self._method else _BLANKET_WITH_SCREEN)
+        context.lead_with(stakes.order)
+        self._unpaid = False
+        self._paid = 0
+        self._extra_usd = 0.0
+        self._part = share_of(context, _METHOD_SHARE)
+        if self._method:
+            self._method.start(self._part)
+        self._actions = self._run()
+
+    def ask(self) -> Action:
+        if self._unpaid:  # a gap would count against the contender, so nothing is asked for beyond it
+            return Done("The budget does not cover the next evaluation.", "budget")
+        return next(self._actions)
+
+    def tell(self, answer: Answer) -> None:
+        if isinstance(answer, Reward):
+            self._check_range(answer)
+            self._paid += answer.spent_usd > 0
+            self._extra_usd += max(0.0, answer.spent_usd - (answer.cost_usd or 0.0))
+        self._unpaid |= isinstance(answer, Skipped) and answer.reason == "budget"
+        if self._method:
+            self._method.tell(answer)
+
+    def conclude(self) -> Conclusion:
+        """The pick as of the last look, for progress events. The decision works it out afresh."""
+        return Conclusion(self._pick)
+
+    @property
+    def _stakes(self) -> Stakes:
+        assert self._context.stakes
+        return self._context.stakes
+
+    def _run(self) -> Iterator[Action]:
+        if self._method:
+            yield from self._explore(self._method)
+        elif not self._stakes.screened:
+            yield from self._screen()
+        yield from self._prove()
+        # A second screen has far less error to give, so it comes last, and only for a question that has changed.
+        if not self._method and self._pick == self._baseline and self._stakes.screened not in ("", self._terms()):
+            yield from self._screen()
+            yield from self._prove()
+        yield self._ending()
+
+    def _explore(self, method: Selector) -> Iterator[Action]:
+        board, budget_usd = self._context.board, self._part.budget_usd
+        yield Evaluate([self._baseline], _LEAST_STEP)
+        while (budget_usd is None or board.spent_usd < budget_usd) and not isinstance(action := method.ask(), Done):
+            yield action
+        while board.pending:
+            yield Wait()
+
+    def _screen(self) -> Iterator[Action]:
+        screen = Screen(self._context, self._stakes, self._baseline, self._extra)
+        self._context.stakes = yield from screen.run(self._terms())
+
+    def _terms(self) -> str:
+        """What a screen's choice depends on. Rows and money count once they have about doubled."""
+        context = self._context
+        budget_usd = None if context.budget_usd is None else context.budget_usd + context.resumed_usd
+        sizes = [size and round(math.log2(size)) for size in (len(self._stakes.order), budget_usd)]
+        return digest(repr((astuple(context.objective), sizes)))[:12]
+
+    def _prove(self) -> Iterator[Action]:
+        context, board = self._context, self._context.board
+        while True:
+            self._contest = contest = Contest(context.space, board, context.points, self._stakes, self._baseline)
+            self._pick = self._baseline if contest.pick is None else contest.pick
+            chosen = self._worth_running(contest)
+            if not chosen and not board.pending:
+                return
+            for contender in chosen:
+                step = max(_LEAST_STEP, int(_GROWTH * contender.rows), min(context.slots // 2, contender.rows // 4))
+                yield Evaluate([contender.arm, self._baseline], list(islice(self._unasked(contender.arm), step)))
+            # The next look comes while some cells still run, so that the slots stay full. The last has seen them all.
+            running = board.pending // 2 if chosen else 0
+            while board.pending > running:
+                yield Wait()
+
+    def _worth_running(self, contest: Contest) -> list[Contender]:
+        values = []
+        none_cheaper = 1.0
+        for contender in contest.contenders:
+            if any(self._is_lost(arm) for arm in (contender.arm, self._baseline)):
+                continue
+            if not (rows := sum(1 for _ in self._unasked(contender.arm))):
+                continue
+            hope = self._hope(contender, rows, proven=contest.pick is not None)
+            gain = worth(contender.price) - worth(contest.price)
+            # With no proof yet, a small saving is still worth a good chance of one.
+            if hope * (gain if contest.pick is not None else max(gain, 0.15)) >= _LEAST_VALUE:
+                values.append((none_cheaper * hope * gain, contender))
+                none_cheaper *= 1 - hope
+        best = max((value for value, _ in values), default=0.0)
+        # The baseline's rows are paid for in any case, so a contender adds only its own price.
+        return [
+            each for value, each in values if value >= _NEAR_BEST * best * min(1.0, 2 * (each.price + self._extra()))
+        ]
+
+    def _hope(self, contender: Contender, rows: int, *, proven: bool) -> float:
+        """Until something is proven, rows count that the user has yet to add: each one narrows the margin shown."""
+        context, ample = self._context, ample_rows(self._context.objective)
+        rows += len(context.board[contender.arm].pending)
+        now = min(rows, ample)
+        if context.budget_usd is not None and (run_usd := context.board[self._baseline].cost_usd):
+            row_usd = run_usd * (1 + contender.price + 2 * self._extra())
+            now = min(now, (context.budget_usd - context.board.spent_usd) / row_usd)
+        if proven:
+            return contender.hope(now)
+        return (contender.hope(now) + contender.hope(max(min(rows, ample), ample - contender.rows))) / 2
+
+    def _unasked(self, arm: int) -> Iterator[int]:
+        """The rows that the arm's test can still read, from where its earliest stake of its own starts."""
+        ours, theirs = self._context.board[arm], self._context.board[self._baseline]
+        start = min((stake.start for stake in self._stakes.placed if stake.arm == arm), default=0)
+        order = self._stakes.order
+        return (
+            point
+            for point in (*order[start:], *order[:start])
+            if not (ours.has(point) and theirs.has(point)) and point not in theirs.skipped
+        )
+
+    def _is_lost(self, arm: int) -> bool:
+        tally = self._context.board[arm]
+        return len(tally.skipped - tally.missing) > _PATIENCE + tally.n
+
+    def _extra(self) -> float:
+        run_usd = self._context.board[self._baseline].cost_usd
+        return self._extra_usd / self._paid / run_usd if self._paid and run_usd else 0.0
+
+    def _ending(self) -> Done:
+        contest, context = self._contest, self._context
+        if contest.pick is not None:
+            return Done("It is proven, and nothing cheaper is likely to be.", "confident")
+        if not context.board[self._baseline].n or self._is_lost(self._baseline):
+            return Done("The baseline got too few scores for anything to be compared with it.", "failing")
+        if any(each.chance >= 0.5 for each in contest.contenders):
+            return Done("A cheaper combination may match the baseline, but these rows cannot prove it.", "inconclusive")
+        return Done("Nothing cheaper is likely to match the baseline.", "complete")
+
+    def _check_range(self, reward: Reward) -> None:
+        low, high = self._context.objective.limits
+        if not self._context.board.in_range:
+            raise ConfigError(
+                f"eval_fn gave a score of {reward.score:g}, and a proof relies on scores from {low:g} to {high:g}. "
+                "Pass score_range=(least, most) and run again: the evaluations so far are in the store."
+            )

@@ -1,0 +1,103 @@
+"""The sequential test: a bettor who can only get rich if a mean is above 0 (Waudby-Smith and Ramdas, arXiv 2010.09686).
+
+Each row pays x, which is at least -1, and multiplies a wealth by 1 + bet·x. If the mean of x is 0 or less, the chance
+that a stake of `alpha` ever grows to 1 is at most `alpha`, however often one looks (Ville's inequality).
+
+The stake is split over a fixed set of bets, where the paper adapts one bet as it goes. So wealth rises with every x.
+That lets a gap be filled with the worst case, and makes one test hold for all margins at once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+
+MOST_BET = 0.95  # a bet of 1 would lose everything on one worst row
+_BETS = MOST_BET / math.sqrt(2) ** np.arange(14)  # the nearest of them grows within 4 % as fast as the best bet
+_ANY_BET, _ANY_SPREAD = 0.35, 1.1  # of the log of the best bet, before any row is seen
+_TOLD_SPREAD = 0.45  # the same, around the bet that a screen suggests
+SPLIT_LOSS = 0.4  # of log wealth, that splitting a stake over the bets usually costs
+
+
+@dataclass(frozen=True, slots=True)
+class Wager:
+    """A stake that plays from row `start` on. Without a `bet`, it is spread widely."""
+
+    alpha: float
+    start: int = 0
+    bet: float | None = None
+
+
+def log_wealth(x: Floats, wagers: Sequence[Wager]) -> Floats:
+    """The log of the wagers' total, before any row and after each. The claim is proven if it ever reaches 0."""
+    growth = np.vstack([np.zeros(len(_BETS)), np.log1p(np.outer(x, _BETS)).cumsum(0)])
+    total = np.full(len(growth), -np.inf)
+    for wager in wagers:
+        start = min(wager.start, len(x))
+        logs = growth - growth[start]
+        logs[:start] = 0
+        top = logs.max(1)
+        own = top + np.log(np.exp(logs - top[:, None]) @ _weights(wager.bet)) + math.log(wager.alpha)
+        total = np.logaddexp(total, own)
+    return total
+
+
+def _weights(bet: float | None) -> Floats:
+    centre, spread = (_ANY_BET, _ANY_SPREAD) if bet is None else (bet, _TOLD_SPREAD)
+    weights = np.exp(-0.5 * (np.log(_BETS / centre) / spread) ** 2) + 1e-3
+    return np.asarray(weights / weights.sum())
+
+
+def best_bet(mean: float, square: float) -> float:
+    """The bet that grows fastest, to second order, given the means of x and of x²."""
+    return min(MOST_BET, max(float(_BETS[-1]), mean / square))
+
+
+def mean_needed(need: float | Floats, square: float | Floats, rows: float | Floats) -> Floats:
+    """The least mean of x over so many rows that adds `need` to the log wealth."""
+    bet = np.minimum(MOST_BET, np.sqrt(2 * need / (rows * square)))
+    return np.asarray(need / (bet * rows) + bet * square / 2)
+
+
+@dataclass(frozen=True, slots=True)
+class Prospect:
+    """A test in progress: the log wealth that it still needs, and what is believed of x.
+
+    `mean` has the standard deviation `sd`, and `square` is the mean of x².
+    """
+
+    need: float
+    mean: float
+    sd: float
+    square: float
+
+    @property
+    def chance(self) -> float:
+        """That the claim is true."""
+        return NormalDist().cdf(self.mean / self.sd)
+
+    def hope(self, rows: float) -> float:
+        """The chance that so many more rows prove it."""
+        if self.need <= 0 or rows < 1:
+            return float(self.need <= 0)
+        needed = float(mean_needed(self.need + SPLIT_LOSS, self.square, rows))
+        return NormalDist().cdf((self.mean - needed) / math.sqrt(self.sd**2 + self.square / rows))
+
+    def rows(self) -> int | None:
+        """How many more rows prove it, in the median of the cases where it is true. `None` if it looks false."""
+        if self.need <= 0:
+            return 0
+        if self.mean <= 0 or not math.isfinite(self.need):
+            return None
+        mean = self.mean + self.sd * NormalDist().inv_cdf(1 - self.chance / 2)
+        bet = best_bet(mean, self.square)
+        growth = max(bet * mean - bet**2 * self.square / 2, bet * mean / 2)
+        return math.ceil((self.need + SPLIT_LOSS) / growth)

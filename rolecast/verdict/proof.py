@@ -1,0 +1,213 @@
+"""What the bettors of `betting` have proven of each arm: that it matches the baseline, or is above a level.
+
+Three things keep the error at 5 % over all arms, looks and resumes. The stakes add up to no more. Every test reads
+the rows in one order, fixed before any score. And a row that lacks a score counts as the worst that it could be.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from statistics import fmean, stdev
+
+import numpy as np
+
+from rolecast.core.messages import Reward
+from rolecast.core.points import Points
+from rolecast.core.requirements import P95
+from rolecast.core.scoreboard import Scoreboard
+from rolecast.core.space import Space
+from rolecast.core.stakes import Stakes
+from rolecast.verdict.betting import Floats, Prospect, Wager, log_wealth
+from rolecast.verdict.bounds import Bound, Bounds
+
+LEAST_SAVING = 0.01  # of the baseline's cost; less is not worth a change
+_MEASURED_CHANCE = 0.95  # asked of a bound whose figure has no known range, and so no test
+_MARGIN_STEPS = 1000  # a proven margin is rounded up to this share of the scores' range
+
+
+@dataclass(frozen=True, slots=True)
+class _Series:
+    """One claim's payoffs along the order. `x` has the worst case in each gap, and `known` marks the rest."""
+
+    x: Floats
+    known: Floats
+    share: float = 1.0  # of all rows, those that the claim is about
+
+
+class Proof:
+    """A view of the scoreboard as it is now. Under `match`, `baseline` is the arm to be matched."""
+
+    def __init__(self, space: Space, board: Scoreboard, points: Points, stakes: Stakes, baseline: int | None) -> None:
+        self._space = space
+        self._board = board
+        self._stakes = stakes
+        self._objective = board.objective
+        self._baseline = baseline if board.objective.goal == "match" else None
+        self._low, self._high = board.objective.limits
+        self._bounds = Bounds(board, points)
+        self._scores: dict[int, Floats] = {}
+        self._positions = {point: position for position, point in enumerate(stakes.order)}
+
+    def pick(self) -> int | None:
+        """The cheapest arm that is proven to match the baseline."""
+        prices = {arm: price for arm in self._board.scored() if (price := self.price(arm)) is not None}
+        return next((arm for arm in sorted(prices, key=lambda arm: (prices[arm], arm)) if self.holds(arm)), None)
+
+    def holds(self, arm: int) -> bool:
+        """Whether the goal and every bound are proven. All must hold, so they share the arm's stakes at no cost."""
+        if not (self._board.in_range and self.is_admitted(arm) and self._is_proven(arm, self._goal(arm), told=True)):
+            return False
+        if self._baseline is not None and not self._saves(arm):
+            return False
+        return not self.doubtful(arm)
+
+    def doubtful(self, arm: int) -> list[Bound]:
+        """The bounds of `require` that are not established."""
+        return [
+            bound
+            for bound, series, chance in self._bounded(arm)
+            if not (self._is_proven(arm, series, told=False) if series else chance >= _MEASURED_CHANCE)
+        ]
+
+    def untested(self, arm: int) -> list[Bound]:
+        """The bounds whose figures have no known range. They are measured, not proven."""
+        return [bound for bound, series, _ in self._bounded(arm) if series is None]
+
+    def is_admitted(self, arm: int) -> bool:
+        """Whether the arm works, and its means so far are under the ceilings."""
+        tally = self._board[arm]
+        return tally.failures < tally.n and self._objective.admits(tally.cost_usd, tally.latency_s)
+
+    def margin(self, arm: int) -> float | None:
+        """The smallest margin by which the arm is proven to match the baseline, or `None` if there is none."""
+        span, series = self._high - self._low, self._goal(arm)
+        differences = series.x - self._objective.level / span * (series.known >= 0)
+
+        def is_proven(step: int) -> bool:
+            x = differences + step / _MARGIN_STEPS * (series.known >= 0)
+            return self._is_proven(arm, replace(series, x=x), told=True)
+
+        least, most = 0, _MARGIN_STEPS
+        while least < most:
+            middle = (least + most) // 2
+            least, most = (least, middle) if is_proven(middle) else (middle + 1, most)
+        if self._is_proven(arm, series, told=True):
+            return min(self._objective.level, span * least / _MARGIN_STEPS)
+        return span * least / _MARGIN_STEPS if least < _MARGIN_STEPS and self._board.in_range else None
+
+    def price(self, arm: int) -> float | None:
+        """The arm's cost as a share of the baseline's, on the rows that both ran. `None` if either is unknown."""
+        pairs = self._costs(arm)
+        total_usd = math.fsum(theirs for _, theirs in pairs)
+        return math.fsum(ours for ours, _ in pairs) / total_usd if total_usd else None
+
+    def rows(self, arm: int) -> int:
+        """How many rows the arm's test has scores for."""
+        return int((self._goal(arm).known > 0).sum())
+
+    def prospects(self, arm: int) -> list[Prospect]:
+        """The state of the goal's test, and then of each bound's that has one, going by the arm's own rows."""
+        tests = [(self._goal(arm), True), *((series, False) for _, series, _ in self._bounded(arm) if series)]
+        return [self._prospect(arm, series, told=told) for series, told in tests]
+
+    def _prospect(self, arm: int, series: _Series, *, told: bool) -> Prospect:
+        seen = series.x[series.known > 0]
+        # Two made-up rows, a win and a loss of half the range, keep a few equal rows from settling anything.
+        n = len(seen) + 2
+        mean, square = float(seen.sum()) / n, (float(seen @ seen) + 0.5) / n
+        sd = math.sqrt(max(square - mean**2, 1e-9) / n)
+        # A forecast passes over the gaps, since they can still be filled.
+        wealth = log_wealth(series.x * (series.known > 0), self._wagers(arm, told=told))[-1]
+        need = 0.0 if self._is_proven(arm, series, told=told) else -float(wealth)
+        return Prospect(need, mean * series.share, sd * series.share, square * series.share)
+
+    def _is_proven(self, arm: int, series: _Series, *, told: bool) -> bool:
+        # A claim that its own rows have since come to contradict is not made, though the error allows for it.
+        if series.x[series.known > 0].sum() <= 0:
+            return False
+        return bool(log_wealth(series.x, self._wagers(arm, told=told)).max() >= 0)
+
+    def _wagers(self, arm: int, *, told: bool) -> list[Wager]:
+        choice = self._space.choice(arm)
+        wagers = [Wager(blanket.alpha) for blanket in self._stakes.blankets if blanket.covers(choice)]
+        placed = (stake for stake in self._stakes.placed if stake.arm == arm)
+        return wagers + [Wager(stake.alpha, stake.start, stake.bet if told else None) for stake in placed]
+
+    def _goal(self, arm: int) -> _Series:
+        if arm not in self._scores:
+            self._scores[arm] = self._along(arm, self._score)
+        ours, level = self._scores[arm], self._objective.level
+        if self._baseline is None:
+            return self._series(arm, (ours - level) / (level - self._low), np.full(len(ours), -1.0))
+        if self._baseline not in self._scores:
+            self._scores[self._baseline] = self._along(self._baseline, self._score)
+        theirs = np.full(len(ours), np.nan)
+        theirs[: len(self._scores[self._baseline])] = self._scores[self._baseline][: len(ours)]
+        span = self._high - self._low
+        worst = np.nan_to_num(ours, nan=self._low) - np.nan_to_num(theirs, nan=self._high)
+        return self._series(arm, (ours - theirs + level) / span, (worst + level) / span)
+
+    def _score(self, reward: Reward) -> float:
+        return min(self._high, max(self._low, reward.score))  # a failure's 0 may lie below the range
+
+    def _along(self, arm: int, figure: Callable[[Reward], float | None]) -> Floats:
+        """A figure of each row, up to the arm's last. A gap is NaN."""
+        tally, positions = self._board[arm], self._positions
+        found = {positions[point]: figure(reward) for point, reward in tally.rewards.items() if point in positions}
+        values = np.full(max(found, default=-1) + 1, np.nan)
+        values[list(found)] = np.array(list(found.values()), dtype=float)
+        return values
+
+    def _series(self, arm: int, x: Floats, worst: Floats) -> _Series:
+        """`known` is 1 for a score, 0 for a gap, and -1 for a row that is left out, which pays nothing.
+
+        An output that the scorer refused is the arm's own loss. A row is left out only for a reason that the arm's
+        answer has no part in: the baseline's output could not be graded, or the cell is `missing`.
+        """
+        known = np.where(np.isnan(x), 0.0, 1.0)
+        x = np.where(np.isnan(x), worst, x)
+        known[self._places(self._board[arm].ungraded, len(x))] = 1
+        left_out = set(self._board[arm].missing)
+        if self._baseline is not None:
+            left_out |= self._board[self._baseline].missing | self._board[self._baseline].ungraded
+        known[self._places(left_out, len(x))] = -1
+        return _Series(x * (known >= 0), known)
+
+    def _places(self, points: set[int], length: int) -> list[int]:
+        return [place for point in points if (place := self._positions.get(point, length)) < length]
+
+    def _bounded(self, arm: int) -> Iterator[tuple[Bound, _Series | None, float]]:
+        for bound, chance in zip(self._bounds.all, self._bounds.chances(arm), strict=True):
+            yield bound, self._bound(arm, bound), chance
+
+    def _bound(self, arm: int, bound: Bound) -> _Series | None:
+        """`None` where the figure's range is unknown. That of a metric is taken to be 0 to 1 if all its values are."""
+        metric = bound.requirement.metric
+        values = self._along(arm, bound.reading)
+        low, high = (self._low, self._high) if metric in ("score", self._objective.metric) else (0.0, 1.0)
+        fits = not ((values < low) | (values > high)).any() and low < bound.level < high
+        if metric != P95 and (metric in ("cost_usd", "latency_s") or not fits):
+            return None
+        x = (values - bound.level) / ((bound.level - low) if bound.is_floor else (bound.level - high))
+        series = self._series(arm, x, np.full(len(x), -1.0))
+        members = self._places(set(bound.points), len(self._positions))
+        inside = np.isin(np.arange(len(x)), members)
+        return _Series(series.x * inside, np.where(inside, series.known, -1), len(members) / len(self._positions))
+
+    def _costs(self, arm: int) -> list[tuple[float, float]]:
+        if self._baseline is None or arm == self._baseline or self._board[arm].cost_usd is None:
+            return []
+        if self._board[self._baseline].cost_usd is None:
+            return []
+        theirs = self._board[self._baseline].rewards
+        pairs = ((r.cost_usd, theirs[p].cost_usd) for p, r in self._board[arm].rewards.items() if p in theirs)
+        return [(ours, other) for ours, other in pairs if ours is not None and other is not None]
+
+    def _saves(self, arm: int) -> bool:
+        """Whether the arm is cheaper by more than the noise in costs. Costs have no limit, so this is measured."""
+        price, savings = self.price(arm), [theirs - ours for ours, theirs in self._costs(arm)]
+        if price is None or price > 1 - LEAST_SAVING or len(savings) < 2:
+            return False
+        return fmean(savings) > 2 * stdev(savings) / math.sqrt(len(savings))
