@@ -54,6 +54,7 @@ class Ownership:
         follower = relay.Follower(self._store, self._search)
         with self._following:
             while not await self._try_lease():
+                await follower.begun()
                 on_wait()
                 async for event in follower.events():
                     on_event(event)

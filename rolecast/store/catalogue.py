@@ -83,7 +83,7 @@ def stored_search(
     if row:
         return _loaded(row)
     names = stored_searches(location, tenant)
-    if search_id is None or not (names or tenant):
+    if search_id is None:
         raise StoreError(f"The store {location} holds no search yet.")
     raise unknown("search", search_id, names[-20:])
 

@@ -206,10 +206,13 @@ class PostgresStore:
         async with db.transaction():
             tokens = list({each.lease.token for each in batch if each.lease})
             [(is_new, held)] = await sql.rows(db, sql.BEGIN, [self._replica, number, tokens])
-            for transaction in batch if is_new else ():
-                transaction.rows = None
-                if not transaction.lease or transaction.lease.token in held:
-                    transaction.rows = [await sql.rows(db, *statement) for statement in transaction.statements][-1]
+            if is_new:
+                allowed = [each for each in batch if not each.lease or each.lease.token in held]
+                found = iter(await sql.rows_of_each(db, [step for each in allowed for step in each.statements]))
+                for transaction in batch:
+                    transaction.rows = None
+                for transaction in allowed:
+                    transaction.rows = [next(found) for _ in transaction.statements][-1]
 
     async def _look_up(self) -> None:
         if not (self._wanted or self._landed):

@@ -13,6 +13,7 @@ import psycopg
 
 from rolecast.store import schema
 from rolecast.store.postgres_server import FIND_FORMAT, LEASE_S, RUN_OUT, PostgresServer
+from rolecast.store.protocol import Statement
 
 Connection = psycopg.AsyncConnection[Any]
 
@@ -63,6 +64,13 @@ async def rows(db: Connection, sql: str, values: Sequence[Any] = ()) -> list[Any
     """Run one `Statement`."""
     cursor = await db.execute(sql.replace("?", "%s"), values)
     return await cursor.fetchall() if cursor.rownumber is not None else []
+
+
+async def rows_of_each(db: Connection, statements: Sequence[Statement]) -> list[list[Any]]:
+    """Run statements in order, with one round trip for them all."""
+    async with db.pipeline():
+        cursors = [await db.execute(sql.replace("?", "%s"), values) for sql, values in statements]
+    return [await cursor.fetchall() if cursor.rownumber is not None else [] for cursor in cursors]
 
 
 async def create_tables(server: PostgresServer, db: Connection) -> None:

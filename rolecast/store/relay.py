@@ -51,6 +51,15 @@ class Follower:
         self._last = 0
         self.attached = False
 
+    async def begun(self) -> None:
+        """Return once the search can be found by its id, or has no owner. Its first owner may still be starting."""
+        store = self._store
+        query = "SELECT id FROM searches WHERE id = ? AND spec IS NOT NULL"
+        while not await result_of(store.transact([(query, [self._search.id])], brief=True)):
+            if not await in_thread(store.location.running, [self._search]):
+                return
+            await anyio.sleep(POLL_S)
+
     async def events(self) -> AsyncIterator[Event]:
         """Those of the run under way, from its first, for as long as the search has an owner. `Finished` is not one."""
         store = self._store

@@ -121,6 +121,8 @@ async def test_a_tenant_gets_its_share_of_the_slots_however_many_searches_anothe
 
 
 async def test_a_stored_search_loads_as_it_ended(engine, chat):
+    with pytest.raises(rolecast.ConfigError, match="Unknown search"):
+        await engine.load("never")
     results = await run(engine, asking(chat), budget_usd=50, goal="within:0.1")
     await run(engine, asking(chat, range(8)))
     assert await engine.load(results.search_id) == results

@@ -75,6 +75,17 @@ async def test_the_same_search_on_two_replicas_runs_once_and_both_tell_of_it(pos
     assert len(chat.requests) == 80
 
 
+async def test_a_search_that_replicas_start_together_is_found_at_once_on_each(postgres, chat):
+    async def start(replica):
+        async with searching(replica, chat, 10) as started:
+            await replica.load(started.id)
+            return (await started.results()).evaluations
+
+    async with engine(postgres) as one, engine(postgres) as two, engine(postgres) as three:
+        assert await asyncio.gather(*map(start, (one, two, three))) == [20] * 3
+    assert len(chat.requests) == 20
+
+
 async def test_leaving_hands_a_search_over_and_stopping_ends_it_everywhere(postgres, chat):
     chat.delay_s = 0.1
     async with engine(postgres) as one, engine(postgres) as two, engine(postgres) as three:
@@ -159,8 +170,8 @@ async def test_a_search_carries_on_through_a_restart(postgres_server, postgres, 
     async with (
         engine(postgres) as one,
         engine(postgres) as two,
-        searching(one, chat, 150) as owner,
-        searching(two, chat, 150) as waiter,
+        searching(one, chat, 150, timeout_s=8) as owner,
+        searching(two, chat, 150, timeout_s=8) as waiter,
     ):
         await until(lambda: len(chat.requests) > 50)
         await asyncio.to_thread(postgres_server.restart, crash, away_s)
@@ -170,6 +181,8 @@ async def test_a_search_carries_on_through_a_restart(postgres_server, postgres, 
     assert (results.stop_reason, results.evaluations, len(chat.requests)) == ("complete", 300, 300)
     assert results.spent_usd == pytest.approx(300 * CALL_USD)
     assert sql(postgres, "SELECT count(*) FROM evaluations") == [(300,)]
+    # The wait for the store is none of the agent's time.
+    assert sql(postgres, "SELECT id FROM evaluations WHERE status != 'scored' OR latency_s > 5") == []
 
 
 async def test_writes_are_made_once_however_often_the_connection_breaks(postgres):
