@@ -25,7 +25,7 @@ class Applied:
         self._deployment = Deployment(Casting(roles, models))
         undoing = _undoing[self._deployment] = ExitStack()
         undoing.enter_context(hooks.installed())
-        in_force.append(self._deployment)
+        in_force.add(self._deployment)
         undoing.callback(in_force.remove, self._deployment)
 
     @contextmanager

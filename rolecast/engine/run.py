@@ -50,7 +50,8 @@ _UNSCORED = {
     "ungraded": "have no score because eval_fn did not give one. Running the search again grades them; "
     "if a judge's stored reply was the cause, turn the cache off for that.",
     "missing": "have no score because the baseline gave no output to compare with on their input.",
-    "provider": "have no score because the provider failed. Running the search again repeats them.",
+    "provider": "have no score because the provider failed, or a call could not be sent. Running the search again "
+    "repeats them.",
 }
 
 

@@ -24,7 +24,7 @@ _GIVEN = frozenset({"input", "args"})
 class Sighting:
     """The call that came `turn`-th in the run `run`.
 
-    `frames` are the user's own and the graph's, innermost first. `stack` has the libraries' too, as a rule may name one.
+    `frames` are the user's own and the graph's, innermost first. `stack` adds the libraries', which a rule may name.
     """
 
     run: int

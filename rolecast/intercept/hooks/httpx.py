@@ -16,7 +16,9 @@ from rolecast.intercept.drivers import AsyncStream, Stream
 from rolecast.intercept.effects import Headers, Trouble, Whole
 from rolecast.intercept.formats.protocol import HttpRequest
 from rolecast.intercept.hooks.routing import Patch, Router, route
-from rolecast.intercept.roles.passage import Passage, unseen
+from rolecast.intercept.roles.passage import FRAMING, Passage, unseen
+
+_FRAMING = tuple(name.encode() for name in FRAMING)
 
 
 def patches(module: ModuleType) -> Iterator[Patch]:
@@ -35,9 +37,9 @@ class _Hook:
 
     def blocking(self, original: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
-        if (router := route(request.method, request.url)) is None:
+        if (router := route(request.method, url := str(request.url))) is None:
             return original(request)
-        passage, first = self._planned(router, request, request.read())
+        passage, first = self._planned(router, request, url, request.read())
         if passage is None:
             return original(request)
         if passage.direct:
@@ -54,9 +56,9 @@ class _Hook:
 
     async def asynchronous(self, original: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
-        if (router := route(request.method, request.url)) is None:
+        if (router := route(request.method, url := str(request.url))) is None:
             return await original(request)
-        passage, first = self._planned(router, request, await request.aread())
+        passage, first = self._planned(router, request, url, await request.aread())
         if passage is None:
             return await original(request)
         if passage.direct:
@@ -78,10 +80,10 @@ class _Hook:
 
         return self._response(client, request, await passage.acall(send, self._classify), extensions, began)
 
-    def _planned(self, router: Router, request: Any, body: bytes) -> tuple[Passage | None, Any]:
+    def _planned(self, router: Router, request: Any, url: str, body: bytes) -> tuple[Passage | None, Any]:
         """The request's passage, and the client's form of what that sends."""
         with router:
-            if passage := router.passage(_plain(request, body)):
+            if passage := router.passage(_plain(request, url, body)):
                 return passage, self._as(request, passage.request, passage)
         return None, request
 
@@ -109,12 +111,12 @@ class _Hook:
         edited._content = outgoing.body
         if outgoing.url != asked.url:
             edited.url = self._httpx.URL(outgoing.url)
-        edited.headers = headers = request.headers.copy()
-        for name, value in outgoing.headers.items() - asked.headers.items():
-            headers[name] = value
-        if "transfer-encoding" in asked.headers:
-            del headers["transfer-encoding"]
-        headers["content-length"] = str(len(outgoing.body))
+        edited.headers = headers = self._httpx.Headers()
+        headers._list = [header for header in request.headers._list if header[1] not in _FRAMING]
+        headers._list.append((b"Content-Length", b"content-length", b"%d" % len(outgoing.body)))
+        if outgoing.headers is not asked.headers:
+            for name, value in outgoing.headers.items() - asked.headers.items():
+                headers[name] = value
         return edited
 
     def _response(
@@ -158,8 +160,13 @@ class _AsyncBody:
         await self._stream.close()
 
 
-def _plain(request: Any, body: bytes) -> HttpRequest:
-    return HttpRequest(request.method, str(request.url), dict(request.headers.items()), body)
+def _plain(request: Any, url: str, body: bytes) -> HttpRequest:
+    raw = request.headers._list
+    headers = {name.decode("latin-1"): value.decode("latin-1") for _, name, value in raw}
+    # httpx's own way is several times as slow, and is needed only to join a name's several values.
+    return HttpRequest(
+        request.method, url, headers if len(headers) == len(raw) else dict(request.headers.items()), body
+    )
 
 
 def _headers(response: Any) -> Headers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from rolecast.intercept.formats.protocol import HttpRequest
 from rolecast.intercept.ports import Metering
 from rolecast.intercept.roles import deployed, searching, stack
 from rolecast.intercept.roles.casting import Casting
+from rolecast.intercept.roles.deployed import in_force
 from rolecast.intercept.roles.passage import Passage
 from rolecast.intercept.trial import Trial, current, spawned
 
@@ -52,6 +54,7 @@ class Router:
 
 
 _DEPLOYED = Router(None)
+_might_be_call = functools.lru_cache(maxsize=256)(might_be_call)
 
 
 @contextmanager
@@ -80,27 +83,27 @@ def unhooked(client: str, error: Exception) -> None:
 
 def route(method: str, url: object) -> Router | None:
     """Who decides on a request, if it may be an LLM call. With `None`, pass it on untouched."""
-    trial = _trial()
-    if (trial is None and not _unwarned and not deployed.in_force) or sending.get():
+    trial = current.get() and _trial()
+    if (trial is None and not _unwarned and not in_force.deployments) or sending.get():
         return None
-    if not might_be_call(method, str(url)):
+    if not _might_be_call(method, str(url)):
         if trial is not None and (warning := unread(method, str(url))):
             trial.meter.warn(warning)
         return None
     if trial is not None:
         return Router(trial)
-    for meter in _unwarned.copy():
+    for meter in _unwarned.copy() if _unwarned else ():
         _unwarned.discard(meter)
         meter.warn(_OUTSIDE)
-    return _DEPLOYED if deployed.in_force else None
+    return _DEPLOYED if in_force.deployments else None
 
 
 def starters() -> stack.Frames:
     """The frames that a task or a thread which starts here should remember, for its calls' roles to be told."""
     if (trial := _trial()) is None:
-        wanted = deployed.sieve()
+        wanted = in_force.wanted
     else:
-        wanted = trial.casting.wants if isinstance(trial.casting, Casting) and trial.casting.rewrites else None
+        wanted = trial.casting.wanted if isinstance(trial.casting, Casting) and trial.casting.rewrites else None
     return stack.frames(wanted) if wanted else ()
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 from rolecast.intercept.hooks.routing import Patch, starters
-from rolecast.intercept.roles.stack import task_starters
+from rolecast.intercept.roles.stack import TASK_STARTERS
 
 
 def patches(module: ModuleType) -> Iterator[Patch]:
@@ -19,5 +20,6 @@ def _create_task(original: Callable[..., Any], loop: Any, args: Any, kwargs: Any
     frames = starters()
     task = original(*args, **kwargs)
     if frames:
-        task_starters[task] = frames
+        with suppress(AttributeError):  # a task factory may make anything
+            setattr(task, TASK_STARTERS, frames)
     return task

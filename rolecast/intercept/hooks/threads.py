@@ -41,7 +41,7 @@ def patches(module: ModuleType) -> Iterator[Patch]:
 
 
 def _start(original: _Function, thread: Any, args: Any, kwargs: Any) -> Any:
-    if (current.get() is not None or in_force) and thread.ident is None and not _for_pool.get():
+    if (current.get() is not None or in_force.deployments) and thread.ident is None and not _for_pool.get():
         begun = {spawned: current.get() and thread, sending: False, thread_starters: starters()}
         run = partial(_within, _state() | begun, thread.run)
         own = vars(thread).get("run")
@@ -60,7 +60,7 @@ def _start(original: _Function, thread: Any, args: Any, kwargs: Any) -> Any:
 
 def _hand_over(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
     # A subclass that runs tasks in other interpreters pickles them, and a trial cannot go there.
-    if (current.get() is None and not in_force) or type(pool).__name__ == "InterpreterPoolExecutor":
+    if (current.get() is None and not in_force.deployments) or type(pool).__name__ == "InterpreterPoolExecutor":
         return original(*args, **kwargs)
     function, *rest = args or [kwargs.pop("func")]
     return _within(_POOL, original, partial(_job, _state(), starters(), function), *rest, **kwargs)
@@ -71,7 +71,7 @@ def _job(state: _State, frames: Frames, function: _Function, /, *args: Any, **kw
     try:
         return _within(state, function, *args, **kwargs)
     finally:
-        pool_job.starters = None
+        pool_job.starters = ()
 
 
 def _unowned(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:

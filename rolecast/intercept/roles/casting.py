@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from types import CodeType
 from typing import Any
 
 from rolecast.core.choice import Choice
@@ -30,15 +29,11 @@ class Casting:
     searched: frozenset[str] = frozenset()
     rewrites: bool = True
     listener: Callable[[wire.Reading, Frames], None] | None = None
-    callers: frozenset[str] = field(init=False)  # the last word of each rule's caller, to sift frames quickly
+    wanted: stack.Wanted = field(init=False)  # the frames that a search needs: for rules, for sites, or for discovery
 
     def __post_init__(self) -> None:
-        named = (rule.caller for rule in self.roles.values() if rule.caller)
-        self.callers = frozenset(re.split("[.:]", caller)[-1] for caller in named)
-
-    def wants(self, code: CodeType) -> bool:
-        """Whether a search needs a frame of this code: for a rule, for the call's site, or for discovery."""
-        return code.co_name in self.callers or stack.is_notable(code.co_filename) or self.listener is not None
+        names = frozenset(re.split("[.:]", rule.caller)[-1] for rule in self.roles.values() if rule.caller)
+        self.wanted = stack.Wanted(names, bool if self.listener else stack.is_notable)
 
     def fitting(self, asked: wire.Reading, frames: Frames) -> list[str]:
         """The roles that a call fits. Unless there is exactly one, it is to be left alone."""
@@ -61,7 +56,7 @@ def fits(rule: Role, asked: Any, frames: Frames) -> bool:
     """Whether a rule, taken alone, holds for a call. `asked` has a `Reading`'s `model`, `system` and `prompt`."""
     return (
         (rule.model is None or rule.model == asked.model)
-        and (rule.caller is None or any(stack.is_caller(frame, rule.caller) for frame in frames))
+        and (rule.caller is None or stack.is_beneath(frames, rule.caller))
         and (rule.prompt is None or rule.prompt in (asked.system or asked.prompt))
         and (rule.message is None or rule.message in asked.prompt)
     )

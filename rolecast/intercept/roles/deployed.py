@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import os
+import threading
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -27,21 +28,56 @@ class Deployment:
     casting: Casting
 
 
-in_force: list[Deployment] = []
-"""Oldest first. Of those that have a role for a call, the newest decides."""
+class _InForce:
+    """The `deployments`, newest first: of those that have a role for a call, the newest decides.
+
+    `wanted` are the frames that their rules need, if any. Calls read both with no lock.
+    """
+
+    def __init__(self) -> None:
+        self.deployments: tuple[Deployment, ...] = ()
+        self.wanted: stack.Wanted | None = None
+        self._lock = threading.Lock()
+
+    def add(self, deployment: Deployment) -> None:
+        with self._lock:
+            self._set((deployment, *self.deployments))
+        _say_once.cache_clear()
+        _say_misfit.cache_clear()
+
+    def remove(self, deployment: Deployment) -> None:
+        with self._lock:
+            self._set(tuple(other for other in self.deployments if other is not deployment))
+
+    def _set(self, deployments: tuple[Deployment, ...]) -> None:
+        names = frozenset[str]().union(*(deployment.casting.wanted.names for deployment in deployments))
+        self.wanted = stack.Wanted(names) if names else None
+        self.deployments = deployments
+
+
+in_force = _InForce()
 chosen: ContextVar[Mapping[Deployment, Mapping[str, Any]]] = ContextVar("rolecast_chosen", default=MappingProxyType({}))
 """The combinations that take the place of deployments' own, in this context."""
 
 
-def sieve() -> stack.Wanted | None:
-    """Says which frames the rules in force need. `None` if they need none."""
-    return _sieve(tuple([deployment.casting.callers for deployment in in_force]))
-
-
 def passage(request: HttpRequest) -> Passage | None:
     """How to make a request, or `None` to send it untouched. What it raises is for `report`."""
-    outgoing = _rewritten(request)
-    return None if outgoing is None or outgoing.request is request else Passage(request, outgoing, on_fault=report)
+    if (asked := wire.read(request)) is None:
+        return None
+    frames = stack.callers(wanted) if (wanted := in_force.wanted) else ()
+    fitting: list[str] = []
+    for deployment in in_force.deployments:
+        casting = deployment.casting
+        if len(fitting := casting.fitting(asked, frames)) > 1:
+            break
+        models = chosen.get().get(deployment, casting.models)
+        if fitting and fitting[0] in models:
+            outgoing = wire.rewrite_again(asked, models[fitting[0]])
+            return None if outgoing.request is request else Passage(request, outgoing, None, None, report)
+        if fitting and (fitting[0] in casting.roles or fitting[0] in casting.models):
+            return None
+    _say_misfit(asked.model, *fitting)
+    return None
 
 
 def report(error: Exception) -> None:
@@ -52,29 +88,12 @@ def report(error: Exception) -> None:
         _say_once(logging.ERROR, f"A call was not rewritten, since rolecast failed on it: {type(error).__name__}.")
 
 
-def _rewritten(request: HttpRequest) -> wire.Rewritten | None:
-    if (asked := wire.read(request)) is None:
-        return None
-    frames = stack.callers(wanted) if (wanted := sieve()) else ()
-    for deployment in in_force[::-1]:
-        casting = deployment.casting
-        models = chosen.get().get(deployment, casting.models)
-        fitting = casting.fitting(asked, frames)
-        if len(fitting) > 1:
-            _say_once(logging.WARNING, misfit(asked.model, None, fitting))
-            return None
-        if fitting and fitting[0] in models:
-            return wire.rewrite(asked, models[fitting[0]])
-        if fitting and (fitting[0] in casting.roles or fitting[0] in casting.models):
-            return None
-    _say_once(logging.WARNING, misfit(asked.model, None, []))
-    return None
-
-
-@functools.lru_cache(maxsize=16)
-def _sieve(callers: tuple[frozenset[str], ...]) -> stack.Wanted | None:
-    names = frozenset[str]().union(*callers)
-    return (lambda code: code.co_name in names) if names else None
+@functools.lru_cache(maxsize=256)
+def _say_misfit(model: str, *fitting: str) -> None:
+    if len(fitting) == 1:
+        _say_once(logging.WARNING, f"A call is marked as {fitting[0]!r}, which is no role that has been applied.")
+    else:
+        _say_once(logging.WARNING, misfit(model, None, list(fitting)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -12,11 +12,10 @@ import re
 import sys
 import sysconfig
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import NamedTuple
 
 
 class Frame(NamedTuple):
@@ -45,13 +44,27 @@ class Frame(NamedTuple):
 
 
 Frames = tuple[Frame, ...]
-Wanted = Callable[[CodeType], bool]
 
-task_starters: weakref.WeakKeyDictionary[asyncio.Future[Any], Frames] = weakref.WeakKeyDictionary()
+
+class Wanted(NamedTuple):
+    """The frames to keep: those of functions with one of these `names`, and those in a file that `in_file` accepts."""
+
+    names: frozenset[str]
+    in_file: Callable[[str], bool] | None = None
+
+
+TASK_STARTERS = "_rolecast_starters"  # the attribute of a task that holds them
 # A context variable, so that a worker which runs each job in its sender's context does not pass its own starters on.
 thread_starters: ContextVar[Frames] = ContextVar("rolecast_starters", default=())
-# A pool's job often enters a context that was copied before the hook saw it, so its `starters` go by the thread.
-pool_job = threading.local()
+
+
+class _PoolJob(threading.local):
+    """A pool's job often enters a context that was copied before the hook saw it, so its starters go by the thread."""
+
+    starters: Frames = ()
+
+
+pool_job = _PoolJob()
 
 _ROLECAST = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _RUNNERS = f"{_ROLECAST}runners{os.sep}"
@@ -67,44 +80,62 @@ _PLUMBING = frozenset(
         safe send step stream sync text tool tools turn with work worker wrapped wrapper""",
     )
 )
+_GRAPH_CONFIG = "langchain_core.runnables.config"
 _SYSTEM = frozenset({"system", "system_prompt", "system_message", "sys_prompt"})
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
 
 
 def callers(wanted: Wanted) -> Frames:
     """All that a call which is made here is beneath."""
-    return _graph_nodes() + frames(wanted)
+    return _graph_nodes() + frames(wanted) if _GRAPH_CONFIG in sys.modules else frames(wanted)
 
 
 def frames(wanted: Wanted) -> Frames:
     """Those of the caller's frames and its starters' that are `wanted`, innermost first."""
-    task = asyncio.current_task() if asyncio._get_running_loop() else None
-    starters = None if task is None else task_starters.get(task)
+    loop = asyncio._get_running_loop()
+    task = loop and asyncio.current_task(loop)
+    starters = getattr(task, TASK_STARTERS, None)
     # Above a task's own coroutine are only the loop and whoever runs it.
-    top = getattr(task.get_coro(), "cr_frame", None) if task is not None and starters is not None else None
+    top = getattr(task.get_coro(), "cr_frame", None) if task and starters else None
     if starters is None:
-        starters = getattr(pool_job, "starters", None) or thread_starters.get()
+        starters = pool_job.starters or thread_starters.get()
     found = []
+    names, in_file = wanted
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if wanted(code := frame.f_code):
-            if code.co_filename.startswith(_RUNNERS):  # whoever started the search is no part of the agent
+        code = frame.f_code
+        if code.co_name in names or (in_file and in_file(code.co_filename)):
+            if in_file is None:  # the name is all that is needed, and there is no time for more
+                found.append(_named(code.co_qualname, code.co_filename, frame.f_globals.get("__name__") or ""))
+            elif code.co_filename.startswith(_RUNNERS):  # whoever started the search is no part of the agent
                 return tuple(found)
-            module = frame.f_globals.get("__name__") or ""
-            relays = not _SYSTEM.isdisjoint(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-            found.append(Frame(code.co_qualname, code.co_filename, frame.f_lineno, module, relays))
+            else:
+                module = frame.f_globals.get("__name__") or ""
+                relays = not _SYSTEM.isdisjoint(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+                found.append(Frame(code.co_qualname, code.co_filename, frame.f_lineno, module, relays))
         frame = None if frame is top else frame.f_back
     # Without repeats, or a chain of tasks that each start the next would grow without end.
     return tuple(dict.fromkeys([*found, *starters])) if starters else tuple(found)
 
 
+@functools.lru_cache(maxsize=4096)
+def _named(function: str, file: str, module: str) -> Frame:
+    return Frame(function, file, 0, module)
+
+
 def _graph_nodes() -> Frames:
     """The LangGraph nodes that are running, innermost first. A node need not be a function of the user's."""
-    config = getattr(sys.modules.get("langchain_core.runnables.config"), "var_child_runnable_config", None)
+    config = getattr(sys.modules[_GRAPH_CONFIG], "var_child_runnable_config", None)
     if config is None or not (running := config.get()):
         return ()
     path = (running.get("metadata") or {}).get("langgraph_checkpoint_ns") or ""  # as in team:id|writer:id
     return tuple(Frame(name) for step in reversed(path.split("|")) if (name := step.partition(":")[0]))
+
+
+@functools.lru_cache(maxsize=4096)
+def is_beneath(stack: Frames, caller: str) -> bool:
+    """Whether `caller` names one of the frames."""
+    return any(is_caller(frame, caller) for frame in stack)
 
 
 def is_caller(frame: Frame, caller: str) -> bool:

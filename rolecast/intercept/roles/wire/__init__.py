@@ -7,7 +7,8 @@ by the facts in `models`). Equal requests give equal bytes, so that a resumed se
 
 from rolecast.intercept.roles.wire.draft import Unsendable
 from rolecast.intercept.roles.wire.reading import Reading, read
+from rolecast.intercept.roles.wire.repeating import rewrite_again
 from rolecast.intercept.roles.wire.rewriting import Rewritten, check, rewrite
 from rolecast.intercept.roles.wire.translation import Translator
 
-__all__ = ["Reading", "Rewritten", "Translator", "Unsendable", "check", "read", "rewrite"]
+__all__ = ["Reading", "Rewritten", "Translator", "Unsendable", "check", "read", "rewrite", "rewrite_again"]

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
+
+from pydantic_core import from_json
 
 from rolecast.intercept.formats import anthropic, bedrock, gemini, ollama, openai
 from rolecast.intercept.formats.fields import Json, mapping, mappings, parse, text
@@ -20,7 +23,7 @@ _PATHS = (openai.PATH, anthropic.PATH, gemini.PATH, bedrock.PATH, ollama.PATH)
 _RESPONSE_INPUTS = ("input", "instructions", "prompt", "previous_response_id", "conversation")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reading:
     """A request for text from a model. `model` is the name asked for, which on Azure is a deployment's.
 
@@ -67,21 +70,35 @@ def read(request: HttpRequest) -> Reading | None:
     """What `request` asks for, or `None` unless it asks a model for text. Embeddings are no role's."""
     if request.method.upper() != "POST":
         return None
-    path = request.url.partition("?")[0].rstrip("/")
-    found = next(filter(None, (pattern.search(path) for pattern in _PATHS)), None)
-    if found is None or not isinstance(body := parse(request.body), dict):
+    if (located := _located(request.url)) is None:
         return None
+    try:
+        body = from_json(request.body, cache_strings="keys")  # several times as fast as `json`, for `apply`
+    except ValueError:
+        body = parse(request.body)
+    if not isinstance(body, dict):
+        return None
+    found, in_url, model_at = located
     dialect = _dialect(found, body)
-    group = "deployment" if found.re is openai.PATH else "model"
-    in_url = found.groupdict().get(group)
-    model = unquote(in_url) if in_url else text(body.get("model"))
+    model = in_url or text(body.get("model"))
     if model is None and _needs_no_name(dialect, body):
         model = "default"
     if dialect is None or model is None or model == "count-tokens":
         return None
     if dialect is INTERACTIONS:
         model = model.removeprefix("models/")
-    return Reading(request, dialect, body, model, found.span(group) if in_url else None)
+    return Reading(request, dialect, body, model, model_at)
+
+
+@functools.lru_cache(maxsize=256)
+def _located(url: str) -> tuple[re.Match[str], str | None, tuple[int, int] | None] | None:
+    """The format's path in a URL, and the model that this names, with its place."""
+    path = url.partition("?")[0].rstrip("/")
+    if (found := next(filter(None, (pattern.search(path) for pattern in _PATHS)), None)) is None:
+        return None
+    group = "deployment" if found.re is openai.PATH else "model"
+    in_url = found.groupdict().get(group)
+    return (found, unquote(in_url), found.span(group)) if in_url else (found, None, None)
 
 
 def _needs_no_name(dialect: Dialect | None, body: Json) -> bool:

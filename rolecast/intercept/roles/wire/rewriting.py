@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from pydantic_core import to_json
+
 from rolecast.core.choice import Choice
 from rolecast.intercept.formats.fields import Json, mapping
 from rolecast.intercept.formats.protocol import HttpRequest
@@ -24,10 +26,9 @@ from rolecast.intercept.roles.wire.reading import Reading
 
 _FRAMING = ("host", "content-length", "transfer-encoding")
 _KEY_IN_QUERY = re.compile(r"(?<=[?&])key=[^&]*")
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Rewritten:
     """`request` is the agent's own object if nothing had to change. `changes` say what was adapted or dropped.
 
@@ -88,7 +89,7 @@ def rewrite(asked: Reading, candidate: str | Choice, environ: Mapping[str, str] 
     same_body = draft.body == asked.body
     if same_body and url == request.url and not choice.api_key_env:
         return Rewritten(request, tuple(draft.changes))
-    body = request.body if same_body else _encode(draft.body).encode()
+    body = request.body if same_body else _encoded(draft.body)
     new_translator = functools.partial(translation.Translator, carried, body) if carried else None
     return Rewritten(HttpRequest(request.method, url, headers, body), tuple(draft.changes), bool(away), new_translator)
 
@@ -113,6 +114,13 @@ def check(candidate: str | Choice, environ: Mapping[str, str] = os.environ, toda
 @functools.lru_cache(maxsize=1024)
 def _plain(name: str) -> Choice:
     return Choice(name)
+
+
+def _encoded(body: Json) -> bytes:
+    try:
+        return to_json(body)
+    except ValueError:  # half of a surrogate pair, which only an escape can carry, or very deep nesting
+        return json.dumps(body, separators=(",", ":")).encode()
 
 
 def _is_bare(choice: Choice) -> bool:

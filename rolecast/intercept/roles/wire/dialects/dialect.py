@@ -121,6 +121,8 @@ def system_span(messages: list[object]) -> slice:
 def system_in(messages: object) -> str:
     if not isinstance(messages, list):
         return ""
+    if len(messages) > 1 and _is_system(messages[0]) and not _is_system(messages[1]):  # as nearly always
+        return text_of(messages[0].get("content"))
     return "\n\n".join(text_of(message.get("content")) for message in messages[system_span(messages)])
 
 
