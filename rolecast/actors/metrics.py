@@ -11,8 +11,8 @@ import anyio
 from rolecast.actors.messages import Answers, Channels, Ended, Notice, Reading, Standing
 from rolecast.core.errors import ConfigError, StoreError
 from rolecast.core.events import Event, Progress, Unscored, Warned
+from rolecast.core.failures import FailureLog
 from rolecast.core.messages import Answer, Reward, Skipped
-from rolecast.core.outcomes import FailureLog
 from rolecast.core.samples import Samples, reward_of
 from rolecast.report.feed import Feed
 from rolecast.report.log import EventLog

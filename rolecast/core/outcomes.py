@@ -1,25 +1,16 @@
-"""How an evaluation ended, as it is journalled, and the tally of errors that the results show."""
+"""How an evaluation ended, as it is journalled."""
 
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from rolecast.core.calls import Call
-from rolecast.core.results import Failure
 
 Status = Literal["scored", "failed", "ungraded", "provider", "budget", "stopped", "missing"]
 OutputForm = Literal["text", "json", "repr"]
-
-_SOURCES: dict[Status, Literal["agent", "eval_fn", "provider"]] = {
-    "failed": "agent",
-    "ungraded": "eval_fn",
-    "provider": "provider",
-}
-_KINDS_SHOWN = 5
 
 
 class Cell(NamedTuple):
@@ -81,31 +72,3 @@ def as_text(value: object) -> tuple[str, OutputForm]:
         return repr(value), "repr"
     except Exception:
         return f"<{type(value).__name__}>", "repr"
-
-
-class FailureLog:
-    """The first traceback of each of the first few kinds of error, and how often each kind came.
-
-    `ungraded` counts, for each combination's labels, the outputs that `eval_fn` gave no score.
-    """
-
-    def __init__(self) -> None:
-        self._first: dict[tuple[Status, str], Failure] = {}
-        self.ungraded = Counter[tuple[str, ...]]()
-
-    def add(self, models: dict[str, str], point: int, status: Status, error: str, traceback: str | None) -> bool:
-        """Count an error, and return whether it is the first of its kind. A stop is not an error."""
-        if status not in _SOURCES:
-            return False
-        self.ungraded[tuple(models.values())] += status == "ungraded"
-        kind = status, error.partition(":")[0]
-        if first := self._first.get(kind):
-            self._first[kind] = replace(first, count=first.count + 1)
-        elif len(self._first) < _KINDS_SHOWN:
-            self._first[kind] = Failure(models, point, _SOURCES[status], error, traceback or "")
-            return True
-        return False
-
-    def failures(self) -> tuple[Failure, ...]:
-        """In the order first seen."""
-        return tuple(self._first.values())

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Protocol
+
+from rolecast.core.traces import Trace
 
 StopReason = Literal[
     "complete", "confident", "inconclusive", "budget", "stopped", "failing", "provider", "unpriced", "unfinished"
@@ -95,7 +97,10 @@ class Comparison:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """The first evaluation that ended with a given error. `source` says who raised it."""
+    """The first of `count` evaluations that ended with one kind of error. `source` says who raised it.
+
+    They were in so many `combinations`, which all have the candidates in `shared`. Their messages may have `varied`.
+    """
 
     models: dict[str, str]
     datapoint: int
@@ -103,6 +108,9 @@ class Failure:
     error: str
     traceback: str
     count: int = 1
+    combinations: int = 1
+    shared: dict[str, str] = field(default_factory=dict)
+    varied: bool = False
 
 
 @dataclass(frozen=True)
@@ -143,10 +151,12 @@ class Findings:
     bounds: tuple[str, ...] = ()
     labelled: bool = True
     by_slice: dict[str, dict[str, tuple[Combo, ...]]] = field(default_factory=dict)
+    max_cost_usd: float | None = None
+    max_latency_s: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as dicts, lists and scalars: what `--json` prints."""
-        return {each.name: plain(getattr(self, each.name)) for each in fields(Findings)}
+        return {name: plain(getattr(self, name)) for name in ("decision", *(each.name for each in fields(Findings)))}
 
 
 def plain(value: Any) -> Any:
@@ -211,6 +221,9 @@ class Evidence(Protocol):
 
     def transcripts(self, models: Mapping[str, str]) -> Iterator[Transcript]:
         """One combination's evaluations, by datapoint."""
+
+    def traces(self, models: Mapping[str, str], points: Collection[int] | None = None) -> Iterator[Trace]:
+        """One combination's runs with their calls, by datapoint and repeat; with `points`, only on those."""
 
     def usage(self) -> list[ModelUse]:
         """Calls, tokens and full price, by role and model."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TextIO
+from typing import TYPE_CHECKING, Any, Literal, TextIO
 
-from rolecast.core.errors import ConfigError
-from rolecast.core.outcomes import FailureLog
+from rolecast.core.errors import ConfigError, StoreError
+from rolecast.core.explanations import Account, Change, Explanation
+from rolecast.core.failures import FailureLog
 from rolecast.core.results import Combo, Findings
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.traces import Trace
@@ -20,6 +21,9 @@ from rolecast.store.records import Ending, SearchRow, Spec
 from rolecast.verdict.decision import Study
 from rolecast.verdict.findings import sum_up
 from rolecast.verdict.slices import slice_up
+
+if TYPE_CHECKING:
+    from rolecast.analysis.explain.stored import StoredAccounts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +49,23 @@ class Results(Findings):
         arms = [spec.space.find(combo.models) for combo in self.combos]
         return slice_up(spec.space, _scoreboard(spec, reader.history()), spec.points, tag, arms)
 
+    def explain(self, models: Mapping[str, Any]) -> Explanation:
+        """Why a combination trails the pick: the role whose swap accounts for it, and what the traces show.
+
+        It reads the store and runs nothing. `models` is as for `traces`, and need not have been evaluated.
+        """
+        arm = self._arm(models)
+        return self._accounts().explain(self._evidence.reader.spec.space.models(arm))
+
+    def changes(self) -> tuple[Change, ...]:
+        """For each role, what to edit to get from the baseline to the pick, and where. Empty if there is no pick."""
+        return self._accounts().account().changes
+
+    def _accounts(self) -> StoredAccounts:
+        from rolecast.analysis.explain.stored import StoredAccounts
+
+        return StoredAccounts(self, self._evidence)
+
     def _arm(self, models: Mapping[str, Any]) -> int:
         if not isinstance(models, Mapping):
             raise ConfigError("models must map each role to one of its candidates, as results.best.models does.")
@@ -54,7 +75,11 @@ class Results(Findings):
         """Print the decision, the ranking, the spend and any errors."""
         from rolecast.report.text import print_summary
 
-        print_summary(self, file)
+        try:
+            account = self._accounts().account()
+        except StoreError:  # the figures are all here, and are worth printing without the store
+            account = Account()
+        print_summary(self, file, account)
 
     def to_frame(self, library: Literal["pandas", "polars", "pyarrow"] | None = None) -> Any:
         """One row per combination, in rank order, with a column for each role, figure and metric.
@@ -81,7 +106,8 @@ class Results(Findings):
         """Write a report as one file that needs no network. It reads the store, which must still exist."""
         from rolecast.report.html import write_html
 
-        write_html(self, self._evidence, path)
+        accounts = self._accounts()
+        write_html(self, self._evidence, path, accounts.account(), accounts.explain)
 
 
 def assemble(

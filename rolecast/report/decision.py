@@ -1,16 +1,23 @@
-"""The findings in words: what to ship, how it compares, and why the search stopped. Text and HTML both say these."""
+"""The findings in words. The summary, the HTML report and the exports all say these, so they cannot disagree.
+
+Nothing is judged here. Whatever reads as advice follows from `findings.decision` alone.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
+from rolecast.core.explanations import Account, Change
 from rolecast.core.results import Combo, Comparison, Failure, Findings, StopReason
+from rolecast.core.stakes import ERROR
 from rolecast.report.notation import Scale, counted, dollars, duration, per_thousand
 
+# These say why the spending stopped, and leave it to the decision what that showed.
 _STOPS: dict[StopReason, str] = {
     "complete": "the method ran its course",
-    "confident": "confident in the decision",
-    "inconclusive": "inconclusive on this dataset",
+    "confident": "the method saw no need to go on",
+    "inconclusive": "the method expected no more from this dataset",
     "budget": "the budget ran out",
     "stopped": "cut short",
     "failing": "it kept failing",
@@ -20,49 +27,126 @@ _STOPS: dict[StopReason, str] = {
 }
 _CUT_SHORT = ("stopped", "failing", "provider", "unpriced", "unfinished")
 _SOURCES = {"agent": "The agent", "eval_fn": "eval_fn", "provider": "The provider"}
+_FEW_SHARED = 10
 
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """One thing to tell the reader, and the combination that it is about. `versus` sets that against the pick."""
+    """What there is to say of one combination beside the pick. `versus` sets it against the pick."""
 
     title: str
     detail: str
-    combo: Combo | None = None
+    combo: Combo
     versus: Comparison | None = None
 
 
-def verdict(findings: Findings, scale: Scale) -> Point:
-    """The pick and its figures or, when there is none, the cause."""
-    if (best := findings.best) is None:
-        return _no_pick(findings)
-    detail = (
-        f"It scores {scale.score(best.score)} (95% interval {scale.interval(best.interval)}) on "
-        f"{counted(best.n, 'datapoint')}, at {_price(best)} and {duration(best.latency_s)} a run."
-    )
-    if best.failures:
-        detail += f" It failed on {best.failures:,} of them."
-    cut_short = findings.stop_reason in _CUT_SHORT
-    return Point("Best so far, from a search that did not finish" if cut_short else "Ship this", detail, best)
+def as_shown(findings: Findings) -> Findings:
+    """Without a pick where none is worth having, though some combination ranks first."""
+    if findings.decision.status != "none":
+        return findings
+    return replace(findings, best=None, runner_up=None, cheaper=None, baseline=None, pareto=())
+
+
+def headline(findings: Findings) -> str:
+    """The decision's status and its claim, word for word."""
+    decision = findings.decision
+    match decision.status:
+        case "proven":
+            return f"Proven: {decision.claim} ({counted(decision.rows, 'datapoint')}, {ERROR:.0%} error)"
+        case "likely":
+            return f"Likely: {decision.claim} ({min(math.floor(100 * decision.chance + 1e-9), 99)}% chance)"
+        case "open":
+            return f'Open: this is not yet shown: "{decision.claim}"'
+        case "none":
+            return f"No pick: {decision.claim}"
+
+
+def grounds(findings: Findings) -> list[str]:
+    """What an open question lacks and what would settle it, or why there is no pick. Else what the advice rests on."""
+    decision = findings.decision
+    if decision.status == "open":
+        return [f"{decision.reason} {_settling(findings)}".strip()]
+    if decision.status != "none":
+        return [decision.reason] if decision.reason else []
+    if any(combo.failures < combo.n for combo in findings.combos):
+        unmet = findings.bounds or findings.goal.startswith("above")
+        hint = "The ranking shows how near each combination came. Relax the goal or a bound, or add candidates."
+        return [hint] if unmet and len({combo.observed for combo in findings.combos}) > 1 else []
+    cause = stopping(findings)
+    return [*(failure.error for failure in findings.errors[:1] if failure.error not in cause), cause]
+
+
+def is_advised(findings: Findings) -> bool:
+    """Whether the decision supports deploying the pick."""
+    return findings.decision.status in ("proven", "likely")
+
+
+def advice(findings: Findings) -> str:
+    """What to do with the pick."""
+    keeps = findings.baseline is not None and findings.baseline.other == findings.best
+    if is_advised(findings):
+        return "Keep your baseline" if keeps else "Ship this"
+    if keeps:
+        return "Keep your baseline for now"
+    return "The leader so far" + (", from a search that did not finish" if findings.stop_reason in _CUT_SHORT else "")
+
+
+def changes(findings: Findings, account: Account) -> tuple[Change, ...]:
+    """The pick's, or as much of them as is known with no store to read."""
+    if account.changes or findings.best is None:
+        return account.changes
+    before = findings.baseline.other.models if findings.baseline else {}
+    return tuple(Change(role, before.get(role), label) for role, label in findings.best.models.items())
+
+
+def is_estimated(combo: Combo) -> bool:
+    """Whether its score is the method's estimate, and not the plain mean of its own rows."""
+    return combo.observed is not None and not math.isclose(combo.score, combo.observed, abs_tol=1e-9)
+
+
+def figures(combo: Combo, scale: Scale, pick: Combo | None = None) -> str:
+    """A combination's score, with each figure named, and what a run takes. Beside a `pick`, it is briefer."""
+    rows = counted(combo.n, "datapoint")
+    score = scale.score(combo.score) + ("" if pick else f" (95% interval {scale.interval(combo.interval)})")
+    if is_estimated(combo):
+        score = f"Estimated score {score}, observed mean {scale.score(combo.observed or 0.0)} on {rows}"
+    else:
+        score = f"Observed mean score {score} on {rows}"
+    takes = _relative(combo.cost_usd, pick.cost_usd) if pick else f" and {duration(combo.latency_s)} a run"
+    crashes = f" It crashed on {combo.failures:,} of them." if combo.failures else ""
+    return f"{score}, at {_price(combo)}{takes}.{crashes}"
+
+
+def agreement(findings: Findings, scale: Scale) -> str | None:
+    """What a score means where there are no labels."""
+    if findings.labelled:
+        return None
+    words = "With no labels, a score is agreement with the baseline's outputs, and agreement is not correctness."
+    if findings.baseline is None or (own := findings.baseline.other).observed is None:
+        return words
+    rows = counted(own.n, "datapoint")
+    return f"{words} The baseline's agreement with itself is {scale.score(own.observed)}, on {rows}."
 
 
 def comparisons(findings: Findings, scale: Scale) -> list[Point]:
-    """The pick against the runner-up, the cheapest that is not clearly worse, and the baseline."""
+    """The pick against its rivals. One that is a rival in several ways is spoken of once."""
     if (best := findings.best) is None:
         return []
+    rivals = {"your baseline": findings.baseline}
+    if not findings.goal.startswith("match"):  # there, only a proof may speak for a cheaper combination
+        rivals |= {"the runner-up": findings.runner_up, "the cheapest close rival": findings.cheaper}
+    contender = findings.decision.contender
+    named = [("the contender", contender, None)] if contender else []
+    named += [(name, versus.other, versus) for name, versus in rivals.items() if versus]
     points = []
-    if versus := findings.runner_up:
-        points.append(_paired(_runner_up_title(versus), versus, best, scale))
-    if versus := findings.cheaper:
-        points.append(_paired("The cheapest that is not clearly worse", versus, best, scale))
-    elif best.cost_usd is not None and any(_costs_less(combo, best.cost_usd) for combo in findings.combos):
-        detail = "Each cheaper combination is clearly worse, was tried too little to tell, or is over a ceiling."
-        points.append(Point("Nothing cheaper was shown to do as well", detail))
-    if versus := findings.baseline:
-        if versus.other.models == best.models:
-            points.append(Point("Keep your baseline", "The pick is the combination that you already use."))
-        else:
-            points.append(_paired(_baseline_title(versus), versus, best, scale))
+    for labels in dict.fromkeys(tuple(combo.models.values()) for _, combo, _ in named if combo.models != best.models):
+        (name, combo, _), *more = own = [each for each in named if tuple(each[1].models.values()) == labels]
+        also = f", which is also {' and '.join(name for name, _, _ in more)}" if more else ""
+        title, detail = f"{name.capitalize()}{also}", figures(combo, scale, best)
+        if versus := next((versus for _, _, versus in own if versus), None):
+            title += f"{',' if more else ''} {_standing(versus)}"
+            detail += f" {_difference(versus, best, scale)}"
+        points.append(Point(title, detail, combo, versus))
     return points
 
 
@@ -89,54 +173,57 @@ def stopping(findings: Findings) -> str:
     return f"Ended: {_STOPS[findings.stop_reason]}. {findings.stop_detail}".strip()
 
 
+def commonest(findings: Findings) -> list[Failure]:
+    """The errors, the most frequent first."""
+    return sorted(findings.errors, key=lambda failure: -failure.count)
+
+
 def failing(failure: Failure) -> str:
-    """Who failed, how often, and where first."""
-    where = f"{counted(failure.count, 'time')}, first" if failure.count > 1 else "once,"
-    return f"{_SOURCES[failure.source]} failed {where} on datapoint {failure.datapoint}"
-
-
-def _no_pick(findings: Findings) -> Point:
-    if not findings.combos:
-        cause = "no evaluation got a score"
-    elif all(combo.failures == combo.n for combo in findings.combos):
-        cause = "every evaluation failed"
-    else:
-        return Point(
-            f"No pick: nothing meets the goal ({findings.goal}) and the ceilings",
-            "The ranking shows how near each combination came. Relax the goal or a ceiling, or add candidates.",
-        )
-    detail = stopping(findings)
-    if findings.errors and findings.errors[0].error not in detail:
-        detail = f"{findings.errors[0].error}\n{detail}"
-    return Point(f"No pick: {cause}", detail)
-
-
-def _runner_up_title(versus: Comparison) -> str:
-    if versus.interval[0] > 0:
-        return "The lead over the runner-up is real"
-    if versus.interval[1] < 0:
-        return "The runner-up scores clearly higher"
-    if versus.difference > 0:
-        return "The lead over the runner-up could be chance"
-    return "The runner-up scores about as well"
-
-
-def _baseline_title(versus: Comparison) -> str:
-    if versus.interval[0] > 0:
-        return "The pick scores clearly higher than your baseline"
-    if versus.interval[1] < 0:
-        return "The pick scores clearly lower than your baseline"
-    return "The pick is not clearly better or worse than your baseline"
-
-
-def _paired(title: str, versus: Comparison, best: Combo, scale: Scale) -> Point:
-    other, (low, high) = versus.other, versus.interval
-    detail = (
-        f"This one scores {scale.score(other.score)} at {_price(other)}{_relative(other.cost_usd, best.cost_usd)}. "
-        f"Going by the {counted(versus.n, 'datapoint')} that both ran, the pick's score differs by "
-        f"{scale.signed(versus.difference)} ({scale.signed(low)} to {scale.signed(high)})."
+    """Who raised an error, how often, and where first."""
+    if failure.count == 1:
+        return f"{_SOURCES[failure.source]} raised this once, on datapoint {failure.datapoint}"
+    what = "this or a like error" if failure.varied else "this"
+    spread = f" in {failure.combinations:,} combinations" if failure.combinations > 1 else ""
+    if spread and failure.shared:
+        spread += f", all with {', '.join(f'{role}={label}' for role, label in failure.shared.items())}"
+    return (
+        f"{_SOURCES[failure.source]} raised {what} {failure.count:,} times{spread}, first on datapoint "
+        f"{failure.datapoint}"
     )
-    return Point(title, detail, other, versus)
+
+
+def _settling(findings: Findings) -> str:
+    decision = findings.decision
+    if decision.more_rows is None:
+        if findings.stop_reason == "budget":
+            return "Run it again with a higher budget to carry on."
+        if findings.stop_reason in _CUT_SHORT:
+            return "Run it again to carry on."
+        return "More datapoints are not expected to settle it."
+    price = "at an unknown cost" if decision.more_usd is None else f"for about {dollars(decision.more_usd)}"
+    words = f"About {counted(decision.more_rows, 'more datapoint')} could settle it, {price}."
+    if decision.new_rows:
+        return f"{words} The dataset lacks {decision.new_rows:,} of them."
+    return f"{words} Run it again with a higher budget." if findings.stop_reason == "budget" else words
+
+
+def _standing(versus: Comparison) -> str:
+    if versus.interval[0] > 0:
+        return "scores clearly lower than the pick"
+    if versus.interval[1] < 0:
+        return "scores clearly higher than the pick"
+    if versus.n < _FEW_SHARED:
+        return "shares too few datapoints with the pick to tell"
+    return "is not clearly better or worse than the pick"
+
+
+def _difference(versus: Comparison, best: Combo, scale: Scale) -> str:
+    low, high = versus.interval
+    kind = "estimated" if is_estimated(best) or is_estimated(versus.other) else "observed"
+    return (
+        f"The pick's {kind} lead is {scale.signed(versus.difference)} ({scale.signed(low)} to {scale.signed(high)}), "
+        f"from {counted(versus.n, 'shared datapoint')}."
+    )
 
 
 def _price(combo: Combo) -> str:
@@ -144,12 +231,8 @@ def _price(combo: Combo) -> str:
 
 
 def _relative(cost_usd: float | None, pick_usd: float | None) -> str:
-    if not cost_usd or not pick_usd or abs((ratio := cost_usd / pick_usd) - 1) < 0.005:
+    if not cost_usd or not pick_usd or abs((ratio := cost_usd / pick_usd) - 1) < 0.01:
         return ""
     if ratio >= 2:
         return f", {ratio:,.1f} times the pick's cost"
-    return f", {ratio - 1:.0%} more than the pick" if ratio > 1 else f", {min(1 - ratio, 0.99):.0%} less than the pick"
-
-
-def _costs_less(combo: Combo, cost_usd: float) -> bool:
-    return combo.cost_usd is not None and combo.cost_usd < cost_usd * (1 - 1e-9)
+    return f", {min(abs(ratio - 1), 0.99):.0%} {'more' if ratio > 1 else 'less'} than the pick"

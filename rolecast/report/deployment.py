@@ -38,16 +38,19 @@ def write_yaml(
     """Write the pick. `candidates` are those that are more than their label, and `rules` the fields of each `Role`."""
     if format not in _FORMATS:
         raise unknown("YAML format", format, _FORMATS)
-    verdict = decision.verdict(findings, Scale(findings.combos))
-    if verdict.combo is None:
-        raise ConfigError(f"There is nothing to export. {verdict.title}. {verdict.detail}")
+    lead = [decision.headline(findings), *decision.grounds(findings)]
+    if (best := findings.best) is None:
+        raise ConfigError(f"There is nothing to export. {' '.join(lead)}")
+    scale, status = Scale(findings.combos), findings.decision.status
+    advice = "This only ranks first, so do not deploy it" if status == "none" else decision.advice(findings)
     picked: dict[str, Portable] = {
-        role: (candidates or {}).get(role, {}).get(label, {"value": label})
-        for role, label in verdict.combo.models.items()
+        role: (candidates or {}).get(role, {}).get(label, {"value": label}) for role, label in best.models.items()
     }
     comments = [
-        f"Chosen by rolecast: search {findings.search_id}, method {findings.method}, goal {findings.goal}.",
-        verdict.detail,
+        *lead,
+        f"{advice}. {decision.figures(best, scale)}",
+        *filter(None, [decision.agreement(findings, scale)]),
+        f"From rolecast: search {findings.search_id}, method {findings.method}, goal {findings.goal}, status {status}.",
         decision.stopping(findings),
         *(f"Left out of {role}: {', '.join(pick['omitted'])}." for role, pick in picked.items() if "omitted" in pick),
     ]

@@ -12,15 +12,22 @@ from rolecast.report.deployment import write_yaml as write_yaml
 from rolecast.report.files import StrPath, replacing
 
 _RANKING = ("score", "score_low", "score_high", "cost_usd", "latency_s", "n", "failures", "verdict", "pareto", "pick")
+_LATER = ("decision", "claim", "observed", "latency_p95_s", "disagreement", "unmet")
 _TABLE = ("datapoint", "score", "cost_usd", "latency_s", "input_tokens", "output_tokens")
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")  # an apostrophe too, so that the guard can be undone
 
 
 def write_csv(findings: Findings, path: StrPath) -> None:
-    """Every scored combination, ranked. Figures are not rounded, and an unknown cost is an empty cell."""
+    """Every scored combination, ranked, with the decision in the first row. Figures are not rounded."""
     frontier = {tuple(combo.models.values()) for combo in findings.pareto}
     taken = {"rank", *_RANKING}
     roles = [f"{role} (role)" if role.lower() in taken else role for role in findings.candidates]
+    metrics = list(dict.fromkeys(name for combo in findings.combos for name in combo.metrics))
+    # The columns above were there first, and programs read them by name.
+    taken |= {role.lower() for role in roles}
+    later = [f"{name} (result)" if name in taken else name for name in _LATER]
+    later += [f"{name} (metric)" if name.lower() in taken or name.lower() in _LATER else name for name in metrics]
+    decided = (findings.decision.status, findings.decision.claim)
     rows = (
         (
             rank,
@@ -34,10 +41,16 @@ def write_csv(findings: Findings, path: StrPath) -> None:
             combo.verdict,
             int(tuple(combo.models.values()) in frontier),
             int(combo == findings.best),
+            *(decided if rank == 1 else (None, None)),
+            combo.observed,
+            combo.latency_p95_s,
+            combo.disagreement,
+            "; ".join(combo.unmet),
+            *map(combo.metrics.get, metrics),
         )
         for rank, combo in enumerate(findings.combos, 1)
     )
-    _write_rows(findings, path, ("rank", *roles, *_RANKING), rows)
+    _write_rows(findings, path, ("rank", *roles, *_RANKING, *later), rows)
 
 
 def write_table(findings: Findings, evidence: Evidence, path: StrPath) -> None:
@@ -71,7 +84,8 @@ def as_json(findings: Findings) -> dict[str, Any]:
 
 def _write_rows(findings: Findings, path: StrPath, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     # Excel needs a byte-order mark to read UTF-8, and simple readers trip on one: write it only where it matters.
-    plain = all(name.isascii() for role, labels in findings.candidates.items() for name in (role, *labels))
+    names = (*header, *findings.bounds, *(label for labels in findings.candidates.values() for label in labels))
+    plain = all(name.isascii() for name in names)
     with replacing(path, "utf-8" if plain else "utf-8-sig") as file:
         # All text is quoted, because some spreadsheets also split at semicolons and tabs.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)

@@ -5,50 +5,75 @@ from __future__ import annotations
 import base64
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
+from rolecast.core.explanations import Account, Explanation
 from rolecast.core.results import Evidence, Findings, ModelUse
-from rolecast.report import decision, heatmaps, notation, plots
+from rolecast.report import decision, facts, heatmaps, notation, plots
 from rolecast.report.files import StrPath, replacing
 
 if TYPE_CHECKING:
     from jinja2 import Template
+    from matplotlib.figure import Figure
+
+Explain = Callable[[Mapping[str, str]], Explanation]
 
 _MOST_USES = 200
 _MOST_NOTICES = 20
+_MOST_TAGS = 10
+_MOST_METRICS = 20
 _WIDEST_ROW = 72  # beyond this many characters, a combination is written one role a line
 _LONGEST_NAME = 200
 _LONGEST_MESSAGE = 6_000
 
 
-def write_html(findings: Findings, evidence: Evidence, path: StrPath) -> None:
-    """Write the report. It holds the dataset's inputs and the agent's outputs, so share it as you would those."""
+def write_html(
+    findings: Findings,
+    evidence: Evidence,
+    path: StrPath,
+    account: Account | None = None,
+    explain: Explain | None = None,
+    curves: Sequence[plots.Curve] = (),
+) -> None:
+    """Write the report. It holds the dataset's inputs and the agent's prompts and outputs: share it as you would those.
+
+    `explain` says why a combination trails the pick, and `curves` are drawn beside the frontier.
+    """
+    content = _content(decision.as_shown(findings), evidence, account or Account(), explain, curves)
     with replacing(path) as file:
-        file.writelines(_template().generate(_content(findings, evidence)))
+        file.writelines(_template().generate(content))
 
 
-def _content(findings: Findings, evidence: Evidence) -> dict[str, Any]:
-    from rolecast.report import transcripts
+def _content(
+    findings: Findings, evidence: Evidence, account: Account, explain: Explain | None, curves: Sequence[plots.Curve]
+) -> dict[str, Any]:
+    from rolecast.report import calls, transcripts
 
     scale = notation.Scale(findings.combos)
     ranked = plots.notable(findings, plots.MOST_POINTS)
-    excerpt = transcripts.excerpt(evidence, plots.notable(findings, transcripts.MOST_COMBINATIONS))
+    offered = plots.notable(findings, transcripts.MOST_COMBINATIONS)
+    excerpt = transcripts.excerpt(evidence, offered)
+    traced = calls.calls_of(evidence, offered, excerpt)
+    metrics = list(dict.fromkeys(name for _, combo in ranked for name in combo.metrics))
     maps, partial_maps = heatmaps.heatmaps(findings)
     usage = evidence.usage()
-    spend = plots.spend_figure(evidence.spend(), findings.budget_usd)
+    spend = plots.spend_curve(evidence.spend())
     comparisons = decision.comparisons(findings, scale)
     total = len(findings.combos)
     left_out = [
         _shortfall("The plot and the ranking show", len(ranked), total, "combinations. The CSV export has them all"),
         _shortfall("Outputs are shown for", len(excerpt.runs), total, "combinations"),
         *excerpt.left_out,
+        traced.left_out,
+        _shortfall("The page shows the first", _MOST_METRICS, len(metrics), "metrics"),
+        _shortfall("Slices are shown for", _MOST_TAGS, len(findings.by_slice), "tags"),
         partial_maps
         and f"The heat maps cover up to {heatmaps.MOST_ROLES} roles, and the {heatmaps.MOST_CANDIDATES} "
         "best-ranked candidates of each.",
         _shortfall("Cost and tokens are shown for the dearest", _MOST_USES, len(usage), "pairs of role and model"),
-        _shortfall("The page shows the first", _MOST_NOTICES, len(findings.errors), "errors"),
+        _shortfall("The page shows the commonest", _MOST_NOTICES, len(findings.errors), "kinds of error"),
         _shortfall("The page shows the first", _MOST_NOTICES, len(findings.warnings), "warnings"),
     ]
     script = _asset("report.js")
@@ -56,26 +81,51 @@ def _content(findings: Findings, evidence: Evidence) -> dict[str, Any]:
         "findings": findings,
         "combinations": math.prod(map(len, findings.candidates.values())),
         "scale": scale,
-        "verdict": decision.verdict(findings, scale),
+        "account": account,
+        "estimated": any(decision.is_estimated(combo) for _, combo in ranked),
+        "leaders": facts.leaders(findings),
+        "metrics": metrics[:_MOST_METRICS],
+        "slices": {tag: facts.slices(findings, tag) for tag in list(findings.by_slice)[:_MOST_TAGS]},
         "comparisons": comparisons,
         "reach": max((abs(end) for point in comparisons if point.versus for end in point.versus.interval), default=0),
         "warnings": findings.warnings[:_MOST_NOTICES],
-        "errors": findings.errors[:_MOST_NOTICES],
+        "errors": decision.commonest(findings)[:_MOST_NOTICES],
         "ranked": sorted(ranked, key=lambda item: item[0]),
         "stacked": any(len("  ".join(combo.models.values())) > _WIDEST_ROW for _, combo in ranked),
         "labelled": plots.labelled(findings, ranked),
         "unpriced": sum(combo.cost_usd is None for _, combo in ranked),
-        "pareto_svg": ranked and plots.inline_svg(plots.pareto_figure(findings, key=False), "pareto"),
+        "pareto_svg": ranked
+        and _both_sizes(
+            "pareto", lambda narrow: plots.pareto_figure(findings, key=False, narrow=narrow, curves=curves)
+        ),
+        "curves": curves,
+        "curve_colours": plots.CURVE_COLOURS,
         "heatmaps": maps,
         "usage": _dearest(usage, list(findings.candidates)),
-        "spend_svg": spend and plots.inline_svg(spend, "spend"),
+        "spend_svg": spend
+        and _both_sizes("spend", lambda narrow: plots.spend_figure(spend, findings.budget_usd, narrow=narrow)),
         "pause_s": plots.PAUSE_S,
         "excerpt": excerpt,
+        "calls": traced,
+        "reasons": {
+            rank: _message(explain(combo.models).text)
+            for rank, combo in offered
+            if explain and findings.best and combo != findings.best and rank in excerpt.runs
+        },
         "left_out": list(filter(None, left_out)),
         "style": _asset("report.css"),
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
+
+
+def _both_sizes(name: str, draw: Callable[[bool], Figure]) -> dict[str, str]:
+    """A plot for a desk and one for a phone, on which the first would shrink its numbers out of sight."""
+    return {"wide": plots.inline_svg(draw(False), name), "narrow": plots.inline_svg(draw(True), f"narrow-{name}")}
+
+
+def _message(text: str) -> str:
+    return notation.printable(notation.abridged(text, _LONGEST_MESSAGE), keep="\n\t")
 
 
 def _shortfall(lead: str, shown: int, total: int, things: str) -> str | None:
@@ -94,10 +144,11 @@ def _template() -> Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.globals["decision"] = decision
+    environment.globals.update(decision=decision, facts=facts)
     environment.filters.update(
         name=lambda text: notation.printable(notation.abridged(text, _LONGEST_NAME)),
-        message=lambda text: notation.printable(notation.abridged(text, _LONGEST_MESSAGE), keep="\n\t"),
+        message=_message,
+        metric=facts.metric,
         number="{:,}".format,
         counted=notation.counted,
         dollars=notation.dollars,

@@ -14,7 +14,7 @@ from rolecast.report.notation import abridged, counted, printable
 MOST_COMBINATIONS = 30
 _MOST_DATAPOINTS = 5_000
 _LONGEST_TEXT = 4_000
-_ESSENTIAL = 4  # the pick, and the three that the summary may compare it with
+_ESSENTIAL = 5  # the pick, and the four that the summary may compare it with
 _ESSENTIAL_BYTES = 8_000_000
 _ALL_BYTES = 12_000_000
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import groupby
+from statistics import fmean
 from typing import Any
 
 from rolecast.core.calls import Call
@@ -65,11 +66,21 @@ class StoredEvidence:
             score = None if row.status == "ungraded" else self.reader.reward(cell, row).score
             yield Transcript(cell.point, given[0] or "", expected[0] or "", output[0], row.error, score)
 
-    def traces(self, models: Mapping[str, str]) -> Iterator[Trace]:
-        """One combination's runs, by datapoint and repeat."""
+    def scores(self) -> dict[int, dict[int, float]]:
+        """By arm and datapoint, the mean score of each cell that has all its repeats. No call is read."""
+        spec = self.reader.spec
+        runs: dict[int, dict[int, list[float]]] = {}
+        for cell, row in self.reader.latest().items():
+            if cell.repeat >= 0 and row.status != "ungraded":
+                score = row.score.value if row.score else spec.failure_score or 0.0
+                runs.setdefault(cell.arm, {}).setdefault(cell.point, []).append(score)
+        whole = {arm: {p: fmean(s) for p, s in own.items() if len(s) == spec.repeats} for arm, own in runs.items()}
+        return {arm: own for arm, own in whole.items() if own}
+
+    def traces(self, models: Mapping[str, str], points: Collection[int] | None = None) -> Iterator[Trace]:
         reader = self.reader
         tags = reader.spec.tags
-        for cell, row, given, expected, output in self._runs(models, reader.spec.repeats):
+        for cell, row, given, expected, output in self._runs(models, reader.spec.repeats, points):
             [(packed,)] = reader.query("SELECT trace FROM evaluations WHERE id = ?", row.id)
             run = reader.reward(cell, row)
             yield Trace(
@@ -113,15 +124,18 @@ class StoredEvidence:
             raise StoreError(f"The search {reader.search.name} has been forgotten, and its evaluations with it.")
         return reader.latest(arm=arm)
 
-    def _runs(self, models: Mapping[str, str], repeats: int) -> Iterator[tuple[Cell, Stored, _Text, _Text, _Text]]:
+    def _runs(
+        self, models: Mapping[str, str], repeats: int, points: Collection[int] | None = None
+    ) -> Iterator[tuple[Cell, Stored, _Text, _Text, _Text]]:
         """The first `repeats` runs of a combination, each with its input, its expected answer and its output."""
         reader = self.reader
         spec = reader.spec
         runs = self._latest(spec.space.find(models))
         references = {} if spec.labelled else reader.latest(arm=spec.baseline)
+        wanted = None if points is None else set(points)
         with reader.location.reading() as db:
             for cell, row in sorted(runs.items()):
-                if 0 <= cell.repeat < repeats:
+                if 0 <= cell.repeat < repeats and (wanted is None or cell.point in wanted):
                     texts = db.execute(_DATAPOINT, (reader.search.tenant, spec.datapoints[cell.point])).fetchone()
                     reference = references.get(Cell(spec.baseline or 0, cell.point, -1))
                     expected = db.execute(_OUTPUT, (reference.id,)).fetchone() if reference else texts[2:]

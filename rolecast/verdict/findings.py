@@ -38,6 +38,8 @@ def sum_up(
         warnings=(*conclusion.warnings, *_warnings(study, board, ranking, tags)),
         decision=decision,
         bounds=bounds_in_words(board.objective),
+        max_cost_usd=board.objective.max_cost_usd,
+        max_latency_s=board.objective.max_latency_s,
         labelled=points.labelled,
         by_slice={tag: slices.slice_up(space, board, points, tag, shown) for tag in tags},
     )

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from rolecast.core.messages import Conclusion, Reward
 from rolecast.core.objective import Objective
+from rolecast.core.points import Points
 from rolecast.core.results import ModelUse, Row, Transcript
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
-from rolecast.core.points import Points
+from rolecast.core.traces import Trace, TracedCall
 from rolecast.verdict.decision import Study
 from rolecast.verdict.findings import sum_up
 
@@ -18,6 +19,12 @@ LONG = tuple(f"bedrock/us.simulated.{name}-20260101-v1:0" for name in MODELS)
 ONE_ROLE = {"agent": MODELS}
 TWO_ROLES = {"planner": MODELS, "solver": MODELS}
 FIVE_ROLES = dict.fromkeys(("router", "planner", "retriever", "solver", "critic"), LONG[1:])
+
+
+def call(role, model, prompt, said):
+    request = {"model": model, "messages": [{"role": "user", "content": prompt}]}
+    reply = {"choices": [{"message": {"role": "assistant", "content": said}}]}
+    return TracedCall(role, model, request, reply, 120, 30, 1e-4, 0.5, "stop", None, "openai", "agent", False, None, ())
 
 
 class Sample:
@@ -51,6 +58,12 @@ class Sample:
             error = self._text("ValueError:", r.point) if r.failed else None
             question, answer = self._text("question", r.point), self._text("answer", r.point)
             yield Transcript(r.point, question, answer, output, error, r.score)
+
+    def traces(self, models, points=None):
+        for t in self.transcripts(models):
+            if points is None or t.datapoint in points:
+                calls = tuple(call(role, model, t.input, t.output or "") for role, model in models.items())
+                yield Trace(t.datapoint, 0, t.input, t.expected, {}, t.output, t.score, {}, t.error, 0.0, 1.0, calls)
 
     def usage(self):
         runs, priced = Counter(), all(r.cost_usd is not None for r in self.rewards)

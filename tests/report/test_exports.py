@@ -92,7 +92,8 @@ def test_yaml_keeps_the_figures_in_comments(tmp_path):
     write_yaml(scored(("gpt-x", GOOD, 0.01)).findings, tmp_path / "m.yaml")
     *comments, line = (tmp_path / "m.yaml").read_text().splitlines()
     assert line == "agent: gpt-x"
-    assert comments[1].startswith("# It scores 0.900 (95% interval 0.764 to 0.966) on 40 datapoints, at $10.00")
+    assert comments[0].startswith("# Likely: ")
+    assert comments[2].startswith("# Ship this. Observed mean score 0.900 (95% interval 0.764 to 0.966) on 40 data")
 
 
 def test_yaml_refuses_a_missing_pick_and_an_unknown_format(tmp_path):

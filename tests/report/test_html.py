@@ -60,14 +60,14 @@ def texts(page, selector):
 def test_every_part_is_there_and_fits_the_window(view, roles, maps):
     sample = simulated(roles, datapoints=20, baseline=0)
     page, best = view(sample), sample.findings.best
-    assert texts(page, "h1") == ["Ship this"] and texts(page, "#decision dd") == list(best.models.values())
+    assert texts(page, "#decision dd b") == list(best.models.values())
     assert texts(page, ".figures b")[:2] == [f"{best.score:.3f}", f"${best.cost_usd * 1000:.2f}"]
-    assert page.locator("#pareto svg g > title").count() == len(sample.findings.combos)
-    assert f"Score: {best.score:.3f}" in texts(page, "#pareto-rank-1 > title")[0]
+    assert page.locator("#pareto .wide g > title").count() == len(sample.findings.combos)
+    assert f"Observed mean: {best.score:.3f}" in texts(page, "#pareto-rank-1 > title")[0]
     assert page.locator(".heatmap").count() == page.locator(".picked").count() == maps
     assert page.locator("#usage tbody tr").count() == len(sample.usage())
-    assert page.locator("#spend svg").is_visible() and page.locator("article").count() == 10
-    for width in (1280, 400):
+    assert page.locator("#spend svg:visible").count() == 1 and page.locator("article").count() == 10
+    for width in (1280, 390):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") == width
 
@@ -116,8 +116,8 @@ def test_markup_in_names_inputs_outputs_and_errors_stays_text(view):
 @pytest.mark.parametrize(
     ("sample", "said"),
     [
-        (scored(("a", [], None), stop_reason="provider"), "No pick: no evaluation got a score"),
-        (scored(("a", [None] * 3, None)), "No pick: every evaluation failed"),
+        (scored(("a", [], None), stop_reason="provider"), "No pick: No evaluation got a score"),
+        (scored(("a", [None] * 3, None)), "No pick: Every evaluation failed"),
         (scored(("a", [1, 0], None), ("b", [0, 0], None)), "Score against latency"),
         (scored(("a", [1, 0], None), ("b", [0, 0], 0.01)), "The plot leaves out 1 combination of unknown cost"),
         (scored(("free", [-20], 0.0), ("b", [350], 1e-5), ("c", [90], 0.1)), "$0.00"),
@@ -188,7 +188,7 @@ def test_a_live_search_reports_its_calls_and_outputs_after_the_engine_has_closed
     page = view()
     with open(f"{path}.csv", newline="") as file:
         pick = next(csv.DictReader(file))
-    assert texts(page, "#decision dd") == [pick["planner"], pick["solver"]] == ["a", "d"]
+    assert texts(page, "#decision dd b") == [pick["planner"], pick["solver"]] == ["a", "d"]
     assert texts(page, "#usage tbody tr:first-child td")[:7] == [
         "planner",
         "a",
@@ -199,4 +199,4 @@ def test_a_live_search_reports_its_calls_and_outputs_after_the_engine_has_closed
         "$0.014",
     ]
     assert texts(page, "article:first-child .text")[:3] == ["0", "d:a:0", "d:a:0"]
-    assert page.locator("#spend svg").is_visible()
+    assert page.locator("#spend svg:visible").count() == 1

@@ -6,7 +6,7 @@ import matplotlib
 import pytest
 from matplotlib.figure import Figure
 
-from rolecast.report.plots import pareto_figure, spend_figure
+from rolecast.report.plots import pareto_figure, spend_curve, spend_figure
 from tests.report.samples import TWO_ROLES, scored, simulated
 
 
@@ -36,9 +36,9 @@ def test_the_key_takes_names_literally_and_no_setting_changes():
 
 def test_spend_adds_up_and_skips_the_pause_before_a_resume():
     week = 7 * 86400
-    (axes,) = spend_figure([(100, 1.0), (110, 0.5), (week, 0.25), (week + 20, 0.25)], None).axes
+    (axes,) = spend_figure(spend_curve([(100, 1.0), (110, 0.5), (week, 0.25), (week + 20, 0.25)]), None).axes
     assert axes.lines[0].get_xydata()[-1].tolist() == pytest.approx([30, 2.0])
-    assert spend_figure([], 5.0) is None
+    assert spend_curve([]) == []
 
 
 def test_importing_the_report_loads_no_plotting_or_template_library():

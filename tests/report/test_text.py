@@ -31,18 +31,20 @@ def words(sample):
 
 def test_the_decision_leads_and_the_rest_follows_in_order():
     arms = ("big", GOOD, 0.01), ("mid", FAIR, 0.002), ("old", POOR, 0.03)
-    text = words(scored(*arms, baseline=2, budget_usd=5, warnings=("Mind this.",), errors=(CRASH,)))
+    sample = scored(*arms, baseline=2, budget_usd=5, warnings=("Mind this.",), errors=(CRASH,))
+    text = words(sample)
     expected = [
-        "Ship this agent big It scores 0.900 (95% interval 0.764 to 0.966) on 40 datapoints, at $10.00 per 1,000 runs",
-        "The lead over the runner-up could be chance agent=mid",
-        "The cheapest that is not clearly worse agent=mid This one scores 0.850 at $2.00 per 1,000 runs, 80% less",
-        "The pick scores clearly higher than your baseline agent=old",
-        "Going by the 40 datapoints that both ran, the pick's score differs by +0.650",
+        f"Likely: {sample.findings.decision.claim}",
+        "agent old -> big Ship this. Observed mean score 0.900 (95% interval 0.764 to 0.966) on 40 datapoints",
+        "Your baseline scores clearly lower than the pick agent=old",
+        "The pick's observed lead is +0.650",
+        "The runner-up, which is also the cheapest close rival, is not clearly better or worse than the pick agent=mid",
+        "at $2.00 per 1,000 runs, 80% less than the pick",
         "1* big 0.900",
         "3 old 0.250",
         "Spent $1.68 of a $5.00 budget on 120 evaluations.",
         "Warning: Mind this.",
-        "The agent failed 4 times, first on datapoint 3 agent=a Traceback",
+        "The agent raised this 4 times, first on datapoint 3 agent=a Traceback",
     ]
     positions = [text.index(part) for part in expected]
     assert positions[0] == 0 and positions == sorted(positions)
@@ -51,16 +53,14 @@ def test_the_decision_leads_and_the_rest_follows_in_order():
 @pytest.mark.parametrize(
     ("rival", "options", "said"),
     [
-        (POOR, {}, "The lead over the runner-up is real"),
-        (POOR, {}, "Nothing cheaper was shown to do as well"),
-        (GOOD, {}, "The runner-up scores about as well"),
-        (POOR, {"goal": "above:0.2"}, "The runner-up scores clearly higher"),
-        (POOR, {"goal": "above:0.2", "baseline": 0}, "The pick scores clearly lower than your baseline"),
-        (FAIR, {"baseline": 1}, "The pick is not clearly better or worse than your baseline"),
-        (FAIR, {"baseline": 0}, "Keep your baseline"),
-        (FAIR, {"stop_reason": "stopped"}, "Best so far, from a search that did not finish"),
+        (POOR, {}, "The runner-up scores clearly lower than the pick"),
+        (POOR, {"goal": "above:0.2"}, "The runner-up scores clearly higher than the pick"),
+        (POOR, {"goal": "above:0.2", "baseline": 0}, "Your baseline, which is also the runner-up, scores clearly hig"),
+        (FAIR, {"baseline": 0}, "agent a unchanged Keep your baseline."),
+        (FAIR[:3], {}, "shares too few datapoints with the pick to tell"),
+        (FAIR[:3], {"stop_reason": "stopped"}, "The leader so far, from a search that did not finish"),
         (FAIR, {"stop_reason": "budget"}, "the budget ran out"),
-        (FAIR, {"verdicts": {0: "above", 1: "undecided"}}, "40 0 undecided"),
+        (FAIR, {"verdicts": {0: "above", 1: "undecided"}}, "1.5 s undecided"),
         (FAIR, {"reused": 7, "resumed_usd": 0.25}, "Earlier runs paid $0.25 of that. 7 scores came from the store."),
     ],
 )
@@ -70,11 +70,11 @@ def test_the_words_follow_the_figures(rival, options, said):
 
 def test_with_no_pick_the_cause_leads():
     failing = scored(("a", [None] * 4, None), errors=(CRASH,), stop_reason="failing")
-    assert words(failing).startswith("No pick: every evaluation failed KeyError: 'x'")
+    assert words(failing).startswith("No pick: Every evaluation failed. KeyError: 'x'")
     unreachable = scored(("a", FAIR, 0.01), goal="above:0.99")
-    assert words(unreachable).startswith("No pick: nothing meets the goal (above:0.99)")
+    assert re.match("No pick: .* meets the goal above:0.99", words(unreachable))
     refused = scored(("a", [], None), stop_reason="provider", stop_detail="The key was refused.")
-    assert re.match("No pick: no evaluation got a score .*The key was refused", words(refused))
+    assert re.match("No pick: No evaluation got a score. .*The key was refused", words(refused))
 
 
 def test_an_unknown_cost_never_reads_as_free():
@@ -98,7 +98,7 @@ def test_durations_carry_over_into_the_next_unit():
     ("scores", "shown"), [([-1500, -1700], "-1,600"), ([7, 8], "7.50"), ([2e-4, 4e-4], "0.000300")]
 )
 def test_scores_outside_0_to_1_get_fitting_decimals(scores, shown):
-    assert f"It scores {shown} (" in words(scored(("a", scores, 0.01)))
+    assert f"mean score {shown} (" in words(scored(("a", scores, 0.01)))
 
 
 @pytest.mark.parametrize("roles", [TWO_ROLES, FIVE_ROLES])
@@ -106,8 +106,9 @@ def test_many_rows_fit_80_columns_and_say_what_is_hidden(roles):
     sample = simulated(roles, datapoints=12)
     text = summary(sample)
     assert max(map(len, text.splitlines())) <= 80
-    assert f"Top 10 of {len(sample.findings.combos)}." in text
-    assert all(label in text for combo in sample.findings.combos[:10] for label in combo.models.values())
+    shown = 10 if roles is TWO_ROLES else 5
+    assert f"Top {shown} of {len(sample.findings.combos)}." in words(sample)
+    assert all(label in text for combo in sample.findings.combos[:shown] for label in combo.models.values())
     assert "\x1b" not in text
 
 
