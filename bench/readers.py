@@ -16,11 +16,13 @@ import zipfile
 from pathlib import Path
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import yaml
 
 from rolecast.core.errors import ConfigError
 from rolecast.inputs.config import load_config
-from rolecast.inputs.dataset import load_dataset
+from rolecast.inputs.dataset import load_dataset, load_inputs
 from rolecast.inputs.search_file import read_search_file
 from rolecast.inputs.table import read_table
 from rolecast.inputs.text import MAX_DATA_BYTES
@@ -50,6 +52,20 @@ def write_xlsx(path, count):
     for row in pairs(count):
         sheet.append(row)
     book.save(path)
+
+
+def write_parquet(path, count):
+    header, *rows = pairs(count)
+    pq.write_table(pa.table(dict(zip(header, zip(*rows, strict=True), strict=True))), path)
+
+
+def write_log(path, count):
+    bodies = ({"model": "m", "messages": [{"role": "user", "content": text}]} for text, _ in pairs(count)[1:])
+    path.write_text("\n".join(json.dumps({"custom_id": "1", "body": body}) for body in bodies))
+
+
+def bare_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def write_table(path, count):
@@ -86,8 +102,10 @@ CASES = {
         1,
         functools.partial(write_json, lines=True),
         load_dataset,
-        lambda path: [json.loads(line) for line in path.read_text().splitlines()],
+        bare_lines,
     ),
+    "chat log": ("d.jsonl", 1, write_log, load_inputs, bare_lines),
+    "Parquet": ("d.parquet", 1, write_parquet, load_dataset, lambda path: pq.read_table(path).to_pylist()),
     "xlsx": ("d.xlsx", 0.2, write_xlsx, load_dataset, bare_xlsx),
     "replay table": ("t.csv", 1, write_table, read_table, bare_csv),
     "search.toml": ("s.toml", 0.2, write_search, read_search_file, lambda path: tomllib.loads(path.read_text())),
@@ -130,7 +148,13 @@ def over_the_limits(folder):
     (folder / "deep.json").write_text("[" * 1_000_000)
     (folder / "deep.toml").write_text("a." * 400_000 + "a = 1")
     (folder / "deep.yaml").write_text("a: " + "[" * 1_000_000)
+    (folder / "long.txt").write_text("x\n" * 3_000_000)
+    pq.write_table(pa.table({"q": pa.repeat("x", 3_000_000)}), folder / "long.parquet")
+    # One value, stored once, that 10,000 rows repeat.
+    repeated = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), 10_000), ["x" * 100_000])
+    pq.write_table(pa.table({"q": repeated}), folder / "bomb.parquet", store_schema=False)
     datasets = dict.fromkeys(("huge.csv", "bomb.xlsx", "long.csv", "long.jsonl", "deep.json"), load_dataset)
+    datasets |= dict.fromkeys(("long.txt", "long.parquet", "bomb.parquet"), load_inputs)
     return datasets | {"deep.toml": read_search_file, "deep.yaml": load_config}
 
 

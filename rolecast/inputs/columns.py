@@ -85,7 +85,9 @@ def _known(side: str) -> list[str]:
 def _named(sheet: Sheet, column: Column, log: Log | None) -> int:
     if isinstance(column, int):
         if column not in sheet.names:
-            raise sheet.error(f"There is no column {column}. They are counted from 0, up to {max(sheet.names)}.")
+            raise sheet.error(
+                f"There is no column {column}. They are counted from 0, and there are {len(sheet.names)}."
+            )
         return column
     if (position := sheet.reach(column)) is not None:
         return position

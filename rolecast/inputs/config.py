@@ -83,7 +83,7 @@ def _export(document: yaml.Node | None) -> Export:
     section = _child(document, SECTION)
     parts = _entries(section, _PARTS) if isinstance(section, yaml.MappingNode) else {}
     rules = {role: _rule(node) for role, node in _entries(parts.get("roles")).items()}
-    kinds = {role: _name(node) for role, node in _entries(parts.get("kinds")).items()}
+    kinds = {role: _kind(node) for role, node in _entries(parts.get("kinds")).items()}
     routes = _child(document, "model_list")
     if isinstance(routes, yaml.SequenceNode) and "model_list" not in kinds:
         pairs = _routes(routes, parts.get("candidates"))
@@ -129,6 +129,12 @@ def _candidate(role: str, key: yaml.Node, node: yaml.Node, kind: str | None) -> 
         return KINDS[kind](value) if kind == "choice" and isinstance(value, dict) else value
     except ConfigError as error:
         raise _Fault(key, f"In the role {brief(role)}: {error}") from None
+
+
+def _kind(node: yaml.Node) -> str:
+    if (kind := fold(_name(node) or "")) not in KINDS:
+        raise _Fault(node, str(unknown("kind of candidate", _name(node), KINDS)))
+    return kind
 
 
 def _rule(node: yaml.Node) -> Role:

@@ -12,8 +12,7 @@ from rolecast.inputs.text import MAX_CELLS, MAX_DATA_BYTES, MAX_ROWS, check_nest
 
 FRAME = "The data frame"  # stands where a file's path does in a message
 _LIBRARIES = frozenset({"pandas", "polars", "pyarrow", "datasets", "modin", "cudf"})
-# Few, because a file stores a repeated value once, and each row of a batch gets its own copy.
-_BATCH_ROWS = 256
+_BATCH_ROWS = 1024
 
 
 def is_frame(value: object) -> bool:
@@ -49,10 +48,12 @@ def parquet_columns(data: bytes, path: Path) -> dict[str, list[Any]]:
     parquet = _extra("pyarrow.parquet", f"{path} is a Parquet file, which")
     try:
         file = parquet.ParquetFile(arrow.BufferReader(data))
-        _check_declared_size(file.metadata, path)
+        # A file stores a repeated value once, and each row of a batch gets its own copy.
+        # No value is larger than its row group, so that bounds what one batch can take.
+        rows = min(_BATCH_ROWS, 4 * MAX_DATA_BYTES // max(_largest_group(file.metadata, path), 1))
         batches = []
         size = 0
-        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+        for batch in file.iter_batches(rows, use_threads=False):
             if (size := size + batch.nbytes) > MAX_DATA_BYTES:
                 raise _too_large(path)
             batches.append(batch)
@@ -65,7 +66,8 @@ def parquet_columns(data: bytes, path: Path) -> dict[str, list[Any]]:
     return {name: cells for name, cells in columns.items() if not name.startswith("__index_level_")}  # pandas' index
 
 
-def _check_declared_size(metadata: Any, path: Path) -> None:
+def _largest_group(metadata: Any, path: Path) -> int:
+    """The bytes of the largest row group. Raises if the sizes that the file declares are past a limit."""
     if metadata.num_rows > MAX_ROWS:
         raise too_long(path)
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
@@ -73,6 +75,7 @@ def _check_declared_size(metadata: Any, path: Path) -> None:
         raise _too_large(path)
     if sum(group.column(number).num_values for group in groups for number in range(group.num_columns)) > MAX_CELLS:
         raise ConfigError(f"{path} holds more than the limit of {MAX_CELLS:,} values. Save only the columns in use.")
+    return max((group.total_byte_size for group in groups), default=0)
 
 
 def _too_large(path: Path) -> ConfigError:

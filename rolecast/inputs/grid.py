@@ -45,6 +45,8 @@ def from_delimited(text: str, path: Path, known: set[str] | None) -> Sheet:
     if '"' not in text and text.count("\n") > MAX_ROWS + _HEADER_WITHIN:  # with no quotes, each line is a row
         raise too_long(path)
     tops = {separator: delimited.first_lines(text, separator, _HEADER_WITHIN) for separator in separators}
+    if not all(tops.values()):
+        raise ConfigError(f"{path} is empty.")
     if known is None:
         return _without_header(text, path, tops)
     headers = {separator: _find_header(top, known) for separator, top in tops.items()}

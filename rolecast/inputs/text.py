@@ -107,11 +107,13 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
 
 
 def one_spelling(names: list[str]) -> list[str]:
-    """`names`, with those that differ only in case or spacing all spelt in the commonest way."""
-    keys = {name: " ".join(name.casefold().split()) for name in set(names)}
+    """`names`, with those that differ only in case, width, spacing or a full stop all spelt in the commonest way."""
+    keys = {
+        name: " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".") for name in set(names)
+    }
     commonest: dict[str, str] = {}
     counts = Counter(names)
-    for name in sorted(counts, key=lambda name: (-counts[name], not name.isascii())):
+    for name in sorted(counts, key=lambda name: (-counts[name], not name.isascii(), name.endswith("."))):
         commonest.setdefault(keys[name], name)
     return [commonest[keys[name]] for name in names]
 

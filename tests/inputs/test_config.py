@@ -1,5 +1,6 @@
 import pytest
 
+from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
 from rolecast.inputs.config import load_config
 
@@ -68,3 +69,12 @@ def test_a_second_deployment_of_the_same_model_is_no_conflict(load):
 def test_a_bad_export_gets_its_cause_and_line(load, content, message):
     with pytest.raises(ConfigError, match=message):
         load(content)
+
+
+def test_a_kind_of_candidate_is_read_in_any_case_and_never_ignored(tmp_path):
+    path = tmp_path / "best.yaml"
+    path.write_text("write:\n  model: a\nrolecast:\n  kinds:\n    write: Choice\n")
+    assert load_config(path) == {"write": Choice("a")}
+    path.write_text(path.read_text().replace("Choice", "choise"))
+    with pytest.raises(ConfigError, match=r"line 5: .*Did you mean 'choice'"):
+        load_config(path)

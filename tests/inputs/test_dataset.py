@@ -194,6 +194,8 @@ def test_columns_are_guessed_where_one_fits(load, header, columns):
         ("q;a\nx;2\ny;3,142\n", {}, "line 3: '3,142' could be 3.142 or 3142"),
         ("q,a\n", {}, "No data follows the header"),
         (" \n", {}, "is empty"),
+        ("sep=:\n::\n", {}, "is empty"),
+        ("[{}]", {"input": 0}, "no column 0"),
         ("question,choice0,choice1,answer\nq,x,y,0\n", {}, r"input=\['question', 'choice0', 'choice1'\] for a dict"),
         ("question,A,B,C,D,answer\nq,w,x,y,z,B\n", {}, r"input=\['question', 'A', 'B', 'C', 'D'\]"),
         ("question,Option 1,Option 2,label\nq,x,y,0\n", {}, "'Option 1', 'Option 2' could each"),
@@ -306,7 +308,7 @@ def test_what_only_looks_like_an_assertion_or_an_error_is_read(load):
 
 
 def test_tags_make_datapoints(load):
-    rows = load("text,label,Lang\na,yes,de\nb,no,DE \nc,no,de\nd,no,\n", tags=["lang", "label"])
+    rows = load("text,label,Lang\na,yes,de\nb,no,DE \nc,no,ｄｅ.\nd,no,\n", tags=["lang", "label"])
     assert rows == [("a", "yes"), ("b", "no"), ("c", "no"), ("d", "no")]
     assert [row.tags.get("lang") for row in rows] == ["de", "de", "de", None] and rows[0].tags["label"] == "yes"
     [row] = load('{"q": "x", "Lösung": 1, "meta": {"lang": "de", "level": 2}}', "one.jsonl", tags="meta")
