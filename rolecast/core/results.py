@@ -183,6 +183,7 @@ class Row:
     input_tokens: int | None
     output_tokens: int | None
     failed: bool
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from rolecast.core.errors import ConfigError
 from rolecast.core.identity.names import Identity
 from rolecast.core.identity.walk import digest
+from rolecast.core.portable import portable_candidates
 from rolecast.core.pricing import Prices
 from rolecast.core.scoring import scorer_warnings
 from rolecast.core.space import Space
@@ -64,6 +65,8 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         repeats=plan.repeats,
         labelled=not plan.problem._needs_references(),
         tags=tags if any(tags) else [],
+        candidates=portable_candidates(plan.problem.models, space.labels),
+        rules={name: role.to_dict() for name, role in plan.problem.roles.items()},
         allowed=space.count_allowed(random.Random(0)),
     )
     for requirement in plan.objective.require:

@@ -97,10 +97,11 @@ class Results(Findings):
         write_csv(self, path)
 
     def to_yaml(self, path: str | os.PathLike[str], format: Literal["plain", "litellm"] = "plain") -> None:
-        """Write the pick for deployment: role to model, or LiteLLM's `model_list`."""
-        from rolecast.report.exports import write_yaml
+        """Write the pick for deployment: each role's candidate and rule, or LiteLLM's `model_list`."""
+        from rolecast.report.deployment import write_yaml
 
-        write_yaml(self, path, format)
+        spec = self._evidence.reader.spec
+        write_yaml(self, path, format, spec.candidates, spec.rules)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write a report as one file that needs no network. It reads the store, which must still exist."""

@@ -8,7 +8,6 @@ from typing import Any
 
 from rolecast.core.errors import ConfigError
 from rolecast.core.results import Evidence, Findings
-from rolecast.report.deployment import write_yaml as write_yaml
 from rolecast.report.files import StrPath, replacing
 
 _RANKING = ("score", "score_low", "score_high", "cost_usd", "latency_s", "n", "failures", "verdict", "pareto", "pick")
@@ -22,11 +21,10 @@ def write_csv(findings: Findings, path: StrPath) -> None:
     frontier = {tuple(combo.models.values()) for combo in findings.pareto}
     taken = {"rank", *_RANKING}
     roles = [f"{role} (role)" if role.lower() in taken else role for role in findings.candidates]
-    metrics = list(dict.fromkeys(name for combo in findings.combos for name in combo.metrics))
+    metrics = _metrics(findings)
     # The columns above were there first, and programs read them by name.
     taken |= {role.lower() for role in roles}
     later = [f"{name} (result)" if name in taken else name for name in _LATER]
-    later += [f"{name} (metric)" if name.lower() in taken or name.lower() in _LATER else name for name in metrics]
     decided = (findings.decision.status, findings.decision.claim)
     rows = (
         (
@@ -50,7 +48,7 @@ def write_csv(findings: Findings, path: StrPath) -> None:
         )
         for rank, combo in enumerate(findings.combos, 1)
     )
-    _write_rows(findings, path, ("rank", *roles, *_RANKING, *later), rows)
+    _write_rows(findings, path, _headed(("rank", *roles, *_RANKING, *later), metrics), rows)
 
 
 def write_table(findings: Findings, evidence: Evidence, path: StrPath) -> None:
@@ -62,6 +60,7 @@ def write_table(findings: Findings, evidence: Evidence, path: StrPath) -> None:
     for role in findings.candidates:
         if role.strip().lower() in _TABLE:
             raise ConfigError(f"A table has a column of its own named {role!r}, so it cannot hold a role of that name.")
+    metrics = _metrics(findings)
     rows = (
         (
             *(row.models[role] for role in findings.candidates),
@@ -71,15 +70,30 @@ def write_table(findings: Findings, evidence: Evidence, path: StrPath) -> None:
             row.latency_s,
             row.input_tokens,
             row.output_tokens,
+            *map(row.metrics.get, metrics),
         )
         for row in evidence.rows()
     )
-    _write_rows(findings, path, (*findings.candidates, *_TABLE), rows)
+    _write_rows(findings, path, _headed((*findings.candidates, *_TABLE), metrics), rows)
 
 
 def as_json(findings: Findings) -> dict[str, Any]:
     """The fields of `Findings`, and no subclass's, as dicts, lists and scalars."""
     return findings.to_dict()
+
+
+def _metrics(findings: Findings) -> list[str]:
+    return list(dict.fromkeys(name for combo in findings.combos for name in combo.metrics))
+
+
+def _headed(columns: Sequence[str], metrics: Sequence[str]) -> list[str]:
+    """Metrics come last, and under names that a reader, which ignores case and punctuation, takes for no other."""
+    taken = {_letters(column) for column in columns}
+    return [*columns, *(f"{name} (metric)" if _letters(name) in taken else name for name in metrics)]
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
 
 
 def _write_rows(findings: Findings, path: StrPath, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

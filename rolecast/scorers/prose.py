@@ -57,7 +57,7 @@ _TERM_BEFORE = re.compile(
 )
 _TERM_AFTER = re.compile(
     rf" ?(?:{_SYMBOL}|\^|[+×÷·±] ?(?:[\d(]|{_SYMBOL}|[a-z]\b)|[-/] ?(?:[\d(\\√π]|[xyn]\b)|x \d)"
-    r"|[)}]\^|\}\{|(?:pi|sqrt)\b|[xyzi]\b(?! [a-z])|\([\da-z]|\.?\\overline"
+    r"|[)}]\^|\}\{|(?:pi|sqrt)\b|[xyzi]\b(?! [a-z])|\([\da-z]|\.?\\overline|_[{\d]"
 )
 _IN_A_BOX = re.compile(rf"{_SYMBOL}|[<>≤≥+!|]|(?<![\w/°])(?<!° )[abcdeijknpqrtuvwxyz](?![\w/.])")
 _CONTEXT = 24  # characters to look at on either side

@@ -56,6 +56,7 @@ class StoredEvidence:
                     round(sum(usage.input_tokens for usage in known) / repeats) if known else None,
                     round(sum(usage.output_tokens for usage in known) / repeats) if known else None,
                     reward.failed,
+                    reward.metrics or {},
                 ),
                 calls,
             )

@@ -8,13 +8,16 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import rolecast
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
 from rolecast.core.identity.candidates import name_candidates
 from rolecast.core.messages import Reward
 from rolecast.core.portable import labels_of, portable_candidates
+from rolecast.engine.results import load_results
 from rolecast.inputs.config import load_config, read_export
 from rolecast.report.deployment import write_yaml
+from tests.loopback import PRICES
 from tests.report.samples import Sample
 
 LOCAL = Choice("qwen3", base_url="http://127.0.0.1:8080/v1", api_key_env="LOCAL_KEY", params={"top_p": 0.9}, name="own")
@@ -94,3 +97,27 @@ def test_the_rules_travel_with_the_pick(tmp_path, format):
     back = read_export(export(tmp_path / "m.yaml", picked, format, rules))
     assert back.models == picked
     assert {name: role.to_dict() for name, role in back.roles.items()} == rules
+
+
+async def test_a_stored_search_exports_its_candidates(tmp_path):
+    picked = {"solver": {"model": "m", "temperature": 0}, "critic": False}
+    models = {"solver": ["a", picked["solver"]], "critic": [True, False]}
+    problem = rolecast.Problem(lambda models, x: models == picked, models, [(1, True)], rolecast.scorers.exact)
+    async with rolecast.Engine(tmp_path / "runs.db") as engine, engine.search(problem, "brute_force") as search:
+        await search.results()
+    load_results(tmp_path / "runs.db").to_yaml(tmp_path / "m.yaml")
+    assert repr(load_config(tmp_path / "m.yaml")) == repr(picked)
+
+
+async def test_the_export_of_an_agent_as_it_is_can_be_applied(tmp_path, chat):
+    def triage(ticket):
+        return chat.ask("a", ticket)
+
+    roles = {"triage": rolecast.Role("a", triage), "rest": rolecast.Role(otherwise=True)}
+    models = {"triage": [Choice("b", temperature=0)]}
+    problem = rolecast.Problem(triage, models, [("x", "b:x")], rolecast.scorers.exact, roles=roles)
+    async with rolecast.Engine(model_prices=PRICES) as engine, engine.search(problem, "brute_force") as search:
+        (await search.results()).to_yaml(tmp_path / "m.yaml")
+    assert read_export(tmp_path / "m.yaml").roles == roles
+    with rolecast.apply(tmp_path / "m.yaml"):
+        assert (triage("y"), chat.ask("a", "y")) == ("b:y", "a:y")

@@ -169,3 +169,23 @@ def test_links_permissions_and_pipes_are_kept(tmp_path):
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
         write_yaml(findings, pipe)
         assert reader.read() == real.read_text()
+
+
+async def test_metrics_are_in_both_csv_files_and_the_table_still_replays(tmp_path):
+    def grade(expected, actual):
+        return {"correct": actual == expected, "Score": 0.25, "=tone": actual / 4}
+
+    problem = rolecast.Problem(lambda models, x: x, {"solver": ["a"]}, [(1, 1), (3, 2)], grade)
+    async with rolecast.Engine() as engine, engine.search(problem, "brute_force") as search:
+        results = await search.results()
+    results.to_csv(tmp_path / "r.csv")
+    write_table(results, results._evidence, tmp_path / "t.csv")
+    names = ("correct", "Score (metric)", "'=tone")
+    [ranked] = read_csv(tmp_path / "r.csv")
+    assert [float(ranked[name]) for name in names] == [0.5, 0.25, 0.5]
+    assert float(ranked["latency_p95_s"]) == results.best.latency_p95_s
+    assert [[float(row[name]) for name in names] for row in read_csv(tmp_path / "t.csv")] == [
+        [1, 0.25, 0.25],
+        [0, 0.25, 0.75],
+    ]
+    assert sorted(reward.score for reward in read_table(tmp_path / "t.csv").cells.values()) == [0, 1]

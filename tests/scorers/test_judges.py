@@ -9,6 +9,7 @@ from rolecast.core.errors import ConfigError, RolecastError
 from rolecast.core.identity.names import Identity
 from rolecast.core.scoring import scorer_warnings
 from rolecast.scorers import choice, exact, judge, math, numeric, prefer, rubric
+from tests import standins
 from tests.loopback import CALL_USD, PRICES
 
 
@@ -171,3 +172,20 @@ def test_a_judge_that_is_also_a_candidate_earns_a_warning(endpoint):
     [warning] = scorer_warnings(prefer("a"), [], models)
     assert "judge a is also a candidate for write, check" in warning
     assert scorer_warnings(prefer("c"), [], models) == []
+
+
+@pytest.mark.parametrize("model", ["gpt-5-mini", "claude-haiku-4-5", "gemini-3-flash-preview"])
+async def test_a_judge_of_any_provider_sees_the_input_and_leaves_its_reason(monkeypatch, model):
+    monkeypatch.setattr(standins, "STRUCTURED", {"reason": "Both name Paris.", "verdict": "correct"})
+    with standins.Standins() as providers:
+        for name, value in providers.environ.items():
+            monkeypatch.setenv(name, value)
+        grader = judge(Choice(model, provider=standins.MODELS[model]))
+        problem = rolecast.Problem(lambda models, x: "Paris!", {"solver": [model]}, [("Capital?", "Paris")], grader)
+        async with rolecast.Engine() as engine, engine.search(problem, "brute_force") as search:
+            results = await search.results()
+    [trace] = results.traces(results.best.models)
+    [call] = trace.calls
+    assert (trace.score, call.role) == (1, "judge") and results.spent_usd == pytest.approx(call.cost_usd)
+    assert "Capital?" in str(call.request) and "Both name Paris." in str(call.reply)
+    assert any("is also a candidate" in warning for warning in results.warnings)

@@ -151,7 +151,7 @@ def test_numeric_reads_what_models_write(expected, actual):
             "3 - 2",
             r"3 \cdot 2",
         ),
-        *("2x", "x + 2", r"\log 2", "ln(2)", r"3 \pm 2", "(3+2)^2", "e^2", "3/0"),
+        *("2x", "x + 2", r"\log 2", "ln(2)", r"3 \pm 2", "(3+2)^2", "e^2", "3/0", "3_{8}"),
     ],
 )
 def test_an_expression_is_no_number(frame, expression):
