@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,10 +17,28 @@ from typing import Any
 
 import anyio
 
-from rolecast.actors.messages import Answers, Cancel, Channels, Ended, Job, Reading
+from rolecast.actors.messages import (
+    Answers,
+    Cancel,
+    Channels,
+    Drain,
+    Dropped,
+    Ended,
+    Job,
+    Notice,
+    Reading,
+    Stuck,
+    Survey,
+)
+from rolecast.core.calls import Call
 from rolecast.core.datapoints import Datapoint
+from rolecast.core.errors import StoreError
 from rolecast.core.messages import Advice, Consult
 from rolecast.core.outcomes import Cell, Outcome
+from rolecast.core.remarks import remarks
+from rolecast.core.roster import Part, Roster
+from rolecast.core.space import Space
+from rolecast.core.trouble import Refusal
 from rolecast.intercept import chat
 from rolecast.intercept.meter import Meter
 from rolecast.intercept.trial import Trial, current
@@ -27,10 +47,16 @@ from rolecast.runners.evaluator import Assignment, Evaluation
 from rolecast.runners.references import REFERENCE, References, labelled, unscored
 from rolecast.runners.threads import Threads
 
-_READING_S = 0.2  # several to each progress event, which comes once a second
+_TICK_S = 0.1  # how soon the scheduler hears of a provider's trouble
+# Work that could go on waits for a failing route this long, or half as long as the run has taken if that is more.
+_PATIENCE_S = 1.0
 # Calls already sent are paid for, so they get a moment to land in the store: a short one if the user has cancelled.
 _CANCELLED_LANDING_S = 1.0
 _LANDING_S = 2.0
+_OVER = (
+    "The search has spent ${spent:.6g}, which is ${excess:.2g} more than budget_usd. One call may always be in flight "
+    "whatever it could cost. A charge, or a reply with no output limit, can also cost more than was held for it."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,13 +64,15 @@ class Material:
     """What cells stand for. `ungraded` are the cells whose stored outcome `recall` fetches, to be graded again.
 
     A job makes `repeats` runs, but for those that are `done`. With a `referee` there are no labels, and that arm's
-    outputs are the expected answers.
+    outputs are the expected answers. `stored_calls` fetches those of an arm's stored runs that worked.
     """
 
+    space: Space
     candidates: Callable[[int], dict[str, Any]]
     dataset: Sequence[Datapoint]
     ungraded: dict[Cell, int]
     recall: Callable[[int], Outcome]
+    stored_calls: Callable[[int], list[Call]]
     repeats: int = 1
     done: Container[Cell] = ()
     referee: int | None = None
@@ -63,16 +91,17 @@ class Executor:
         self._threads = threads
         self._scopes: set[anyio.CancelScope] = set()
         self._references = References(self._reference, len(material.dataset), partial(channels.halt, "failing"))
-
-    def reading(self) -> Reading:
-        """All that the other actors may know of the meter."""
-        budget = self._meter.budget
-        return Reading(budget.spent_usd, budget.left_usd, len(self._scopes), dict(self._meter.limiter.waiting()))
+        self._roster = Roster(material.space, len(material.dataset), self._drop, meter.halt)
+        self._undecided = Counter[int]()
+        self._recalled: set[int] = set()
+        self._stuck = Stuck()
+        self._draining = False
+        self._resumed_usd = meter.budget.spent_usd
 
     async def run(self) -> None:
         """Return once the inbox is closed, every task has ended, and every call is on the bill."""
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._send_readings)
+            tasks.start_soon(self._watch)
             async for batch in self._channels.executor:
                 for message in batch:
                     match message:
@@ -80,6 +109,10 @@ class Executor:
                             tasks.start_soon(self._run_job, arm, point)
                         case Consult():
                             tasks.start_soon(self._consult, message)
+                        case Stuck():
+                            self._stuck = message
+                        case Drain():
+                            self._draining = True
                         case Cancel():
                             await self._stop_calls(_CANCELLED_LANDING_S)
                             for scope in self._scopes:
@@ -87,19 +120,45 @@ class Executor:
             await self._stop_calls(_LANDING_S)  # a thread that timed out may still have one in flight
             tasks.cancel_scope.cancel()
         self._meter.write_off()
-        self._channels.metrics.send(self.reading())
+        budget = self._meter.budget
+        # The margin is for sums of floats, which can pass a cap that they fill exactly.
+        if budget.cap_usd is not None and budget.spent_usd > max(self._resumed_usd, budget.cap_usd * (1 + 1e-9)):
+            excess_usd = budget.spent_usd - budget.cap_usd
+            self._channels.metrics.send(Notice(_OVER.format(spent=budget.spent_usd, excess=excess_usd)))
+        self._channels.metrics.send(self._reading())
         self._channels.metrics.close()
+
+    def _reading(self, throttled: dict[str, int] | None = None) -> Reading:
+        budget = self._meter.budget
+        return Reading(budget.spent_usd, budget.left_usd, len(self._scopes), throttled or {})
 
     async def _stop_calls(self, landing_s: float) -> None:
         self._meter.stop()
         await asyncio.wait([asyncio.wrap_future(self._meter.landed())], timeout=landing_s)
 
-    async def _send_readings(self) -> None:
+    async def _watch(self) -> None:
+        """Keep the other actors told of the meter, and end the waits that serve nothing."""
+        began = working_at = time.monotonic()
         while True:
-            await anyio.sleep(_READING_S)
-            reading = self.reading()
+            await anyio.sleep(_TICK_S)
+            reading = self._reading(self._meter.throttled())
             self._channels.scheduler.send(reading)
             self._channels.metrics.send(reading)
+            failing = sum(self._survey().trouble.failing.values())
+            now = time.monotonic()
+            if not self._stuck.waits or len(self._scopes) > failing:
+                working_at = now
+            if self._draining:
+                self._meter.drain()
+            elif self._stuck.kept and now - working_at > max(_PATIENCE_S, (working_at - began) / 2):
+                self._meter.give_up()
+            # The selector's word may be a tick old.
+            self._roster.weigh(last=self._draining or now - working_at > 2 * _TICK_S)
+
+    def _survey(self) -> Survey:
+        survey = Survey(*self._meter.survey(), self._roster.suspects, dict(self._undecided))
+        self._channels.scheduler.send(survey)
+        return survey
 
     @contextmanager
     def _cancellable(self) -> Iterator[None]:
@@ -115,9 +174,11 @@ class Executor:
         cells = [Cell(arm, point, repeat) for repeat in range(self._material.repeats)]
         missing = [cell for cell in cells if cell not in self._material.done]
         for cell in missing:
-            outcome = await self._run(cell)
+            self._roster.began(arm)
+            outcome = await self._judged(cell, await self._run(cell))
             last = cell == missing[-1] or outcome.status not in ("scored", "failed")
-            self._channels.scheduler.send(self.reading())
+            if self._meter.budget.cap_usd is not None:
+                self._channels.scheduler.send(self._reading())
             self._channels.metrics.send(Ended(cell, outcome, last))
             if last:
                 return
@@ -133,6 +194,48 @@ class Executor:
         except Exception as error:  # the store's or the runner's, since the agent's own are in its outcome
             self._channels.crash(error)
         return outcome
+
+    async def _judged(self, cell: Cell, outcome: Outcome) -> Outcome:
+        """The outcome as it is to be stored. After a rejected request, that waits for other inputs to show why."""
+        roster = self._roster
+        for remark in remarks(outcome.calls, partial(self._material.space.models, cell.arm)):
+            self._meter.warn(remark)
+        refusal = self._meter.refusal(cell)
+        if refusal is None:
+            roster.answered(cell.arm, outcome.calls)
+        elif refusal.lasting:
+            roster.refused(cell, refusal)
+        elif outcome.status not in ("stopped", "budget"):
+            if await self._is_the_inputs_fault(cell, refusal):
+                return outcome
+            # Its output was made without a reply that it asked for, so it is never to be graded.
+            return replace(outcome, status="provider", score=None, form="repr", error=refusal.cause, traceback=None)
+        roster.ended(cell.arm)
+        return outcome
+
+    async def _is_the_inputs_fault(self, cell: Cell, refusal: Refusal) -> bool:
+        if cell.arm not in self._recalled:
+            self._recalled.add(cell.arm)
+            try:
+                self._roster.answered(cell.arm, await self._threads.run(self._material.stored_calls, cell.arm))
+            except StoreError as error:
+                self._channels.crash(error)
+        verdict = asyncio.get_running_loop().create_future()
+        self._roster.rejected(cell, refusal, verdict.set_result)
+        self._roster.ended(cell.arm)
+        if verdict.done():
+            return bool(verdict.result())
+        self._undecided[cell.arm] += 1
+        self._survey()
+        try:
+            return bool(await asyncio.shield(verdict))
+        finally:
+            self._undecided -= Counter([cell.arm])
+            self._survey()
+
+    def _drop(self, part: Part, warning: str) -> None:
+        self._channels.scheduler.send(Dropped(part))
+        self._meter.warn(warning)
 
     async def _evaluate(self, cell: Cell) -> Outcome:
         material = self._material
@@ -158,6 +261,8 @@ class Executor:
             return stored
         assignment = Assignment(material.candidates(cell.arm), material.dataset[point], cell, grade=False)
         outcome = await in_own_task(partial(self._evaluation, assignment))
+        if (refusal := self._meter.refusal(cell)) and refusal.lasting:
+            self._roster.refused(cell, refusal)
         self._channels.metrics.send(Ended(cell, replace(outcome, spent_usd=0.0), last=False))
         return outcome
 

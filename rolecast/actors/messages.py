@@ -17,6 +17,8 @@ import anyio
 from rolecast.core.messages import Answer, ArmPoint, Consult, Withdraw
 from rolecast.core.outcomes import Cell, Outcome
 from rolecast.core.results import Combo, StopReason
+from rolecast.core.roster import Part
+from rolecast.core.trouble import Route, Trouble
 from rolecast.selectors.driver import Request
 
 T = TypeVar("T")
@@ -101,6 +103,46 @@ class Reading:
 
 
 @dataclass(frozen=True, slots=True)
+class Survey:
+    """What holds evaluations up. `called` are the routes that arms have first called since the last one.
+
+    `undecided` counts by arm the evaluations that have ended, and wait to learn whose fault a rejected request was.
+    """
+
+    trouble: Trouble = field(default_factory=Trouble)
+    called: Sequence[tuple[int, Route]] = ()
+    suspects: Sequence[Part] = ()
+    undecided: Mapping[int, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Dropped:
+    """The combinations that have this part cannot work, and start no more in this run."""
+
+    part: Part
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """So many pending `cells` stand still for a provider's fault, and the selector may ask for `credit` more.
+
+    `clear` are arms that are known to have no such trouble.
+    """
+
+    cells: int = 0
+    credit: int = 0
+    clear: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Stuck:
+    """Whether the selector `waits` for held cells alone, and whether arms that work are `kept` waiting by that."""
+
+    waits: bool = False
+    kept: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Standing:
     """The selector's view, for a progress event. `open_cells` have been neither scored nor skipped."""
 
@@ -148,11 +190,11 @@ class Channel(Generic[T]):
 class Channels:
     """Each actor's inbox. They close in a chain: scheduler, executor, metrics, selector."""
 
-    selector: Channel[Answers | Halt | Crashed | Wake] = field(default_factory=Channel)
-    scheduler: Channel[Request | Withdraw | WithdrawAll | Ended | Reading | Drain | End | Wake] = field(
-        default_factory=Channel
+    selector: Channel[Answers | Halt | Crashed | Held | Wake] = field(default_factory=Channel)
+    scheduler: Channel[Request | Withdraw | WithdrawAll | Ended | Reading | Survey | Dropped | Drain | End | Wake] = (
+        field(default_factory=Channel)
     )
-    executor: Channel[Job | Consult | Cancel] = field(default_factory=Channel)
+    executor: Channel[Job | Consult | Stuck | Drain | Cancel] = field(default_factory=Channel)
     metrics: Channel[Ended | Reading | Standing | Notice] = field(default_factory=Channel)
 
     def halt(self, reason: StopReason, detail: str = "") -> None:

@@ -1,24 +1,43 @@
 """The scheduler actor: owns the cells that wait and the slots, and decides which cell starts next, and when.
 
-It never waits but for its inbox, and knows of money and rate limits only from the executor's readings.
+It never waits but for its inbox, and knows of money and providers only from the executor's messages.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rolecast.actors.messages import Answers, Channels, Drain, End, Ended, Job, Reading, Wake, WithdrawAll
+from rolecast.actors.messages import (
+    Answers,
+    Channels,
+    Drain,
+    Dropped,
+    End,
+    Ended,
+    Held,
+    Job,
+    Reading,
+    Survey,
+    Wake,
+    WithdrawAll,
+)
 from rolecast.core.affordable import Affordable
 from rolecast.core.backlog import Backlog
-from rolecast.core.identity.candidates import holds
+from rolecast.core.hindrances import Hindrances, State
 from rolecast.core.messages import ArmPoint, Skipped, SkipReason, Withdraw
 from rolecast.core.outcomes import Outcome
 from rolecast.core.slots import Seat, Slots
 from rolecast.core.space import Space
 from rolecast.selectors.driver import Request
 
-_QUEUE = 2  # with this many calls waiting for a model, its rate is in full use
+_FIRST_PROBE_S = 0.25  # a new input for a route that is down, in case only those that it has had were at fault
+_LAST_PROBE_S = 8.0
+_PROBES = 12  # about as many as start before a route is given up
+_CREDIT_ROUNDS = 4  # of the slots; what is asked for beyond that would all be paid for if the route recovered
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +49,10 @@ class Widths:
 
 
 class Scheduler:
-    """Arms take turns. One that needs a throttled model goes last, and leaves a tenth of the slots to others."""
+    """Arms take turns. One that needs a slow route goes last, and leaves a tenth of the slots to others.
+
+    An evaluation that stands still for a provider lends its slot, but only to work that does not need that provider.
+    """
 
     def __init__(
         self, channels: Channels, slots: Slots, widths: Widths, space: Space, affordable: Affordable | None
@@ -38,13 +60,18 @@ class Scheduler:
         self._channels = channels
         self._slots = slots
         self._widths = widths
-        self._space = space
         self._affordable = affordable
+        self._hindrances = Hindrances(space)
         self._backlog = Backlog()
         self._running = Counter[int]()
-        self._called: defaultdict[int, set[str]] = defaultdict(set)
-        self._throttled: list[str] = []
+        self._started = 0  # the sum of those running
+        self._undecided = Counter[int]()
+        self._unpaid: set[int] = set()
         self._left_usd = 0.0
+        self._probe_at = math.inf
+        self._probe_s = _FIRST_PROBE_S
+        self._held = Held()
+        self._most_credit = 0
 
     async def run(self) -> None:
         """Return after `End`, once every slot is back. Whatever had not started is answered as skipped."""
@@ -55,18 +82,23 @@ class Scheduler:
                     match message:
                         case Request(arm, points):
                             self._backlog.add(arm, points)
+                            self._leave_out([arm])
                         case Ended(cell, outcome):
-                            seat.held -= 1
                             self._release(cell.arm, outcome)
-                        case Reading(left_usd=left_usd, throttled=throttled):
+                        case Reading(left_usd=left_usd):
                             self._left_usd = left_usd
-                            self._throttled = [model for model, calls in throttled.items() if calls >= _QUEUE]
+                        case Survey():
+                            self._heed(message)
+                        case Dropped(part):
+                            self._hindrances.drop(part)
+                            self._leave_out(self._backlog.arms())
                         case Withdraw(arms):
                             self._skip(self._backlog.drop(arms), "withdrawn")
                         case WithdrawAll():
                             self._skip(self._backlog.drop(), "withdrawn")
-                        case Drain():
+                        case Drain() if not draining:
                             draining = True
+                            self._channels.executor.send(message)
                         case End():
                             ended = True
                 seat.hungry = False
@@ -74,53 +106,104 @@ class Scheduler:
                     self._skip(self._backlog.drop(), "stopped")
                 self._dispatch(seat)
                 self._slots.offer(seat)
-                if ended and not seat.held:
+                if ended and not self._started:
                     break
         self._channels.executor.close()
 
     def _dispatch(self, seat: Seat) -> None:
+        lent = self._lent()
+        seat.held = self._started - lent
+        if not self._backlog:
+            return
         room = self._slots.room(seat)
-        spare = 0
-        ready = self._unhindered if self._throttled else self._fits
-        while self._backlog:
-            if room <= spare:
-                seat.hungry = not spare
-                return
-            if (arm := self._backlog.next_arm(ready)) is None:
-                if ready == self._fits:
-                    return
-                ready = self._fits
-                spare = self._slots.total // 10
-                continue
-            match self._affordable.check(arm, self._running, self._left_usd) if self._affordable else "go":
+        room -= self._start(seat, room, "clear", lent)
+        seat.hungry = room <= 0 and self._next("clear") is not None
+        if not self._hindrances:
+            return
+        # Slots that this search has lent are not for more of the work that made it lend them.
+        room = min(room, self._slots.total - self._started + self._undecided.total())
+        room -= self._start(seat, room - self._slots.total // 10, "slow", 0)
+        seat.hungry |= not self._started and self._next("slow") is not None
+        if time.monotonic() >= self._probe_at and self._start(seat, min(1, self._slots.room(seat)), "down", lent):
+            self._probe_s = min(_LAST_PROBE_S, 2 * self._probe_s)
+            self._probe_at = time.monotonic() + self._probe_s
+
+    def _start(self, seat: Seat, most: int, state: State, stalled: int) -> int:
+        """Start up to `most` cells of arms in this state, and return how many."""
+        started = 0
+        while started < most and (arm := self._next(state)) is not None:
+            match self._affordable.check(arm, self._running, self._left_usd, stalled) if self._affordable else "go":
                 case "wait":
-                    return
+                    break
                 case "never":
                     self._skip(self._backlog.drop([arm]), "budget")  # cheaper arms may still fit
                 case "go":
-                    room -= 1
+                    started += 1
                     seat.held += 1
+                    self._started += 1
                     self._running[arm] += 1
                     self._channels.executor.send(Job(arm, self._backlog.pop(arm)))
+        return started
+
+    def _next(self, state: State) -> int | None:
+        return self._backlog.next_arm(lambda arm: self._hindrances.state(arm) == state and self._fits(arm))
 
     def _fits(self, arm: int) -> bool:
-        if arm in self._running:
-            return self._widths.datapoints is None or self._running[arm] < self._widths.datapoints
-        return self._widths.combinations is None or len(self._running) < self._widths.combinations
+        running = self._running - self._undecided if self._undecided else self._running
+        if arm in running:
+            return self._widths.datapoints is None or running[arm] < self._widths.datapoints
+        return self._widths.combinations is None or len(running) < self._widths.combinations
 
-    def _unhindered(self, arm: int) -> bool:
-        labels = self._space.models(arm).values()
-        called = self._called.get(arm, ())
-        needs = any(model in called or any(holds(label, model) for label in labels) for model in self._throttled)
-        return not needs and self._fits(arm)
+    def _lent(self) -> int:
+        """An evaluation that only awaits a verdict has ended. With one slot, no two agents may ever overlap."""
+        if not (self._hindrances or self._undecided):
+            return 0
+        trouble = self._hindrances.trouble
+        total = self._slots.total
+        queued = min(total, self._still_running(trouble.queued))
+        failing = min(total + _PROBES * len(trouble.down), self._still_running(trouble.failing))
+        return min(self._started, self._undecided.total() + (queued + failing if total > 1 else 0))
+
+    def _still_running(self, counts: Mapping[int, int]) -> int:
+        return sum(min(count, self._running[arm]) for arm, count in counts.items())
+
+    def _heed(self, survey: Survey) -> None:
+        hindrances = self._hindrances
+        hindrances.update(survey.trouble, survey.called, survey.suspects)
+        self._undecided = Counter(survey.undecided)
+        if not survey.trouble.down:
+            self._probe_s = _FIRST_PROBE_S
+            self._probe_at = math.inf
+        elif self._probe_at == math.inf:
+            self._probe_at = time.monotonic() + self._probe_s
+        held = Held()
+        if survey.trouble.failing or survey.trouble.down or survey.undecided:
+            cells = self._still_running(survey.trouble.failing) + self._undecided.total()
+            cells += self._backlog.count(lambda arm: hindrances.state(arm) != "clear")
+            if not self._held.cells:
+                self._most_credit = len(self._backlog) + self._started + _CREDIT_ROUNDS * self._slots.total
+            held = Held(cells, min(cells, self._most_credit), hindrances.clear_arms())
+        if held != self._held:
+            self._held = held
+            self._channels.selector.send(held)
 
     def _release(self, arm: int, outcome: Outcome) -> None:
+        self._started -= 1
         self._running[arm] -= 1
         if not self._running[arm]:
             del self._running[arm]
-        self._called[arm].update(call.model for call in outcome.calls)
-        if self._affordable:
-            self._affordable.learn(arm, outcome.spent_usd)
+        if outcome.status == "budget":
+            self._unpaid.add(arm)
+            self._leave_out([arm])
+        if self._affordable and (outcome.spent_usd or outcome.status != "provider"):
+            charged_usd = sum(call.spent_usd for call in outcome.calls if call.provider == "charge")
+            self._affordable.learn(arm, outcome.spent_usd, charged_usd)
+
+    def _leave_out(self, arms: list[int]) -> None:
+        """Answer the cells of those arms that will not run again in this run."""
+        if self._hindrances or self._unpaid:
+            self._skip(self._backlog.drop(a for a in arms if self._hindrances.state(a) == "dropped"), "provider")
+            self._skip(self._backlog.drop(self._unpaid.intersection(arms)), "budget")
 
     def _skip(self, cells: list[ArmPoint], reason: SkipReason) -> None:
         if cells:

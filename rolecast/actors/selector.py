@@ -9,7 +9,19 @@ from typing import TypeVar
 
 import anyio
 
-from rolecast.actors.messages import Answers, Channels, Crashed, Drain, End, Halt, Standing, Wake, WithdrawAll
+from rolecast.actors.messages import (
+    Answers,
+    Channels,
+    Crashed,
+    Drain,
+    End,
+    Halt,
+    Held,
+    Standing,
+    Stuck,
+    Wake,
+    WithdrawAll,
+)
 from rolecast.core.messages import Consult, Done, Evaluate
 from rolecast.runners.threads import Threads
 from rolecast.selectors.driver import Driver, Order
@@ -34,6 +46,9 @@ class SelectorActor:
         self._baseline = baseline
         self._withdrawn = False
         self._faulty = False
+        self._slots = driver.context.slots
+        self._held = Held()
+        self._stuck = Stuck()
         self._progress_s = _PROGRESS_S
         self.stopping = Stopping(driver, retrying)
         self.error: Exception | None = None
@@ -48,6 +63,9 @@ class SelectorActor:
                     match message:
                         case Halt(reason, detail):
                             self.stopping.halt(reason, detail)
+                        case Held(credit=credit):
+                            self._held = message
+                            self._driver.context.slots = self._slots + credit
                         case Crashed(error):
                             self.error = self.error or error
                             self.stopping.halt("stopped")
@@ -77,6 +95,15 @@ class SelectorActor:
             scheduler.send(WithdrawAll())
         if (self.stopping.halted or self._driver.done) and not self._driver.outstanding:
             scheduler.send(End())
+        if (stuck := self._is_stuck()) != self._stuck:
+            self._stuck = stuck
+            self._channels.executor.send(stuck)
+
+    def _is_stuck(self) -> Stuck:
+        if not 0 < self._driver.outstanding <= self._held.cells:
+            return Stuck()
+        tallies = (self._driver.board[arm] for arm in self._held.clear)
+        return Stuck(True, any(tally.n and tally.asked < self._driver.context.datapoints for tally in tallies))
 
     def _decide(self, news: list[Answers]) -> list[Order]:
         driver = self._driver

@@ -5,14 +5,32 @@ This is a forecast, and only saves waste. The cap itself is kept call by call, i
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+LAST_SHARE = 0.1  # with less of the cap left than this, the money is all but gone
 _MARGIN = 1.25  # over the dearest seen, since the next may be dearer still
 _UNSEEN = 4.0  # a combination not yet seen is taken to cost this many times the dearest that was
-_LAST_SHARE = 0.1  # with less of the cap left than this, the money is all but gone
+
+
+@dataclass(slots=True)
+class Costs:
+    """What like pieces of work have cost."""
+
+    count: int = 0
+    total_usd: float = 0.0
+    dearest_usd: float = 0.0
+
+    def add(self, usd: float) -> None:
+        self.count += 1
+        self.total_usd += usd
+        self.dearest_usd = max(self.dearest_usd, usd)
+
+    def needed_usd(self, cap_usd: float) -> float:
+        """What must be left for one more to start: enough for the dearest, unless that would strand much of the cap."""
+        mean_usd = self.total_usd / max(1, self.count)
+        return max(mean_usd, min(_MARGIN * self.dearest_usd, LAST_SHARE * cap_usd))
 
 
 @dataclass
@@ -21,29 +39,36 @@ class Affordable:
 
     cap_usd: float
     least_usd: float = 0.0
-    _dearest_usd: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
-    _dearest_of_all_usd: float = 0.0
-    _finished: int = 0
+    _costs: dict[int, Costs] = field(default_factory=dict)
+    _charged_usd: dict[int, float] = field(default_factory=dict)
+    _all: Costs = field(default_factory=Costs)
 
-    def check(self, arm: int, running: Mapping[int, int], left_usd: float) -> Literal["go", "wait", "never"]:
-        """May an evaluation of `arm` start beside those `running`, which are counted by arm?"""
-        if self._dearest_usd.get(arm, 0.0) > left_usd:
+    def check(
+        self, arm: int, running: Mapping[int, int], left_usd: float, stalled: int = 0
+    ) -> Literal["go", "wait", "never"]:
+        """May an evaluation of `arm` start beside those `running`, counted by arm, of which some are `stalled`?"""
+        if self._needed_usd(arm) > left_usd:
             return "never"
         if running:
-            # No more run than have finished, so the first runs alone and the pace doubles as costs become known.
+            # No more work than have finished, so the first runs alone and the pace doubles as costs become known.
             held_usd = sum(count * self._likely_usd(other) for other, count in running.items())
-            early = sum(running.values()) >= self._finished
+            early = sum(running.values()) - stalled >= max(1, self._all.count)
             return "wait" if early or held_usd + self._likely_usd(arm) > left_usd else "go"
         # Alone, an unseen arm may try. The price of one other arm says nothing of this one's.
-        informed = len(self._dearest_usd) > 1 or left_usd < _LAST_SHARE * self.cap_usd
-        least_usd = min(self._dearest_usd.values(), default=self.least_usd) if informed else 0.0
-        return "never" if left_usd <= 0 or (arm not in self._dearest_usd and least_usd > left_usd) else "go"
+        informed = len(self._costs) > 1 or left_usd < LAST_SHARE * self.cap_usd
+        least_usd = min(map(self._needed_usd, self._costs), default=self.least_usd) if informed else 0.0
+        return "never" if left_usd <= 0 or (arm not in self._costs and least_usd > left_usd) else "go"
 
-    def learn(self, arm: int, spent_usd: float) -> None:
-        """Note what an evaluation has spent."""
-        self._finished += 1
-        self._dearest_usd[arm] = max(self._dearest_usd[arm], spent_usd)
-        self._dearest_of_all_usd = max(self._dearest_of_all_usd, spent_usd)
+    def learn(self, arm: int, spent_usd: float, charged_usd: float) -> None:
+        """Note what an evaluation has spent. Of that, `charged_usd` went by `charge`, which nothing else holds back."""
+        self._all.add(spent_usd)
+        self._costs.setdefault(arm, Costs()).add(spent_usd)
+        self._charged_usd[arm] = max(self._charged_usd.get(arm, 0.0), charged_usd)
+
+    def _needed_usd(self, arm: int) -> float:
+        if (costs := self._costs.get(arm)) is None:
+            return 0.0
+        return max(self._charged_usd[arm], min(costs.dearest_usd, costs.needed_usd(self.cap_usd)))
 
     def _likely_usd(self, arm: int) -> float:
-        return _MARGIN * self._dearest_usd[arm] if arm in self._dearest_usd else _UNSEEN * self._dearest_of_all_usd
+        return _MARGIN * self._costs[arm].dearest_usd if arm in self._costs else _UNSEEN * self._all.dearest_usd

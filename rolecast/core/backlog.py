@@ -17,6 +17,16 @@ class Backlog:
     def __bool__(self) -> bool:
         return bool(self._queues)
 
+    def __len__(self) -> int:
+        return self.count(lambda arm: True)
+
+    def count(self, among: Callable[[int], bool]) -> int:
+        """How many cells the arms that are `among` these have."""
+        return sum(len(queue) for arm, queue in self._queues.items() if among(arm))
+
+    def arms(self) -> list[int]:
+        return list(self._queues)
+
     def add(self, arm: int, points: Iterable[int]) -> None:
         """Queue at least one point."""
         self._queues.setdefault(arm, deque()).extend(points)

@@ -47,7 +47,8 @@ class Call:
     has that price but spent nothing. `started_at` (Unix time) and `duration_s` are those of the attempt that
     succeeded, when it was really made. `role` is the agent's role that made it, where that is known.
     `digest` tells one request from another, `site` is where the user's code made the call, and `changes` says what
-    was adapted for this model. `request` and `reply` are the bodies, if traces are kept.
+    was adapted for this model. `request` and `reply` are the bodies, if traces are kept. `held_usd` is what a
+    budget sets aside beyond `cost_usd` for a call whose usage was never final.
     """
 
     provider: str
@@ -66,6 +67,7 @@ class Call:
     changes: tuple[str, ...] = ()
     request: bytes = field(default=b"", repr=False)
     reply: bytes = field(default=b"", repr=False)
+    held_usd: float = 0.0
 
     @property
     def spent_usd(self) -> float:

@@ -29,6 +29,7 @@ from rolecast.engine.results import Results, load_results
 from rolecast.engine.run import Shared
 from rolecast.engine.search import Search
 from rolecast.intercept import hooks
+from rolecast.intercept.limits.budget import ASSUMED_OUTPUT_TOKENS
 from rolecast.intercept.limits.limiter import Limiter
 from rolecast.runners.local import LocalRunner, Runner
 from rolecast.selectors.protocol import Selector
@@ -50,6 +51,7 @@ class Engine:
     within one search, `max_combinations` caps the combinations in flight and `max_per_combination` the datapoints
     of each. `limits` and `model_prices` (dollars per million tokens) are by model name. `cache=False` sends every
     call. `max_retries` is how often a failed call is sent again. `traces=False` keeps no request of a call.
+    Under a budget, a call that gives no output limit is taken to write at most `assumed_output_tokens`.
 
     Closing it cancels the searches that still run, keeps what they finished, and restores the HTTP clients.
     """
@@ -67,6 +69,7 @@ class Engine:
         max_retries: int = 8,
         runner: Runner | None = None,
         traces: bool = True,
+        assumed_output_tokens: int = ASSUMED_OUTPUT_TOKENS,
     ) -> None:
         self._location = locate(store)
         limits = {} if limits is None else limits
@@ -82,6 +85,7 @@ class Engine:
         self._limiter, self._prices = Limiter(limits), Prices(model_prices)
         self._caching, self._max_retries = bool(cache), whole("max_retries", max_retries, least=0)
         self._traces = bool(traces)
+        self._assumed_output_tokens = whole("assumed_output_tokens", assumed_output_tokens)
         self._runner = runner or LocalRunner()
         self._shared: Shared | None = None
         self._searches: list[Search] = []
@@ -114,6 +118,7 @@ class Engine:
             self._caching,
             self._max_retries,
             self._traces,
+            self._assumed_output_tokens,
         )
         return self
 

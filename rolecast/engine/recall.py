@@ -80,8 +80,9 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
 def recall(plan: Plan, space: Space, spec: Spec, reader: SearchReader, budget: Budget, prices: Prices) -> Recalled:
     """Read the store, and bring `budget` up to what earlier runs have paid."""
     history, spend = reader.history(hints=True), reader.total_spend()
-    unknown = {model: (count, guess_usd(prices.rates(model))) for model, count in spend.unknown.items()}
-    budget.resume(spend.spent_usd, spend.dearest_usd, unknown)
+    # A run with no cap held nothing for its calls of unknown cost.
+    guesses = (n * spend.dearest_usd.get(model, guess_usd(prices.rates(model))) for model, n in spend.unknown.items())
+    budget.resume(spend.spent_usd, spend.dearest_usd, max(spend.held_usd, sum(guesses)))
     tables = reader.earlier_tables() if history.runs else spec.tables
     warnings = [_STALE.format(name=name) for name, now in spec.tables.items() if tables.get(name, now) != now]
     warnings += scorer_warnings(plan.problem.eval_fn, plan.problem.dataset, plan.problem.models)

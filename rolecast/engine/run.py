@@ -70,6 +70,7 @@ class Shared:
     caching: bool
     max_retries: int
     traces: bool
+    assumed_output_tokens: int
 
 
 class Run:
@@ -93,6 +94,7 @@ class Run:
             shared.secrets,
             shared.max_retries,
             traces=shared.traces,
+            assumed_output_tokens=shared.assumed_output_tokens,
         )
         self._ledger.stop_calls = self._meter.stop
         self.feed = Feed(row.name, spec.space.models)
@@ -293,10 +295,12 @@ class Run:
 
     def _material(self, history: History) -> Material:
         return Material(
+            self._identity.space,
             self._identity.candidates,
             self._plan.problem.dataset,
             history.ungraded,
             self._reader.ungraded,
+            self._reader.working_calls,
             self._plan.repeats,
             history.partial,
             None if self._spec.labelled else self._spec.baseline,

@@ -13,6 +13,9 @@ _CREDENTIAL = re.compile(r"(^|[-_])(authorization|auth|(api)?key|token|secret|pa
 _NOT_CREDENTIAL = re.compile(r"idempotency")
 _SIGNING = re.compile(r"x-(amz|goog)-(date|expires|algorithm|signedheaders)$")
 _SHAPES_REPLY = re.compile(r"(?!x-stainless-).*(version|beta)|x-amzn-bedrock-|azureml-model-deployment$")
+_AWS_KEY = re.compile(r"^AWS4-\S+ Credential=(\w+)")
+_SHORT_LIVED = ("eyJ", "ya29.")  # a JSON Web Token, and Google's access token
+_PAYERS = ("openai-organization", "openai-project", "x-goog-user-project")
 _WORTH_KEEPING = re.compile(r"content-type$|(x-|x-amzn-|apim-)?request-?id$|openai-(model|version)$|x-amzn-bedrock-")
 
 
@@ -47,6 +50,17 @@ def credentials(request: HttpRequest) -> tuple[str, ...]:
     named = [*request.headers.items(), *parse_qsl(url.query)]
     values = [value for name, value in named if _is_credential(name.lower()) and not value.startswith("AWS4-")]
     return tuple(value.split()[-1] for value in (*values, url.password or "") if value.strip())
+
+
+def account(request: HttpRequest, credentials: tuple[str, ...]) -> bytes:
+    """Tells apart those whom a provider limits apart. It is a short hash, which gives no credential back.
+
+    A token that is renewed every hour, or for each request, says nothing of whose it is.
+    """
+    signer = _AWS_KEY.search(request.headers.get("authorization", ""))
+    lasting = [secret for secret in credentials if not secret.startswith(_SHORT_LIVED)]
+    names = [*lasting, signer[1] if signer else "", *(request.headers.get(name, "") for name in _PAYERS)]
+    return hashlib.sha256(ascii(names).encode()).digest()[:8]
 
 
 def storable(headers: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:

@@ -1,4 +1,4 @@
-"""What the calls of one search share: the cache, the budget, the rate limits and the bill.
+"""What the calls of one search share: the cache, the budget, the rate limits, each route's health, and the bill.
 
 It is an object with a lock and not an actor, since a sync SDK call made on the host's loop must be answered while
 that loop stands still. `Metering` and `Metered`, in ports.py, state the contracts.
@@ -6,25 +6,44 @@ that loop stands still. `Metering` and `Metered`, in ports.py, state the contrac
 
 from __future__ import annotations
 
+import hashlib
+import os
 import threading
 import time
+from collections import Counter
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from rolecast.core.calls import Call, Purpose, Reply
+from rolecast.core.outcomes import Cell
 from rolecast.core.pricing import Prices
 from rolecast.core.secrets import Secrets
-from rolecast.intercept.limits.budget import EXHAUSTED, Budget, Reservation, guess_usd
+from rolecast.core.trouble import Refusal, Route, Trouble
+from rolecast.intercept.limits.budget import ASSUMED_OUTPUT_TOKENS, Budget
 from rolecast.intercept.limits.limiter import Limiter, Ticket
 from rolecast.intercept.limits.quota import Quota
-from rolecast.intercept.ports import GIVEN_UP, Caller, Later, Lead, Ledger, Receipt, Skip, Target
-from rolecast.intercept.tariff import Tariff, no_price
+from rolecast.intercept.ports import (
+    GIVEN_UP,
+    LONGEST_CAUSE,
+    RENEWED,
+    Caller,
+    Later,
+    Lead,
+    Ledger,
+    Receipt,
+    Setback,
+    Skip,
+    Target,
+)
+from rolecast.intercept.purse import Claim, Purse
+from rolecast.intercept.routes import Routes
+from rolecast.intercept.tariff import Tariff
 
-_LONGEST_CAUSE = 600
 _IN_DOUBT_S = 0.25  # nothing wakes a call that waits for its search's lease
 _RECHECK_S = 1.0  # a call that waits for money is woken, but asks again this often in case it has become nested
+_RECHECKS_PER_S = 500  # and a long line less often
 
 
 class Meter:
@@ -40,6 +59,7 @@ class Meter:
         max_retries: int = 8,
         *,
         traces: bool = False,
+        assumed_output_tokens: int = ASSUMED_OUTPUT_TOKENS,
     ) -> None:
         self.ledger = ledger
         self.budget = budget
@@ -47,13 +67,17 @@ class Meter:
         self.secrets = secrets
         self.max_retries = max_retries
         self.traces = traces
-        self._tariff = Tariff(prices, self.warn)
+        self.assumed_output_tokens = None if budget.cap_usd is None else assumed_output_tokens
         self._lock = threading.RLock()  # a ledger whose store fails stops the meter from within a call
         self._open: set[MeteredCall] = set()
-        self._short_of_money: dict[MeteredCall, None] = {}
-        self._counted: set[str] = set()  # models that have given usage
+        self._tariff = Tariff(prices, self.warn)
+        self._purse = Purse(budget, self._tariff, self.warn, ledger.halt)
+        self._routes = Routes(self._open, self.warn)
+        self._in_flight = 0
         self._landing: list[Future[None]] = []
         self._refusal: Skip | None = None
+        self._expired: set[bytes] = set()
+        self._run = os.urandom(8)
 
     @property
     def stopped(self) -> bool:
@@ -68,6 +92,7 @@ class Meter:
             self.secrets.add(secret)
         with self._lock:
             self._open.add(call := MeteredCall(self, target))
+            self._routes.opened(target)
         return call
 
     def charge(self, call: Call) -> None:
@@ -75,27 +100,59 @@ class Meter:
             self.budget.add(call.spent_usd)
             self.ledger.record(call)
 
+    def expire(self, keys: list[bytes]) -> None:
+        with self._lock:
+            self._expired.update(keys)
+
+    def reject(self, cell: Cell, refusal: Refusal) -> None:
+        with self._lock:
+            self._routes.note(cell, refusal)
+
     def warn(self, message: str) -> None:
         self.ledger.warn(self.secrets.redact(message))
 
     def halt(self, cause: str) -> None:
-        cause = self.secrets.redact(cause)[:_LONGEST_CAUSE]
+        cause = self.secrets.redact(cause)[:LONGEST_CAUSE]
         self.stop(("provider", cause))
         self.ledger.halt("provider", cause)
+
+    def refusal(self, cell: Cell) -> Refusal | None:
+        """What refused the evaluation of `cell`, which has ended. It is given once."""
+        with self._lock:
+            return self._routes.refusal(cell)
+
+    def survey(self) -> tuple[Trouble, list[tuple[int, Route]]]:
+        """What holds work up now, and the routes that arms have first called since the last survey."""
+        with self._lock:
+            return self._routes.survey(time.monotonic(), self.limiter.congested), self._routes.news()
+
+    def throttled(self) -> dict[str, int]:
+        """How many of this search's calls wait for each model's rate limit."""
+        with self._lock:
+            return dict(Counter(call.target.model for call in self._open if call.ticket.waiting))
+
+    def give_up(self) -> None:
+        """Stop waiting for routes that fail, and bar those that are down."""
+        with self._lock:
+            self._routes.give_up(time.monotonic())
+
+    def drain(self) -> None:
+        """End the calls that wait for a route which has stopped answering."""
+        with self._lock:
+            self._routes.drain(time.monotonic())
 
     def stop(self, why: Skip = ("stopped", "The search was stopped.")) -> None:
         """Send no further call. Those that wait give up at once; those already sent finish, and are billed."""
         with self._lock:
             self._refusal = self._refusal or why
             for call in list(self._open):
-                call._withdraw()
-                call._wake()
+                call.refuse(why)
 
     def landed(self) -> Future[None]:
         """Resolves once no call is with a provider."""
         with self._lock:
             self._landing.append(landed := Future[None]())
-            self._freed()
+            self._count_in_flight(0)
             return landed
 
     def write_off(self) -> None:
@@ -104,11 +161,9 @@ class Meter:
             for call in [call for call in self._open if call.in_flight]:
                 call.write_off("unattributed")
 
-    def _freed(self) -> None:
-        """A reservation has ended."""
-        for call in self._short_of_money:
-            call._wake()
-        while self._landing and not self.budget.calls_in_flight:
+    def _count_in_flight(self, change: int) -> None:
+        self._in_flight += change
+        while self._landing and not self._in_flight:
             _resolve(self._landing.pop(), None)
 
 
@@ -117,29 +172,28 @@ class MeteredCall:
 
     def __init__(self, meter: Meter, target: Target) -> None:
         self._meter = meter
-        self._target = target
-        self._ticket = Ticket(target.host, target.model, target.input_tokens, self._wake)
+        self.target = target
+        self.ticket = Ticket(target.route, target.input_tokens, self.wake, target.cache_reads_exempt)
+        self.in_flight = False
+        self.failures = 0
+        self._claim = Claim(target, self.wake)
         self._joined: tuple[Future[Reply | Lead], Future[Reply | None]] | None = None  # the ledger's future, and ours
         self._lead: Lead | None = None
-        self._reservation: Reservation | None = None
+        self._renewed = False
         self._committed: Later[None] = None
         self._waking: Future[None] | None = None  # made only for a call that waits, as a future costs much
         self._awake = False
-        self._given_up = False
+        self._refusal: Skip | None = None
         self._admitted_at = 0.0
-
-    @property
-    def in_flight(self) -> bool:
-        """Whether an attempt is with the provider."""
-        return self._reservation is not None
 
     def look_up(self, key: bytes | None, caller: Caller) -> Later[Reply | None]:
         meter = self._meter
         with meter._lock:
             self._leave_cache()
-            if key is None or not meter.ledger.caching or self._given_up or meter.stopped:
+            if key is None or not meter.ledger.caching or self._refusal or meter.stopped:
                 return None
-            answer = meter.ledger.lookup(key, caller)
+            self._renewed = key in meter._expired
+            answer = meter.ledger.lookup(hashlib.sha256(key + meter._run).digest() if self._renewed else key, caller)
             if not isinstance(answer, Future):
                 return self._found(answer)
             self._joined = answer, (found := Future[Reply | None]())
@@ -149,34 +203,33 @@ class MeteredCall:
     def admit(self, caller: Caller, nested: bool) -> float | Skip | None:
         meter = self._meter
         with meter._lock:
-            if refusal := meter._refusal or (GIVEN_UP if self._given_up else None):
+            if refusal := meter._refusal or meter._routes.barred(self.target) or self._refusal:
                 return refusal
             self._awake = False
             if not meter.ledger.may_spend:
-                meter.limiter.release(self._ticket)
+                self.release()
                 return _IN_DOUBT_S
-            self._ticket.thread = caller.thread
-            meter._short_of_money.pop(self, None)
-            reservation = self._reserve(caller, nested)
-            if reservation == "wait":
-                meter.limiter.release(self._ticket)  # its place in the queue would hold up other searches
-                meter._short_of_money[self] = None
-                return _RECHECK_S
-            if not isinstance(reservation, Reservation):
-                return reservation
+            self.ticket.thread = caller.thread
+            answer = meter._purse.reserve(self._claim, lambda: nested or (caller.blocking and self._holds_up_all()))
+            if answer == "wait":
+                meter.limiter.release(self.ticket)  # its place in the queue would hold up other searches
+                return _RECHECK_S + meter._purse.waiting(self._claim) / _RECHECKS_PER_S
+            if answer is not None:
+                return answer
             wait_s = meter.limiter.acquire(
-                self._ticket, blocking=caller.blocking, holds_loop=caller.holds_loop, nested=nested
+                self.ticket, blocking=caller.blocking, holds_loop=caller.holds_loop, nested=nested
             )
             if wait_s:
-                meter.budget.release(reservation)
+                meter._purse.release(self._claim)
                 return wait_s
-            self._reservation = reservation
+            self.in_flight = True
+            meter._count_in_flight(1)
             self._admitted_at = time.time()
             self._awake = False  # too late to matter, and it would cut a retry's delay short
             return None
 
     def woken(self) -> Future[None]:
-        # The limiter wakes calls without this lock. So the future is published before the flag is read, and `_wake`
+        # The limiter wakes calls without this lock. So the future is published before the flag is read, and `wake`
         # does the reverse.
         self._waking = waking = Future()
         if self._awake:
@@ -184,55 +237,62 @@ class MeteredCall:
         return waking
 
     def heard(self, status: int, quotas: tuple[Quota, ...], retry_after_s: float | None = None) -> float:
-        return self._meter.limiter.heard(self._ticket, status, quotas, retry_after_s)
+        return self._meter.limiter.heard(self.ticket, status, quotas, retry_after_s)
+
+    def failed(self, setback: Setback) -> None:
+        with self._meter._lock:
+            setback.cause = self._meter.secrets.redact(setback.cause)
+            self._meter._routes.failed(self, setback, time.monotonic())
+
+    def exhausted(self) -> None:
+        with self._meter._lock:
+            self._meter._routes.exhausted(self, time.monotonic())
 
     def release(self) -> None:
         meter = self._meter
         with meter._lock:
-            meter._short_of_money.pop(self, None)
-            meter.limiter.release(self._ticket)
-            if self._reservation is not None:
-                meter.budget.release(self._reservation)
-                self._reservation = None
-                meter._freed()
+            meter.limiter.release(self.ticket)
+            meter._purse.release(self._claim)
+            if self.in_flight:
+                self.in_flight = False
+                meter._count_in_flight(-1)
 
     def bill(self, receipt: Receipt) -> Call | None:
         meter = self._meter
-        target = self._target
+        target = self.target
         with meter._lock:
-            if self._reservation is None:
+            if not self.in_flight:
                 return None
-            usd = self._cost_usd(receipt)
-            usage = receipt.usage
+            self.in_flight = False
+            usd, held_usd = meter._purse.pay(self._claim, receipt)
             call = Call(
                 target.provider,
                 target.model,
-                usage,
+                receipt.usage,
                 usd,
                 receipt.started_at,
                 receipt.duration_s,
                 receipt.purpose,
-                role=receipt.role,
+                role=target.role,
                 finish_reason=receipt.finish_reason,
+                held_usd=held_usd,
             )
-            guess = 0.0 if usd is not None else guess_usd(meter._tariff.rates(target), target.input_tokens)
-            meter.budget.settle(self._reservation, usd, guess)
-            self._reservation = None
-            meter.limiter.release(self._ticket, usage if receipt.final else None)
+            meter.limiter.release(self.ticket, receipt.usage if receipt.final else None)
+            if receipt.replied:
+                meter._routes.replied(target, live=True)
             if receipt.keep is None or self._lead is None:
                 self._committed = meter.ledger.record(call)
             else:
                 headers, body, notes = receipt.keep
                 self._committed = meter.ledger.record(call, self._lead, Reply(headers, body, call, notes))
                 self._lead = None
-            meter._freed()
+            meter._count_in_flight(-1)
             return call
 
     def quit(self) -> None:
         with self._meter._lock:
-            self._given_up = True
+            self.refuse(GIVEN_UP)
             self._leave_cache()
-            self._wake()
 
     def close(self) -> Later[None]:
         with self._meter._lock:
@@ -242,17 +302,32 @@ class MeteredCall:
                 self.release()
             return self._committed
 
+    def refuse(self, why: Skip) -> None:
+        """Make no further attempt, and wait for no other call's reply."""
+        self._refusal = self._refusal or why
+        self._withdraw()
+        self.wake()
+
+    def wake(self) -> None:
+        """Have the caller ask again now."""
+        self._awake = True
+        if self._waking is not None:
+            _resolve(self._waking, None)
+
     def write_off(self, purpose: Purpose) -> None:
         """Close a call whose reply nobody will read. The provider may well finish it, and bill it."""
-        self.bill(Receipt(purpose, None, None, self._admitted_at, time.time() - self._admitted_at, final=False))
+        since = self._admitted_at
+        self.bill(Receipt(purpose, None, None, since, time.time() - since, final=False, ran_on=True))
         self.close()
 
     def _found(self, answer: Reply | Lead | None) -> Reply | None:
         if not isinstance(answer, Reply):
             self._lead = answer
             return None
-        cost_usd = self._meter._tariff.cost(self._target, answer.call.usage, answer.notes.get("model"))
-        return Reply(answer.headers, answer.body, replace(answer.call, cost_usd=cost_usd, cached=True), answer.notes)
+        self._meter._routes.replied(self.target, live=False)
+        cost_usd = self._meter._tariff.cost(self.target, answer.call.usage, answer.notes.get("model"))
+        notes = answer.notes | {RENEWED: ""} if self._renewed else answer.notes
+        return Reply(answer.headers, answer.body, replace(answer.call, cost_usd=cost_usd, cached=True), notes)
 
     def _found_later(self, asked: Future[Reply | Lead]) -> None:
         answer = None if asked.cancelled() or asked.exception() else asked.result()
@@ -277,49 +352,8 @@ class MeteredCall:
             self._meter.ledger.abandon(self._lead)
             self._lead = None
 
-    def _reserve(self, caller: Caller, nested: bool) -> Reservation | Skip | Literal["wait"]:
-        meter = self._meter
-        target = self._target
-        rates = None
-        if meter.budget.cap_usd is not None:
-            rates = meter._tariff.rates(target)
-            if rates is None and not meter._tariff.unnamed(target):
-                cause = f"{no_price(target.model)} A budget cannot be kept without it."
-                meter.ledger.halt("unpriced", cause)
-                return "budget", cause
-        floor_usd = target.input_tokens * rates[0] / 1e6 if rates else 0.0
-        reservation = meter.budget.reserve(target.model, floor_usd)
-        if reservation == "wait" and (nested or (caller.blocking and self._holds_up_all())):
-            reservation = meter.budget.reserve(target.model, floor_usd, urgent=True)
-        if reservation == "exhausted":
-            meter.ledger.halt("budget", EXHAUSTED)
-            return "budget", EXHAUSTED
-        return reservation
-
     def _holds_up_all(self) -> bool:
-        return all(call._ticket.thread == self._ticket.thread for call in self._meter._open if call.in_flight)
-
-    def _cost_usd(self, receipt: Receipt) -> float | None:
-        meter = self._meter
-        model = self._target.model
-        if not receipt.final:
-            meter.warn(
-                f"Some calls to {model} were cut short before their usage was final, "
-                "so the provider may bill more than is counted here."
-            )
-            if receipt.usage is None:
-                return meter._tariff.prices.cost(None, model)
-        cost_usd = meter._tariff.cost(self._target, receipt.usage, receipt.reply_model)
-        if receipt.usage is not None:
-            meter._counted.add(model)
-        elif cost_usd is None and meter.budget.cap_usd and model not in meter._counted:
-            meter.ledger.halt("unpriced", f"{model} replied with no token counts, so a budget cannot be kept.")
-        return cost_usd
-
-    def _wake(self) -> None:
-        self._awake = True
-        if self._waking is not None:
-            _resolve(self._waking, None)
+        return all(call.ticket.thread == self.ticket.thread for call in self._meter._open if call.in_flight)
 
 
 def _resolve(future: Future[Any], value: object) -> None:

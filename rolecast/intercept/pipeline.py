@@ -13,7 +13,8 @@ from dataclasses import replace
 
 from rolecast.core.calls import Call, Purpose, Reply
 from rolecast.core.errors import RolecastError
-from rolecast.intercept import keys, retry
+from rolecast.core.trouble import Route
+from rolecast.intercept import faults, keys, retry
 from rolecast.intercept.effects import (
     READ,
     Broken,
@@ -30,18 +31,21 @@ from rolecast.intercept.effects import (
 )
 from rolecast.intercept.formats.protocol import Endpoint, HttpRequest, Reader
 from rolecast.intercept.limits import quota
-from rolecast.intercept.ports import GIVEN_UP, Caller, Receipt, Skip, Target
+from rolecast.intercept.ports import GIVEN_UP, LONGEST_CAUSE, RENEWED, Caller, Receipt, Setback, Skip, Target, Verdict
 from rolecast.intercept.retry import Failure
 from rolecast.intercept.trial import Observation, Origin, Trial, spawned, witness
 
 _CHECK_S = 1.0  # how often a long wait looks for a deadlock
-_LONGEST_CAUSE = 600
 _STRAY = (
     "A thread or task outlived the evaluation that started it and called {model}. Such calls are in the spend as "
     "unattributed, but in no combination's cost. If it serves several evaluations, costs are mixed up: "
     "give each its own thread or task, or use a ThreadPoolExecutor."
 )
 _OFFLINE: Skip = ("stopped", "The cache has no reply to this request, and this run may send nothing.")
+_UNFINISHED = (
+    "Some streams from {model} ended with no finish reason. They are scored as they came, and may have been cut short."
+)
+_THE_AGENTS = ("input", "request")  # verdicts on errors that the agent gets as they came
 _LATE = "Code from an evaluation that had timed out or was cancelled went on to call {model}, and was refused."
 
 
@@ -66,6 +70,7 @@ class Exchange:
         self._sent: tuple[float, float] | None = None  # Unix time and clock, while an attempt is open
         self._handover = threading.Lock()  # held while the agent has the stream; whoever releases it owns the call
         self._abandoned = False
+        self._dropped = False  # the agent had the stream when the call ended
         self._observation: Observation | None = None
         self._billing: Future[Call | None] | None = None  # a distant meter's answer to the last bill
         self._counted: Call | None = None
@@ -126,7 +131,17 @@ class Exchange:
                 trial.meter.secrets.add(secret)
         self._digest = keys.digest(self._request)
         self._target = Target(
-            host, endpoint.provider, endpoint.model, endpoint.alias, endpoint.input_tokens, credentials
+            Route(host, endpoint.model, keys.account(self._request, credentials)),
+            endpoint.provider,
+            endpoint.alias,
+            endpoint.input_tokens,
+            endpoint.output_limit,
+            None if (assumed := trial.meter.assumed_output_tokens) is None else endpoint.ceiling(assumed),
+            endpoint.cache_reads_exempt,
+            credentials,
+            trial.cell,
+            self._origin.role,
+            self._purpose,
         )
         self._metered = trial.meter.open(self._target)
         trial.open_calls[self] = True
@@ -134,7 +149,7 @@ class Exchange:
             self._observation = trial.observer(endpoint, host, self._origin)
 
     def _look_up(self) -> Flow[Reply | None]:
-        key = keys.key(self._digest, self._trial.times_sent(self._digest), self._trial.repeat)
+        key = self._key = keys.key(self._digest, self._trial.times_sent(self._digest), self._trial.repeat)
         caller = self._locate()
         found = self._metered.look_up(key, caller)
         while isinstance(found, Future):  # it has joined an identical call, which may turn out to be waiting for it
@@ -154,8 +169,20 @@ class Exchange:
         self._timeline.replay(self._span, reply.call.duration_s, reply.notes)
         if (purpose := self._purpose_now()) != "unattributed":
             self._reply_model = reply.notes.get("model")
-            self._count(reply.call, purpose, reply.body)
+            self._count(self._with_finish_reason(reply), purpose, reply.body)
+            if RENEWED not in reply.notes and self._trial.cell is not None:
+                self._trial.hits.append((self._target.host, self._key, reply.body))
         return whole(200, list(reply.headers), reply.body)
+
+    def _with_finish_reason(self, reply: Reply) -> Call:
+        """A store of format 1 kept none."""
+        if reply.call.finish_reason is not None:
+            return reply.call
+        headers = {name.lower(): value for name, value in reply.headers}
+        reader = self._endpoint.reader(headers.get("content-type", ""), headers)
+        reader.feed(reply.body)
+        reader.close()
+        return replace(reply.call, finish_reason=reader.finish_reason)
 
     def _miss(self) -> Whole:
         unsent = Call(self._target.provider, self._target.model, None, None, time.time(), 0.0)
@@ -168,22 +195,29 @@ class Exchange:
             result = yield from self._attempt()
             if not isinstance(result, Failure):
                 return result
-            self._error = result.cause
             said = result.response.body if result.response else b""
             unwelcome = self._body != self._request.body and b"stream_options" in said
-            if result.verdict == "final" and not unwelcome:
+            if result.verdict in _THE_AGENTS and not unwelcome:
                 return result.response
             self._timeline.discard(self._span)
-            if result.verdict == "final":  # the server will not be asked for usage, which was not the agent's idea
+            if result.verdict in _THE_AGENTS:  # the server will not be asked for usage, which was not the agent's idea
                 self._body = self._request.body
-            elif result.verdict == "stale":  # its signature expired while it waited, and only its SDK can sign
-                self._trial.rerun = True
+            elif result.verdict == "stale" or (result.verdict == "expired" and self._renew()):
+                self._trial.rerun = True  # only the agent's own SDK can sign anew, or name another response
                 return result.response
             elif (delay_s := retries.delay_s(result)) is None:
-                return self._skip(self._give_up(result), result.response)
+                self._metered.exhausted()
+                return self._skip(("provider", result.cause), result.response)
             else:
                 yield Pause(self._metered.woken(), delay_s)
         return self._skip(skip)
+
+    def _renew(self) -> bool:
+        """Have the cached replies fetched again that the provider may have forgotten. Returns whether there are any."""
+        named = (self._endpoint.continues or "").encode()
+        hits = [key for host, key, body in self._trial.hits if host == self._target.host and named in body]
+        self._trial.meter.expire(hits)
+        return bool(hits)
 
     def _admit(self) -> Flow[Skip | None]:
         while not self._given_up():
@@ -240,21 +274,20 @@ class Exchange:
         elif broken is not None and not shown:
             return self._broke(broken)
         elif broken is not None or (streamed and not reader.complete):
-            failure = Failure("transient", "the response ended early")
+            failure = self._failure("transient", 0, "The response ended early.")
         if failure is None:
+            if streamed and reader.finish_reason is None:
+                self._trial.meter.warn(_UNFINISHED.format(model=self._target.model))
             self._bill(final=True, seen=response.body, keep=response if reader.complete else None)
         elif shown or reader.usage is not None or reader.started:
-            seen = response.body if shown or failure.verdict == "final" else None
-            self._bill(final=not streamed and reader.usage is not None, seen=seen)
+            seen = response.body if shown or failure.verdict in _THE_AGENTS else None
+            self._bill(final=not streamed and reader.usage is not None, seen=seen, ran_on=broken is not None)
         else:
             self._release()
-        if failure is not None and failure.verdict != "final":
+        if failure is not None and failure.verdict not in _THE_AGENTS:
             if not shown:
                 return failure
             self._trial.rerun = True
-            if failure.verdict == "fatal":
-                self._give_up(failure)
-        self._error = failure and failure.cause
         self._timeline.keep(self._span)
         yield from answer_to(self._metered.close())
         if not shown:
@@ -271,30 +304,41 @@ class Exchange:
     ) -> Flow[Failure]:
         wait_s = quota.retry_after_s(headers, body, time.time())
         verdict = retry.judge(status, headers, body, wait_s)
-        cause = retry.describe(status, body)
+        cause = faults.describe(status, body)
         heard = 400 if status == 429 and verdict != "throttled" else status  # such a 429 says nothing of the rate
         refusing_s = (yield from answer_to(self._metered.heard(heard, quotas, wait_s))) or 0.0
         if verdict == "throttled" and refusing_s > retry.patience_s(self._trial.meter.max_retries):
-            return Failure("fatal", f"Every call was refused for {refusing_s:.0f} s. {cause}", response)
-        return Failure(verdict, cause, response, wait_s)
+            return self._failure("account", status, f"Every call was refused for {refusing_s:.0f} s. {cause}", response)
+        return self._failure(verdict, status, cause, response, wait_s)
 
     def _broke(self, broken: Broken) -> Failure:
         if broken.trouble == "stalled" or self._reader is not None:
-            self._bill(final=False, seen=None)
+            self._bill(final=False, seen=None, ran_on=True)
         else:
             self._release()
-        self._error = f"{type(broken.error).__name__}: {broken.error}".rstrip(": ")
         if broken.trouble is None:
+            self._error = type(broken.error).__name__
             raise broken.error
-        return Failure("transient", self._error)
+        return self._failure("transient", 0, f"{type(broken.error).__name__}: {broken.error}".rstrip(": "))
+
+    def _failure(
+        self, verdict: Verdict, status: int, cause: str, response: Whole | None = None, wait_s: float | None = None
+    ) -> Failure:
+        """Tell the meter of a failed attempt."""
+        named = f"{self._target.model} at {self._target.host}: {cause}"
+        self._error = cause = self._trial.meter.secrets.redact(named)[:LONGEST_CAUSE]
+        self._metered.failed(Setback(verdict, status, cause))
+        return Failure(verdict, cause, response, wait_s)
 
     def _hand_over(self, piece: Head | bytes) -> Flow[None]:
         self._timeline.end(self._span)
         self.unread_since = time.perf_counter()
         self._handover.acquire()
+        self._dropped = True
         yield piece
         if not self._take_back():
             raise RolecastError("This stream was left unread when its evaluation ended. Read it before returning.")
+        self._dropped = False
         self._timeline.resume(self._span)
 
     def _take_back(self) -> bool:
@@ -309,20 +353,25 @@ class Exchange:
         self._sent = None
         self._metered.release()
 
-    def _bill(self, *, final: bool, seen: bytes | None, keep: Whole | None = None, in_time: bool = False) -> None:
+    def _bill(
+        self, *, final: bool, seen: bytes | None, keep: Whole | None = None, ran_on: bool = False, in_time: bool = False
+    ) -> None:
         """End the open attempt. It is part of the combination's cost only if the agent has `seen` its body."""
         assert self._sent is not None
         started_at, began = self._sent
         self._sent = None
-        usage, model = (self._reader.usage, self._reader.model) if self._reader else (None, None)
         purpose = self._purpose if in_time else self._purpose_now()
-        receipt = Receipt(purpose, usage, model, started_at, time.perf_counter() - began, final, self._origin.role)
-        self._reply_model = model
+        receipt = Receipt(purpose, None, None, started_at, time.perf_counter() - began, final, ran_on)
+        if (reader := self._reader) is not None:
+            receipt.usage = reader.usage
+            receipt.finish_reason = reader.finish_reason
+            receipt.replied = seen is not None and self._error is None
+            receipt.reply_model = self._reply_model = reader.model
         if keep is not None and keep.status == 200:
             headers = keys.storable(keep.headers)
             if not keys.leaks(self._target.credentials, headers, keep.body):
                 notes = self._timeline.notes(self._span)
-                receipt.keep = headers, keep.body, notes | {"model": model} if model else notes
+                receipt.keep = headers, keep.body, notes | {"model": self._reply_model} if self._reply_model else notes
         billed = self._metered.bill(receipt)
         if seen is None or purpose == "unattributed":
             return
@@ -354,7 +403,7 @@ class Exchange:
             bill.cached,
             role=origin.role,
             finish_reason=bill.finish_reason,
-            output_limit=self._endpoint.max_output_tokens,
+            output_limit=self._endpoint.output_limit,
             digest=self._digest[:8].hex(),
             site=origin.site,
             changes=origin.changes,
@@ -365,7 +414,7 @@ class Exchange:
     def _close(self, in_time: bool = False) -> None:
         if self._trial.open_calls.pop(self, False):  # only one thread can take it out
             if self._sent is not None:
-                self._bill(final=False, seen=b"", in_time=in_time)
+                self._bill(final=False, seen=b"", ran_on=not self._dropped, in_time=in_time)
             self._metered.close()
             self._timeline.end(self._span)
             if self._observation is not None and self._billing is not None:
@@ -375,15 +424,7 @@ class Exchange:
 
     def _observed(self, _: object = None) -> None:
         assert self._observation is not None
-        error = self._error and self._trial.meter.secrets.redact(self._error)[:_LONGEST_CAUSE]
-        self._observation(self._counted, self._reply_model, error)
-
-    def _give_up(self, failure: Failure) -> Skip:
-        meter = self._trial.meter
-        cause = meter.secrets.redact(f"{self._target.model} at {self._target.host}: {failure.cause}")
-        if failure.verdict == "fatal":
-            meter.halt(cause)
-        return "provider", cause[:_LONGEST_CAUSE]
+        self._observation(self._counted, self._reply_model, self._error)
 
     def _skip(self, skip: Skip, response: Whole | None = None) -> Whole:
         self._error = skip[1]

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from rolecast.core.calls import Call, Purpose, Reply, Usage
+from rolecast.core.faults import Kind
 from rolecast.core.messages import SkipReason
+from rolecast.core.outcomes import Cell
 from rolecast.core.results import StopReason
 from rolecast.core.secrets import Secrets
+from rolecast.core.trouble import Refusal, Route
 from rolecast.intercept.limits.quota import Quota
 
 T = TypeVar("T")
@@ -21,6 +24,12 @@ Later = T | Future[T]
 Skip = tuple[SkipReason, str]
 """Why an evaluation gets no score, and the cause in words."""
 
+Verdict = Kind | Literal["hopeless"]
+"""Whose fault an error is. A `hopeless` one is the server's, which says that a retry will not help."""
+
+LONGEST_CAUSE = 600
+RENEWED = "renewed"
+"""Among a reply's notes if it was fetched in this run, in place of one that had expired."""
 GIVEN_UP: Skip = ("stopped", "This evaluation has timed out or was cancelled.")
 
 
@@ -38,21 +47,39 @@ class Caller:
 
 @dataclass(slots=True)
 class Target:
-    """What the meter knows of a request. An `alias` is a deployment's name, and `input_tokens` is a rough count."""
+    """What the meter knows of a call. Most of it is as in the call's `Endpoint`, and `ceiling` is set under a cap.
 
-    host: str
+    `cell` is the evaluation that makes it, if one does.
+    """
+
+    route: Route
     provider: str
-    model: str
     alias: bool
     input_tokens: int
+    output_limit: int | None
+    ceiling: Usage | None
+    cache_reads_exempt: bool
     credentials: tuple[str, ...]
+    cell: Cell | None
+    role: str | None
+    purpose: Purpose
+
+    @property
+    def host(self) -> str:
+        return self.route.host
+
+    @property
+    def model(self) -> str:
+        return self.route.model
 
 
 @dataclass(slots=True)
 class Receipt:
     """An attempt that was paid for, or may have been. Unless `final`, it was cut short.
 
-    `keep` is the response to cache, if it may be: its headers, its body, and the notes of its `Reply`.
+    The provider may then have `ran_on` to the end, which it does not for a stream that the agent closes. It `replied`
+    if it gave content and no error. `keep` is the response to cache, if it may be: its headers, its body, and the
+    notes of its `Reply`.
     """
 
     purpose: Purpose
@@ -61,9 +88,19 @@ class Receipt:
     started_at: float
     duration_s: float
     final: bool
-    role: str | None = None
+    ran_on: bool = False
+    replied: bool = False
     finish_reason: str | None = None
     keep: tuple[tuple[tuple[str, str], ...], bytes, dict[str, str]] | None = None
+
+
+@dataclass(slots=True)
+class Setback:
+    """An attempt that failed. `status` is 0 if its connection did, and `cause` names the model and the host."""
+
+    verdict: Verdict
+    status: int
+    cause: str
 
 
 class Metered(Protocol):
@@ -87,6 +124,12 @@ class Metered(Protocol):
     def heard(self, status: int, quotas: tuple[Quota, ...], retry_after_s: float | None = None) -> Later[float]:
         """A response has begun. Returns for how many seconds the model has refused every call."""
 
+    def failed(self, setback: Setback) -> None:
+        """The attempt has failed. If that shows the route to be of no use, further calls on it are refused."""
+
+    def exhausted(self) -> None:
+        """The call has failed for the last time."""
+
     def release(self) -> None:
         """The attempt cost nothing."""
 
@@ -104,11 +147,13 @@ class Metering(Protocol):
     """A search's meter, or what stands in for it in another process.
 
     `max_retries` is how often a failed call is sent again; refusals by a rate limit do not count. With `traces`,
-    a trial's calls keep their requests and replies.
+    a trial's calls keep their requests and replies. `assumed_output_tokens` stands in for a missing output limit,
+    and is `None` where there is no cap.
     """
 
     max_retries: int
     traces: bool
+    assumed_output_tokens: int | None
     secrets: Secrets
 
     @property
@@ -123,6 +168,12 @@ class Metering(Protocol):
 
     def charge(self, call: Call) -> None:
         """Count money that was spent on something other than an LLM call."""
+
+    def expire(self, keys: list[bytes]) -> None:
+        """The provider has forgotten the replies under these cache keys. For the rest of this run they are missed."""
+
+    def reject(self, cell: Cell, refusal: Refusal) -> None:
+        """A call of this evaluation could not be sent at all."""
 
     def warn(self, message: str) -> None:
         """Tell the user something, once however often it is said."""

@@ -2,30 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import random
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
+from rolecast.intercept import faults
 from rolecast.intercept.effects import Whole
-
-Verdict = Literal["throttled", "transient", "hopeless", "fatal", "stale", "final"]
-"""`throttled` and `transient` calls are sent again. A `hopeless` one skips its evaluation, and a `fatal` one stops
-the search. A `stale` one must be signed anew by its SDK. A `final` error is the agent's to deal with."""
+from rolecast.intercept.ports import Verdict
 
 FIRST_BACKOFF_S = 0.25
 _LONGEST_BACKOFF_S = 30.0
 _LONGEST_RETRY_AFTER_S = 600.0
-_NO_QUOTA = re.compile(
-    r"insufficient_quota|enforced_spend_limit_reached|billing_hard_limit_reached|ServiceQuotaExceededException"
-    r'|credit balance is too low|"quotaId"\s*:\s*"[^"]*PerDay'
-)
-_BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|API key expired")
-_BAD_KEY_IF_FORBIDDEN = re.compile(
-    r"UnrecognizedClient|InvalidSignature|ExpiredToken|security token|authenticat|api[ _-]?key", re.IGNORECASE
-)
 _jitter = random.Random()  # of its own, so that retries leave the host's seeded generator alone
 
 
@@ -60,23 +47,11 @@ class Retries:
 
 
 def judge(status: int, headers: Mapping[str, str], body: bytes, retry_after_s: float | None) -> Verdict:
-    """What to do about an error. Header names are in lower case."""
-    text = headers.get("x-amzn-errortype", "") + body[:16_384].decode(errors="replace")
-    if status in (400, 403) and "Signature expired" in text:
-        return "stale"
-    if status == 401 or _NO_QUOTA.search(text) or (status == 402 and retry_after_s is None):
-        return "fatal"
-    if (status in (400, 403) and _BAD_KEY.search(text)) or (status == 403 and _BAD_KEY_IF_FORBIDDEN.search(text)):
-        return "fatal"
-    if status not in (402, 408, 409, 429) and status < 500:
-        return "final"
-    if status == 429 and "Request too large" in text:  # larger than a whole minute's tokens, so it never fits
-        return "final"
-    if (retry_after_s or 0) > _LONGEST_RETRY_AFTER_S:
-        return "fatal"
-    if status == 429:
-        return "throttled"
-    return "hopeless" if headers.get("x-should-retry") == "false" else "transient"
+    """Whose fault an error is, and whether waiting will help. Header names are in lower case."""
+    kind = faults.whose(status, headers, body, retry_after_s)
+    if kind in ("throttled", "transient") and (retry_after_s or 0) > _LONGEST_RETRY_AFTER_S:
+        return "account"  # a quota by the hour or the day
+    return "hopeless" if kind == "transient" and headers.get("x-should-retry") == "false" else kind
 
 
 def delay_s(earlier: int, retry_after_s: float | None) -> float:
@@ -87,26 +62,10 @@ def delay_s(earlier: int, retry_after_s: float | None) -> float:
 
 
 def patience_s(max_retries: int) -> float:
-    """How long a model may refuse every call before the search stops. By default, two one-minute windows."""
+    """How long a model may refuse every call before it is left out. By default, two one-minute windows."""
     return max(2.0, 0.5 * 2.0 ** min(max_retries, 12))
 
 
 def most_refusals(max_retries: int) -> int:
     """How often one call may be refused while others get through."""
     return 5 * (max_retries + 2)
-
-
-def describe(status: int, body: bytes) -> str:
-    """An error in one line. It is not cut short here, since half a credential could no longer be redacted."""
-    text = body[:16_384].decode(errors="replace")
-    try:
-        found = json.loads(text)
-    except (ValueError, RecursionError):
-        found = None
-    for name in ("error", "message"):
-        if isinstance(found, dict):
-            code = found.get("code") or found.get("type")
-            found = found.get(name, found)
-            if isinstance(found, str):
-                text = f"{found} ({code})" if isinstance(code, str) and code != "error" else found
-    return f"HTTP {status}: {' '.join(text.split())}".rstrip(": ")

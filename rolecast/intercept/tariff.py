@@ -9,6 +9,7 @@ from contextvars import Context
 
 from rolecast.core.calls import Usage
 from rolecast.core.pricing import Prices
+from rolecast.intercept.limits.budget import Quote
 from rolecast.intercept.ports import Later, Target
 
 
@@ -38,6 +39,21 @@ class Tariff:
         own = self.prices.rates(target.model, target.provider)
         return own or (self.prices.rates(real, target.provider) if real else None)
 
+    def quote(self, target: Target) -> Quote | None:
+        """What the call may cost, if its model has a price."""
+        if target.ceiling is None or (rates := self.rates(target)) is None:
+            return None
+        real = self._real_names.get((target.host, target.model))
+        worst_usd = self.prices.worst_usd(target.ceiling, target.model, target.provider, real)
+        prompt_usd = target.input_tokens * rates[0] / 1e6
+        # An embedding model has no price for output, and writes none.
+        return Quote(target.model, prompt_usd, worst_usd or target.ceiling.input_tokens * rates[0] / 1e6)
+
+    def hidden_usd(self, target: Target, usage: Usage | None) -> float:
+        """The cost of input beyond the call's ceiling, as when a gateway adds a long prompt of its own."""
+        hidden = usage.input_tokens - target.ceiling.input_tokens if usage and target.ceiling else 0
+        return hidden * rates[0] / 1e6 if hidden > 0 and (rates := self.rates(target)) else 0.0
+
     def unnamed(self, target: Target) -> bool:
         """Whether this is a deployment that has yet to reply, which alone says what model it is."""
         return target.alias and (target.host, target.model) not in self._real_names
@@ -54,6 +70,8 @@ class Tariff:
             )
         elif cost_usd is None:
             self._warn(f"{no_price(target.model)} Until then its cost is unknown.")
+        elif caveat := self.prices.caveat(usage, target.model, target.provider, reply_model):
+            self._warn(caveat)
         return cost_usd
 
     def _load(self, model: str, provider: str, done: Future[None]) -> None:

@@ -72,7 +72,7 @@ class Trial:
 
     `calls` are those whose replies the agent got; a failed attempt that cost money is only in the search's bill.
     `skip` is set when a call was refused or failed past its retries: the evaluation then gets no score, whatever
-    the agent made of the error. `rerun` is set when a stream broke after the agent had seen part of it.
+    the agent made of the error. `rerun` is set when it must start again, as after a stream that broke under it.
 
     Trials that differ in `repeat` share no reply. An `offline` one sends nothing: a call that the cache cannot answer
     is refused, and noted in `missed`. `casting` is for the hooks, and `cell` for whoever reads the trial.
@@ -97,6 +97,7 @@ class Trial:
         self.cell = cell
         self.observer = observer
         self.missed: list[Call] = []
+        self.hits: list[tuple[str, bytes, bytes]] = []  # the host, key and body of each, in case it has expired there
         self.timeline = Timeline(os.urandom(12), time.perf_counter(), time.perf_counter)
         self.calls: list[Call] = []
         self.open_calls: dict[OpenCall, bool] = {}

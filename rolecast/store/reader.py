@@ -87,6 +87,7 @@ class Spend:
     spent_usd: float
     dearest_usd: dict[str, float]
     unknown: dict[str, int]
+    held_usd: float = 0.0  # against a cap, for those calls
 
 
 class SearchReader:
@@ -153,7 +154,14 @@ class SearchReader:
         rows += [(call.model, call.cost_usd, call.cost_usd) for call in calls if call.cost_usd is not None]
         dearest = {model: most for model, _, most in sorted(rows, key=lambda row: row[2])}
         unknown = Counter(call.model for call in calls if call.cost_usd is None)
-        return Spend(math.fsum(total for _, total, _ in rows), dearest, unknown)
+        held_usd = math.fsum(call.held_usd for call in calls if call.cost_usd is None)
+        return Spend(math.fsum(total for _, total, _ in rows), dearest, unknown, held_usd)
+
+    def working_calls(self, arm: int) -> list[Call]:
+        """The calls of an arm's runs whose agent did not raise."""
+        return [
+            call for row in self.latest(arm=arm).values() if row.status != "failed" for call in load_calls(row.calls)
+        ]
 
     def ungraded(self, row: int, *, judged: bool = False) -> Outcome:
         """One of `History.ungraded`, with the agent's output, calls and their bodies. `judged` adds the scorer's."""

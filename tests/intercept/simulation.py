@@ -8,6 +8,7 @@ import random
 from dataclasses import dataclass, field
 
 from rolecast.core.calls import Usage
+from rolecast.core.trouble import Route
 from rolecast.intercept import retry
 from rolecast.intercept.limits.limiter import Limiter, Ticket
 from rolecast.intercept.limits.quota import Quota
@@ -57,6 +58,7 @@ def simulate(
     """
     rng, events, order, run = random.Random(seed), [], itertools.count(), Run()
     retry._jitter.seed(seed)
+    tickets = set()
     began = now = 1000 + 60 * rng.random()
     allowances = {f"m{number}": copy.deepcopy(allowance) for number in range(models)}
     limiter = Limiter(dict.fromkeys(allowances, limit) if limit else {}, clock=lambda: now)
@@ -85,8 +87,9 @@ def simulate(
         nonlocal total
         for model, allowance in todo:
             cost = tokens(rng) if tokens else 1
-            ticket = Ticket("host", model, 10, lambda: after(rng.expovariate(1 / lag_s), me))
+            ticket = Ticket(Route("host", model), 10, lambda: after(rng.expovariate(1 / lag_s), me))
             for refusals in itertools.count():
+                tickets.add(ticket)
                 while wait_s := limiter.acquire(ticket):
                     run.asks += 1
                     yield from wait(wait_s)
@@ -120,7 +123,7 @@ def simulate(
             if (seconds := next(workers[me], None)) is not None:
                 after(seconds, me)
     assert len(run.accepted) == calls * models
-    assert limiter.waiting() == {}
+    assert not any(ticket.waiting for ticket in tickets)
     allowed_s = total / models / allowance.rate
     run.used = allowed_s / (now - began)
     run.paced = allowed_s / (run.accepted[-1] - run.accepted[0] + allowed_s / calls)

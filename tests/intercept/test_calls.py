@@ -268,11 +268,11 @@ async def test_stopping_the_meter_frees_waiting_calls_and_bills_those_sent(kind)
     with Scripted(delay_s=0.3) as server:
         limits = {"a": rolecast.Limit(rpm=0.1)}
         running = asyncio.create_task(search(note(asker(server, kind)), 3, limits=limits))
-        while not (server.arrivals and meters[0].limiter.waiting() == {"a": 2}):
+        while not (server.arrivals and meters[0].throttled() == {"a": 2}):
             await asyncio.sleep(0.01)
         meters[0].stop()
         results = await running
-    assert (results.best.n, len(server.arrivals), meters[0].limiter.waiting()) == (1, 1, {})
+    assert (results.best.n, len(server.arrivals), meters[0].throttled()) == (1, 1, {})
     assert results.spent_usd == pytest.approx(CALL_USD)
 
 

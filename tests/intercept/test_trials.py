@@ -10,13 +10,13 @@ from rolecast.compat.session import Session
 from rolecast.intercept import drivers
 from rolecast.intercept.formats import HttpRequest, recognise
 from rolecast.intercept.trial import Origin, Trial, current
-from rolecast.store.location import Location
+from rolecast.store.location import locate
 from tests.intercept.scripted import Scripted, respond
 
 
 @pytest.fixture
 def meter(tmp_path):
-    session = Session(Location(tmp_path / "runs.db"), caching=True)
+    session = Session(locate(tmp_path / "runs.db"), caching=True)
     yield session
     session.close()
 
@@ -85,4 +85,5 @@ def test_an_observer_hears_once_of_each_call_and_of_how_it_ended(meter):
             within(Trial(meter, observer=observer), server.ask, "a", "x")
         with pytest.raises(httpx.HTTPStatusError):
             within(Trial(meter, observer=observer), server.ask, "bad", "x")
-    assert heard == [("a", False, "a", None), ("a", True, "a", None), ("bad", None, None, "HTTP 400: no")]
+    refusal = f"bad at {server.url.removeprefix('http://')}: HTTP 400: no"
+    assert heard == [("a", False, "a", None), ("a", True, "a", None), ("bad", None, None, refusal)]

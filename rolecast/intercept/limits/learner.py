@@ -81,6 +81,11 @@ class Learner:
         self._calm_s, self._resumed = 0.0, math.inf  # the time since the last refusal, and the rate just after it
         self._noise = _Noise()
 
+    @property
+    def refused(self) -> bool:
+        """Whether refusals have shown that there is a limit."""
+        return bool(self._guesses)
+
     def next_at(self, waiting: int) -> float:
         """When the next request may leave, with so many `waiting`."""
         self._most_waiting = max(self._most_waiting, waiting)

@@ -1,4 +1,4 @@
-"""Rate limits per host and model, shared by an Engine's searches.
+"""Rate limits per host, model and account, shared by an Engine's searches.
 
 It says how long to wait and never sleeps: the caller sleeps, then asks again. Nothing is promised ahead of time, so
 callers that wake together cannot leave together. Every method is safe from any thread.
@@ -9,11 +9,12 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from rolecast.core.calls import Limit, Usage
+from rolecast.core.trouble import Route
 from rolecast.intercept.limits.learner import Learner, Sent
 from rolecast.intercept.limits.pace import Pace
 from rolecast.intercept.limits.quota import Quota, Unit
@@ -23,30 +24,36 @@ _MOST_CALLED = 64
 _OVERDUE_S = 0.25
 _IDLE_S = 1.0
 _POLL_S = 0.01
+_LONG_QUEUE_S = 0.5
+_MANY_LANES = 1_000  # a service meets new keys for as long as it runs
+_FORGOTTEN_S = 600.0
 
 
 @dataclass(slots=True, eq=False)
 class Ticket:
-    """One call's place. `wake` tells its caller to ask again early; it is called under a lock and must not block."""
+    """One call's place. `wake` tells its caller to ask again early; it is called under a lock and must not block.
 
-    host: str
-    model: str
+    With `cache_reads_exempt`, the provider does not count the input that it reads from its own cache.
+    """
+
+    route: Route
     input_tokens: int
     wake: Callable[[], None]
+    cache_reads_exempt: bool = False
+    waiting: bool = False
     thread: object = None
     sent: Sent | None = None
     counted: dict[Unit, float] = field(default_factory=dict)
 
 
 class Limiter:
-    """`limits` maps a model's name to its declared limit, which holds on each host separately."""
+    """`limits` maps a model's name to its declared limit, which holds for each host and account separately."""
 
     def __init__(self, limits: Mapping[str, Limit] | None = None, clock: Callable[[], float] = time.monotonic) -> None:
         self._limits, self._clock = dict(limits or {}), clock
         self._lock = threading.Lock()
-        self._lanes: dict[tuple[str, str], _Lane] = {}
-        self._waiting: dict[Ticket, None] = {}
-        self._counts: Counter[str] = Counter()
+        self._lanes: dict[Route, _Lane] = {}
+        self._most_lanes = _MANY_LANES
 
     def acquire(
         self, ticket: Ticket, *, blocking: bool = False, holds_loop: bool = False, nested: bool = False
@@ -58,7 +65,7 @@ class Limiter:
         """
         with self._lock:
             wait_s = self._lane(ticket).acquire(ticket, self._clock(), blocking, holds_loop, nested)
-            self._mark(ticket, wait_s > 0)
+            ticket.waiting = wait_s > 0
             return wait_s
 
     def heard(self, ticket: Ticket, status: int, quotas: Iterable[Quota], retry_after_s: float | None) -> float:
@@ -70,33 +77,25 @@ class Limiter:
         """End an attempt, or leave the queue. Harmless to repeat."""
         with self._lock:
             self._lane(ticket).release(ticket, self._clock(), usage)
-            self._mark(ticket, False)
+            ticket.waiting = False
 
-    def waiting(self) -> dict[str, int]:
-        """How many calls wait for each model. Empty when none does."""
-        if not self._counts:
-            return {}
+    def congested(self, ticket: Ticket) -> bool:
+        """Whether the queue for the ticket's route is long, and for a limit that the route is known to have."""
         with self._lock:
-            return dict(self._counts)
+            return self._lane(ticket).congested(self._clock())
 
     def _lane(self, ticket: Ticket) -> _Lane:
-        if (lane := self._lanes.get((ticket.host, ticket.model))) is None:
-            lane = self._lanes[ticket.host, ticket.model] = _Lane(self._limits.get(ticket.model, Limit()))
+        if (lane := self._lanes.get(ticket.route)) is None:
+            if len(self._lanes) >= self._most_lanes:
+                now = self._clock()
+                self._lanes = {route: old for route, old in self._lanes.items() if old.unused_s(now) < _FORGOTTEN_S}
+                self._most_lanes = max(_MANY_LANES, 2 * len(self._lanes))
+            lane = self._lanes[ticket.route] = _Lane(self._limits.get(ticket.route.model, Limit()))
         return lane
-
-    def _mark(self, ticket: Ticket, waiting: bool) -> None:
-        if waiting and ticket not in self._waiting:
-            self._waiting[ticket] = None
-            self._counts[ticket.model] += 1
-        elif not waiting and ticket in self._waiting:
-            del self._waiting[ticket]
-            self._counts[ticket.model] -= 1
-            if not self._counts[ticket.model]:
-                del self._counts[ticket.model]
 
 
 class _Lane:
-    """One model on one host. Waiters stand in `_queue` in order, and move to `_called` as their turn nears."""
+    """One route. Waiters stand in `_queue` in order, and move to `_called` as their turn nears."""
 
     def __init__(self, limit: Limit) -> None:
         declared: dict[Unit, float | None] = {"requests": limit.rpm, "tokens": limit.tpm}
@@ -112,7 +111,19 @@ class _Lane:
         self._flying: set[Ticket] = set()
         self._answered = self._measured = 0
         self._guessed = self._input = self._output = 0.0  # running means of tokens
+        self._share = 1.0  # of the input, which counts against the limit
         self._refusing_since: float | None = None
+        self._used_at = 0.0
+
+    def unused_s(self, now: float) -> float:
+        return 0.0 if self._queue or self._called or self._flying else now - self._used_at
+
+    def congested(self, now: float) -> bool:
+        waiting = len(self._queue) + len(self._called)
+        if self._concurrent <= min(waiting, len(self._flying)):
+            return True
+        limited = self._paces or self._learner.refused  # the opening ramp is over within a second
+        return bool(limited) and self._next_at() - now + waiting * self._interval_s() > _LONG_QUEUE_S
 
     def acquire(self, ticket: Ticket, now: float, blocking: bool, holds_loop: bool, nested: bool) -> float:
         if ticket not in self._called:
@@ -156,6 +167,7 @@ class _Lane:
 
     def release(self, ticket: Ticket, now: float, usage: Usage | None) -> None:
         self._leave(ticket)
+        self._used_at = now
         if ticket in self._flying:
             was_full = self._room() <= 0
             self._flying.remove(ticket)
@@ -207,16 +219,20 @@ class _Lane:
         return max([1 / self._learner.rate, *(usual[unit] / pace.rate for unit, pace in self._paces)])
 
     def _expected(self, guess: float) -> dict[Unit, float]:
-        return _amounts(max(guess / 2, guess + self._input - self._guessed), self._output)
+        return _amounts(self._share * max(guess / 2, guess + self._input - self._guessed), self._output)
 
     def _measure(self, ticket: Ticket, usage: Usage) -> None:
-        used = _amounts(usage.input_tokens, usage.output_tokens)
+        counted = usage.input_tokens - (usage.cache_read_tokens if ticket.cache_reads_exempt else 0)
+        used = _amounts(counted, usage.output_tokens)
         for unit, pace in self._paces:
             pace.correct(used[unit] - ticket.counted[unit])
         self._measured += 1
         weight = max(0.1, 1 / self._measured)
         self._guessed += weight * (ticket.input_tokens - self._guessed)
         self._input += weight * (usage.input_tokens - self._input)
+        if usage.input_tokens:  # it falls at once, as only the first call or two write the cache
+            share = counted / usage.input_tokens
+            self._share += (weight if share > self._share else max(weight, 0.5)) * (share - self._share)
         self._output += weight * (usage.output_tokens - self._output)
 
     def _adopt(self, quota: Quota, ticket: Ticket, now: float) -> None:

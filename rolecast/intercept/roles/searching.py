@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 
 from rolecast.core.roles import Role
+from rolecast.core.trouble import Refusal
 from rolecast.intercept.effects import refusal
 from rolecast.intercept.formats import recognise
 from rolecast.intercept.formats.protocol import HttpRequest
@@ -48,7 +49,10 @@ def _recast(
         outgoing = wire.rewrite(asked, casting.models.get(role, asked.model), environ)
     except Exception as error:  # even a fault of rolecast's own must not count as the agent's failure
         said = str(error) if isinstance(error, wire.Unsendable) else f"Rewriting failed with {error!r}."
-        return _refused(trial, asked, f"The role {role!r}: {said}")
+        cause = trial.meter.secrets.redact(f"The role {role!r}: {said}")
+        if trial.cell is not None:  # so that a candidate which can be sent no input at all is dropped
+            trial.meter.reject(trial.cell, Refusal(asked.model, role, trial.purpose, cause, lasting=False))
+        return _refused(trial, asked, cause)
     # Today's model could be asked, but that money would be lost, since the role's other candidates cannot.
     if asked.signed and role in casting.searched and not outgoing.moved:
         return _refused(trial, asked, signed(role))

@@ -49,7 +49,8 @@ class Pool:
         for what, value in (("The agent", work.agent), ("eval_fn", work.eval_fn), (_ARGUMENTS, work.arguments)):
             self._pickle(what, value)
         pickled = self._pickle("The agent", replace(work, arguments=()))
-        self._load = wire.Load(pickled, meter.max_retries, meter.traces, os.getcwd(), own_folders(), own_sources())
+        settings = meter.max_retries, meter.traces, meter.assumed_output_tokens
+        self._load = wire.Load(pickled, *settings, os.getcwd(), own_folders(), own_sources())
         self._host, self._loop = host, asyncio.new_event_loop()
         self._to_host = Relay[tuple[asyncio.Future[Any], Any]](host, _resolve).send
         self._to_pool = Relay[tuple[Job, bool]](self._loop, self._take).send

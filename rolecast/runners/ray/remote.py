@@ -12,7 +12,9 @@ from queue import Empty, SimpleQueue
 from typing import Any, cast
 
 from rolecast.core.calls import Call
+from rolecast.core.outcomes import Cell
 from rolecast.core.secrets import Secrets
+from rolecast.core.trouble import Refusal
 from rolecast.intercept.ports import Metered, Receipt, Target
 from rolecast.runners.ray import wire
 
@@ -63,6 +65,7 @@ class RemoteMeter:
         self.secrets = secrets
         self.max_retries = load.max_retries
         self.traces = load.traces
+        self.assumed_output_tokens = load.assumed_output_tokens
         self.stopped = False
         self.last_bill: Future[Any] | None = None
 
@@ -80,6 +83,12 @@ class RemoteMeter:
 
     def charge(self, call: Call) -> None:
         self.uplink.tell(self.job, None, "charge", call)
+
+    def expire(self, keys: list[bytes]) -> None:
+        self.uplink.tell(self.job, None, "expire", keys)
+
+    def reject(self, cell: Cell, refusal: Refusal) -> None:
+        self.uplink.tell(self.job, None, "reject", cell, refusal)
 
     def warn(self, message: str) -> None:
         self.uplink.tell(self.job, None, "warn", self.secrets.redact(message))
@@ -110,14 +119,16 @@ class _RemoteCall:
     def _ask(self, method: str, *arguments: object) -> Future[Any]:
         return self._meter.uplink.ask(self._meter.job, self._number, method, *arguments)
 
-    def _tell(self, method: str) -> None:
-        self._meter.uplink.tell(self._meter.job, self._number, method)
+    def _tell(self, method: str, *arguments: object) -> None:
+        self._meter.uplink.tell(self._meter.job, self._number, method, *arguments)
 
     look_up = partialmethod(_ask, "look_up")
     admit = partialmethod(_ask, "admit")
     woken = partialmethod(_ask, "woken")
     heard = partialmethod(_ask, "heard")
     close = partialmethod(_ask, "close")
+    failed = partialmethod(_tell, "failed")
+    exhausted = partialmethod(_tell, "exhausted")
     release = partialmethod(_tell, "release")
     quit = partialmethod(_tell, "quit")
 

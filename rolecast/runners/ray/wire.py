@@ -14,6 +14,7 @@ class Load(NamedTuple):
     work: bytes
     max_retries: int
     traces: bool
+    assumed_output_tokens: int | None
     cwd: str
     folders: list[str]
     sources: dict[str, Source]

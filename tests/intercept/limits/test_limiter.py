@@ -4,6 +4,7 @@ import pytest
 
 from bench.allowances import Bucket, FixedWindow, SlidingWindow
 from rolecast.core.calls import Limit
+from rolecast.core.trouble import Route
 from rolecast.intercept.limits.limiter import Limiter, Ticket
 from rolecast.intercept.limits.quota import Quota
 from tests.intercept.simulation import simulate
@@ -129,7 +130,7 @@ class Clock:
 
 
 def ticket(model="m", host="host", wake=lambda: None):
-    return Ticket(host, model, 10, wake)
+    return Ticket(Route(host, model), 10, wake)
 
 
 def test_callers_that_wake_together_do_not_leave_together():
@@ -138,7 +139,7 @@ def test_callers_that_wake_together_do_not_leave_together():
         before = len(tickets)
         tickets = [each for each in tickets if limiter.acquire(each)]
         assert len(tickets) == before - 1
-    assert limiter.waiting() == {"m": 97}
+    assert [each.waiting for each in tickets] == [True] * 97
 
 
 def test_a_throttled_model_holds_up_no_other_model_or_host():
