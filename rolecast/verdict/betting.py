@@ -23,7 +23,7 @@ Floats = NDArray[np.floating[Any]]
 MOST_BET = 0.95  # a bet of 1 would lose everything on one worst row
 _BETS = MOST_BET / math.sqrt(2) ** np.arange(14)  # the nearest of them grows within 4 % as fast as the best bet
 _ANY_BET, _ANY_SPREAD = 0.35, 1.1  # of the log of the best bet, before any row is seen
-_TOLD_SPREAD = 0.45  # the same, around the bet that a screen suggests
+_TOLD_SPREAD = 0.6  # the same, around the bet that a screen suggests
 SPLIT_LOSS = 0.4  # of log wealth, that splitting a stake over the bets usually costs
 
 

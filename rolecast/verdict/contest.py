@@ -57,12 +57,12 @@ class Contender:
 class Contest:
     """`pick` is the cheapest proven arm, if any, and `price` its share of the baseline's cost, or else 1.
 
-    `contenders` are cheaper still, the cheapest first.
+    `contenders` are cheaper still, the cheapest first. Given the `last` look, only its arms are tested for a proof.
     """
 
-    def __init__(self, space: Space, board: Scoreboard, points: Points, stakes: Stakes, baseline: int) -> None:
+    def __init__(self, space: Space, board: Scoreboard, points: Points, stakes: Stakes, baseline: int, last: Contest | None = None) -> None:
         self.proof = proof = Proof(space, board, points, stakes, baseline)
-        self.pick = proof.pick()
+        self.pick = proof.pick(board.scored() if last is None else last.arms)
         self.price = 1.0 if self.pick is None else proof.price(self.pick) or 0.0
         self.contenders: list[Contender] = []
         if not board[baseline].n:
@@ -88,3 +88,8 @@ class Contest:
             tests = [rivals.sharpen(arm, goal), *others]
             self.contenders.append(Contender(arm, prices[arm], proof.rows(arm), tests, fit))
         self.contenders.sort(key=lambda contender: (contender.price, contender.arm))
+
+    @property
+    def arms(self) -> list[int]:
+        """The pick and the contenders."""
+        return [*([] if self.pick is None else [self.pick]), *(contender.arm for contender in self.contenders)]

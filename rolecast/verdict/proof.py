@@ -7,8 +7,9 @@ the rows in one order, fixed before any score. And a row that lacks a score coun
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from statistics import fmean, stdev
 
 import numpy as np
@@ -47,12 +48,13 @@ class Proof:
         self._baseline = baseline if board.objective.goal == "match" else None
         self._low, self._high = board.objective.limits
         self._bounds = Bounds(board, points)
-        self._scores: dict[int, Floats] = {}
-        self._positions = {point: position for position, point in enumerate(stakes.order)}
+        self._goals: dict[int, _Series] = {}
+        self._positions = dict(zip(stakes.order, range(len(stakes.order)), strict=True))
+        self._baseline_scores = np.zeros(0) if self._baseline is None else self._scores(self._baseline)
 
-    def pick(self) -> int | None:
-        """The cheapest arm that is proven to match the baseline."""
-        prices = {arm: price for arm in self._board.scored() if (price := self.price(arm)) is not None}
+    def pick(self, among: Iterable[int]) -> int | None:
+        """The cheapest of these arms that is proven to match the baseline."""
+        prices = {arm: price for arm in among if (price := self.price(arm)) is not None}
         return next((arm for arm in sorted(prices, key=lambda arm: (prices[arm], arm)) if self.holds(arm)), None)
 
     def holds(self, arm: int) -> bool:
@@ -136,21 +138,22 @@ class Proof:
         return wagers + [Wager(stake.alpha, stake.start, stake.bet if told else None) for stake in placed]
 
     def _goal(self, arm: int) -> _Series:
-        if arm not in self._scores:
-            self._scores[arm] = self._along(arm, self._score)
-        ours, level = self._scores[arm], self._objective.level
+        if arm not in self._goals:
+            self._goals[arm] = self._payoffs(arm)
+        return self._goals[arm]
+
+    def _payoffs(self, arm: int) -> _Series:
+        ours, level = self._scores(arm), self._objective.level
         if self._baseline is None:
             return self._series(arm, (ours - level) / (level - self._low), np.full(len(ours), -1.0))
-        if self._baseline not in self._scores:
-            self._scores[self._baseline] = self._along(self._baseline, self._score)
         theirs = np.full(len(ours), np.nan)
-        theirs[: len(self._scores[self._baseline])] = self._scores[self._baseline][: len(ours)]
+        theirs[: len(self._baseline_scores)] = self._baseline_scores[: len(ours)]
         span = self._high - self._low
-        worst = np.nan_to_num(ours, nan=self._low) - np.nan_to_num(theirs, nan=self._high)
+        worst = np.fmax(ours, self._low) - np.fmin(theirs, self._high)
         return self._series(arm, (ours - theirs + level) / span, (worst + level) / span)
 
-    def _score(self, reward: Reward) -> float:
-        return min(self._high, max(self._low, reward.score))  # a failure's 0 may lie below the range
+    def _scores(self, arm: int) -> Floats:
+        return np.clip(self._along(arm, attrgetter("score")), self._low, self._high)  # a failure's 0 may lie below the range
 
     def _along(self, arm: int, figure: Callable[[Reward], float | None]) -> Floats:
         """A figure of each row, up to the arm's last. A gap is NaN."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import astuple
-from itertools import islice
+from itertools import chain, islice
 
 from rolecast.core.errors import ConfigError
 from rolecast.core.identity.fingerprint import digest
@@ -19,7 +19,8 @@ from rolecast.verdict.contest import Contender, Contest, ample_rows, worth
 
 _BLANKET_WITH_SCREEN = 0.05  # of the error: enough for an arm that the screen missed and that is far ahead
 _METHOD_SHARE = 0.5  # of the budget, for a method of the user's choice
-_LEAST_VALUE = 0.04  # of `worth`: a contender is run while its hope times its gain is more
+_LEAST_VALUE = 0.04  # of `worth`: the search goes on while it is expected to gain more
+_FIRST_GAIN = 0.15  # with no proof yet, even a small saving is worth a good chance of one
 _NEAR_BEST = 0.3  # of the best contender's value for its price; one with less waits, and catches up if that fails
 _LEAST_STEP = 8
 _GROWTH = 0.06  # each step adds this share of the rows so far, which bounds both the overshoot and the looks
@@ -42,6 +43,7 @@ class Match:
         stakes = context.stakes or Stakes(tuple(context.points.order))
         context.stakes = stakes.covering(context.space, BLANKET_SHARE if self._method else _BLANKET_WITH_SCREEN)
         context.lead_with(stakes.order)
+        self._rows = frozenset(stakes.order)
         self._unpaid = False
         self._paid = 0
         self._extra_usd = 0.0
@@ -106,8 +108,10 @@ class Match:
 
     def _prove(self) -> Iterator[Action]:
         context, board = self._context, self._context.board
+        contest = None
         while True:
-            self._contest = contest = Contest(context.space, board, context.points, self._stakes, self._baseline)
+            last = contest if board.pending else None
+            self._contest = contest = Contest(context.space, board, context.points, self._stakes, self._baseline, last)
             self._pick = self._baseline if contest.pick is None else contest.pick
             chosen = self._worth_running(contest)
             if not chosen and not board.pending:
@@ -126,15 +130,17 @@ class Match:
         for contender in contest.contenders:
             if any(self._is_lost(arm) for arm in (contender.arm, self._baseline)):
                 continue
-            if not (rows := sum(1 for _ in self._unasked(contender.arm))):
+            if not (rows := self._rows_left(contender.arm)):
                 continue
             hope = self._hope(contender, rows, proven=contest.pick is not None)
             gain = worth(contender.price) - worth(contest.price)
-            # With no proof yet, a small saving is still worth a good chance of one.
-            if hope * (gain if contest.pick is not None else max(gain, 0.15)) >= _LEAST_VALUE:
-                values.append((none_cheaper * hope * gain, contender))
-                none_cheaper *= 1 - hope
-        best = max((value for value, _ in values), default=0.0)
+            if contest.pick is None:
+                gain = max(gain, _FIRST_GAIN)
+            values.append((none_cheaper * hope * gain, contender))
+            none_cheaper *= 1 - hope
+        if sum(value for value, _ in values) < _LEAST_VALUE:
+            return []
+        best = max(value for value, _ in values)
         # The baseline's rows are paid for in any case, so a contender adds only its own price.
         return [
             each for value, each in values if value >= _NEAR_BEST * best * min(1.0, 2 * (each.price + self._extra()))
@@ -159,9 +165,15 @@ class Match:
         order = self._stakes.order
         return (
             point
-            for point in (*order[start:], *order[:start])
+            for point in chain(order[start:], order[:start])
             if not (ours.has(point) and theirs.has(point)) and point not in theirs.skipped
         )
+
+    def _rows_left(self, arm: int) -> int:
+        """How many `_unasked` has, without walking through them."""
+        ours, theirs = self._context.board[arm], self._context.board[self._baseline]
+        asked = {point for point in chain(ours.rewards, ours.pending, ours.skipped) if theirs.has(point)}
+        return len(self._rows) - len((asked | theirs.skipped) & self._rows)
 
     def _is_lost(self, arm: int) -> bool:
         tally = self._context.board[arm]

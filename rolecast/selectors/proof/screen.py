@@ -37,7 +37,8 @@ _MODELLED = 256
 _LEADERS = 4  # in a large space, the neighbours of so many arms are considered each round
 _DRAWS = 600
 _HUMILITY = 1.25  # posterior draws are this much too wide, so that an unlucky start writes no arm off
-_SETTLED = 0.04  # of `worth`: the screen ends once knowing every mean would add no more than this
+_FEW = 2
+_SETTLED = 0.05  # the screen ends once the best few contenders lack no more than this share of all there is to gain
 _LEAST_VALUE = 0.02  # of `worth`: for less, the error stays in the purse
 
 
@@ -45,14 +46,15 @@ _LEAST_VALUE = 0.02  # of `worth`: for less, the error stays in the purse
 class _Outlook:
     """`lots` is the best split of the error, and `value` what it is expected to prove, or `funded` within the budget.
 
-    `shares` are each arm's part in the `ceiling`, which is the value if every mean were known.
+    `shares` are each arm's part in the value if every mean were known, and `regret` is what of that value would be lost
+    by following only the few arms with the most lots.
     """
 
     rivals: Rivals
     lots: Counter[int]
     value: float
     funded: float
-    ceiling: float
+    regret: float
     shares: Floats
 
 
@@ -70,6 +72,7 @@ class Screen:
         self._ample = ample_rows(context.objective)
         self._size = min(len(stakes.order), self._ample)
         self._most_rows = min(len(stakes.order), max(_LEAST_ROWS, int(_ROW_SHARE * self._size)))
+        self._least_rows = min(self._most_rows, max(_LEAST_ROWS, self._most_rows // 8))
 
     def run(self, terms: str) -> Generator[Action, None, Stakes]:
         """Ask for cells in rounds, and return the stakes with the contenders' added."""
@@ -143,23 +146,24 @@ class Screen:
         square = rivals.square + rivals.margin**2
         means += rng.normal(size=(_DRAWS, 1)) * np.sqrt(square / rows)
 
-        def gains(lots: Floats) -> Floats:
+        def gains(lots: float, arms: int | slice) -> Floats:
             """For each draw and arm, what its proof is worth with so many lots, or 0 if they do not prove it."""
             need = SPLIT_LOSS - np.log(PLACED_SHARE * self._stakes.left * lots / _LOTS)
-            return np.asarray(gain * (means >= mean_needed(need, square, rows)))
+            return np.asarray(gain[arms] * (means[:, arms] >= mean_needed(need, square[arms], rows[:, arms])))
 
+        known, offers = gains(_LOTS, slice(None)), gains(1, slice(None))
         lots, best = np.zeros(len(gain)), np.zeros(_DRAWS)
         for _ in range(_LOTS):
-            better = np.maximum(gains(lots + 1), best[:, None])
-            # Where no single lot turns a draw, it goes to the arm that already does most.
-            row = int((better.mean(0) + 1e-6 * gains(np.full(len(gain), _LOTS)).mean(0)).argmax())
+            # Where no single lot turns a draw, it goes to the arm that could do most.
+            row = int((np.maximum(offers, best[:, None]).mean(0) + 1e-6 * known.mean(0)).argmax())
             lots[row] += 1
-            best = better[:, row]
-        known = gains(np.full(len(gain), _LOTS))
+            best = np.maximum(best, offers[:, row])
+            offers[:, row] = gains(lots[row] + 1, row)
+        few = known[:, np.argsort(-lots, kind="stable")[:_FEW]].max(1)
         winners = (known + 1e-3 * means * (known > 0)).argmax(1)
         shares = np.bincount(winners, known.max(1), len(gain)) / _DRAWS
         split = Counter({rivals.arms[row]: int(lots[row]) for row in np.flatnonzero(lots * gain)})
-        return _Outlook(rivals, split, float(best.mean()), float(best[::2].mean()), float(shares.sum()), shares)
+        return _Outlook(rivals, split, float(best.mean()), float(best[::2].mean()), float(shares.sum() - few.mean()), shares)
 
     def _gains(self, rivals: Rivals) -> Floats:
         """What each arm's proof would be worth. One that does not work, or is over a ceiling, is worth nothing."""
@@ -178,8 +182,9 @@ class Screen:
         # A budget that can pay for no proof is better spent on the screen, which a resume then builds on.
         if outlook.funded > outlook.value / 2:
             allowance = min(allowance, _BUDGET_SHARE * self._budget())
-        settled = outlook.ceiling - outlook.value <= _SETTLED and self._start >= min(_LEAST_ROWS, self._most_rows)
-        if settled or spent >= allowance or not outlook.ceiling:
+        ceiling = float(outlook.shares.sum())
+        settled = outlook.regret <= _SETTLED * ceiling or ceiling < _LEAST_VALUE
+        if (settled and self._rows[self._baseline] >= self._least_rows) or spent >= allowance:
             return {}
         money = min(_GROWTH * spent, 1.05 * allowance - spent)
         cost = self._costs(rivals)
@@ -192,10 +197,8 @@ class Screen:
             wanted = np.clip((scale * claim).astype(int), have, np.maximum(have, most))
             if cost @ (wanted - have) >= (1 - _BASELINE_SHARE) * money:
                 break
-        if (wanted == have).all():
-            return {}
-        fair = max(_LEAST_ROWS, int(_BASELINE_SHARE * (spent + money) / cost[0]))
-        wanted[0] = max(have[0], min(fair, wanted.max()))
+        fair = max(wanted.max() // 3, self._least_rows, int(_BASELINE_SHARE * (spent + money) / cost[0]))
+        wanted[0] = max(have[0], min(fair, most[0], max(wanted.max(), self._least_rows)))
         return {arm: int(rows) for arm, rows, had in zip(rivals.arms, wanted, have, strict=True) if rows > had}
 
     def _place(self, outlook: _Outlook, terms: str) -> Stakes:
@@ -208,7 +211,9 @@ class Screen:
             square = float(rivals.square[row]) + rivals.margin**2
             # A bet matters only where the proof can succeed, so it is for at least the mean that this takes.
             least = float(mean_needed(-math.log(share * self._stakes.left), square, max(1, self._size - self._start)))
-            bets[arm] = best_bet(max(float(rivals.gap[row]) + rivals.margin, least), square)
+            # Twice the right bet gains nothing, and a contender was chosen partly for its luck. So the bet leans low.
+            likely = max(least, min(float(rivals.gap[row]), 0.0) + rivals.margin)
+            bets[arm] = best_bet(math.sqrt(least * likely), square)
         return self._stakes.placing(shares, bets, self._start, terms)
 
     @property
