@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from rolecast.core.results import Decision as Decision
     from rolecast.core.roles import Role as Role
     from rolecast.deploy import apply as apply
+    from rolecast.engine.check import check as check
     from rolecast.engine.engine import Engine as Engine
     from rolecast.engine.results import Results as Results
     from rolecast.engine.search import Search as Search
@@ -73,6 +74,7 @@ _HOMES = {
     "StoreError": "core.errors",
     "apply": "deploy",
     "charge": "intercept.trial",
+    "check": "engine.check",
     "load_config": "inputs.config",
     "load_dataset": "inputs.dataset",
     "load_inputs": "inputs.dataset",

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
-from rolecast.core.errors import ConfigError
+from rolecast.core.errors import ConfigError, number
 from rolecast.core.messages import Action, Answer, Done, Evaluate, Reward, Wait
+from rolecast.core.objective import Objective
+from rolecast.core.results import Decision
 from rolecast.core.table import Table
 from rolecast.selectors.protocol import Context
 from rolecast.store.catalogue import stored_search, stored_searches
 from rolecast.store.location import locate
 from rolecast.store.reader import SearchReader
+from rolecast.verdict.figures import mean_cost_usd
 from rolecast.verdict.intervals import paired_interval, score_range
+from rolecast.verdict.rerun import decide_rerun
+
+_LEAST_STEP = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +33,11 @@ class Allowance:
     score_drop: float | None
     cost_rise: float
     latency_rise: float | None
+
+    def __post_init__(self) -> None:
+        for name in ("score_drop", "cost_rise", "latency_rise"):
+            if getattr(self, name) is not None or name == "cost_rise":
+                number(f"max_{name} (--max-{name.replace('_', '-')})", getattr(self, name), least=0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,25 +52,50 @@ class Drift:
     latency_s: tuple[float, float]
     failed: tuple[str, ...]
 
+    def without(self, figure: str) -> Drift:
+        """The same, with no limit on one figure."""
+        return replace(self, failed=tuple(name for name in self.failed if name != figure))
+
 
 class Recheck:
-    """A selector that evaluates one arm on the given datapoints."""
+    """A selector that evaluates one arm where it has a reward from `before`.
 
-    def __init__(self, arm: int, points: Sequence[int]) -> None:
-        self._request = Evaluate([arm], points)
+    With a `goal` to prove, it goes through the rows in the proof's order, and stops at the proof.
+    """
+
+    def __init__(self, arm: int, before: Mapping[int, Reward], goal: Objective | None = None) -> None:
+        self._arm = arm
+        self._before = before
+        self._goal = goal
         self.rewards: dict[int, Reward] = {}
 
     def start(self, context: Context) -> None:
-        self._board = context.board
+        self._context = context
+        every_row = self._goal is not None and self._goal.goal == "above"
+        order = [point for point in context.points.order if every_row or point in self._before]
+        self._order = order if self._goal else list(self._before)
+        self._asked = 0
 
     def ask(self) -> Action:
-        if not self._board[self._request.arms[0]].asked:
-            return self._request
-        return Wait() if self._board.pending else Done()
+        if self._context.board.pending:
+            return Wait()
+        decision = self.decision()
+        if self._asked == len(self._order) or (decision and decision.status == "proven"):
+            return Done()
+        step = max(_LEAST_STEP, self._asked // 4) if self._goal else len(self._order)
+        points = self._order[self._asked : self._asked + step]
+        self._asked += len(points)
+        return Evaluate([self._arm], points)
 
     def tell(self, answer: Answer) -> None:
-        if isinstance(answer, Reward) and answer.arm in self._request.arms:
+        if isinstance(answer, Reward) and answer.arm == self._arm:
             self.rewards[answer.point] = answer
+
+    def decision(self) -> Decision | None:
+        """What is proven of the goal so far. Raises a `ConfigError` for a score outside its range."""
+        if self._goal is None:
+            return None
+        return decide_rerun(self._goal, self._order, self._before, self.rewards, self._context.board[self._arm].missing)
 
 
 def stored_reference(store: str | os.PathLike[str], models: Mapping[str, str], export: str) -> dict[str, Reward]:
@@ -99,7 +135,7 @@ def drift(pairs: Sequence[tuple[Reward, Reward]], allowance: Allowance) -> Drift
     low, high = score_range(min(scores), max(scores), len(scores))
     difference, interval = paired_interval([now.score - before.score for before, now in pairs], high - low)
     score_before, score_now = (fmean(reward.score for reward in side) for side in sides)
-    usd_before, usd_now = (_cost(side) for side in sides)
+    usd_before, usd_now = (mean_cost_usd(side) for side in sides)
     s_before, s_now = (fmean(reward.latency_s for reward in side) for side in sides)
     past = {
         "score": interval[1] < 0 if allowance.score_drop is None else difference < -allowance.score_drop - 1e-12,
@@ -110,9 +146,3 @@ def drift(pairs: Sequence[tuple[Reward, Reward]], allowance: Allowance) -> Drift
     return Drift(
         len(pairs), (score_before, score_now), difference, interval, (usd_before, usd_now), (s_before, s_now), failed
     )
-
-
-def _cost(rewards: Sequence[Reward]) -> float | None:
-    costs = [reward.cost_usd for reward in rewards if reward.cost_usd is not None or not reward.failed]
-    known = [usd for usd in costs if usd is not None]
-    return fmean(known) if known and len(known) == len(costs) and any(r.metered for r in rewards) else None

@@ -23,6 +23,9 @@ LambdaCost = Annotated[float | None, Option(help="The score that one dollar per 
 LambdaLatency = Annotated[float | None, Option(help="The score that one second per run is worth.")]
 MaxCost = Annotated[float | None, Option(help="Pick nothing that costs more than this per run.")]
 MaxLatency = Annotated[float | None, Option(help="Pick nothing that is slower than this per run.")]
+ScoreRange = Annotated[
+    tuple[float, float] | None, Option(metavar="LEAST MOST", help="The range of scores, for a proof (default: 0 1).")
+]
 MethodOptions = Annotated[
     list[str] | None, Option("--option", metavar="NAME=VALUE", help="An option of the method. Repeat for more.")
 ]

@@ -33,9 +33,7 @@ def replay(
     baseline: Annotated[
         list[str] | None, typer.Option(metavar="ROLE=MODEL", help="The combination to match or compare with.")
     ] = None,
-    score_range: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="LEAST MOST", help="The range of scores, if not 0 to 1.")
-    ] = None,
+    score_range: options.ScoreRange = None,
     price: options.Prices = None,
     json: options.Json = False,
 ) -> None:

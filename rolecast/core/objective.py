@@ -112,6 +112,14 @@ class Objective:
         """Whether there is a claim to test. A level at the edge of the range, or outside it, is none."""
         return self.goal == "match" or (self.goal == "above" and self.limits[0] < self.level < self.limits[1])
 
+    def out_of_range(self, least: float, most: float) -> ConfigError:
+        """The error for a proof whose scores, with these extremes, have left `limits`."""
+        low, high = self.limits
+        return ConfigError(
+            f"eval_fn gave a score of {most if most > high else least:g}, and a proof relies on scores from {low:g} to "
+            f"{high:g}. Pass score_range=(least, most), or --score-range, and run again."
+        )
+
     def value(self, score: float, cost_usd: float, latency_s: float) -> float:
         """J = score − lambda_cost·cost − lambda_latency·latency."""
         return score - self.lambda_cost * cost_usd - self.lambda_latency * latency_s

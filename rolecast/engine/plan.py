@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rolecast.analysis.check import Recheck
 from rolecast.core.errors import ConfigError, number, whole
 from rolecast.core.objective import NO_BASELINE, Objective
 from rolecast.core.problem import Problem
@@ -59,8 +60,12 @@ class Plan:
 
     @property
     def ends_with_baseline(self) -> bool:
-        """Whether the baseline is run last, on the pick's rows. A proof runs it throughout, and a pilot has no pick."""
-        return self.baseline is not None and self.objective.goal != "match" and not isinstance(self.selector, Pilot)
+        """Whether the baseline is run last, on the pick's rows. A proof runs it throughout; a probe has no pick."""
+        return (
+            self.baseline is not None
+            and self.objective.goal != "match"
+            and not isinstance(self.selector, Pilot | Recheck)
+        )
 
     def _check_match(self) -> None:
         if self.baseline is None:

@@ -60,7 +60,15 @@ class Contest:
     `contenders` are cheaper still, the cheapest first. Given the `last` look, only its arms are tested for a proof.
     """
 
-    def __init__(self, space: Space, board: Scoreboard, points: Points, stakes: Stakes, baseline: int, last: Contest | None = None) -> None:
+    def __init__(
+        self,
+        space: Space,
+        board: Scoreboard,
+        points: Points,
+        stakes: Stakes,
+        baseline: int,
+        last: Contest | None = None,
+    ) -> None:
         self.proof = proof = Proof(space, board, points, stakes, baseline)
         self.pick = proof.pick(board.scored() if last is None else last.arms)
         self.price = 1.0 if self.pick is None else proof.price(self.pick) or 0.0

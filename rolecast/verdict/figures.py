@@ -23,7 +23,7 @@ def describe(models: dict[str, str], rewards: Sequence[Reward], points: Points, 
         models,
         mean,
         mean_interval(len(rows), mean, variance(rows), *limits),
-        _cost_usd(rewards),
+        mean_cost_usd(rewards),
         fmean([reward.latency_s for reward in rewards]),
         len(rewards),
         sum(reward.failed for reward in rewards),
@@ -56,8 +56,8 @@ def variance(values: Sequence[float]) -> float:
     return math.fsum([(value - mean) ** 2 for value in values]) / max(1, len(values) - 1)
 
 
-def _cost_usd(rewards: Sequence[Reward]) -> float | None:
-    """A call that a timeout cut short has no usage, which says nothing of the price."""
+def mean_cost_usd(rewards: Sequence[Reward]) -> float | None:
+    """`None` if it is unknown. A call that a timeout cut short has no usage, which says nothing of the price."""
     costs = [reward.cost_usd for reward in rewards if reward.cost_usd is not None or not reward.failed]
     known = [usd for usd in costs if usd is not None]
     return fmean(known) if known and len(known) == len(costs) and any(r.metered for r in rewards) else None

@@ -59,11 +59,15 @@ class Proof:
 
     def holds(self, arm: int) -> bool:
         """Whether the goal and every bound are proven. All must hold, so they share the arm's stakes at no cost."""
-        if not (self._board.in_range and self.is_admitted(arm) and self._is_proven(arm, self._goal(arm), told=True)):
+        if not (self.is_admitted(arm) and self.meets_goal(arm)):
             return False
         if self._baseline is not None and not self._saves(arm):
             return False
         return not self.doubtful(arm)
+
+    def meets_goal(self, arm: int) -> bool:
+        """Whether the claim about the arm's score is proven."""
+        return self._board.in_range and self._is_proven(arm, self._goal(arm), told=True)
 
     def doubtful(self, arm: int) -> list[Bound]:
         """The bounds of `require` that are not established."""
@@ -153,7 +157,9 @@ class Proof:
         return self._series(arm, (ours - theirs + level) / span, (worst + level) / span)
 
     def _scores(self, arm: int) -> Floats:
-        return np.clip(self._along(arm, attrgetter("score")), self._low, self._high)  # a failure's 0 may lie below the range
+        return np.clip(
+            self._along(arm, attrgetter("score")), self._low, self._high
+        )  # a failure's 0 may lie below the range
 
     def _along(self, arm: int, figure: Callable[[Reward], float | None]) -> Floats:
         """A figure of each row, up to the arm's last. A gap is NaN."""

@@ -105,9 +105,9 @@ async def test_match_names_what_it_lacks():
     assert (results.decision.status, results.best.models) == ("proven", {"solver": "small"})
 
 
-@pytest.mark.parametrize(("level", "status"), [(0.6, "proven"), (0.78, "open")])
-async def test_above_is_proven_only_with_room_to_spare(level, status):
-    results = await search(problem({"large": 0.8, "small": 0.8, "tiny": 0.3}, 200), "auto", goal=f"above:{level}")
+@pytest.mark.parametrize(("method", "level", "status"), [("auto", 0.6, "proven"), ("brute_force", 0.78, "open")])
+async def test_above_is_proven_only_with_room_to_spare(method, level, status):
+    results = await search(problem({"large": 0.8, "small": 0.8, "tiny": 0.3}, 200), method, goal=f"above:{level}")
     assert (results.decision.status, results.best.models) == (status, {"solver": "small"})
 
 

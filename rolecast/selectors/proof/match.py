@@ -59,7 +59,8 @@ class Match:
 
     def tell(self, answer: Answer) -> None:
         if isinstance(answer, Reward):
-            self._check_range(answer)
+            if not self._context.board.in_range:
+                raise self._context.objective.out_of_range(answer.score, answer.score)
             self._paid += answer.spent_usd > 0
             self._extra_usd += max(0.0, answer.spent_usd - (answer.cost_usd or 0.0))
         self._unpaid |= isinstance(answer, Skipped) and answer.reason == "budget"
@@ -192,11 +193,3 @@ class Match:
         if any(each.chance >= 0.5 for each in contest.contenders):
             return Done("A cheaper combination may match the baseline, but these rows cannot prove it.", "inconclusive")
         return Done("Nothing cheaper is likely to match the baseline.", "complete")
-
-    def _check_range(self, reward: Reward) -> None:
-        low, high = self._context.objective.limits
-        if not self._context.board.in_range:
-            raise ConfigError(
-                f"eval_fn gave a score of {reward.score:g}, and a proof relies on scores from {low:g} to {high:g}. "
-                "Pass score_range=(least, most) and run again: the evaluations so far are in the store."
-            )

@@ -163,7 +163,9 @@ class Screen:
         winners = (known + 1e-3 * means * (known > 0)).argmax(1)
         shares = np.bincount(winners, known.max(1), len(gain)) / _DRAWS
         split = Counter({rivals.arms[row]: int(lots[row]) for row in np.flatnonzero(lots * gain)})
-        return _Outlook(rivals, split, float(best.mean()), float(best[::2].mean()), float(shares.sum() - few.mean()), shares)
+        return _Outlook(
+            rivals, split, float(best.mean()), float(best[::2].mean()), float(shares.sum() - few.mean()), shares
+        )
 
     def _gains(self, rivals: Rivals) -> Floats:
         """What each arm's proof would be worth. One that does not work, or is over a ceiling, is worth nothing."""
