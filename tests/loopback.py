@@ -15,6 +15,8 @@ CALL_USD = 0.0012  # ChatServer's 1,000 input and 100 output tokens at PRICES
 class Server:
     """Subclasses define `async handle(request)`. Use as a context manager; `url` has no trailing slash."""
 
+    tls = None  # an SSLContext, to serve HTTPS
+
     async def handle(self, request):
         raise NotImplementedError
 
@@ -36,8 +38,8 @@ class Server:
         app.router.add_route("*", "/{path:.*}", self.handle)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048, ssl_context=self.tls).start()
+        self.url = f"{'https' if self.tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _stop(self):
         await self._runner.cleanup()

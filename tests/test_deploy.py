@@ -54,7 +54,8 @@ import gc, sys, rolecast
 rolecast.apply({str(export)!r})
 gc.collect()
 import httpx
-httpx.post("{chat.url}/v1/chat/completions", json={{"model": "a", "messages": [{{"role": "user", "content": "Solve"}}]}})
+body = {{"model": "a", "messages": [{{"role": "user", "content": "Solve"}}]}}
+httpx.post("{chat.url}/v1/chat/completions", json=body)
 print([name for name in ("numpy", "sqlite3", "rolecast.engine", "genai_prices") if name in sys.modules])
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)

@@ -1,18 +1,19 @@
 // A planner and a solver on the official SDK, with nothing of rolecast in them.
-// Usage: node agent.js PLANNER SOLVER QUESTION
+// Usage: node agent.js QUESTION
 import OpenAI from "openai";
 
-const [planner, solver, question] = process.argv.slice(2);
+const model = "gpt-4o";
+const question = process.argv[2];
 const client = new OpenAI(); // reads OPENAI_BASE_URL and OPENAI_API_KEY
 
 const planned = await client.chat.completions.create({
-  model: planner,
+  model,
   messages: [{ role: "user", content: `Plan how to solve this, without solving it: ${question}` }],
 });
 const plan = planned.choices[0].message.content;
 
 const stream = await client.chat.completions.create({
-  model: solver,
+  model,
   messages: [{ role: "user", content: `${question}\nFollow this plan, and reply with the number alone: ${plan}` }],
   stream: true,
 });

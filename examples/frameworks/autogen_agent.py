@@ -1,36 +1,32 @@
-"""An AutoGen assistant with a tool.
+"""An AutoGen team of two: one looks the answer up, and one words it.
 
 pip install autogen-agentchat "autogen-ext[openai]", set OPENAI_API_KEY, and run this file.
 """
 
 import weather
 from autogen_agentchat.agents import AssistantAgent
+from autogen_agentchat.teams import RoundRobinGroupChat
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
-# Without this, AutoGen accepts only the models on its own list.
-ABILITIES = {
-    "vision": False,
-    "function_calling": True,
-    "json_output": False,
-    "structured_output": False,
-    "family": "unknown",
-}
+MODEL = "gpt-4o"
 
 
-async def async_agent(models, question):
-    client = OpenAIChatCompletionClient(model=models["assistant"], model_info=ABILITIES)
+async def async_agent(question):
+    client = OpenAIChatCompletionClient(model=MODEL)
     try:
-        assistant = AssistantAgent(
-            "assistant",
+        researcher = AssistantAgent(
+            "researcher",
             client,
             tools=[weather.temperature],
             system_message=weather.INSTRUCTIONS,
             max_tool_iterations=weather.MOST_TURNS,
         )
-        return (await assistant.run(task=question)).messages[-1].to_text()
+        writer = AssistantAgent("writer", client, system_message=weather.WORDING)
+        team = RoundRobinGroupChat([researcher, writer], max_turns=2)
+        return (await team.run(task=question)).messages[-1].to_text()
     finally:
         await client.close()
 
 
 if __name__ == "__main__":
-    weather.search(async_agent, {"assistant": weather.OPENAI_MODELS})
+    weather.search(async_agent, weather.CHEAPER)

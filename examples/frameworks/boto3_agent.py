@@ -1,21 +1,23 @@
 """A tool loop on Amazon Bedrock's Converse API.
 
-pip install boto3, set up AWS credentials and a region in the US, and run this file.
+pip install boto3, set AWS_BEARER_TOKEN_BEDROCK and a region in the US, and run this file. It needs that API key, since a
+request that is signed with AWS credentials cannot be rewritten.
 """
 
 import boto3
 import weather
 
+MODEL = "us.amazon.nova-pro-v1:0"
 SPEC = {"name": "temperature", "description": weather.temperature.__doc__, "inputSchema": {"json": weather.CITY_SCHEMA}}
 
 bedrock = boto3.Session().client("bedrock-runtime")  # threads may share a client, but not a session
 
 
-def agent(models, question):
+def agent(question):
     messages = [{"role": "user", "content": [{"text": question}]}]
     for _ in range(weather.MOST_TURNS):
         message = bedrock.converse(
-            modelId=models["assistant"],
+            modelId=MODEL,
             system=[{"text": weather.INSTRUCTIONS}],
             messages=messages,
             toolConfig={"tools": [{"toolSpec": SPEC}]},
@@ -32,4 +34,4 @@ def agent(models, question):
 
 
 if __name__ == "__main__":
-    weather.search(agent, {"assistant": ["us.amazon.nova-lite-v1:0", "us.anthropic.claude-haiku-4-5-20251001-v1:0"]})
+    weather.search(agent, ["us.amazon.nova-lite-v1:0", "us.amazon.nova-micro-v1:0"])

@@ -8,30 +8,32 @@ from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
+MODEL = "gpt-4o"
 
-def build(models):
+
+def build():
     def node(model):
         return (lambda state: state["messages"]) | model | (lambda message: {"messages": [message]})
 
     graph = StateGraph(MessagesState)
-    graph.add_node("researcher", node(ChatOpenAI(model=models["researcher"]).bind_tools([weather.temperature])))
+    graph.add_node("researcher", node(ChatOpenAI(model=MODEL).bind_tools([weather.temperature])))
     graph.add_node("tools", ToolNode([weather.temperature]))
-    graph.add_node("writer", node(ChatOpenAI(model=models["writer"])))
+    graph.add_node("writer", node(ChatOpenAI(model=MODEL)))
     graph.add_edge(START, "researcher")
     graph.add_conditional_edges("researcher", tools_condition)
     graph.add_edge("tools", "writer")
     return graph.compile()
 
 
-def agent(models, question):
-    state = build(models).invoke({"messages": [("system", weather.INSTRUCTIONS), ("user", question)]})
+def agent(question):
+    state = build().invoke({"messages": [("system", weather.INSTRUCTIONS), ("user", question)]})
     return state["messages"][-1].text
 
 
-async def async_agent(models, question):
-    state = await build(models).ainvoke({"messages": [("system", weather.INSTRUCTIONS), ("user", question)]})
+async def async_agent(question):
+    state = await build().ainvoke({"messages": [("system", weather.INSTRUCTIONS), ("user", question)]})
     return state["messages"][-1].text
 
 
 if __name__ == "__main__":
-    weather.search(agent, {"researcher": weather.OPENAI_MODELS, "writer": weather.OPENAI_MODELS})
+    weather.search(agent, weather.CHEAPER)

@@ -1,4 +1,4 @@
-"""A tool loop on litellm, whose candidates may come from any provider.
+"""A tool loop on litellm, with a candidate from another provider.
 
 pip install litellm, set OPENAI_API_KEY and ANTHROPIC_API_KEY, and run this file.
 """
@@ -8,6 +8,7 @@ import json
 import litellm
 import weather
 
+MODEL = "openai/gpt-4o"
 FUNCTION = {"name": "temperature", "description": weather.temperature.__doc__, "parameters": weather.CITY_SCHEMA}
 TOOLS = [{"type": "function", "function": FUNCTION}]
 
@@ -23,20 +24,20 @@ def tool_results(message):
     ]
 
 
-def agent(models, question):
+def agent(question):
     messages = opening(question)
     for _ in range(weather.MOST_TURNS):
-        message = litellm.completion(models["assistant"], messages, tools=TOOLS).choices[0].message
+        message = litellm.completion(MODEL, messages, tools=TOOLS).choices[0].message
         if not message.tool_calls:
             return message.content
         messages += [message, *tool_results(message)]
     return "no answer"
 
 
-async def async_agent(models, question):
+async def async_agent(question):
     messages = opening(question)
     for _ in range(weather.MOST_TURNS):
-        message = (await litellm.acompletion(models["assistant"], messages, tools=TOOLS)).choices[0].message
+        message = (await litellm.acompletion(MODEL, messages, tools=TOOLS)).choices[0].message
         if not message.tool_calls:
             return message.content
         messages += [message, *tool_results(message)]
@@ -44,4 +45,4 @@ async def async_agent(models, question):
 
 
 if __name__ == "__main__":
-    weather.search(async_agent, {"assistant": ["openai/gpt-4o-mini", "anthropic/claude-haiku-4-5"]})
+    weather.search(async_agent, ["gpt-5.4-nano", "claude-haiku-4-5"])

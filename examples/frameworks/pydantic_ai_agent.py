@@ -6,18 +6,20 @@ pip install "pydantic-ai-slim[openai]", set OPENAI_API_KEY, and run this file.
 import weather
 from pydantic_ai import Agent
 
-
-def build(models):
-    return Agent(f"openai:{models['assistant']}", instructions=weather.INSTRUCTIONS, tools=[weather.temperature])
+MODEL = "openai:gpt-4o"
 
 
-def agent(models, question):
-    return build(models).run_sync(question).output
+def build():
+    return Agent(MODEL, instructions=weather.INSTRUCTIONS, tools=[weather.temperature])
 
 
-async def async_agent(models, question):
-    return (await build(models).run(question)).output
+def agent(question):
+    return build().run_sync(question).output
+
+
+async def async_agent(question):
+    return (await build().run(question)).output
 
 
 if __name__ == "__main__":
-    weather.search(async_agent, {"assistant": weather.OPENAI_MODELS})
+    weather.search(async_agent, weather.CHEAPER)

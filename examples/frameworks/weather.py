@@ -5,9 +5,10 @@ import asyncio
 import rolecast
 
 INSTRUCTIONS = "Look the temperature up with your tool, and answer with the number of degrees."
+WORDING = "Tell the user the temperature that was found, in one friendly sentence."
 DEGREES = {"Paris": 14, "Oslo": 3, "Cairo": 29, "Lima": 21}
 DATASET = [(f"How warm is it in {city}?", str(degrees)) for city, degrees in DEGREES.items()]
-OPENAI_MODELS = ["gpt-5.4-mini", "gpt-5.4-nano"]
+CHEAPER = ["gpt-5.4-mini", "gpt-5.4-nano"]
 CITY_SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 MOST_TURNS = 5
 
@@ -21,10 +22,17 @@ def grade(expected, actual):
     return expected in actual
 
 
-def search(agent, models):
-    async def run():
-        problem = rolecast.Problem(agent, models, DATASET, grade)
-        async with rolecast.Engine() as engine, engine.search(problem, method="brute_force", budget_usd=0.5) as search:
-            return await search.results()
+async def find_best(agent, candidates):
+    """Find the agent's roles, and try the candidates in each beside the model that it uses today."""
+    async with rolecast.Engine() as engine:
+        roles = await engine.discover(agent, [question for question, _ in DATASET], budget_usd=0.5)
+        problem = rolecast.Problem(agent, dict.fromkeys(roles, candidates), DATASET, grade, roles=roles)
+        async with engine.search(problem, method="brute_force", budget_usd=0.5) as search:
+            return roles, await search.results()
 
-    asyncio.run(run()).print_summary()
+
+def search(agent, candidates):
+    roles, results = asyncio.run(find_best(agent, candidates))
+    for name, rule in roles.items():
+        print(name, rule, rule.site)
+    results.print_summary()

@@ -13,7 +13,7 @@ from rolecast.intercept.roles import stack
 from rolecast.intercept.roles.stack import Frame
 
 _CONSTANT = re.compile(r"\b[A-Z][A-Z_]+\b|\b\w+(?=_(?:prompt|system|instructions)\b)")
-_RECEIVER = re.compile(r"(\w+)\.\w+\(|\.run\w*\((\w+),")  # as in self.critic.run(...) and Runner.run(critic, ...)
+_RECEIVER = re.compile(r"\.run\w*\((\w+),|(\w+)(?=\.\w+\()")  # as in self.critic.run(...) and Runner.run(critic, ...)
 _STRING = re.compile(r"""(["']).*?\1""")
 _PERSONA = re.compile(
     r"\b(?:you are|you're|act as) (?:an?|the|our) ((?:[\w-]+ ){0,3}?[\w-]+)"
@@ -49,7 +49,7 @@ def names(roles: list[Ruled]) -> list[str]:
 
 
 def site(role: Ruled, roles: list[Ruled]) -> str | None:
-    """The line that makes this role's calls and no other's; or else the line that holds its node's name or prompt."""
+    """The line that makes this role's calls and no other's; or else the line that holds its name or its prompt."""
     frames = [frame for frame in role.calls[0].frames if frame.file]
     rule = role.rule
     others = [other for other in roles if other is not role]
@@ -58,7 +58,7 @@ def site(role: Ruled, roles: list[Ruled]) -> str | None:
             return frame.site
     if line := _own_line(role, others):
         return line.site
-    quoted = [f"{quote}{rule.caller}{quote}" for quote in "\"'" if rule.caller]
+    quoted = [f"{quote}{name}{quote}" for name in (rule.caller, role.calls[0].agent) for quote in "\"'" if name]
     for needle in filter(None, (*quoted, rule.message, rule.prompt)):
         for frame in sorted(frames, key=lambda frame: frame.relays) if others else ():
             if lines := [n for n, text in enumerate(linecache.getlines(frame.file), 1) if needle in text]:
@@ -90,6 +90,8 @@ def _options(role: Ruled, others: list[Ruled]) -> Iterator[str]:
         named = role.rule.caller and frame.telling and stack.is_caller(frame, role.rule.caller)
         if named and all(frame[:2] != their[:2] for other in others for their in other.calls[0].frames):
             yield from _of_function(frame)
+    if first.agent and all(call.agent == first.agent for call in role.calls):
+        yield re.sub(r"\W+", "_", first.agent)
     parting = _parting(role, others, lambda frame: frame[:2])
     outer = first.frames[first.frames.index(parting) :] if parting else ()
     theirs = [frame for other in others for call in other.calls for frame in call.frames]

@@ -183,7 +183,8 @@ def _phrase(prompts: list[Wording], against: list[str], usable: tuple[Kind, ...]
         if not _WORDY.search(phrase) or any(phrase in rival for rival in rivals):
             continue
         if opens and len(phrase) >= _SHORTEST_OPENING:
-            return phrase
+            clause = phrase.rpartition(",")[0] if phrase[-1] not in _STOPS + ":" else ""  # reads better than a stump
+            return clause if len(clause) >= _SHORTEST_WITHIN and not any(clause in r for r in rivals) else phrase
         if len(phrase) >= _SHORTEST_WITHIN and phrase[0].isalpha():
             within = within or phrase
         elif opens and (shared == ends or at == 0):

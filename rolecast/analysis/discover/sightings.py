@@ -47,6 +47,11 @@ class Sighting:
     def prompt(self) -> str:
         return self.message.text
 
+    @property
+    def agent(self) -> str:
+        """The name that a framework has for the agent that made the call, or nothing."""
+        return next((frame.agent for frame in self.stack if frame.agent), "")
+
 
 Group = list[Sighting]
 
@@ -98,7 +103,7 @@ class Watch:
             turns[id(reading.request)] = len(found)
             system = self._context.wording(self._redact(reading.system))
             message = self._context.wording(self._redact(reading.prompt))
-            own = tuple(filter(self._is_own, frames))
+            own = tuple(frame._replace(agent="") for frame in frames if self._is_own(frame))
             about = frozenset(reading.tools), own, frames, mark, reading.signed, calls.get(id(reading.request))
             found.append(Sighting(run, len(found), reading.model, system, message, *about))
         return found

@@ -33,7 +33,9 @@ class Casting:
 
     def __post_init__(self) -> None:
         names = frozenset(re.split("[.:]", rule.caller)[-1] for rule in self.roles.values() if rule.caller)
-        self.wanted = stack.Wanted(names, bool if self.listener else stack.is_notable)
+        if names or self.listener:
+            names |= stack.NODE_RUNNERS
+        self.wanted = stack.Wanted(names, bool, agents=True) if self.listener else stack.Wanted(names, stack.is_notable)
 
     def fitting(self, asked: wire.Reading, frames: Frames) -> list[str]:
         """The roles that a call fits. Unless there is exactly one, it is to be left alone."""

@@ -64,7 +64,7 @@ def passage(request: HttpRequest) -> Passage | None:
     """How to make a request, or `None` to send it untouched. What it raises is for `report`."""
     if (asked := wire.read(request)) is None:
         return None
-    frames = stack.callers(wanted) if (wanted := in_force.wanted) else ()
+    frames = stack.frames(wanted) if (wanted := in_force.wanted) else ()
     fitting: list[str] = []
     for deployment in in_force.deployments:
         casting = deployment.casting

@@ -25,7 +25,7 @@ def passage(trial: Trial, request: HttpRequest, program: Mapping[str, str] | Non
     casting = trial.casting
     if not isinstance(casting, Casting) or trial.purpose != "agent":
         return _as_it_is(trial, request, Origin())
-    frames = stack.callers(casting.wanted) if program is None else ()
+    frames = stack.frames(casting.wanted) if program is None else ()
     if not casting.rewrites:
         if (endpoint := recognise(request)) is None:
             return None

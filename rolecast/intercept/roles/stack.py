@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import inspect
 import os
 import re
 import sys
@@ -19,13 +20,17 @@ from typing import NamedTuple
 
 
 class Frame(NamedTuple):
-    """`function` is a qualified name. A LangGraph node has that alone. One that `relays` is handed a system prompt."""
+    """`function` is a qualified name. A LangGraph node has that alone. One that `relays` is handed a system prompt.
+
+    `agent` is the name of the framework's agent that it works for, which only discovery looks for.
+    """
 
     function: str
     file: str = ""
     line: int = 0
     module: str = ""
     relays: bool = False
+    agent: str = ""
 
     @property
     def telling(self) -> bool:
@@ -51,6 +56,7 @@ class Wanted(NamedTuple):
 
     names: frozenset[str]
     in_file: Callable[[str], bool] | None = None
+    agents: bool = False
 
 
 TASK_STARTERS = "_rolecast_starters"  # the attribute of a task that holds them
@@ -80,14 +86,10 @@ _PLUMBING = frozenset(
         safe send step stream sync text tool tools turn with work worker wrapped wrapper""",
     )
 )
-_GRAPH_CONFIG = "langchain_core.runnables.config"
+NODE_RUNNERS = frozenset({"run_with_retry", "arun_with_retry"})  # LangGraph's, to be wanted wherever a node may be
+_HOLDERS = frozenset({"self", "agent"})
 _SYSTEM = frozenset({"system", "system_prompt", "system_message", "sys_prompt"})
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
-
-
-def callers(wanted: Wanted) -> Frames:
-    """All that a call which is made here is beneath."""
-    return _graph_nodes() + frames(wanted) if _GRAPH_CONFIG in sys.modules else frames(wanted)
 
 
 def frames(wanted: Wanted) -> Frames:
@@ -100,19 +102,22 @@ def frames(wanted: Wanted) -> Frames:
     if starters is None:
         starters = pool_job.starters or thread_starters.get()
     found = []
-    names, in_file = wanted
+    names, in_file, agents = wanted
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
         if code.co_name in names or (in_file and in_file(code.co_filename)):
-            if in_file is None:  # the name is all that is needed, and there is no time for more
+            if code.co_name in NODE_RUNNERS and "langgraph" in code.co_filename:
+                found.append(_node(frame))
+            elif in_file is None:  # the name is all that is needed, and there is no time for more
                 found.append(_named(code.co_qualname, code.co_filename, frame.f_globals.get("__name__") or ""))
             elif code.co_filename.startswith(_RUNNERS):  # whoever started the search is no part of the agent
                 return tuple(found)
             else:
                 module = frame.f_globals.get("__name__") or ""
                 relays = not _SYSTEM.isdisjoint(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-                found.append(Frame(code.co_qualname, code.co_filename, frame.f_lineno, module, relays))
+                agent = _agent_in(frame) if agents else ""
+                found.append(Frame(code.co_qualname, code.co_filename, frame.f_lineno, module, relays, agent))
         frame = None if frame is top else frame.f_back
     # Without repeats, or a chain of tasks that each start the next would grow without end.
     return tuple(dict.fromkeys([*found, *starters])) if starters else tuple(found)
@@ -123,13 +128,19 @@ def _named(function: str, file: str, module: str) -> Frame:
     return Frame(function, file, 0, module)
 
 
-def _graph_nodes() -> Frames:
-    """The LangGraph nodes that are running, innermost first. A node need not be a function of the user's."""
-    config = getattr(sys.modules[_GRAPH_CONFIG], "var_child_runnable_config", None)
-    if config is None or not (running := config.get()):
-        return ()
-    path = (running.get("metadata") or {}).get("langgraph_checkpoint_ns") or ""  # as in team:id|writer:id
-    return tuple(Frame(name) for step in reversed(path.split("|")) if (name := step.partition(":")[0]))
+def _agent_in(frame: FrameType) -> str:
+    """Frameworks agree on little, but on an object of a class `...Agent` with a name. No property of it is run."""
+    for variable in _HOLDERS.intersection(frame.f_code.co_varnames):
+        if type(holder := frame.f_locals.get(variable)).__name__.endswith("Agent"):
+            for attribute in ("name", "_name"):
+                if isinstance(name := inspect.getattr_static(holder, attribute, None), str):
+                    return name
+    return ""
+
+
+def _node(frame: FrameType) -> Frame:
+    """The LangGraph node that a frame runs. A node need not be a function of the user's."""
+    return Frame(str(getattr(frame.f_locals.get("task"), "name", "")))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import tomllib
 
 import pytest
 from aiohttp import web
@@ -79,7 +80,9 @@ class Crowd(Server):
 
 
 def example(server):
-    argv = ["node", "agent.js", "{models[solver]}", "{models[solver]}", "{input}"]
+    """The Node example, but with its model as an argument."""
+    script = (EXAMPLE / "agent.js").read_text().replace('"gpt-4o"', "process.argv[1]")
+    argv = ["node", "--input-type=module", "-e", script, "{models[solver]}", "{input}"]
     return rolecast.Command(argv, upstreams={"openai": f"{server.url}/v1"}, cwd=EXAMPLE)
 
 
@@ -211,14 +214,43 @@ async def test_a_program_that_tires_of_waiting_for_a_limit_is_not_scored(provide
     assert any("Raise its timeout" in warning for warning in results.warnings)
 
 
+class Arithmetic(Server):
+    """Only one model plans well, and only another can follow a plan."""
+
+    BEST = ("gpt-4.1-nano", "gpt-4o-mini")
+
+    async def handle(self, request):
+        body = await request.json()
+        model, prompt = body["model"], body["messages"][0]["content"]
+        if prompt.startswith("Plan"):
+            text = "Multiply, and then subtract." if model == self.BEST[0] else "Just guess."
+        else:
+            text = "231" if model == self.BEST[1] and "subtract" in prompt else "0"
+        kind, frames = providers.chat(providers.Turn(model, text), body.get("stream"), include_usage=True)
+        return web.Response(body=b"".join(frames), content_type=kind)
+
+
 @needs_node
-def test_the_example_runs_from_the_command_line(provider, monkeypatch, tmp_path):
+async def test_discovery_finds_the_rules_that_the_example_has():
+    questions = [question for question, _ in rolecast.load_dataset(EXAMPLE / "questions.csv")]
+    with Arithmetic() as server:
+        agent = rolecast.Command(["node", "agent.js", "{input}"], upstreams={"openai": f"{server.url}/v1"}, cwd=EXAMPLE)
+        async with rolecast.Engine() as engine:
+            roles = await engine.discover(agent, questions[:2])
+    written = tomllib.loads((EXAMPLE / "search.toml").read_text())["roles"]
+    assert [role.to_dict() for role in roles.values()] == list(written.values())
+
+
+@needs_node
+def test_the_example_runs_from_the_command_line_and_the_truly_best_combination_wins(monkeypatch, tmp_path):
     shutil.copytree(EXAMPLE, tmp_path / "copy", ignore=shutil.ignore_patterns("node_modules", "*.db*"))
     (tmp_path / "copy" / "node_modules").symlink_to(EXAMPLE / "node_modules")
     rows = tmp_path / "copy" / "questions.csv"
     rows.write_text("".join(rows.read_text().splitlines(keepends=True)[:2]))
-    monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
     argv = [sys.executable, "-m", "rolecast", "run", "copy/search.toml", "--method", "brute_force", "--json"]
-    results = json.loads(subprocess.run(argv, cwd=tmp_path, capture_output=True, check=True).stdout)
-    assert (results["evaluations"], results["errors"]) == (4, [])
+    with Arithmetic() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+        results = json.loads(subprocess.run(argv, cwd=tmp_path, capture_output=True, check=True).stdout)
+    assert (results["evaluations"], results["errors"]) == (9, [])
+    assert tuple(results["best"]["models"].values()) == Arithmetic.BEST
     assert results["spent_usd"] > 0
