@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rolecast.core.errors import ConfigError
 from rolecast.inputs.conversations import Log, last_user_message, reply_text
@@ -37,7 +38,7 @@ _BOOKKEEPING = frozenset({"id", "idx", "index", "no", "#", "unnamed0", "note", "
 
 def checked_columns(side: str, value: object) -> list[Column]:
     """The user's argument as a list, or a `ConfigError`."""
-    columns = list(value) if isinstance(value, list | tuple) else [value]
+    columns: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
     if all(isinstance(c, str) or (type(c) is int and c >= 0) for c in columns) and (columns or side != "input"):
         return columns
     raise ConfigError(f"{side} must be a column's name or a list of names, or numbers from 0, not {brief(value)}.")

@@ -20,6 +20,7 @@ _NAMES = ("search.toml", "agent.py", "questions.csv")
 _LABEL_WORDS = 3
 _LABEL_CHARS = 40
 _BUDGET_USD = 5  # enough for a first answer, and little enough to run by mistake
+_SIGNED = "its requests are signed, so it stays as it is"
 _NO_CHEAPER = "no cheaper model is known: add the ones to try"
 
 
@@ -82,7 +83,7 @@ def write_search_file(
         lines.append(_line(name, [model, *others], "" if others else _NO_CHEAPER))
     lines += ["", "# Which calls make up each role. A part that you delete matches anything."]
     for name, role in roles.items():
-        remark = "; ".join(filter(None, (role.site, role.signed and "its requests are signed, so it stays as it is")))
+        remark = "; ".join(filter(None, (role.site, _SIGNED if role.signed else None)))
         lines += [f"[roles.{_key(name)}]{_comment(remark)}", *(_line(*part) for part in role.to_dict().items()), ""]
     return _write_new(folder, {"search.toml": "\n".join(lines).encode(errors="replace")})[0]
 

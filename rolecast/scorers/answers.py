@@ -117,7 +117,7 @@ def accepted(expected: object, any_of: bool) -> list[Any]:
     items = listed(expected) if any_of else None
     if items == []:
         raise ConfigError("The scorer needs at least one accepted answer, and this datapoint's list is empty.")
-    return items or [expected]
+    return items or [_answer_of(expected)]
 
 
 def listed(expected: object) -> list[Any] | None:
@@ -129,6 +129,13 @@ def listed(expected: object) -> list[Any] | None:
             except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 continue
     return list(expected) if isinstance(expected, list | tuple | set | frozenset) else None
+
+
+def _answer_of(expected: object) -> object:
+    """With no labels, the expected answer is the baseline's output, thinking and all."""
+    if isinstance(expected, str) and (answer := without_thinking(expected)) != expected and answer.strip():
+        return answer.strip()
+    return expected
 
 
 def _part(value: object) -> object:

@@ -128,13 +128,14 @@ class Judge(Grader):
     async def __call__(self, expected: object, actual: object, input: object = None) -> bool:
         if expected is None and input is None and self.criteria == _AGREES:
             raise ConfigError("The judge needs an expected answer or the input to grade by, and was given neither.")
-        if not (output := answer_text(actual, expected)).strip():
+        references = accepted(expected, self.any_of)
+        if not (output := answer_text(actual, references[0])).strip():
             return False
         if expected is None:
             task = f"Grade an answer to an input. {'' if self.criteria == _AGREES else self.criteria}"
         else:
             task = f"Grade an answer against a reference. {self.criteria}"
-        if len(references := accepted(expected, self.any_of)) > 1:
+        if len(references) > 1:
             task += " The reference lists several answers, and any one of them is enough."
         material = {"Input": input, "Reference": references if references[1:] else references[0], "Answer": output}
         return await self._ask(task, material, "Is the answer correct?", ("correct", "incorrect"), _PASSES)

@@ -98,7 +98,7 @@ def final_number(text: str, *, prefer_comma: bool = False, alone: bool = False) 
         return None
     text = before_next_question(text.replace("\r", "").translate(_DASHES_AND_SPACES), _NUMBER)
     for pattern, plain in _TYPESETTING:
-        text = pattern.sub(plain, text)  # type: ignore[call-overload]
+        text = pattern.sub(plain, text)
     marks = [(start, held, True) for start, held in boxes(text)]
     marks += [(mark.start(), mark[mark.lastindex or 0], False) for mark in _MARKED.finditer(text)]
     for _, held, is_box in sorted(marks, reverse=True):

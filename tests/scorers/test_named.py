@@ -43,3 +43,14 @@ def test_lists_of_answers_earn_a_warning_unless_any_of_is_settled():
     assert scorer_warnings(contains, [("q", '["NYC", "New York"]')], {})
     for scorer in (contains, partial(exact, any_of=True), partial(exact, any_of=False), lambda a, b: 1):
         assert scorer_warnings(scorer, rows, {}) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "same", "other"),
+    [("exact", "Lyon", "Paris"), ("contains", "Lyon", "Paris"), ("numeric", "7", "5"), ("choice", "B", "C")],
+)
+def test_a_baselines_thinking_is_no_part_of_the_expected_answer(name, same, other):
+    scorer = by_name(name, {}, [])
+    expected = f"<think>The answer is {other}. Or 3?</think>\n{same}"
+    assert scorer(expected, same) and scorer(expected, f"<think>Hm.</think>{same}")
+    assert not scorer(expected, f"<think>{same}?</think>{other}")
