@@ -1,6 +1,6 @@
 """CPU per call under `rolecast.apply`, as a ratio to the bare call. The simulated provider runs in another process.
 
-python -m bench.apply [--calls 50] [--rounds 15] [--kilobytes 1 30] [--clients httpx openai]
+python -m bench.apply [--calls 10] [--rounds 41] [--kilobytes 1 30] [--clients httpx openai]
 
 The export has three roles: one known by its caller, one by its prompt, and one that is never called. Bare and applied
 batches take turns, and each figure is the median over rounds of their ratio.
@@ -8,6 +8,7 @@ batches take turns, and each figure is the median over rounds of their ratio.
 
 import argparse
 import asyncio
+import contextlib
 import json
 import logging
 import multiprocessing
@@ -19,7 +20,7 @@ from pathlib import Path
 import rolecast
 from tests.loopback import ChatServer
 
-WARM_UP = 5  # calls after the hooks go on or off, which a service does once
+WARM_UP = 3  # calls after the hooks go on or off, which a service does once
 KEY = "sk-bench-0123456789abcdefghij"
 EXPORT = """
 triage: gpt-4.1-nano
@@ -32,7 +33,8 @@ rolecast:
     review: {model: gpt-4o, caller: review}
 """
 CLIENTS = ("openai", "openai-async", "httpx", "httpx-async", "requests", "aiohttp")
-CASES = {"model": "gpt-4.1-nano", "settings": "gpt-5-mini", "no rule": "gpt-4o"}  # and the model that must answer
+CASES = {"model": "gpt-4.1-nano", "settings": "gpt-5-mini", "no rule": "gpt-4o", "noise": "gpt-4o"}
+"""Each with the model that must answer. `noise` is a second bare batch."""
 
 
 def serve(pipe):
@@ -107,7 +109,7 @@ async def measure(options, url, export):
                 for case, model in CASES.items():
                     body = make_body(case, kilobytes)
                     bares.append(await batch(send, case, body, options.calls, "gpt-4o"))
-                    with rolecast.apply(export):
+                    with contextlib.nullcontext() if case == "noise" else rolecast.apply(export):
                         ratios[case].append(await batch(send, case, body, options.calls, model) / bares[-1])
             figures = (f"{statistics.median(ratios[case]):9.2f}x" for case in CASES)
             size = len(json.dumps(body)) / 1000
@@ -118,8 +120,8 @@ async def measure(options, url, export):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--calls", type=int, default=50)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--calls", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=41)
     parser.add_argument("--kilobytes", type=int, nargs="+", default=[1, 30])
     parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=CLIENTS)
     options = parser.parse_args()

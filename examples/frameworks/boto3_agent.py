@@ -1,7 +1,7 @@
 """A tool loop on Amazon Bedrock's Converse API.
 
-pip install boto3, set AWS_BEARER_TOKEN_BEDROCK and a region in the US, and run this file. It needs that API key, since a
-request that is signed with AWS credentials cannot be rewritten.
+pip install boto3, set AWS_BEARER_TOKEN_BEDROCK and a region in the US, and run this file. It needs that API key, since
+a request that is signed with AWS credentials cannot be rewritten.
 """
 
 import boto3

@@ -189,6 +189,12 @@ def _caveats(findings: Findings, spec: Spec, board: Scoreboard, errors: FailureL
         )
     elif unmetered := sum(not tally.metered for tally in working):
         caveats.append(f"No LLM call was seen for {unmetered} of the combinations, so their cost is unknown.")
+    reached = {role for combo in findings.combos for role, use in combo.by_role.items() if use.calls}
+    if spec.rules and reached and (idle := [role for role in spec.space.roles if role not in reached]):
+        caveats.append(
+            f"No call was made in the role {' or '.join(map(repr, idle))}, so its candidates are untested and the "
+            "pick says nothing of them. Mend its rule, add inputs that reach it, or leave it out of models."
+        )
     if spend.unknown:
         caveats.append(
             f"The spend leaves out {sum(spend.unknown.values()):,} call(s) with no known cost, to "

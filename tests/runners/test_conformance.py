@@ -314,3 +314,22 @@ async def test_a_command_is_metered_through_its_gateway(search, chat):
     assert {label: combo.score for label, combo in by_label(results).items()} == {"a": 1, "b": 0}
     assert results.errors == ()
     assert results.spent_usd == pytest.approx(6 * CALL_USD)
+
+
+async def test_discovered_roles_are_rewritten_wherever_the_agent_runs(runner, chat):
+    url = chat.url
+
+    async def plan(question):
+        return await asyncio.create_task(aask(url, "a", question))
+
+    async def agent(question):
+        return await aask(url, "a", f"Solve it by this plan: {await plan(question)}")
+
+    async with rolecast.Engine(model_prices=PRICES, runner=runner) as engine:
+        roles = await engine.discover(agent, ["first", "second"])
+        rows = [("third", "c:Solve it by this plan: b:third")]
+        problem = rolecast.Problem(agent, dict.fromkeys(roles, ("b", "c")), rows, operator.eq, roles=roles)
+        async with engine.search(problem, "brute_force") as running:
+            results = await running.results()
+    assert roles["plan"].caller == "plan"
+    assert (results.best.models, results.best.observed) == ({"plan": "b", "solve": "c"}, 1)

@@ -2,7 +2,7 @@
 
 `sightings` notes each call, and `wording` tells the fixed part of its prompts from what came from the input or an
 earlier reply. `grouping` says which calls play one role, `rules` finds a rule that holds for those calls and no
-others, and `naming` gives each role a name and a line of source.
+others, with `phrases` for its text, and `naming` gives each role a name and a line of source.
 """
 
 from __future__ import annotations

@@ -7,6 +7,7 @@ differ only from run to run belong to one role whose prompt varies by input.
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
@@ -17,6 +18,7 @@ from rolecast.intercept.roles import stack
 Fixed = Callable[[Sighting], frozenset[Trigram]]
 
 _A_WORD = 3  # one word of its own, between fixed ones, gives a prompt this many trigrams of its own
+_GENERIC = re.compile(r"(you are an? [\w ,]{0,30}assistant\.?)?", re.IGNORECASE)  # says nothing of a role
 _A_TEMPLATE = 6  # unrelated prompts share fewer, as in "You are a helpful"
 
 
@@ -63,7 +65,7 @@ def _split(calls: Group, runs: int) -> list[Group]:
     part = _by_system(calls, runs) or _by_message(calls, runs)
     if part:
         return _split(part, runs) + _split(_without(calls, part), runs)
-    if len(_shared(calls, _of_system)) < _A_TEMPLATE and len({call.system for call in calls}) > 1:
+    if len(_shared(calls, _of_system)) < _A_TEMPLATE and len(_systems(calls)) > 1:
         return _by(calls, lambda call: call.tools)  # specialists, of which each input reaches one
     return [calls]
 
@@ -89,7 +91,7 @@ def _by_message(calls: Group, runs: int) -> Group | None:
             continue
         if not alike and not calls[0].system:
             return part
-        if _is_regular(part, calls, runs) and (own >= _A_WORD or not alike):
+        if _is_regular(part, calls, runs) and own >= (_A_WORD if alike else _A_WORD - 1):
             instructs = not alike and len({call.prompt for call in part}) >= len(_runs(part))
             if instructs or not calls[0].frames or _are_steps(part, rest):
                 return part
@@ -127,12 +129,24 @@ def _are_steps(one: Group, other: Group) -> bool:
 
 def _joined(found: list[Group]) -> list[Group]:
     """One role may be reached by several lines."""
+    # Where system prompts differ between roles, one that is the same says that the role is, whatever it is asked.
+    by_system = len({_systems(group) for group in found if group[0].system}) > 1
     joined: list[Group] = []
     for group in found:
-        same = [other for other in joined if other[0].model == group[0].model and _are_one(other, group)]
+        peers = [other for other in joined if other[0].model == group[0].model]
+        same = [other for other in peers if _are_one(other, group) or (by_system and _are_told_alike(other, group))]
         joined = [other for other in joined if other not in same]
         joined.append([*itertools.chain(*same), *group])
     return joined
+
+
+def _are_told_alike(one: Group, other: Group) -> bool:
+    same = [system for system in _systems(one) & _systems(other) if not _GENERIC.fullmatch(system.strip())]
+    return bool(same) and _telling(one[0]) == _telling(other[0])
+
+
+def _systems(calls: Group) -> frozenset[str]:
+    return frozenset(call.system for call in calls)
 
 
 def _are_one(one: Group, other: Group) -> bool:
@@ -146,7 +160,7 @@ def _are_one(one: Group, other: Group) -> bool:
     if one[0].frames == other[0].frames or _home(one[0]) != _home(other[0]) or one[0].tools != other[0].tools:
         return False
     # One function with one prompt, called from two places.
-    systems = [{call.system for call in group} for group in (one, other)]
+    systems = [_systems(one), _systems(other)]
     if len(systems[0]) == len(systems[1]) == 1 and systems[0] != systems[1]:
         return False
     for fixed in (_of_system, _of_message):

@@ -7,25 +7,21 @@ tried. A model's name alone is the last resort: under `apply` it would take in t
 from __future__ import annotations
 
 import itertools
+import linecache
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rolecast.analysis.discover import grouping
+from rolecast.analysis.discover.phrases import find_phrase
 from rolecast.analysis.discover.sightings import Group
-from rolecast.analysis.discover.wording import Kind, Wording
+from rolecast.analysis.discover.wording import Wording
 from rolecast.core.errors import ConfigError
 from rolecast.core.roles import Role
 from rolecast.intercept.roles import stack
 from rolecast.intercept.roles.casting import fits
 from rolecast.intercept.roles.stack import Frame
-
-_LONGEST_PHRASE = 60  # characters, so that a rule fits on a line
-_SHORTEST_OPENING = 12
-_SHORTEST_WITHIN = 20  # unrelated prompts share shorter stretches by chance
-_STOPS = ".!?。！？"
-_WORDY = re.compile(r"[^\W\d_]{2}")
 
 
 @dataclass(slots=True)
@@ -51,6 +47,10 @@ def ruled(groups: list[Group]) -> list[Ruled]:
         merged = ruleless.pop(0)
         calls = list(itertools.chain(*merged))
         rule = _rule(calls, unmarked) or replace(_nearest(calls), otherwise=True)
+        if fuller := [other for other in found if rule.otherwise and _adds_to(other.calls, calls, rule)]:
+            found = [other for other in found if other not in fuller]
+            ruleless.insert(0, [*merged[1:], [*merged[0], *(call for other in fuller for call in other.calls)]])
+            continue
         rivals = [other for other in ruleless if _fitting(rule, list(itertools.chain(*other)))]
         earlier = [other for other in found if other.rule.otherwise and _overlap(other, Ruled(calls, rule))]
         if rivals or (earlier and rule.otherwise):
@@ -62,6 +62,13 @@ def ruled(groups: list[Group]) -> list[Ruled]:
     for group in marked:
         found.append(Ruled(group, _for_mark(group, unmarked, [other.rule for other in found])))
     return found
+
+
+def _adds_to(fuller: Group, calls: Group, nearest: Role) -> bool:
+    """Whether they are the same line's prompt with a part filled in, as on a loop's later turns."""
+    same_line = fuller[0].frames == calls[0].frames and not fuller[0].mark
+    differ_there = not calls[0].system or fuller[0].system != calls[0].system
+    return bool(nearest.prompt) and same_line and differ_there and _fitting(nearest, fuller) == fuller
 
 
 def _overlap(one: Ruled, other: Ruled) -> bool:
@@ -101,25 +108,36 @@ def _candidates(calls: Group, others: Group) -> Iterator[Role]:
 
 def _with_text(rule: Role, calls: Group, others: Group, *, messages: bool) -> Iterator[Role]:
     rivals = _fitting(rule, others)
-    leading = [call.instructions if call.system else call.message for call in calls]
+    leading = _leading(calls)
     against = [call.system or call.prompt for call in rivals]
-    if phrase := _phrase(leading, against):
+    source = _source(calls)
+    if phrase := find_phrase(leading, against, source):
         yield replace(rule, prompt=phrase)
     if not messages:
         return
-    for base in (rule, replace(rule, prompt=_phrase(leading, []))):
-        if phrase := _phrase([call.message for call in calls], [call.prompt for call in _fitting(base, others)]):
+    for base in (rule, replace(rule, prompt=find_phrase(leading, [], source))):
+        theirs = [call.prompt for call in _fitting(base, others)]
+        if phrase := find_phrase([call.message for call in calls], theirs, source):
             yield replace(base, message=phrase)
     # A router's reply is often a word of the system prompt that it chooses.
-    if calls[0].system and (phrase := _phrase(leading, against, ("fixed", "label"))):
+    if calls[0].system and (phrase := find_phrase(leading, against, source, ("fixed", "label"))):
         yield replace(rule, prompt=phrase)
 
 
 def _nearest(calls: Group) -> Role:
     """A rule that holds for all of `calls`, and may for others."""
     frame = min(_common_frames(calls), key=_vagueness, default=None)
-    prompt = _phrase([call.instructions if call.system else call.message for call in calls], [])
+    prompt = find_phrase(_leading(calls), [], _source(calls))
     return Role(calls[0].model, frame and _spellings(frame)[0], prompt)
+
+
+def _leading(calls: Group) -> list[Wording]:
+    """The texts in which a rule's `prompt` is looked for."""
+    return [call.instructions if call.system else call.message for call in calls]
+
+
+def _source(calls: Group) -> str:
+    return "".join(line for file in {frame.file for frame in calls[0].frames} for line in linecache.getlines(file))
 
 
 def _for_mark(calls: Group, unmarked: Group, taken: list[Role]) -> Role:
@@ -163,47 +181,3 @@ def _spellings(frame: Frame) -> list[str]:
 def _qualified(frame: Frame) -> str:
     module = Path(frame.file).stem if frame.module in ("", "__main__") else frame.module
     return f"{module}:{frame.name}" if frame.file else frame.name
-
-
-def _phrase(prompts: list[Wording], against: list[str], usable: tuple[Kind, ...] = ("fixed",)) -> str | None:
-    """Fixed words that all of `prompts` hold and none of `against`: the start of a sentence, if one will do."""
-    first = prompts[0]
-    texts = {prompt.text for prompt in prompts}
-    rivals = set(against)
-    within = short = None
-    for at, (start, _) in enumerate(first.spans):
-        opens = at == 0 or first.kinds[at - 1] not in usable or _ends_sentence(first, at - 1)
-        if first.kinds[at] not in usable or (within and not opens):
-            continue
-        ends = _ends(first, at, usable)
-        if any(first.text[start : ends[-1]] in rival for rival in rivals):  # then so is any shorter phrase from here
-            continue
-        shared = list(itertools.takewhile(lambda end: all(first.text[start:end] in text for text in texts), ends))  # noqa: B023
-        phrase = first.text[start : shared[-1]] if shared else ""
-        if not _WORDY.search(phrase) or any(phrase in rival for rival in rivals):
-            continue
-        if opens and len(phrase) >= _SHORTEST_OPENING:
-            clause = phrase.rpartition(",")[0] if phrase[-1] not in _STOPS + ":" else ""  # reads better than a stump
-            return clause if len(clause) >= _SHORTEST_WITHIN and not any(clause in r for r in rivals) else phrase
-        if len(phrase) >= _SHORTEST_WITHIN and phrase[0].isalpha():
-            within = within or phrase
-        elif opens and (shared == ends or at == 0):
-            short = short or phrase
-    return within or short
-
-
-def _ends(wording: Wording, first: int, usable: tuple[Kind, ...]) -> list[int]:
-    """Where a phrase that begins at a token may end."""
-    ends = [wording.spans[first][1]]
-    for at in range(first + 1, len(wording.spans)):
-        too_long = wording.spans[at][1] - wording.spans[first][0] > _LONGEST_PHRASE
-        if too_long or wording.kinds[at] not in usable or _ends_sentence(wording, at - 1):
-            break
-        ends.append(wording.spans[at][1])
-    return ends
-
-
-def _ends_sentence(wording: Wording, at: int) -> bool:
-    """For any token but the last."""
-    start, end = wording.spans[at]
-    return wording.text[start:end] in _STOPS or "\n" in wording.text[end : wording.spans[at + 1][0]]

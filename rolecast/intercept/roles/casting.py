@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from rolecast.core.choice import Choice
-from rolecast.core.errors import ConfigError
+from rolecast.core.errors import ConfigError, unknown
 from rolecast.core.roles import Role
 from rolecast.intercept.roles import stack, wire
 from rolecast.intercept.roles.marks import marked
@@ -81,6 +82,9 @@ def misfit(model: str, site: str | None, fitting: list[str]) -> str:
 def check_candidates(roles: Mapping[str, Role], models: Mapping[str, Iterable[Any]]) -> None:
     """Raise a `ConfigError` for a candidate that could be put into none of its role's calls."""
     for name, candidates in models.items():
+        # A role with no rule may be marked by hand, but hardly under nearly the name of a rule that is not used.
+        if name not in roles and difflib.get_close_matches(name, roles.keys() - models.keys(), 1, 0.8):
+            raise unknown("role", name, roles)
         rule = roles.get(name, Role())
         for candidate in candidates:
             if not isinstance(candidate, Choice) and not (isinstance(candidate, str) and candidate.strip()):

@@ -39,6 +39,8 @@ def passage(trial: Trial, request: HttpRequest, program: Mapping[str, str] | Non
             return _recast(trial, casting, asked, fitting[0], site, os.environ if program is None else program)
         else:
             trial.meter.warn(misfit(asked.model, stack.site(frames), fitting))
+            # Named, or its cost would go to whichever role holds the same model.
+            return _as_it_is(trial, request, Origin("other", stack.site(frames)))
     return _as_it_is(trial, request, Origin(None, stack.site(frames)))
 
 

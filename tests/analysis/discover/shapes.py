@@ -308,6 +308,50 @@ def functions_named_as_the_http_clients_are(ticket):
     return _send_handling_auth(post(ticket["text"]))
 
 
+@shape("triage", "write")
+def a_value_that_no_input_has_varied_yet(ticket):
+    plan = "free" if ticket in UNSEEN else "gold"
+    ask("triage", TRIAGE_PROMPT, ticket["text"])
+    return ask("write", f"The customer is on the {plan} plan. Write to them.", ticket["text"])
+
+
+@shape("write", "criticise")
+def feedback_that_joins_the_system_prompt(ticket):
+    feedback = ""
+    for _ in range(3):
+        text = ask("write", f"Write an answer.{feedback}", ticket["text"])
+        feedback = "\nTake this into account: " + ask("criticise", "Criticise the answer.", text)
+
+
+@shape("write", "criticise")
+def one_system_prompt_for_a_first_draft_and_later_ones(ticket):
+    text = ask("write", "You write answers.", ticket["text"])
+    for _ in range(2):
+        feedback = ask("criticise", "You criticise answers.", text)
+        text = ask("write", "You write answers.", f"Rewrite your answer.\nFeedback: {feedback}")
+
+
+@shape("step")
+def notes_in_the_system_prompt(ticket):
+    notes = ""
+    for _ in range(3):
+        notes += ask("step", f"Solve the ticket step by step.\nNotes so far: {notes or '(none yet)'}", ticket["text"])
+
+
+@shape("refine")
+def a_summary_refined_by_each_document(ticket):
+    summary = "nothing"
+    for document in retrieve(ticket):
+        summary = ask("refine", None, f"Summary so far: {summary}\nNew text: {document}\nUpdate the summary.")
+
+
+@shape("triage", "draft", "shorten")
+def two_roles_with_the_usual_system_prompt_beside_one_with_its_own(ticket):
+    ask("triage", TRIAGE_PROMPT, ticket["text"])
+    text = ask("draft", "You are a helpful assistant.", f"Draft a reply to this: {ticket['text']}")
+    return ask("shorten", "You are a helpful assistant.", f"Shorten what follows: {text}")
+
+
 class Member:
     def __init__(self, role, system):
         self.role = role

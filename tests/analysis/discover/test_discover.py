@@ -57,6 +57,27 @@ async def test_the_rules_sort_the_calls_of_other_inputs_into_their_true_roles(pr
     rolecast.Problem(agent, {next(iter(found)): ["a"]}, inputs=TICKETS, eval_fn=lambda expected, actual: 1, roles=found)
 
 
+# Only the code says what their roles are.
+NEED_A_STACK = {
+    "a_class_for_each_role",
+    "a_pool_a_thread_and_a_loop",
+    "a_whole_prompt_chosen_by_input",
+    "branches_that_differ_in_the_routers_word",
+    "functions_named_as_the_http_clients_are",
+    "one_conversation_in_two_functions",
+    "tasks_and_a_thread",
+    "the_same_documents_every_time",
+    "a_value_that_no_input_has_varied_yet",
+}
+
+
+@pytest.mark.parametrize("shape", [shape for shape in SHAPES if shape not in NEED_A_STACK])
+async def test_prompts_alone_will_do_as_they_must_for_a_command(provider, shape, monkeypatch):
+    monkeypatch.setattr("rolecast.intercept.roles.stack.frames", lambda wanted: ())
+    agent, true_roles, _ = SHAPES[shape]
+    await assert_sorts_calls_truly(provider, agent, await discover(agent), true_roles)
+
+
 @pytest.mark.parametrize("shape", ["a_function_for_each_role", "all_in_one_function", "one_line_and_no_system_prompt"])
 async def test_one_input_is_enough_for_an_agent_with_no_branches(provider, shape):
     agent, true_roles, _ = SHAPES[shape]

@@ -181,6 +181,18 @@ async def test_a_call_that_fits_no_rule_or_two_is_left_alone_and_reported(standi
     assert [warning for warning in results.warnings if warned in warning and "clients.py:" in warning]
 
 
+async def test_a_role_that_no_call_reaches_is_named_and_bears_no_other_calls_cost(standins):
+    roles = {"solver": Role("gpt-4o", prompt="Hello")}
+    results, _ = await search(lambda given: by_httpx(chat_url(standins), BODY, HEADERS), {"solver": ["o4-mini"]}, roles)
+    assert [warning for warning in results.warnings if "No call was made in the role 'solver'" in warning]
+    assert [combo.by_role["other"].calls for combo in results.combos] == [1, 1]
+
+
+async def test_a_misspelt_role_is_refused_before_any_spend():
+    with pytest.raises(rolecast.ConfigError, match="Did you mean 'solver'"):
+        await search(lambda given: 1 / 0, {"sovler": ["gpt-4o"]})
+
+
 async def test_the_results_say_what_was_adapted(standins):
     results, _ = await search(lambda given: by_httpx(chat_url(standins), BODY, HEADERS), {"solver": ["gpt-5-mini"]})
     assert [warning for warning in results.warnings if "'solver'" in warning and "dropped temperature" in warning]
