@@ -1,0 +1,127 @@
+"""The test itself, on simulated rows. `bench/proofs.py` measures whole searches."""
+
+import random
+
+import numpy as np
+import pytest
+
+from bench.proofs import MATCH, near_misses, resumed
+from bench.tables import space_of
+from rolecast.analysis.replay import replay
+from rolecast.core.messages import Reward, Skipped
+from rolecast.core.objective import Objective
+from rolecast.core.points import Points
+from rolecast.core.scoreboard import Scoreboard
+from rolecast.core.stakes import ERROR, Stakes
+from rolecast.core.table import Table
+from rolecast.selectors.auto import Auto
+from rolecast.selectors.driver import Driver
+from rolecast.selectors.protocol import Context
+from rolecast.verdict.betting import Prospect, Wager, log_wealth
+from rolecast.verdict.lineage import Ancestor, inherit
+from rolecast.verdict.proof import Proof
+
+AT_THE_MARGIN = {
+    "binary": lambda rng: rng.choice([-1, 0, 1], 600, p=[0.1, 0.85, 0.05]) + 0.05,
+    "rare disasters": lambda rng: rng.choice([-1, 1 / 49], 600, p=[0.02, 0.98]),
+    "graded": lambda rng: rng.beta(2, 5, 600) - 2 / 7,
+}
+
+
+@pytest.mark.parametrize("kind", AT_THE_MARGIN)
+def test_a_mean_of_nothing_is_seldom_proven_however_often_one_looks(kind):
+    rng = np.random.default_rng(0)
+    wagers = [Wager(0.02), Wager(0.03, start=50, bet=0.4)]
+    wrong = sum(log_wealth(AT_THE_MARGIN[kind](rng), wagers).max() >= 0 for _ in range(600))
+    assert wrong <= 0.06 * 600
+
+
+def test_a_worse_row_never_adds_to_the_wealth():
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-1, 1, 200)
+    worse = np.where(rng.random(200) < 0.1, -1, x)
+    wagers = [Wager(0.01), Wager(0.04, 20, 0.3)]
+    assert (log_wealth(worse, wagers) <= log_wealth(x, wagers) + 1e-9).all()
+
+
+def test_the_rows_forecast_are_about_those_that_a_proof_takes():
+    rng = np.random.default_rng(2)
+    draws = rng.choice([-1, 0, 1], (41, 3000), p=[0.075, 0.85, 0.075]) + 0.05
+    taken = np.median([np.argmax(log_wealth(x, [Wager(0.04, 0, 0.3)]) >= 0) for x in draws])
+    assert 0.7 < Prospect(-np.log(0.04), 0.05, 1e-3, 0.1525).rows() / taken < 1.4
+
+
+def duel(rival, goal="match:0.05", lost=(), reason="provider"):
+    """A rival's scores against a baseline that is always right."""
+    board, space = Scoreboard(Objective.parse(goal)), space_of((2,))
+    for point, score in enumerate(rival):
+        board.record(Reward(0, point, 1.0, 1.0, 1.0))
+        board.record(Skipped(1, point, reason) if point in lost else Reward(1, point, score, 0.1, 1.0))
+    stakes = Stakes(tuple(range(len(rival)))).covering(space, 1)
+    return Proof(space, board, Points.numbered(len(rival)), stakes, 0)
+
+
+@pytest.mark.parametrize(("reason", "proven"), [("provider", False), ("ungraded", False), ("missing", True)])
+def test_a_row_without_a_score_counts_against_the_rival_unless_it_could_not_be_run(reason, proven):
+    assert duel([1.0] * 400, lost=range(0, 400, 10), reason=reason).holds(1) == proven
+
+
+def test_the_margin_shown_is_the_least_that_the_same_rows_prove():
+    rng = random.Random(0)
+    rival = [float(rng.random() < 0.95) for _ in range(300)]
+    margin = duel(rival).margin(1)
+    assert [duel(rival, f"match:{margin + step}").holds(1) for step in (1e-9, -0.0011)] == [True, False]
+
+
+def test_an_arm_that_costs_the_same_but_for_noise_is_no_saving():
+    board, space, rng = Scoreboard(MATCH), space_of((2,)), random.Random(3)
+    for point in range(200):
+        board.record(Reward(0, point, 1.0, rng.expovariate(1), 1.0))
+        board.record(Reward(1, point, 1.0, rng.expovariate(1.05), 1.0))
+    proof = Proof(space, board, Points.numbered(200), Stakes(tuple(range(200))).covering(space, 1), 0)
+    assert (proof.meets_goal(1), proof.price(1) < 0.99, proof.holds(1)) == (True, True, False)
+
+
+def test_stakes_follow_their_candidates_and_rows_into_a_search_that_has_others():
+    old = Stakes((2, 0, 1, 3)).covering(space_of((3,)), 0.1).placing({1: 0.4, 2: 0.4}, {1: 0.3, 2: 0.3}, 2, "terms")
+    ancestor = Ancestor(old, {"solver": ["a", "b", "c"]}, ["w", "x", "y", "z"])
+    points = Points(["new", "z", "x", "w"])
+    stakes = inherit({"solver": ["d", "c", "a"]}, points, [ancestor, ancestor])
+    assert [points.keys[point] for point in stakes.order] == ["w", "x", "z", "new"]
+    assert [(stake.arm, stake.start) for stake in stakes.placed] == [(1, 1)]
+    assert ([blanket.candidates for blanket in stakes.blankets], stakes.screened) == ([((1, 2),)], "")
+    assert stakes.left == old.left < ERROR / 5
+
+
+def test_the_screen_chooses_the_same_whatever_the_store_holds_of_later_rows():
+    table = near_misses("binary", 0, rivals=6, rows=500, gap=0.0)
+    stored = [table.cells.get((arm, point)) for arm in (0, 3) for point in range(500)]
+    placed = []
+    for known in ([], stored):
+        context = Context(table.space, 500, MATCH, baseline=0)
+        driver = Driver(Auto(), context, known)
+        while not context.stakes.screened:
+            driver.tell([table.cells.get((order.arm, point)) for order in driver.ask() for point in order.points])
+        placed.append(context.stakes.placed)
+    assert placed[0] == placed[1] != ()
+
+
+def test_rivals_just_past_the_margin_stay_unproven_through_resumes_and_added_candidates():
+    steps = [(4, 300, 1.0), (4, 300, None), (7, 600, None)]
+    histories = [list(resumed(near_misses("skewed", seed, 6, 600), seed, steps)) for seed in range(8)]
+    assert sum(any(found.decision.status == "proven" for found in runs) for runs in histories) <= 1
+
+
+def test_a_space_too_large_to_list_is_searched_near_the_baseline():
+    class Cells:
+        """Only the first role needs its dearest model."""
+
+        def get(self, cell):
+            choice = space.choice(cell[0])
+            usd = sum(0.01 / (1 + 3 * position) for position in choice)
+            return Reward(*cell, float(cell[1] % 10 < (8 if choice[0] == 0 else 3)), usd, 1.0, usd)
+
+    space = space_of((6,) * 5)
+    found = replay(Table(space, 1500, Cells()), Auto(), objective=MATCH, baseline=0)
+    assert (found.decision.status, found.best.models["role0"]) == ("proven", "model0")
+    assert found.decision.saving > 0.6
