@@ -1,10 +1,12 @@
 """Whether proofs hold and what they cost, and whether `likely` keeps its word.
 
-    python -m bench.proofs errors|savings|calibration [SEEDS]
+    python -m bench.proofs errors|savings|calibration [SEEDS [TABLE ...]]
 
 `errors` is simulated. The other two replay the recorded tables.
 """
 
+import itertools
+import math
 import sys
 from dataclasses import replace
 
@@ -12,18 +14,21 @@ import numpy as np
 
 from bench import recorded, tables
 from rolecast.analysis.replay import play, replay
-from rolecast.core.messages import Reward
+from rolecast.core.messages import Conclusion, Reward, Skipped
 from rolecast.core.objective import Objective
 from rolecast.core.points import Points
 from rolecast.core.table import Table
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
 from rolecast.selectors.registry import make_selector
+from rolecast.verdict.decision import Study, decide
 from rolecast.verdict.lineage import Ancestor, inherit
 
 MARGIN = 0.05
 MATCH = Objective.parse(f"match:{MARGIN}")
 ROWS = 3000
+TABLES = (*recorded.NAMES, "math5", "mmlu_pro", "mixed", "gsm8k")
+PLAIN_METHODS = ("successive_halving", "matrix_ucb")
 
 
 class Cells:
@@ -56,7 +61,7 @@ def near_misses(kind, seed, rivals=40, rows=ROWS, gap=MARGIN + 1e-4):
 
 
 def resumed(table, seed, steps, method="auto"):
-    """The findings of each of a series of runs on one store. A step is its candidates, its rows and its total budget."""
+    """The findings of each of a series of runs on one store. A step is its arms, its rows and its total budget."""
     known, ancestors, spent_usd = [], [], 0.0
     for arms, rows, budget_usd in steps:
         part = replace(table, space=tables.space_of((arms,)), datapoints=rows)
@@ -81,9 +86,9 @@ HISTORIES = {
 }
 
 
-def errors(seeds):
+def errors(seeds, kinds=None):
     print("| scores | history | searches that ever proved anything |\n|---|---|---|")
-    for kind in ("binary", "skewed", "graded"):
+    for kind in kinds or ("binary", "skewed", "graded"):
         for name, steps in HISTORIES.items():
             wrong = sum(
                 any(found.decision.status == "proven" for found in resumed(near_misses(kind, seed), seed, steps))
@@ -102,7 +107,7 @@ def as_arrays(table):
 def savings(seeds, names=None):
     """Rows are drawn with replacement, and the baseline is the dearest of the best combinations."""
     print("| table | proven | falsely | pick's price | least true price | spend | most spend |\n" + "|---" * 7 + "|")
-    for name in names or recorded.ALL:
+    for name in names or TABLES:
         table = recorded.load(name)
         score, cost_usd = as_arrays(table)
         means, prices = np.nanmean(score, 1), np.nanmean(cost_usd, 1)
@@ -125,5 +130,48 @@ def savings(seeds, names=None):
         )
 
 
+def first_rows(table, count=300):
+    cells = {cell: reward for cell, reward in table.cells.items() if cell[1] < count}
+    return replace(table, datapoints=min(count, table.datapoints), cells=cells)
+
+
+def rows_to_settle(table, driver, decision):
+    """How many more rows the pick and its contender take to a `likely`, if every arm is brought up to their number."""
+    context, board = driver.context, driver.board
+    study = Study(table.space, context.points)
+    rows = start = min(board[table.space.find(decision.contender.models)].n, decision.rows)
+    while decision.status != "likely" and rows < table.datapoints:
+        rows = min(table.datapoints, math.ceil(1.3 * rows))
+        for arm in range(table.space.size):
+            for point in board.claim(arm, context.order[:rows]):
+                board.record(table.cells.get((arm, point)) or Skipped(arm, point, "missing"))
+        decision = decide(study, board, Conclusion())[1]
+    return max(1, rows - start)
+
+
+def calibration(seeds, names=None):
+    """Of the methods with no model, whose chance comes from paired rows. `bench.auto` measures `auto`'s own."""
+    print("| table | goal | say likely | of those, right | more_rows ÷ rows taken |\n" + "|---" * 5 + "|")
+    for name in names or TABLES:
+        table = first_rows(recorded.load(name))
+        means, total_usd = tables.means(table), tables.total_usd(table)
+        for goal, allowed in (("best", 0.015), ("within:0.03", 0.03)):
+            right, ratios, searches = [], [], 0
+            for method, share, seed in itertools.product(PLAIN_METHODS, (0.05, 0.1, 0.2), range(seeds)):
+                context = Context(table.space, table.datapoints, Objective.parse(goal), 20, share * total_usd, seed)
+                driver = Driver(selector := make_selector(method, {}), context)
+                found = play(table, driver, selector)
+                searches += 1
+                if found.decision.status == "likely":
+                    right.append(means.max() - means[table.space.find(found.best.models)] <= allowed + 1e-9)
+                elif found.decision.more_rows and found.decision.contender and seed < 3:
+                    ratios.append(found.decision.more_rows / rows_to_settle(table, driver, found.decision))
+            ratio = f"{np.median(ratios):.2f}" if ratios else ""
+            print(f"| {name} | {goal} | {len(right)} of {searches} | {sum(right)} | {ratio} |", flush=True)
+
+
 if __name__ == "__main__":
-    savings(int(sys.argv[2]), sys.argv[3:]) if sys.argv[1] == "savings" else errors(int(sys.argv[2]))
+    if sys.argv[1] != "errors" and not recorded.available():
+        sys.exit(recorded.ABSENT)
+    parts = {"errors": errors, "savings": savings, "calibration": calibration}
+    parts[sys.argv[1]](int(sys.argv[2]) if sys.argv[2:] else 200, sys.argv[3:])

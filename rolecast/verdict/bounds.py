@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
@@ -22,7 +22,7 @@ class Bound:
 
     requirement: Requirement
     value: str | None
-    points: Sequence[int]
+    points: Collection[int]
 
     def __str__(self) -> str:
         each = self.requirement
@@ -75,8 +75,7 @@ class Bounds:
         return self._chances[arm][1]
 
     def _rewards(self, arm: int, bound: Bound) -> list[Reward]:
-        rewards = self._board[arm].rewards
-        return [rewards[point] for point in bound.points if point in rewards]
+        return [reward for point, reward in self._board[arm].rewards.items() if point in bound.points]
 
     def _chance(self, arm: int, bound: Bound) -> float:
         rewards = self._rewards(arm, bound)
@@ -100,7 +99,8 @@ class Bounds:
 def _bounds(require: Iterable[Requirement], points: Points) -> Iterator[Bound]:
     for requirement in require:
         if requirement.tag:
-            yield from (Bound(requirement, *each) for each in points.slices(requirement.tag).items())
+            for value, members in points.slices(requirement.tag).items():
+                yield Bound(requirement, value, frozenset(members))
         else:
             yield Bound(requirement, None, range(len(points.keys)))
 

@@ -15,7 +15,7 @@ from rolecast.verdict.bounds import Bounds
 from rolecast.verdict.proof import LEAST_SAVING, Proof
 from rolecast.verdict.rivals import Rivals
 
-_MODELLED = 256  # the model's cost is cubic in its arms
+MODELLED = 256  # the model's cost is cubic in its arms
 _UNSTAKED = 6  # beside the arms with a stake of their own, so many are followed
 _AMPLE = 7.5  # over the margin squared: the rows in which a rival that uses half of the margin is usually proven
 
@@ -77,7 +77,7 @@ class Contest:
             return
         staked = {stake.arm for stake in stakes.placed if space.allows(stake.arm)}
         arms = sorted({*board.scored(), *staked}, key=lambda arm: (arm not in staked, -board[arm].n, arm))
-        rivals = Rivals(space, board, baseline, arms[:_MODELLED])
+        rivals = Rivals(space, board, baseline, arms[:MODELLED])
         prices = dict(zip(rivals.arms, rivals.price.tolist(), strict=True))
         bounds = Bounds(board, points)
         cheaper = [

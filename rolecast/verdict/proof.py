@@ -184,7 +184,7 @@ class Proof:
         known[self._places(left_out, len(x))] = -1
         return _Series(x * (known >= 0), known)
 
-    def _places(self, points: set[int], length: int) -> list[int]:
+    def _places(self, points: Iterable[int], length: int) -> list[int]:
         return [place for point in points if (place := self._positions.get(point, length)) < length]
 
     def _bounded(self, arm: int) -> Iterator[tuple[Bound, _Series | None, float]]:
@@ -201,7 +201,7 @@ class Proof:
             return None
         x = (values - bound.level) / ((bound.level - low) if bound.is_floor else (bound.level - high))
         series = self._series(arm, x, np.full(len(x), -1.0))
-        members = self._places(set(bound.points), len(self._positions))
+        members = self._places(bound.points, len(self._positions))
         inside = np.isin(np.arange(len(x)), members)
         return _Series(series.x * inside, np.where(inside, series.known, -1), len(members) / len(self._positions))
 

@@ -50,7 +50,9 @@ def test_a_clear_lead_is_likely_only_if_no_combination_went_untried():
 
 
 def test_an_open_question_names_the_contender_and_what_would_settle_it():
-    decision = found(run(0, [1, 1, 0, 1, 0] * 8, 2.0) + run(1, [0, 1, 1, 0, 0] * 2 + [1, 1, 0, 1, 0] * 6), rows=400).decision
+    decision = found(
+        run(0, [1, 1, 0, 1, 0] * 8, 2.0) + run(1, [0, 1, 1, 0, 0] * 2 + [1, 1, 0, 1, 0] * 6), rows=400
+    ).decision
     assert (decision.status, decision.contender.models) == ("open", {"role0": "model1"})
     assert 0 < decision.more_rows < 360
     assert (decision.more_usd, decision.new_rows) == (3 * decision.more_rows, 0)
@@ -61,7 +63,9 @@ def test_likely_from_paired_rows_is_right_nine_times_in_ten(goal):
     rng, right = random.Random(0), []
     for _ in range(150):
         ease = [rng.random() for _ in range(150)]
-        table = [[0.7 * e + 0.3 * rng.random() < skill for e in ease] for skill in (rng.gauss(0.6, 0.05) for _ in range(4))]
+        table = [
+            [0.7 * e + 0.3 * rng.random() < skill for e in ease] for skill in (rng.gauss(0.6, 0.05) for _ in range(4))
+        ]
         rewards = [reward for arm, scores in enumerate(table) for reward in run(arm, scores[:60], 1.0 + arm)]
         findings = found(rewards, 4, 150, goal)
         if findings.decision.status == "likely":
@@ -93,7 +97,9 @@ def test_with_repeats_the_interval_is_by_datapoint_and_holds_the_truth(rows):
     rng, held = random.Random(0), 0
     for _ in range(500):
         chances = [rng.betavariate(0.7, 0.3) for _ in range(rows)]
-        cells = [fold([Reward(0, p, float(rng.random() < c), 1.0, 1.0) for _ in range(5)]) for p, c in enumerate(chances)]
+        cells = [
+            fold([Reward(0, p, float(rng.random() < c), 1.0, 1.0) for _ in range(5)]) for p, c in enumerate(chances)
+        ]
         low, high = describe({}, cells, Points.numbered(rows), (0, 1)).interval
         held += low <= 0.7 <= high
     assert held >= 0.93 * 500

@@ -125,3 +125,20 @@ def test_a_space_too_large_to_list_is_searched_near_the_baseline():
     found = replay(Table(space, 1500, Cells()), Auto(), objective=MATCH, baseline=0)
     assert (found.decision.status, found.best.models["role0"]) == ("proven", "model0")
     assert found.decision.saving > 0.6
+
+
+def test_an_arm_that_could_not_be_run_is_screened_by_the_next_run():
+    def answer(arm, point, down):
+        usd = (1.0, 0.5, 0.1)[arm]
+        return Skipped(arm, point, "provider") if arm in down else Reward(arm, point, 1.0, usd, 1.0, usd)
+
+    stakes, known, picks = None, [], []
+    for down in ({2}, {2}, set()):
+        context = Context(space_of((3,)), 400, MATCH, baseline=0, stakes=stakes)
+        driver = Driver(Auto(), context, known)
+        while orders := driver.ask():
+            driver.tell([answer(order.arm, point, down) for order in orders for point in order.points])
+        picks.append((driver.ranking().pick, context.stakes == stakes))
+        stakes = context.stakes
+        known = [reward for tally in context.board.scored().values() for reward in tally.rewards.values()]
+    assert picks == [(1, False), (1, True), (2, False)]

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from itertools import islice
+from operator import itemgetter
 
-from rolecast.core.messages import Action, Answer, Conclusion, Done, Evaluate, Wait
+from rolecast.core.messages import Action, Answer, Conclusion, Evaluate, Wait
 from rolecast.core.stakes import Stakes
+from rolecast.selectors.proof.method import BLANKET_SHARE, Stage
 from rolecast.selectors.protocol import Context, Selector
 from rolecast.verdict.proof import Proof
 from rolecast.verdict.ranking import Ranking
 
-BLANKET_SHARE = 0.8  # of the error that is left; the rest is kept for candidates that may be added
-_METHOD_SHARE = 0.75  # of the budget, since one pick's rows are cheap beside the search for it
+_METHOD_SHARE, _WITH_BOUNDS = 0.75, 0.9  # of the budget, since one pick's rows are cheap beside the search for it
 _SETTLED = 0.98  # a bound's chance multiplies the pick's, so it must leave that room to reach 90 %
-_LEAST_HOPE = 0.2
+_LEAST_HOPE = 0.2  # of a proof on the rows that are left; below it, the money is kept
 _LEAST_STEP = 16
 _GROWTH = 0.25  # each step adds this share of the rows so far, which bounds both the overshoot and the looks
 
@@ -33,7 +33,7 @@ class FollowUp:
             stakes = context.stakes or Stakes(tuple(context.points.order))
             context.stakes = stakes.covering(context.space, BLANKET_SHARE)
             context.lead_with(stakes.order)
-        self._method.start(share_of(context, _METHOD_SHARE))
+        self._stage = Stage(self._method, context, _METHOD_SHARE if context.objective.is_testable else _WITH_BOUNDS)
         self._actions = self._run()
 
     def ask(self) -> Action:
@@ -48,14 +48,9 @@ class FollowUp:
 
     def _run(self) -> Iterator[Action]:
         context = self._context
-        while not isinstance(action := self._method.ask(), Done):
-            yield action
-        while action.reason != "failing":
-            while context.board.pending:
-                yield Wait()
-            pick = (
-                Ranking(context.space, context.board, self.conclude(), context.points).pick if context.board.n else None
-            )
+        done = yield from self._stage.run(strict=False)
+        while context.board.n and done.reason != "failing":
+            pick = Ranking(context.space, context.board, self.conclude(), context.points).pick
             if pick is None or not (points := self._wanted(pick)):
                 break
             n = context.board[pick].n
@@ -64,7 +59,7 @@ class FollowUp:
                 yield Wait()
             if context.board[pick].n == n:  # the budget or the provider refused them all
                 break
-        yield action
+        yield done
 
     def _wanted(self, pick: int) -> list[int]:
         """The pick's next rows: along the proof's order while that has hope, and then where a bound is in doubt."""
@@ -78,21 +73,7 @@ class FollowUp:
         bounds = context.bounds
         if bounds.chance(pick) >= _SETTLED:
             return []
-        for _, members in sorted(
-            zip(bounds.chances(pick), (set(b.points) for b in bounds.all), strict=True), key=_first
-        ):
-            if rows := list(islice((p for p in context.order if p in members and not tally.has(p)), step)):
+        for _, bound in sorted(zip(bounds.chances(pick), bounds.all, strict=True), key=itemgetter(0)):
+            if rows := list(islice((p for p in context.order if p in bound.points and not tally.has(p)), step)):
                 return rows
         return []
-
-
-def share_of(context: Context, share: float) -> Context:
-    """The same search, with the same scoreboard, for a method that is to leave some of the budget."""
-    part = copy.copy(context)
-    if context.budget_usd is not None:
-        part.budget_usd = max(0.0, share * (context.budget_usd + context.resumed_usd) - context.resumed_usd)
-    return part
-
-
-def _first(pair: tuple[float, object]) -> float:
-    return pair[0]

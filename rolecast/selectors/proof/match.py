@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import astuple
 from itertools import chain, islice
 
@@ -12,8 +12,8 @@ from rolecast.core.identity.fingerprint import digest
 from rolecast.core.messages import Action, Answer, Conclusion, Done, Evaluate, Reward, Skipped, Wait
 from rolecast.core.objective import NO_BASELINE
 from rolecast.core.stakes import Stakes
-from rolecast.selectors.proof.follow_up import BLANKET_SHARE, share_of
-from rolecast.selectors.proof.screen import Screen
+from rolecast.selectors.proof.method import BLANKET_SHARE, Stage
+from rolecast.selectors.proof.screen import FIRST_ARMS, Screen
 from rolecast.selectors.protocol import Context, Selector
 from rolecast.verdict.contest import Contender, Contest, ample_rows, worth
 
@@ -47,9 +47,7 @@ class Match:
         self._unpaid = False
         self._paid = 0
         self._extra_usd = 0.0
-        self._part = share_of(context, _METHOD_SHARE)
-        if self._method:
-            self._method.start(self._part)
+        self._stage = self._method and Stage(self._method, context, _METHOD_SHARE)
         self._actions = self._run()
 
     def ask(self) -> Action:
@@ -63,7 +61,9 @@ class Match:
                 raise self._context.objective.out_of_range(answer.score, answer.score)
             self._paid += answer.spent_usd > 0
             self._extra_usd += max(0.0, answer.spent_usd - (answer.cost_usd or 0.0))
-        self._unpaid |= isinstance(answer, Skipped) and answer.reason == "budget"
+        elif isinstance(answer, Skipped) and answer.reason == "budget":
+            # An arm that is too dear to run even once leaves the money to the others.
+            self._unpaid |= answer.arm == self._baseline or self._context.board[answer.arm].n > 0
         if self._method:
             self._method.tell(answer)
 
@@ -77,9 +77,11 @@ class Match:
         return self._context.stakes
 
     def _run(self) -> Iterator[Action]:
-        if self._method:
-            yield from self._explore(self._method)
-        elif not self._stakes.screened:
+        if self._stage:
+            yield Evaluate([self._baseline], _LEAST_STEP)
+            if (done := (yield from self._stage.run(strict=True))).reason == "failing":
+                yield done
+        elif not self._stakes.screened or (yield from self._revive()):
             yield from self._screen()
         yield from self._prove()
         # A second screen has far less error to give, so it comes last, and only for a question that has changed.
@@ -88,13 +90,16 @@ class Match:
             yield from self._prove()
         yield self._ending()
 
-    def _explore(self, method: Selector) -> Iterator[Action]:
-        board, budget_usd = self._context.board, self._part.budget_usd
-        yield Evaluate([self._baseline], _LEAST_STEP)
-        while (budget_usd is None or board.spent_usd < budget_usd) and not isinstance(action := method.ask(), Done):
-            yield action
+    def _revive(self) -> Generator[Action, None, bool]:
+        """Try again the arms that the last screen could get no score for, and tell whether any has one now."""
+        context, board = self._context, self._context.board
+        if context.space.size > FIRST_ARMS:  # the screen never meant to try them all
+            return False
+        arms = [arm for arm in context.space.arms() if not (board[arm].n or board[arm].ungraded)]
+        yield Evaluate(arms, 2)
         while board.pending:
             yield Wait()
+        return any(board[arm].failures < board[arm].n for arm in arms)
 
     def _screen(self) -> Iterator[Action]:
         screen = Screen(self._context, self._stakes, self._baseline, self._extra)

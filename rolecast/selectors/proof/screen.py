@@ -20,7 +20,7 @@ from rolecast.core.stakes import Stakes
 from rolecast.selectors.protocol import Context
 from rolecast.verdict.betting import SPLIT_LOSS, Floats, best_bet, mean_needed
 from rolecast.verdict.bounds import Bounds
-from rolecast.verdict.contest import ample_rows, worth
+from rolecast.verdict.contest import MODELLED, ample_rows, worth
 from rolecast.verdict.rivals import Rivals
 
 PLACED_SHARE = 0.85  # of the error that is left; the rest is kept for a second screen
@@ -29,15 +29,14 @@ _MONEY_SHARE = 0.25  # of the baseline's cost on the rows that a proof may take
 _BUDGET_SHARE = 0.35
 _ROW_SHARE = 0.15  # of those rows, at most, go on the screen, since the proof cannot use them
 _BASELINE_SHARE = 0.25  # of the screen's money; the baseline is dear, and rivals can be ranked without it
-_FIRST_ARMS = 96
-_FIRST_CELLS = 48
+FIRST_ARMS = 96  # a larger space is sampled, and then climbed through its arms' neighbours
+_FIRST_CELLS = 48  # enough for a first guess at prices and noise
 _LEAST_ROWS = 16  # with fewer, the model's guess at its own noise is too poor to stop on
 _GROWTH = 0.4  # each round adds this share to the money spent
-_MODELLED = 256
 _LEADERS = 4  # in a large space, the neighbours of so many arms are considered each round
 _DRAWS = 600
 _HUMILITY = 1.25  # posterior draws are this much too wide, so that an unlucky start writes no arm off
-_FEW = 2
+_FEW = 2  # contenders that can be run to the end without the spend running away
 _SETTLED = 0.05  # the screen ends once the best few contenders lack no more than this share of all there is to gain
 _LEAST_VALUE = 0.02  # of `worth`: for less, the error stays in the purse
 
@@ -93,19 +92,19 @@ class Screen:
 
     def _first_arms(self) -> list[int]:
         space = self._context.space
-        sample = space.sample(_FIRST_ARMS + 1, self._rng)
-        if len(sample) > _FIRST_ARMS:  # a change to one role is the likeliest to hold
+        sample = space.sample(FIRST_ARMS + 1, self._rng)
+        if len(sample) > FIRST_ARMS:  # a change to one role is the likeliest to hold
             swaps = self._neighbours(self._baseline)
-            sample = [*self._rng.sample(swaps, min(len(swaps), _FIRST_ARMS // 2)), *sample]
-        return list(dict.fromkeys([self._baseline, *sample]))[: _FIRST_ARMS + 1]
+            sample = [*self._rng.sample(swaps, min(len(swaps), FIRST_ARMS // 2)), *sample]
+        return list(dict.fromkeys([self._baseline, *sample]))[: FIRST_ARMS + 1]
 
     def _considered(self, outlook: _Outlook) -> list[int]:
         """The arms that have run, and the untried neighbours of the most promising."""
         ranked = [outlook.rivals.arms[row] for row in np.argsort(-outlook.shares, kind="stable")]
-        tried = [arm for arm in ranked if self._rows[arm]][: _MODELLED * 3 // 4]
+        tried = [arm for arm in ranked if self._rows[arm]][: MODELLED * 3 // 4]
         near = [arm for leader in ranked[:_LEADERS] for arm in self._neighbours(leader) if not self._rows[arm]]
         self._rng.shuffle(near)
-        return list(dict.fromkeys([*tried, *ranked[:_LEADERS], *near]))[:_MODELLED]
+        return list(dict.fromkeys([*tried, *ranked[:_LEADERS], *near]))[:MODELLED]
 
     def _neighbours(self, arm: int) -> list[int]:
         space = self._context.space
