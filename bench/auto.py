@@ -1,10 +1,9 @@
-"""The figures of docs/auto.md.
+"""The figures of docs/auto.md. Every seed shuffles a recorded table's names and order afresh.
 
-python -m bench.auto {budgets,fooling,simulated,stopping,within,large,warm} [--seeds N] [--tables NAME ...]
+python -m bench.auto {regret,fooling,calibration,settling,stopping,large,warm} [--seeds N] [--tables NAME ...]
 """
 
 import argparse
-import functools
 import resource
 import sys
 import time
@@ -13,68 +12,86 @@ from dataclasses import replace
 import numpy as np
 
 from bench import recorded, tables
-from bench.trials import Truth, head, mean, regret, row, trial, truth_of
+from bench.trials import SIMULATED, case, head, mean, regret, row, trial, truth_of
 from rolecast.analysis.replay import replay
+from rolecast.core.objective import Objective
 from rolecast.core.space import Space
 from rolecast.selectors.auto import Auto
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
 from rolecast.selectors.successive_halving import SuccessiveHalving
 
-SHARES = (0.1, 0.2)
 HALVING = "successive_halving"
+ALLOWED = {"best": 1.5, "within:0.03": 3.0}  # the regret, in points, up to which each goal's claim is true
 
 
-def budgets(seeds, names):
-    """Regret and intervals at a fixed budget."""
-    head("table", "budget", "regret", "halving's regret", "coverage", "half-width", "score overstated by")
-    for share in SHARES:
-        for name in names:
-            ours, theirs = ([trial(truth_of(name), m, share, seed) for seed in seeds] for m in ("auto", HALVING))
-            interval = f"{mean(ours, 'covered'):.1%}", f"{mean(ours, 'half_width'):.1f}"
-            row(name, f"{share:.0%}", regret(ours), regret(theirs), *interval, f"{mean(ours, 'overstated'):.1f}")
+def against_halving(seeds, names):
+    """Regret and intervals at a budget of 10 %."""
+    head("table", "regret", "halving's", "coverage", "score overstated by", "fewest rows of a pick")
+    for name in names:
+        ours, theirs = ([trial(case(name, seed), method, 0.1, seed) for seed in seeds] for method in ("auto", HALVING))
+        honesty = f"{mean(ours, 'covered'):.0%}", f"{mean(ours, 'overstated'):.1f}"
+        row(name, regret(ours), regret(theirs), *honesty, str(min(one["rows"] for one in ours)))
 
 
 def fooling(seeds, names):
-    """Regret where prices mislead or scores are graded. Each seed draws its own shuffle and noise."""
-    cases = {}
+    """The same where prices mislead or scores are graded."""
+    against_halving(seeds, [f"{name}, {change}" for name in names for change in ("reversed", "graded")])
+
+
+def calibration(seeds, names):
+    """How often a search says `likely`, and how many of those are right, over budgets of 5, 10 and 20 %."""
+    head("table", *(f"{goal}: {column}" for goal in ALLOWED for column in ("likely", "right", "price")))
+    everywhere = {goal: [] for goal in ALLOWED}
     for name in names:
-        table = recorded.load(name)
-        cases[f"{name}, prices reversed"] = lambda seed, table=table: tables.reversed_prices(table)
-        cases[f"{name}, prices shuffled"] = functools.partial(tables.shuffled_prices, table)
-        cases[f"{name}, graded scores"] = functools.partial(tables.smoothed, table)
-    _against_halving(cases, seeds)
+        cells = []
+        for goal, trials in everywhere.items():
+            here = [trial(case(name, seed), "auto", share, seed, goal) for share in (0.05, 0.1, 0.2) for seed in seeds]
+            trials += here
+            cells += _calibration(here, goal)
+        row(name, *cells)
+    row("all", *(cell for goal, trials in everywhere.items() for cell in _calibration(trials, goal)))
 
 
-def simulated(seeds, names):
-    """Regret on simulated tables, a new one for each seed."""
-    _against_halving({"simulated, varied": tables.varied, "simulated, no role structure": tables.unstructured}, seeds)
+def _calibration(trials, goal):
+    right = [one["regret"] <= ALLOWED[goal] + 1e-9 for one in trials if one["likely"]]
+    return f"{mean(trials, 'likely'):.0%}", f"{sum(right)} of {len(right)}", f"{mean(trials, 'price'):.2f}"
 
 
-def _against_halving(cases, seeds):
-    columns = [(method, share) for share in SHARES for method in ("auto", HALVING)]
-    head("table", *(f"{method} at {share:.0%}" for method, share in columns))
-    for name, make in cases.items():
-        truths = (Truth.of(make(seed)) for seed in seeds)
-        trials = [[trial(truth, *column, seed) for column in columns] for seed, truth in enumerate(truths)]
-        row(name, *map(regret, zip(*trials, strict=True)))
+def settling(seeds, names):
+    """What a search that is open at 10 % then takes to become `likely`, as a multiple of what it said it would."""
+    head("goal", "open searches", "rows, in the median", "dollars, in the median")
+    for goal in ALLOWED:
+        ratios = [ratio for name in names for seed in seeds if (ratio := _settle(case(name, seed), goal, seed))]
+        row(goal, str(len(ratios)), *(f"{median:.2f}" for median in np.median(ratios, axis=0)))
+
+
+def _settle(truth, goal, seed):
+    """Resume with a quarter more money each time. Rows are the most that are added to the pick or its contender."""
+    options = {"objective": Objective.parse(goal), "seed": seed}
+    first = last = replay(truth.table, search := _Recording(), budget_usd=0.1 * truth.total_usd, **options)
+    said = first.decision
+    if said.status != "open" or not said.more_usd or not said.contender:
+        return None
+    more_usd = 0.0
+    while last.decision.status == "open" and last.spent_usd:
+        known, step_usd = search.rewards, (first.spent_usd + more_usd) / 4
+        last = replay(truth.table, search := _Recording(), budget_usd=step_usd, known=known, **options)
+        more_usd += last.spent_usd
+    if last.decision.status == "open":
+        return np.inf, np.inf
+    pair = first.best, said.contender
+    more_rows = max(now.n - then.n for then in pair for now in last.combos if now.models == then.models)
+    return more_rows / said.more_rows, more_usd / said.more_usd
 
 
 def stopping(seeds, names):
     """Regret and spend with no budget."""
-    head("table", "regret", "spend", "coverage")
-    by_table = {name: [trial(truth_of(name), "auto", None, seed) for seed in seeds] for name in names}
+    head("table", "regret", "spend", "likely")
+    by_table = {name: [trial(case(name, seed), "auto", None, seed) for seed in seeds] for name in names}
     by_table["mean"] = [one for trials in by_table.values() for one in trials]
     for name, trials in by_table.items():
-        row(name, regret(trials), f"{mean(trials, 'spend'):.1%}", f"{mean(trials, 'covered'):.1%}")
-
-
-def within(seeds, names):
-    """The goal within:0.03 at a budget of 20 %."""
-    head("table", "truly within 3 points", "price, as a share of the best's")
-    for name in names:
-        trials = [trial(truth_of(name), "auto", 0.2, seed, "within:0.03") for seed in seeds]
-        row(name, f"{np.mean([one['regret'] <= 3 + 1e-9 for one in trials]):.1%}", f"{mean(trials, 'price'):.2f}")
+        row(name, regret(trials), f"{mean(trials, 'spend'):.1%}", f"{mean(trials, 'likely'):.0%}")
 
 
 def large(seeds, names):
@@ -125,13 +142,14 @@ class _Recording(Auto):
 
 
 def main():
-    sections = {section.__name__: section for section in (budgets, fooling, simulated, stopping, within, large, warm)}
+    sections = {section.__name__: section for section in (fooling, calibration, settling, stopping, large, warm)}
+    sections["regret"] = against_halving
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("section", choices=sections)
     parser.add_argument("--seeds", type=int, default=200)
-    parser.add_argument("--tables", nargs="+", choices=recorded.NAMES, default=recorded.NAMES)
+    parser.add_argument("--tables", nargs="+", choices=recorded.ALL + SIMULATED, default=recorded.ALL)
     args = parser.parse_args()
-    if args.section not in ("simulated", "large") and not recorded.available():
+    if args.section != "large" and set(args.tables) - set(SIMULATED) and not recorded.available():
         sys.exit(f"This benchmark {recorded.ABSENT}.")
     sections[args.section](range(args.seeds), args.tables)
 

@@ -1,4 +1,4 @@
-"""The four tables that AgentOpt's authors recorded and published (Hua et al., arXiv 2604.06296; Apache-2.0).
+"""Eight tables of real scores, which docs/performance.md credits. Four are agent runs, and four have one role.
 
 They are not part of this project. Whatever needs them reads them from the folder that `ROLECAST_RECORDED` names,
 by default `shared/recorded` beside the checkout, and skips if it is absent.
@@ -11,12 +11,13 @@ from pathlib import Path
 from rolecast.inputs.table import read_table
 
 FOLDER = Path(os.environ.get("ROLECAST_RECORDED", Path(__file__).resolve().parents[2] / "shared" / "recorded"))
-NAMES = ("hotpotqa", "mathqa", "gpqa", "bfcl")
-ABSENT = f"needs AgentOpt's recorded tables in {FOLDER} (set ROLECAST_RECORDED)"
+NAMES = ("hotpotqa", "mathqa", "gpqa", "bfcl")  # AgentOpt's (Hua et al., arXiv 2604.06296; Apache-2.0)
+ALL = (*NAMES, "math5", "mmlu_pro", "mixed", "gsm8k")
+ABSENT = f"needs the recorded tables in {FOLDER} (set ROLECAST_RECORDED)"
 
 
 def available():
-    return all((FOLDER / f"{name}.csv").exists() for name in NAMES)
+    return all((FOLDER / f"{name}.csv").exists() for name in ALL)
 
 
 @functools.cache

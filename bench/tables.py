@@ -1,7 +1,9 @@
 """Tables to replay selectors on: the recorded ones made misleading, and simulated ones."""
 
+import math
 import random
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, ndtr
@@ -11,38 +13,79 @@ from rolecast.core.space import Space
 from rolecast.core.table import Table
 
 
+@dataclass(frozen=True, eq=False)
+class Grid(Mapping):
+    """Cells held as arrays of arms by datapoints, so that a new table for each seed costs next to nothing.
+
+    A score of NaN is a missing cell.
+    """
+
+    score: np.ndarray
+    cost_usd: np.ndarray
+    latency_s: np.ndarray
+
+    @classmethod
+    def of(cls, table):
+        if isinstance(table.cells, cls):
+            return table.cells
+        arrays = np.full((3, table.space.size, table.datapoints), np.nan)
+        for (arm, point), reward in table.cells.items():
+            arrays[:, arm, point] = reward.score, reward.cost_usd or 0.0, reward.latency_s
+        return cls(*arrays)
+
+    def __getitem__(self, cell):
+        score, cost_usd = self.score.item(cell), self.cost_usd.item(cell)
+        if math.isnan(score):
+            raise KeyError(cell)
+        return Reward(*cell, score, cost_usd, self.latency_s.item(cell), cost_usd)
+
+    def __iter__(self):
+        return map(tuple, np.argwhere(~np.isnan(self.score)).tolist())
+
+    def __len__(self):
+        return int(np.count_nonzero(~np.isnan(self.score)))
+
+
 def means(table, field="score"):
     """Each arm's true mean of a field, over the cells that it has."""
-    arms = np.fromiter((arm for arm, _ in table.cells), int)
-    values = np.fromiter((getattr(reward, field) for reward in table.cells.values()), float)
-    return np.bincount(arms, values, table.space.size) / np.maximum(1, np.bincount(arms, minlength=table.space.size))
+    grid = Grid.of(table)
+    there = ~np.isnan(grid.score)
+    return getattr(grid, field).sum(1, where=there) / np.maximum(1, there.sum(1))
 
 
 def total_usd(table):
     """What brute force spends."""
-    return sum(reward.spent_usd for reward in table.cells.values())
+    grid = Grid.of(table)
+    return float(grid.cost_usd.sum(where=~np.isnan(grid.score)))
+
+
+def first_rows(table, count):
+    """The table cut to its first `count` datapoints."""
+    grid = Grid.of(table)
+    cut = Grid(grid.score[:, :count], grid.cost_usd[:, :count], grid.latency_s[:, :count])
+    return Table(table.space, min(count, table.datapoints), cut)
+
+
+def shuffled(table, seed):
+    """The same runs under made-up names, with each role's candidates and the datapoints in a random order."""
+    rng, grid, shape = np.random.default_rng(seed), Grid.of(table), table.space.shape
+    arms = np.arange(table.space.size).reshape(shape)[np.ix_(*map(rng.permutation, shape))].ravel()
+    cells = np.ix_(arms, rng.permutation(table.datapoints))
+    return from_arrays(shape, grid.score[cells], grid.cost_usd[cells], grid.latency_s[cells])
 
 
 def reversed_prices(table):
     """The dearest combination gets the price of the cheapest, and so on."""
-    ranks = np.argsort(np.argsort(means(table, "cost_usd")))
-    return _repriced(table, np.sort(means(table, "cost_usd"))[::-1][ranks])
-
-
-def shuffled_prices(table, seed):
-    """The combinations swap prices at random."""
-    return _repriced(table, np.random.default_rng(seed).permutation(means(table, "cost_usd")))
+    grid, prices = Grid.of(table), means(table, "cost_usd")
+    factors = np.sort(prices)[::-1][np.argsort(np.argsort(prices))] / prices
+    return replace(table, cells=replace(grid, cost_usd=grid.cost_usd * factors[:, None]))
 
 
 def smoothed(table, seed):
     """Each score is mixed with its combination's mean and a little noise, as a graded judge might give."""
-    truth = means(table)
-    noise = np.random.default_rng(seed).random(len(table.cells))
-    cells = {
-        cell: replace(reward, score=float(0.45 * reward.score + 0.45 * truth[reward.arm] + 0.1 * extra))
-        for (cell, reward), extra in zip(table.cells.items(), noise, strict=True)
-    }
-    return replace(table, cells=cells)
+    grid = Grid.of(table)
+    noise = np.random.default_rng(seed).random(grid.score.shape)
+    return replace(table, cells=replace(grid, score=0.45 * grid.score + 0.45 * means(table)[:, None] + 0.1 * noise))
 
 
 def unstructured(seed, shape=(9, 9), datapoints=200):
@@ -125,20 +168,5 @@ def space_of(shape, exclude=None):
 
 def from_arrays(shape, score, cost_usd, latency_s=1.0):
     """A table from arrays of arms by datapoints. A score of NaN is a missing cell."""
-    columns = (np.broadcast_to(values, np.shape(score)).tolist() for values in (score, cost_usd, latency_s))
-    cells = {
-        (arm, point): Reward(arm, point, value, usd, seconds, usd or 0.0)
-        for arm, row in enumerate(zip(*columns, strict=True))
-        for point, (value, usd, seconds) in enumerate(zip(*row, strict=True))
-        if value == value
-    }
-    return Table(space_of(shape), np.shape(score)[1], cells)
-
-
-def _repriced(table, prices):
-    factors = (prices / means(table, "cost_usd")).tolist()
-    cells = {
-        cell: replace(r, cost_usd=r.cost_usd * factors[r.arm], spent_usd=r.spent_usd * factors[r.arm])
-        for cell, r in table.cells.items()
-    }
-    return replace(table, cells=cells)
+    arrays = (np.array(values, dtype=float) for values in np.broadcast_arrays(score, cost_usd, latency_s))
+    return Table(space_of(shape), np.shape(score)[1], Grid(*arrays))

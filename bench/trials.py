@@ -11,6 +11,8 @@ from rolecast.core.objective import Objective
 from rolecast.core.table import Table
 from rolecast.selectors.registry import make_selector
 
+SIMULATED = ("varied", "unstructured")
+
 
 @dataclass(frozen=True)
 class Truth:
@@ -28,8 +30,22 @@ class Truth:
 
 @functools.cache
 def truth_of(name):
-    """A recorded table's truth."""
-    return Truth.of(recorded.load(name))
+    """The truth of a recorded table, or of the first 300 rows of a long one."""
+    return Truth.of(tables.first_rows(recorded.load(name), 300))
+
+
+def case(name, seed):
+    """A new table for each seed: `varied` or `unstructured`, which are simulated, or a recorded one shuffled.
+
+    A recorded table's name may end in `, reversed` for its prices reversed, or `, graded` for graded scores.
+    """
+    if name in SIMULATED:
+        return Truth.of(getattr(tables, name)(seed))
+    source, _, change = name.partition(", ")
+    table = tables.shuffled(truth_of(source).table, seed)
+    if change:
+        table = tables.reversed_prices(table) if change == "reversed" else tables.smoothed(table, seed)
+    return Truth.of(table)
 
 
 def trial(truth, method, share, seed, goal="best", **search):
@@ -47,8 +63,9 @@ def trial(truth, method, share, seed, goal="best", **search):
     return {
         "regret": 100 * (best - truth.score[pick]),
         "spend": findings.spent_usd / truth.total_usd,
+        "rows": findings.best.n,
+        "likely": findings.decision.status == "likely",
         "covered": low <= truth.score[pick] <= high,
-        "half_width": 50 * (high - low),
         "overstated": 100 * (findings.best.score - truth.score[pick]),
         "price": truth.cost_usd[pick] / truth.cost_usd[truth.score > best - 1e-9].max(),
     }

@@ -14,6 +14,8 @@ from rolecast.analysis.replay import replay
 from rolecast.core.errors import ConfigError
 from rolecast.core.objective import Objective
 from rolecast.selectors.auto import Auto
+from rolecast.selectors.driver import Driver
+from rolecast.selectors.protocol import Context
 from tests.selectors.worlds import coins, play, table
 
 PRICES = [0.001, 0.002, 0.004, 0.008, 0.016]
@@ -172,19 +174,49 @@ def test_each_goal_gets_its_own_pick(objective, expected):
     assert pick(LADDER, replay(LADDER, Auto(0.002), objective=objective)) == expected
 
 
-def test_a_pick_that_may_well_miss_the_margin_comes_with_a_warning_until_more_is_spent():
+def test_a_pick_that_may_well_miss_the_margin_is_open_until_more_is_spent():
     world = coins([0.7] * 8 + [0.75], 400, cost=lambda arm: 0.01 if arm == 8 else 0.001)
     short, ample = (replay(world, Auto(), objective=Objective.parse("within:0.01"), budget_usd=usd) for usd in (0.1, 9))
-    assert "chance of being within 0.01 of the best" in short.warnings[0]
-    assert (pick(world, ample), ample.warnings) == (8, ())
+    assert (short.decision.status, ample.decision.status) == ("open", "likely")
+    assert 0 < short.decision.more_rows <= 400
+    assert 0.1 < short.decision.more_usd < 400 * 0.018
+    assert pick(world, ample) == 8
 
 
-def test_a_bargain_that_starts_badly_is_run_further_before_a_stop():
-    world = table((2,), 300, lambda arm, rng: rng.random() < 0.8, cost=[0.0002, 0.01].__getitem__)
-    unlucky = [replace(world.cells[0, point], score=float(point % 4 == 0)) for point in range(24)]
-    world = replace(world, cells=world.cells | {(0, reward.point): reward for reward in unlucky})
-    known = unlucky + [world.cells[1, point] for point in range(300)]
-    assert pick(world, replay(world, Auto(), objective=Objective.parse("within:0.1"), known=known)) == 0
+def test_within_does_not_trade_its_chance_for_price():
+    """The cheap arm is probably within the margin, but not likely to be."""
+    world = table((2,), 2000, lambda arm, rng: 0, cost=[0.0001, 0.01].__getitem__)
+    world = rewritten(world, lambda r: {"score": float(r.point % 20 < (14, 16)[r.arm])})
+    known = [world.cells[arm, point] for arm in (0, 1) for point in range(100)]
+    driver = Driver(Auto(), Context(world.space, 2000, Objective.parse("within:0.13")), known)
+    assert driver.conclusion().pick == 1
+    assert driver.conclusion().odds.chance >= 0.9
+    wider = Driver(Auto(), Context(world.space, 2000, Objective.parse("within:0.25")), known)
+    assert wider.conclusion().pick == 0
+
+
+@pytest.mark.parametrize("goal", ["best", "within:0.03"])
+@pytest.mark.parametrize("shape", [(3, 3, 3, 3, 3), (5, 5, 5, 5)])
+def test_a_small_budget_names_no_pick_on_a_handful_of_rows(shape, goal):
+    world = table(shape, 40, lambda arm, rng: rng.random() < 0.5)
+    for seed in range(2):
+        findings = replay(world, Auto(), objective=Objective.parse(goal), budget_usd=0.15, seed=seed)
+        assert findings.best.n >= 10
+        assert findings.decision.status == "open"
+
+
+def test_spends_on_arms_that_meet_the_required_bounds():
+    world = rewritten(coins([0.5, 0.7, 0.95], 200), lambda r: {"metrics": {"tone": float(r.arm < 2)}})
+    findings = replay(world, Auto(), objective=Objective.parse("best", require={"tone": ">=0.8"}))
+    n = runs(world, findings)
+    assert (pick(world, findings), findings.decision.status) == (1, "likely")
+    assert n[2] < n[1] / 2
+
+
+def test_an_arm_does_not_win_on_outputs_that_got_no_score():
+    world = coins([0.8, 0.6], 200)
+    game = play(world, "auto", skip=lambda cell: "ungraded" if cell[0] and not world.cells[cell].score else None)
+    assert game.driver.conclusion().pick == 0
 
 
 def test_a_latency_ceiling_is_measured_before_it_rules_an_arm_out():

@@ -31,11 +31,13 @@ def test_the_belief_matches_one_dense_normal_model():
     data = snapshot(
         coins([0.3, 0.5, 0.6, 0.8, 0.4, 0.7], 9, (2, 3)), lambda arm, point: (arm * 5 + point) % 7 < point - 1
     )
-    first = fit(data, None, 0, None, 3)
-    model, readings = fit(data, None, 0, first, 1), first.settings
+    first = fit(data, None)
+    model, readings = fit(data, None, first), first.settings
     arms, columns = data.unseen.shape
     skills = 4 + skill_prior(data.choices, data.choices).covariance(model.unit * readings.skill_factors)
-    prior = np.kron(skills, np.ones((columns, columns))) + np.kron(model.likeness[:-1, :-1], np.eye(columns))
+    prior = np.kron(skills, np.ones((columns, columns))) + np.kron(
+        np.full((arms, arms), model.ease_variance), np.eye(columns)
+    )
     seen = data.row * columns + data.column
     gain = prior[:, seen] @ np.linalg.inv(prior[np.ix_(seen, seen)] + np.diag(1 / readings.precision))
     latent, covariance = gain @ readings.reading, prior - gain @ prior[seen]
@@ -43,20 +45,20 @@ def test_the_belief_matches_one_dense_normal_model():
     averaging = np.kron(np.eye(arms), np.ones(columns)) * data.unseen.ravel() / columns
     with_readings = (covariance + np.diag(noise / slope**2)) @ (averaging * slope).T
 
-    belief = Belief(data, model, Sharpness(np.zeros(arms), np.zeros(arms), np.zeros((arms, arms))), np.arange(arms))
+    belief = Belief(data, model, Sharpness(np.zeros(arms), np.zeros(arms), np.zeros((arms, arms))))
     assert belief.means.score == pytest.approx(averaging @ expected + data.total(data.score) / columns)
     assert belief.means.covariance == pytest.approx((averaging * slope) @ with_readings)
-    links = belief.links(np.eye(arms)).transpose(1, 0, 2)
+    skill, ease, luck = belief.links(np.eye(arms))
+    links = skill[:, None] + ease + luck[:, :, None] * np.eye(arms)[:, None]
     assert links[data.unseen] == pytest.approx(with_readings[data.unseen.ravel()])
 
 
 def test_without_luck_a_streak_that_its_candidates_do_not_explain_is_discounted():
     world = coins([0.62 if arm == 0 else 0.5 for arm in range(25)], 100, (5, 5))
     data = snapshot(world, lambda arm, point: True)
-    model, best = fit(data, None, 0, None, 8), tables.means(world).argmax()
+    model, best = fit(data, None), tables.means(world).argmax()
     lucky, plain = (
-        Belief(data, model, estimate_sharpness(data, model), np.arange(25), with_luck=luck).means
-        for luck in (True, False)
+        Belief(data, model, estimate_sharpness(data, model), with_luck=luck).means for luck in (True, False)
     )
     assert lucky.score == pytest.approx(tables.means(world))
     assert 0.5 < plain.score[best] < lucky.score[best] - 0.02
@@ -70,10 +72,8 @@ def test_an_arm_that_saw_only_hard_datapoints_is_not_marked_down_or_priced_up():
     )
     data = snapshot(tables.from_arrays((4,), score, cost_usd), lambda arm, point: arm or point < 33)
     assert data.total(data.score)[0] / data.n[0] < 0.1
-    model = fit(data, None, 0, None, 6)
-    assert Belief(data, model, estimate_sharpness(data, model), np.arange(4)).means.score[0] == pytest.approx(
-        0.5, abs=0.1
-    )
+    model = fit(data, None)
+    assert Belief(data, model, estimate_sharpness(data, model)).means.score[0] == pytest.approx(0.5, abs=0.1)
     assert estimate_usage(data, data.cost_usd).mean[0] == pytest.approx(2, rel=0.12)
 
 
@@ -82,10 +82,10 @@ def test_a_steady_arm_is_credited_with_the_easy_datapoints_that_it_was_spared():
     ease = np.linspace(-2.5, 2.5, 400)
     score = rng.normal(size=(12, 400)) * np.where(np.arange(12) == 0, 0.1, 1.2)[:, None] < ease
     data = snapshot(tables.from_arrays((12,), score * 1.0, 1.0), lambda arm, point: arm or point < 260)
-    model = fit(data, None, 0, None, 6)
+    model = fit(data, None)
     sharpness = estimate_sharpness(data, model)
     errors = [
-        abs(Belief(data, model, used, np.arange(12)).means.score[0] - score[0].mean())
+        abs(Belief(data, model, used).means.score[0] - score[0].mean())
         for used in (sharpness, replace(sharpness, stretch=np.zeros(12)))
     ]
     assert sharpness.stretch.argmax() == 0

@@ -1,7 +1,8 @@
 """The default selector. `loop` runs it, and each other module is one step.
 
 `pool` says which arms have a row in `records`. `assess` takes those through `usage`, `model` (with `prior` and
-`sharpness`), `belief` and `goals` (with `hints`). `stop`, `plan` and `report` each act on the assessment.
+`sharpness`), `belief` and `goals` (with `draws`). `stop`, `plan` (with `hints`) and `report` each act on the
+assessment. `bench/ablation.py` measures what the constants and rules are worth.
 """
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ from rolecast.selectors.auto.belief import Means
 from rolecast.selectors.auto.records import Floats
 
 _DRIFT = 0.04  # how far a change to the agent moves one arm against the others, as a share of the scores' range
-_MADE_UP = 3  # scores at the overall mean, added to each arm's
+_MADE_UP = 3  # scores at the overall mean, added to each arm's, so that one lucky run is no hint
 
 
 class Hints:
@@ -36,7 +36,7 @@ class Hints:
         """`means.score` pulled towards the old scores, as far as each is unsure. `None` if there is nothing to add."""
         if not self._old:
             return None
-        old, n = np.array([self._old.get(arms[row], (0.0, 0)) for row in means.rows]).T
+        old, n = np.array([self._old.get(arm, (0.0, 0)) for arm in arms]).T
         if np.count_nonzero(n) < 2:
             return None
         unsure = np.maximum(means.covariance.diagonal(), 0)

@@ -9,24 +9,23 @@ import numpy as np
 
 from rolecast.core.messages import Action, Advice, Answer, Conclusion, Done, Evaluate, Reward, Wait
 from rolecast.selectors.auto import report, stop
-from rolecast.selectors.auto.assess import Assessment, Assessor
+from rolecast.selectors.auto.assess import Assessment
 from rolecast.selectors.auto.hints import Hints
 from rolecast.selectors.auto.plan import Planner
 from rolecast.selectors.auto.pool import Pool
 from rolecast.selectors.auto.records import Floats, Records
 from rolecast.selectors.protocol import Context
 
-_FIRST_CELLS = 12
-_FIRST_COLUMNS = 4
-_OPENING_SHARE = 1 / 3  # of the budget, at most, goes on trying each arm once
+_FIRST_CELLS = 12  # the fewest that a first fit can tell anything from
+_FIRST_COLUMNS = 4  # many arms open on a few datapoints, since one that all pass or fail would say nothing
+_OPENING_SHARE = 1 / 3  # of the budget, at most, goes on trying each arm once: the rest must tell the leaders apart
+# A batch is a share of the rewards so far, which bounds the CPU per evaluation. Smaller ones pick no better.
+_GROWTH = 0.15
 _MIN_BATCH = 8
-# A batch is this share of the rewards so far, which bounds the CPU per evaluation. A large space is dearer to fit.
-_GROWTH, _GROWTH_IF_LARGE = 0.08, 0.15
-_MIN_IN_FLIGHT = 32
-_RESUME_SLACK = 1.5
-# A batch sees one step ahead, so price at full weight would keep it among cheap arms that cannot settle anything.
-# That goes double when the question is whether a cheap arm is as good as a dear one.
-_PRICE_POWER = {"best": 0.62, "pareto": 0.62, "within": 0.4, "above": 0.62}
+_MIN_IN_FLIGHT = 32  # above the default number of slots, so that only a far larger number is reached by steps
+# The most of a budget that is in one batch, or in flight. Otherwise a dear arm could take it all, reserve included,
+# before any of its scores were in.
+_WAVE = 1 / 8
 
 
 class Loop:
@@ -34,13 +33,12 @@ class Loop:
 
     def __init__(self, context: Context, tolerance: float | None) -> None:
         self._context = context
-        hints = Hints(context.hints)
-        self._pool = Pool(context, hints)
-        self._assessor = Assessor(context, hints, tolerance, self._pool.whole)
+        self._tolerance = tolerance
+        self._hints = Hints(context.hints)
+        self._pool = Pool(context, self._hints)
         self._records: Records | None = None
         self._queue: deque[tuple[int, int]] = deque()
         self._last: Assessment | None = None
-        self._last_arms: list[int] = []
         self._final: tuple[tuple[int, int], Conclusion] | None = None
         self._price_usd: Floats = np.zeros(0)
         self._reserved_usd: dict[tuple[int, int], float] = {}
@@ -78,21 +76,19 @@ class Loop:
                 return Wait()
             if done := self._plan(records, min(self._context.free, limit - board.pending)):
                 return done
-        return self._next(records) if self._queue else Wait()
+        return self._next(self._records) if self._queue else Wait()
 
     def conclude(self) -> Conclusion:
         """While cells are pending this is the view of the latest batch. After that, it is fitted to every reward."""
         board = self._context.board
         if board.pending and self._last:
-            return report.conclusion(self._last, self._last_arms, board)
+            return report.conclusion(self._last, board, self._price_usd)
         if self._final is None or self._final[0] != (board.n, self._answers):
             records = self._pool.open()
             if not len(records):
                 return Conclusion()
-            self._final = (
-                (board.n, self._answers),
-                report.conclusion(self._assessor.assess(records), records.arms, board),
-            )
+            assessment = self._assess(records, None)
+            self._final = (board.n, self._answers), report.conclusion(assessment, board, self._prices(assessment))
         return self._final[1]
 
     def _opening(self, records: Records) -> list[tuple[int, int]]:
@@ -109,44 +105,56 @@ class Loop:
         return budget_usd is not None and self._paid >= _FIRST_CELLS and committed_usd > _OPENING_SHARE * budget_usd
 
     def _enough_to_fit(self, records: Records) -> float:
+        """Most of the opening, so that one slow evaluation holds up nothing."""
         return 0.75 * min(_FIRST_CELLS, len(records) + self._context.board.pending)
 
     def _plan(self, records: Records, free: int) -> Done | None:
         """Fill the queue, or leave it empty to wait for what is pending, or end the search."""
         board = self._context.board
         self._planned_at = self._answers
-        size = max(_MIN_BATCH, free, int(len(records) * (_GROWTH if self._pool.whole else _GROWTH_IF_LARGE)))
-        records.widen(size)
+        if self._draining:
+            records = self._records = self._pool.open()
+            self._last = None
+        checked = self._draining or not (self._paid or board.pending)
+        self._draining = False
+        size = max(_MIN_BATCH, free, int(len(records) * _GROWTH))
         if not len(records):
+            records.widen(size)
             return self._retry(records)
-        if self._last is None and not self._pool.whole:
-            self._assess(records, afresh=True)
-        if self._last:
-            self._pool.refresh(records, self._last)
-        afresh, self._draining = self._draining, False
-        assessment = self._assess(records, afresh=afresh)
-        # A search that stopped on the edge of the rule must not start again because a refit moved it a hair.
-        slack = 1.0 if self._paid else _RESUME_SLACK
-        budgeted = self._context.budget_usd is not None and bool(self._price_usd.any())
-        settled = stop.is_settled(assessment, budgeted=budgeted, slack=slack)
-        owed = stop.owed(assessment, settled=settled)
+        assessment = self._last = self._assess(records, self._last)
+        self._price_usd = self._prices(assessment)
+        budget_usd = self._context.budget_usd if self._price_usd.any() else None
+        settled = stop.is_settled(assessment, budgeted=budget_usd is not None)
+        committed_usd = board.spent_usd + sum(self._reserved_usd.values())
+        closing = budget_usd is not None and committed_usd > (1 - stop.RESERVE) * budget_usd
+        owed = stop.owed(assessment, settled=settled, closing=closing)
+        asked = [assessment.contest.questions]
+        if (guided := self._hints.guide(records.arms, assessment.belief.means, assessment.fit.span)) is not None:
+            asked.append(assessment.contest_with(score=guided).questions)
         price = self._price_usd if self._price_usd.any() else assessment.cost.rate
-        price = price ** _PRICE_POWER[self._context.objective.goal]
-        self._queue.extend(Planner(assessment).batch(0 if settled else size, price, owed))
+        most_usd = math.inf if budget_usd is None else _WAVE * budget_usd
+        self._queue.extend(Planner(assessment, asked).batch(0 if settled else size, price, owed, most_usd))
         if self._queue:
             return None
-        if afresh or (not self._paid and not board.pending):
-            return stop.verdict(assessment, lambda row: self._name(records.arms[row]))
+        if checked:
+            return stop.verdict(assessment, self.conclude().odds, self._name)
         # A stop is checked once more, with nothing in flight, by a fit that a rerun would repeat.
         self._draining = True
         return None if board.pending else self._plan(records, free)
 
-    def _assess(self, records: Records, *, afresh: bool) -> Assessment:
-        last = self._assessor.assess(records, None if afresh or self._last is None else self._last.fit)
-        self._last, self._last_arms = last, list(records.arms)
-        # What a judge is paid is no part of an arm's cost, but is spent on every cell.
-        self._price_usd = last.cost.rate * last.cost.mean.any() + self._overhead_usd / max(1, self._paid)
-        return last
+    def _assess(self, records: Records, last: Assessment | None) -> Assessment:
+        """Without `last`, the result depends only on what the scoreboard holds."""
+        records.widen(max(self._context.slots, int(len(records) * _GROWTH)))
+        settings = records, self._context.objective, self._tolerance
+        if not self._pool.whole:  # the chances must count the untried arms that look best
+            last = last or Assessment(*settings, None, whole=False)
+            self._pool.refresh(records, last)
+        return Assessment(*settings, last.fit if last else None, whole=self._pool.whole)
+
+    def _prices(self, assessment: Assessment) -> Floats:
+        """What a cell of each row is billed. A judge's pay is no part of an arm's cost, but is spent on every cell."""
+        cost = assessment.cost
+        return np.asarray(cost.rate * cost.mean.any() + self._overhead_usd / max(1, self._paid))
 
     def _retry(self, records: Records) -> Done | None:
         """No cell has had a score yet, so each arm gets another."""
@@ -166,6 +174,8 @@ class Loop:
                     return Wait()
                 if board.spent_usd:
                     return Done("The budget does not cover the next evaluation.", "budget")
+            if sum(self._reserved_usd.values()) > _WAVE * budget_usd:
+                return Wait()
             if not board[cell[0]].has(cell[1]):
                 self._reserved_usd[cell] = price_usd
         self._queue.popleft()

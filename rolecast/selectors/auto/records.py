@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +17,9 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
-_MIN_COLUMNS = 256
-_PATIENCE = 10  # an arm is given up once it has lost this many cells, plus three for each score
+_MIN_COLUMNS = 256  # plenty to choose from; a huge dataset gets more columns only as these are used
+# An arm is given up once it has lost this many cells, plus three for each score: an outage, and not a flaky provider.
+_PATIENCE = 10
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Snapshot:
     `unseen` marks the cells that have no answer, `pending` those of them that were asked for, and `free` those that
     may be. `beyond` counts the datapoints that have no column yet. The rest has one entry per arm: `size` is its
     number of datapoints, less those that were skipped, it is `working` once a run has not failed, and it is
-    `given_up` once too many of its cells were lost, as when its provider is down.
+    `given_up` once too many of its cells were lost, as when its provider is down. `ungraded` is the share of its
+    outputs that got no score, and `meets_bounds` its chance of meeting those of `require`.
     """
 
     row: Ints
@@ -45,6 +48,8 @@ class Snapshot:
     working: Mask
     given_up: Mask
     unpriced: Mask
+    ungraded: Floats
+    meets_bounds: Floats
 
     def total(self, values: Floats) -> Floats:
         """Each arm's sum of a value per reward."""
@@ -52,9 +57,12 @@ class Snapshot:
 
 
 class Records:
-    """Starts from what the scoreboard holds. Rows and columns keep their numbers, so a fit can build on the last."""
+    """Starts from what the scoreboard holds. Rows and columns keep their numbers, so a fit can build on the last.
 
-    def __init__(self, context: Context, arms: Iterable[int]) -> None:
+    `lost` counts each arm's cells that were tried in vain. It is added to, so that later records can share it.
+    """
+
+    def __init__(self, context: Context, arms: Iterable[int], lost: Counter[int] | None = None) -> None:
         self._context = context
         self.arms: list[int] = []
         self.rows: dict[int, int] = {}
@@ -66,7 +74,7 @@ class Records:
         self._table: Floats = np.empty((5, 0))
         self._fresh: list[tuple[int, int, float, float, float]] = []
         self._skipped: list[tuple[int, int]] = []
-        self._lost: list[int] = []
+        self._lost = Counter() if lost is None else lost
         self._pending: set[tuple[int, int]] = set()
         self.widen(0)
         for arm in arms:
@@ -112,7 +120,7 @@ class Records:
         elif answer.reason != "withdrawn":
             self._skipped.append(cell)
             if answer.reason != "missing":
-                self._lost.append(cell[0])
+                self._lost[answer.arm] += 1
 
     def snapshot(self) -> Snapshot:
         """Everything so far."""
@@ -125,7 +133,7 @@ class Records:
         pending = self._mark(self._pending)
         beyond = self._context.datapoints - len(self.points)
         n = np.bincount(row, minlength=len(self.arms)).astype(float)
-        given_up = np.bincount(np.array(self._lost, dtype=np.intp), minlength=len(n)) >= _PATIENCE + 3 * n
+        given_up = np.array([self._lost[arm] for arm in self.arms]) >= _PATIENCE + 3 * n
         tallies = [self._context.board[arm] for arm in self.arms]
         return Snapshot(
             row,
@@ -143,6 +151,8 @@ class Records:
             working=np.array([tally.failures < tally.n for tally in tallies]),
             given_up=given_up,
             unpriced=np.array([tally.failures < tally.n and tally.cost_usd is None for tally in tallies]),
+            ungraded=np.array([len(tally.ungraded) / max(1, tally.n + len(tally.ungraded)) for tally in tallies]),
+            meets_bounds=np.array([self._context.bounds.chance(arm) for arm in self.arms]),
         )
 
     def _mark(self, cells: Iterable[tuple[int, int]]) -> Mask:

@@ -6,62 +6,84 @@ arm the pick. An interval adds two doubts: the cells that were not run, and the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from rolecast.core.messages import Conclusion, Estimate
+from rolecast.core.messages import Conclusion, Estimate, Odds
 from rolecast.core.scoreboard import Scoreboard, Tally
 from rolecast.selectors.auto.assess import Assessment
+from rolecast.selectors.auto.goals import Contest
+from rolecast.selectors.auto.records import Floats
+from rolecast.selectors.auto.stop import well_run
 from rolecast.verdict.intervals import mean_interval, score_range
+from rolecast.verdict.paired import LIKELY
 
-_MIN_SHARED = 10
-_UNSURE = (
-    "The evaluations so far give the pick only a {chance:.0%} chance of being within {margin:g} of the best. "
-    "To be surer, run the search again with a larger budget_usd."
-)
+_MIN_SHARED = 10  # fewer equal scores than this happen by chance
+_LONG_SHOT = 0.05  # a rival less likely than this to upset the pick drops out before it costs much
 
 
-def conclusion(assessment: Assessment, arms: Sequence[int], board: Scoreboard) -> Conclusion:
-    """The pick, and estimates. In a space that is taken whole, an arm that ran on everything keeps its plain mean."""
-    data, rough, exact = assessment.data, assessment.rough, assessment.belief.means
-    figures = np.array([rough.score, rough.covariance.diagonal(), rough.spread.diagonal()])
-    figures[:, exact.rows] = exact.score, exact.covariance.diagonal(), exact.spread.diagonal()
-    tallies = {row: board[arms[row]] for row in np.flatnonzero(data.n).tolist()}
+def conclusion(assessment: Assessment, board: Scoreboard, price_usd: Floats) -> Conclusion:
+    """The pick, its odds, and estimates. `price_usd` is what one more cell of each row would be billed."""
+    estimates = _estimates(assessment, board)
+    contest = assessment.contest_with(preferred=well_run(assessment))
+    if contest.pick is None:
+        return Conclusion(None, estimates)
+    pick = _cheaper_twin(assessment, contest, contest.pick, board)
+    odds = None if board.objective.goal == "above" else _odds(assessment, contest, pick, price_usd)
+    return Conclusion(assessment.arms[pick], estimates, odds=odds)
+
+
+def _odds(assessment: Assessment, contest: Contest, pick: int, price_usd: Floats) -> Odds:
+    data, chance = assessment.data, float(contest.chances[pick])
+    threats = contest.draws.threats(pick, contest.margin)
+    rival = int((threats * data.working).argmax())
+    contender = assessment.arms[rival] if threats[rival] and data.working[rival] else None
+    if chance >= LIKELY or not threats.any():
+        return Odds(chance, assessment.tolerance, contender)
+    # The variance of a mean over this dataset goes as 1/n − 1/size.
+    left = 1 - contest.draws.share_to_resolve(contest.margin)
+    n = np.maximum(data.n, 1)
+    more = np.ceil(1 / (1 / data.size + left * (1 / n - 1 / data.size)) - data.n - 1e-9)
+    running = threats >= min(_LONG_SHOT, threats.max())
+    running[pick] = True
+    rows = int(more[[pick, rival]].max())
+    more_usd = float(more[running] @ price_usd[running])
+    return Odds(chance, assessment.tolerance, contender, rows or None, more_usd if rows and more_usd else None)
+
+
+def _estimates(assessment: Assessment, board: Scoreboard) -> dict[int, Estimate]:
+    """In a space that is taken whole, an arm that ran on everything has none, and keeps its plain mean."""
+    data, means = assessment.data, assessment.belief.means
+    tallies = {row: board[assessment.arms[row]] for row in np.flatnonzero(data.n).tolist()}
+    # Where no score ever varies, the model has nothing to add.
     steady = max(tally.n for tally in tallies.values()) >= _MIN_SHARED and not any(
         tally.score_variance for tally in tallies.values()
     )
     estimates = {}
     for row, tally in tallies.items():
         if tally.n < data.size[row] or not assessment.belief.with_luck:
-            score, doubt, spread = figures[:, row].tolist()
-            score = tally.score if steady else min(max(score, board.low), board.high)
+            score = tally.score if steady else min(max(float(means.score[row]), board.low), board.high)
+            spread = float(means.spread[row, row])
             # As many random datapoints as would leave the same doubt.
-            worth = max(1, int(spread / (max(doubt, 0) + spread / data.size[row])))
+            worth = max(1, int(spread / (means.covariance[row, row] + spread / data.size[row])))
             interval = mean_interval(worth, score, spread, *score_range(board.low, board.high))
             # Without the last bits, which could put an arm that sits on a ceiling over it.
             usage = (float(f"{amount.mean[row]:.12g}") for amount in (assessment.cost, assessment.latency))
-            estimates[arms[row]] = Estimate(score, interval, *usage)
-    chance = assessment.decision.chance
-    warnings = [_UNSURE.format(margin=board.objective.level, chance=chance)] if chance < 0.5 else []
-    return Conclusion(_pick(assessment, arms, board), estimates, warnings=warnings)
+            estimates[assessment.arms[row]] = Estimate(score, interval, *usage)
+    return estimates
 
 
-def _pick(assessment: Assessment, arms: Sequence[int], board: Scoreboard) -> int | None:
-    """The decision's pick, or a cheaper twin: one within the tolerance that has never scored below it."""
-    decision, rows = assessment.decision, assessment.belief.means.rows
-    if decision.pick is None:
-        return None
-    pick = arms[int(rows[decision.pick])]
-    if board.objective.goal not in ("best", "pareto") or board[pick].cost_usd is None:
+def _cheaper_twin(assessment: Assessment, contest: Contest, pick: int, board: Scoreboard) -> int:
+    """The cheapest row within the tolerance that has never scored below row `pick`, which may be that row."""
+    ours = board[assessment.arms[pick]]
+    if board.objective.goal not in ("best", "pareto") or ours.cost_usd is None:
         return pick
-    cost, latency = assessment.cost.mean, assessment.latency.mean
-    near = rows[(decision.contrasts[:, decision.claim & (decision.gap <= assessment.tolerance)] < 0).any(1)]
-    for row in map(int, near[np.argsort(cost[near])]):
-        twin = board[arms[row]]
-        cheaper = twin.cost_usd is not None and cost[row] < cost[rows[decision.pick]] * (1 - 1e-6)
-        if cheaper and board.objective.admits(cost[row], latency[row]) and _never_behind(twin, board[pick]):
-            return arms[row]
+    cost, latency, questions = assessment.cost.mean, assessment.latency.mean, contest.questions
+    near = questions.second[questions.claim & (questions.gap <= assessment.tolerance)]
+    for row in near[np.argsort(cost[near])].tolist():
+        twin = board[assessment.arms[row]]
+        cheaper = twin.cost_usd is not None and cost[row] < cost[pick] * (1 - 1e-6)
+        if cheaper and board.objective.admits(cost[row], latency[row]) and _never_behind(twin, ours):
+            return int(row)
     return pick
 
 

@@ -11,15 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from rolecast.selectors.auto.model import Fit, respond
-from rolecast.selectors.auto.prior import sharpness_prior
+from rolecast.selectors.auto.prior import MADE_UP, sharpness_prior
 from rolecast.selectors.auto.records import Floats, Snapshot
-
-_MADE_UP = 3.0  # the precision with which an arm's pivot starts at the usual distance from its skill
 
 
 @dataclass(frozen=True)
 class Sharpness:
-    """Per arm: a latent value's distance from `pivot` grows by the share `stretch`, which has a `covariance`."""
+    """Per arm: an ease's distance from `pivot` grows by the share `stretch`, which has a `covariance`."""
 
     pivot: Floats
     stretch: Floats
@@ -31,9 +29,11 @@ def estimate_sharpness(data: Snapshot, fit: Fit) -> Sharpness:
     expected, slope, noise = respond(fit.held_out, fit.held_out_variance, fit.settings.dispersion)
     weight = slope * slope / (noise + slope * slope * fit.held_out_variance)
     ease = fit.held_out - fit.skill[data.row]
-    usual = np.average(ease, weights=weight)
-    pivot = fit.skill + (data.total(weight * ease) + _MADE_UP * usual) / (data.total(weight) + _MADE_UP)
-    distance, surprise = fit.held_out - pivot[data.row], ((data.score - fit.low) / fit.span - expected) / slope
+    usual = weight @ ease / weight.sum()
+    # Turning about the ease of the arm's own datapoints leaves the fit of its skill as it is.
+    pivot = (data.total(weight * ease) + MADE_UP * usual) / (data.total(weight) + MADE_UP)
+    distance = ease - pivot[data.row]
+    surprise = ((data.score - fit.low) / fit.span - expected) / slope
     prior = sharpness_prior(data.choices)
     covariance = np.linalg.solve(np.eye(len(pivot)) + prior * data.total(weight * distance**2), prior)
     return Sharpness(pivot, covariance @ data.total(weight * distance * surprise), covariance)

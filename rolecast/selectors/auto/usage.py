@@ -11,7 +11,7 @@ import numpy as np
 
 from rolecast.selectors.auto.records import Floats, Ints, Snapshot
 
-_OWN_VARIANCE = 0.3**2  # of an arm's log rate, around what its candidates suggest
+_OWN_VARIANCE = 0.3**2  # of an arm's log rate, around what its candidates suggest; it steadies the first runs
 _FLOOR = 1e-4  # of the largest amount, so that a free arm has a logarithm
 
 
@@ -39,7 +39,9 @@ def estimate_usage(data: Snapshot, amounts: Floats) -> Usage:
         amounts = np.where(unknown, usual[data.row], amounts)
     total, n = data.total(amounts), np.maximum(data.n, 1)
     visits = np.bincount(data.column, minlength=columns)
-    own, noise = total / n, 0.25
+    own = total / n
+    noise = 0.25  # the variance of a run, relative to its mean
+    # Rates and sizes are fitted in turn. The noisier the runs, the less one of them says about its datapoint's size.
     for _ in range(3):
         relative = np.divide(amounts, own[data.row], out=np.ones(len(amounts)), where=own[data.row] > 0)
         made_up = min(max(4 * noise, 0.1), 3.0)  # runs of average size, on each datapoint
