@@ -44,10 +44,13 @@ class _Hook:
         target = str_or_url if session._base_url is None else f"{str(session._base_url).rstrip('/')}/{str_or_url}"
         if (router := route(method, target)) is None:
             return await original(method, str_or_url, **options)
-        await self._read_once(options)
+        if options.get("data") is not None:
+            await self._read_once(options)
         passage = None
         with router:
-            url = session._build_url(str_or_url).update_query(options.get("params") or {})
+            url = session._build_url(str_or_url)
+            if options.get("params"):
+                url = url.update_query(options["params"])
             headers = session._prepare_headers(options.get("headers"))
             lower = {name.lower(): value for name, value in headers.items()}
             passage = router.passage(HttpRequest(method, str(url), lower, self._body(session, options)))
@@ -57,7 +60,7 @@ class _Hook:
         def begin(outgoing: HttpRequest, **own: Any) -> Any:
             if outgoing is passage.asked:
                 return original(method, str_or_url, **(options | own))
-            address = type(url)(outgoing.url, encoded=True)
+            address = url if outgoing.url == passage.asked.url else type(url)(outgoing.url, encoded=True)
             kept = {name: value for name, value in outgoing.headers.items() if name not in FRAMING}
             own |= {"data": outgoing.body, "headers": {"content-type": "application/json"} | kept}
             if passage.moved:

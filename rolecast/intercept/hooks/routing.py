@@ -100,6 +100,8 @@ def route(method: str, url: object) -> Router | None:
 
 def starters() -> stack.Frames:
     """The frames that a task or a thread which starts here should remember, for its calls' roles to be told."""
+    if sending.get():  # the client's own, such as aiohttp's task that writes the body
+        return ()
     if (trial := _trial()) is None:
         wanted = in_force.wanted
     else:

@@ -42,7 +42,7 @@ def patches(module: ModuleType) -> Iterator[Patch]:
 
 def _start(original: _Function, thread: Any, args: Any, kwargs: Any) -> Any:
     if (current.get() is not None or in_force.deployments) and thread.ident is None and not _for_pool.get():
-        begun = {spawned: current.get() and thread, sending: False, thread_starters: starters()}
+        begun: _State = {spawned: current.get() and thread, sending: False, thread_starters: starters()}
         run = partial(_within, _state() | begun, thread.run)
         own = vars(thread).get("run")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Generator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -42,7 +42,7 @@ class role:
 
     def __call__(self, function: F) -> F:
         if isinstance(function, staticmethod | classmethod):
-            return type(function)(self(function.__func__))  # type: ignore[return-value]
+            return type(function)(self(function.__func__))
         if isinstance(function, type) or not callable(function):
             raise ConfigError(f"@rolecast.role({self.name!r}) goes on a function or a method, not on {function!r}.")
 
@@ -61,7 +61,7 @@ class role:
                 return await function(*args, **kwargs)
 
         # A generator is marked step by step, since its consumer's calls run between the steps.
-        def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             steps = function(*args, **kwargs)
             resume, given = steps.send, None
             while True:
@@ -94,5 +94,5 @@ class role:
             (inspect.isgeneratorfunction, generator),
             (inspect.isasyncgenfunction, async_generator),
         ]
-        wrapper: F = next((wrapper for is_kind, wrapper in kinds if is_kind(function)), plain)  # type: ignore[arg-type]
+        wrapper: Any = next((wrapper for is_kind, wrapper in kinds if is_kind(function)), plain)
         return functools.update_wrapper(wrapper, function)  # type: ignore[return-value]
