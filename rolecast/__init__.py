@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from rolecast import events as events
     from rolecast import scorers as scorers
     from rolecast import selectors as selectors
+    from rolecast.analysis.route.file import load_router as load_router
+    from rolecast.analysis.route.router import Router as Router
     from rolecast.compat import AgentFn as AgentFn
     from rolecast.compat import ArmEliminationModelSelector as ArmEliminationModelSelector
     from rolecast.compat import BaseModelSelector as BaseModelSelector
@@ -70,6 +72,7 @@ _HOMES = {
     "Results": "engine.results",
     "Role": "core.roles",
     "RolecastError": "core.errors",
+    "Router": "analysis.route.router",
     "Search": "engine.search",
     "StoreError": "core.errors",
     "apply": "deploy",
@@ -78,6 +81,7 @@ _HOMES = {
     "load_config": "inputs.config",
     "load_dataset": "inputs.dataset",
     "load_inputs": "inputs.dataset",
+    "load_router": "analysis.route.file",
     "role": "intercept.roles.marks",
 }
 _OF_AGENTOPT = (

@@ -16,6 +16,7 @@ NO_BASELINE = (
     "The goal match needs a combination to match. Give today's as baseline={role: candidate}, "
     "or --baseline role=candidate."
 )
+ROUTE = "route"  # the method of the search behind a router
 _LEVELLED = ("within", "above", "match")
 
 

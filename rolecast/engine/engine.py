@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import date
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
@@ -38,6 +38,10 @@ from rolecast.store import forgetting
 from rolecast.store.catalogue import StoredSearch, list_searches
 from rolecast.store.location import Location, locate
 from rolecast.store.protocol import in_thread
+
+if TYPE_CHECKING:
+    from rolecast.analysis.route.router import Router
+    from rolecast.engine.routing import Routing
 
 DEFAULT_SLOTS = 20
 
@@ -192,6 +196,57 @@ class Engine:
         )
         return Search(self._open, plan, self._searches)
 
+    async def route(
+        self,
+        problem: Problem,
+        *,
+        max_cost_usd: float | None = None,
+        goal: str = "best",
+        budget_usd: float | None = None,
+        embed: Callable[[Any], Any] | None = None,
+        tags: Sequence[str] | None = None,
+        seed: int | None = 0,
+        baseline: Mapping[str, Any] | None = None,
+        timeout_s: float | None = None,
+        failure_score: float | None = None,
+        fresh: bool = False,
+        retry_failures: bool = False,
+        metric: str | None = None,
+        repeats: int = 1,
+        tenant: str | None = None,
+    ) -> Router:
+        """Learn which combination suits which input, and measure what that gains. It needs the `route` extra.
+
+        `max_cost_usd` is a ceiling on the mean cost of a run. Under it, `goal` asks for the `best` score, or for the
+        least cost `within:0.01` of the best combination or `above:0.7`. If routing does no better than a fixed choice
+        or a blind mixture, the router makes that choice. `embed` is a plain function from an input to a vector, and
+        `tags` names the tags to learn from (by default all). The other arguments are those of `search`.
+
+        The evaluations are one stored search, whatever the ceiling and the goal, and `budget_usd` caps all its runs.
+        Cancelling this keeps those that have finished.
+
+        Raises a `ConfigError` for a bad argument or a ceiling that no combination is near, and a `RolecastError` if
+        nothing got a score and a cost.
+        """
+        self._open()
+        routing = await in_thread(_routing, problem, goal, max_cost_usd, seed, tags, embed)
+        async with self.search(
+            problem,
+            routing.selector,
+            goal=routing.GOAL,
+            budget_usd=budget_usd,
+            baseline=baseline,
+            timeout_s=timeout_s,
+            failure_score=failure_score,
+            fresh=fresh,
+            retry_failures=retry_failures,
+            metric=metric,
+            repeats=repeats,
+            tenant=tenant,
+        ) as search:
+            results = await search.results()
+        return await in_thread(routing.router, results)
+
     async def discover(
         self,
         agent: Callable[..., Any],
@@ -262,6 +317,12 @@ class Engine:
         if asyncio.get_running_loop() is not self._loop:
             raise RolecastError("An Engine's searches must run on the event loop where it was opened.")
         return self._shared
+
+
+def _routing(*arguments: Any) -> Routing:
+    from rolecast.engine.routing import Routing  # numpy is too slow to import on the host's loop
+
+    return Routing(*arguments)
 
 
 _KEYWORDS = tuple(Engine.search.__kwdefaults__ or ())

@@ -8,7 +8,7 @@ from typing import Any
 
 from rolecast.analysis.check import Recheck
 from rolecast.core.errors import ConfigError, number, whole
-from rolecast.core.objective import NO_BASELINE, Objective
+from rolecast.core.objective import NO_BASELINE, ROUTE, Objective
 from rolecast.core.problem import Problem
 from rolecast.core.requirements import BUILT_IN
 from rolecast.intercept.roles.casting import check_candidates
@@ -60,12 +60,9 @@ class Plan:
 
     @property
     def ends_with_baseline(self) -> bool:
-        """Whether the baseline is run last, on the pick's rows. A proof runs it throughout; a probe has no pick."""
-        return (
-            self.baseline is not None
-            and self.objective.goal != "match"
-            and not isinstance(self.selector, Pilot | Recheck)
-        )
+        """Whether the baseline is run last, on the pick's rows. A proof runs it throughout; some have no pick."""
+        picks = self.method != ROUTE and not isinstance(self.selector, Pilot | Recheck)
+        return self.baseline is not None and self.objective.goal != "match" and picks
 
     def _check_match(self) -> None:
         if self.baseline is None:

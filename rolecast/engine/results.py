@@ -47,7 +47,7 @@ class Results(Findings):
         reader = self._evidence.reader
         spec = reader.spec
         arms = [spec.space.find(combo.models) for combo in self.combos]
-        return slice_up(spec.space, _scoreboard(spec, reader.history()), spec.points, tag, arms)
+        return slice_up(spec.space, scoreboard(spec, reader.history()), spec.points, tag, arms)
 
     def explain(self, models: Mapping[str, Any]) -> Explanation:
         """Why a combination trails the pick: the role whose swap accounts for it, and what the traces show.
@@ -160,10 +160,11 @@ def read_results(location: Location, search: SearchRow, spec: Spec, ending: Endi
     errors = FailureLog()
     for (arm, point, _), status, error, traceback in history.errors:
         errors.add(spec.space.models(arm), point, status, error, traceback)
-    return assemble(location, search, spec, ending, _scoreboard(spec, history), errors, reader.total_spend())
+    return assemble(location, search, spec, ending, scoreboard(spec, history), errors, reader.total_spend())
 
 
-def _scoreboard(spec: Spec, history: History) -> Scoreboard:
+def scoreboard(spec: Spec, history: History) -> Scoreboard:
+    """What the store holds, as a selector sees it."""
     board = Scoreboard(spec.objective)
     for reward in history.rewards:
         board.record(reward)

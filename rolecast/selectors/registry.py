@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rolecast.core.errors import ConfigError, unknown
+from rolecast.core.objective import ROUTE
 from rolecast.selectors.protocol import Selector
 
 METHODS = {
@@ -56,7 +57,10 @@ def make_selector(method: object, options: Mapping[str, Any], also_known: Sequen
 
 def method_name(method: object) -> str:
     """The name under which results and logs show a method."""
-    return method if isinstance(method, str) else (method if isinstance(method, type) else type(method)).__name__
+    if isinstance(method, str):
+        return method
+    kind = method if isinstance(method, type) else type(method)
+    return ROUTE if getattr(kind, "_method", None) == ROUTE else kind.__name__
 
 
 def _checked(selector: object) -> Selector:

@@ -11,7 +11,7 @@ from typing import Any
 from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.identity.fingerprint import digest
 from rolecast.core.messages import Conclusion
-from rolecast.core.objective import Objective
+from rolecast.core.objective import ROUTE, Objective
 from rolecast.core.points import Points
 from rolecast.core.results import StopReason
 from rolecast.core.space import Space
@@ -71,6 +71,8 @@ class Spec:
         parts = [self.tenant, self.version, self.scorer, candidates, sorted(self.datapoints), goal]
         if self.objective.goal == "match" and self.baseline is not None:  # another baseline is another question
             parts.append(self.combination(self.baseline))
+        if self.method == ROUTE:  # it must not use up the budget of the user's own search, nor replace its results
+            parts.append(ROUTE)
         return digest(json.dumps(parts, sort_keys=True))
 
     @property

@@ -1,0 +1,114 @@
+"""The command `route`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from rolecast.cli import options, session
+from rolecast.cli.target import import_object, load_target
+from rolecast.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from rolecast.analysis.route.router import Router
+    from rolecast.core.results import Findings
+
+_SHARED = ("budget_usd", "baseline", "timeout_s", "failure_score", "fresh", "retry_failures", "metric", "repeats")
+_UNHEEDED = ("require", "max_latency_s", "lambda_cost", "lambda_latency")
+_KINDS = {
+    "routed": "The router reads each input",
+    "mixture": "The router is a blind mixture",
+    "fixed": "The router is a fixed choice",
+}
+
+
+def route(
+    target: options.Target = "search.toml",
+    max_cost_usd: Annotated[float | None, Option(help="The most that a run may cost on average.")] = None,
+    goal: Annotated[str | None, Option(help="best (the default), within:0.02 or above:0.7.")] = None,
+    budget_usd: options.Budget = None,
+    out: Annotated[Path, Option(help="Where to save the router.")] = Path("router.json"),
+    html: Annotated[Path | None, Option(help="Also write the report, with the routed curve.")] = None,
+    embed: Annotated[str | None, Option(metavar="MODULE:NAME", help="Your function from an input to a vector.")] = None,
+    tags: Annotated[str | None, Option(metavar="A,B", help="The tags to route by (default: all; '': none).")] = None,
+    store: Annotated[str | None, Option(help=f"A SQLite file or a PostgreSQL URL (default: {options.STORE}).")] = None,
+    tenant: Annotated[str | None, Option(help="Whose search this is.")] = None,
+    seed: Annotated[int | None, Option(help="Seeds the order of the inputs (default: 0).")] = None,
+    max_concurrent: options.MaxConcurrent = None,
+    price: options.Prices = None,
+    limit: options.Limits = None,
+    ray: Annotated[bool, Option("--ray", help="Evaluate on the Ray cluster at RAY_ADDRESS, or a local one.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Measure whether routing each input to its own combination pays, and save the router."""
+    from rolecast.engine.routing import Routing
+
+    for path in filter(None, (out, html)):
+        if path.expanduser().is_dir() or not path.expanduser().parent.is_dir():
+            raise ConfigError(f"Cannot write {str(path)!r}. Name a file in a folder that exists.")
+    setup = load_target(target)
+    keys = setup.search | options.given(max_cost_usd=max_cost_usd, budget_usd=budget_usd, seed=seed, tenant=tenant)
+    routing = Routing(
+        setup.problem,
+        goal or ("best" if max_cost_usd is not None else keys.get("goal", "best")),
+        keys.get("max_cost_usd"),
+        keys.get("seed"),
+        None if tags is None else [name.strip() for name in tags.split(",") if name.strip()],
+        import_object(embed, Path.cwd()) if embed else None,
+    )
+    setup.search = {key: keys[key] for key in (*_SHARED, "tenant") if key in keys}
+    setup.search |= {"method": routing.selector, "goal": routing.GOAL}
+    setup.engine |= options.given(store=store, max_concurrent=max_concurrent)
+    setup.add(price, limit)
+    if ray:
+        from rolecast.runners.ray import RayRunner
+
+        setup.engine["runner"] = RayRunner()
+    results, code = session.search(setup, json_logs=json)
+    if code:  # a router from a search that was cut short must not take the place of a good one
+        cause = results.stop_detail or results.decision.claim
+        if json:
+            options.print_json({"kind": None, "search_id": results.search_id, "error": cause})
+        typer.echo(f"No router was saved. {cause}", err=True)
+        raise typer.Exit(code)
+    router = routing.router(results)
+    unheeded = [f"Routing takes no account of {key}." for key in _UNHEEDED if keys.get(key)]
+    router = replace(router, warnings=(*unheeded, *router.warnings))
+    router.save(out)
+    if html:
+        router.to_html(html)
+    if json:
+        options.print_json(router.to_dict() | {"path": str(out)})
+    else:
+        typer.echo(_summary(router, results, out))
+
+
+def _summary(router: Router, findings: Findings, out: Path) -> str:
+    from rolecast.report.notation import Scale, assignment, dollars, per_thousand, printable
+
+    scale = Scale(findings.combos)
+    lines = ["No gain from routing was measured."]
+    if gain := router.gain:
+        lines = [
+            f"{'Routing pays' if gain.claimed else 'Routing has not been shown to pay'}: "
+            f"{scale.signed(gain.difference)} over the best blind mixture at the same cost "
+            f"(95 % interval {scale.interval(gain.interval)}, on {gain.n:,} held-out inputs)."
+        ]
+    elif len(router.combinations) == 1:
+        lines = ["Routing has nothing to offer: only one combination is worth using."]
+    measure = "a score" if findings.labelled else "an agreement with the baseline"
+    lines.append(
+        f"{_KINDS[router.kind]}. Expect {measure} of {scale.score(router.score)}, "
+        f"at {per_thousand(router.cost_usd)} for 1,000 runs."
+    )
+    policy = router._policy
+    for place, models in enumerate(router.combinations):
+        note = "  (for unfamiliar inputs)" if place == policy.fixed and router.kind != "fixed" else ""
+        if policy.shares[place] or note:
+            lines.append(f"  {policy.shares[place]:4.0%}  {assignment(models)}{note}")
+    lines += [f"Warning: {printable(warning)}" for warning in router.warnings]
+    return "\n".join([*lines, f"Spent {dollars(router.spent_usd)}. Saved to {out}."])
