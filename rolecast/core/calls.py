@@ -37,6 +37,7 @@ class Usage:
     answered_by: str | None = None
     others: tuple[tuple[str, Usage], ...] = ()
     extra: str | None = None
+    reasoning_tokens: int = field(default=0, compare=False)  # where the provider says; no price depends on it
 
 
 @dataclass(frozen=True, slots=True)

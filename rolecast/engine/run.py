@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -30,6 +31,7 @@ from rolecast.engine.plan import Plan
 from rolecast.engine.recall import Recalled, recall, start_selector
 from rolecast.engine.results import Results, assemble, read_results
 from rolecast.engine.stored import finished
+from rolecast.engine.telemetry import hosts_tracer
 from rolecast.intercept import hooks
 from rolecast.intercept.limits.budget import Budget
 from rolecast.intercept.limits.limiter import Limiter
@@ -44,6 +46,9 @@ from rolecast.store.protocol import LeaseLost, Store, result_of
 from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Ending, SearchRow, Spec
 from rolecast.store.writer import SearchWriter
+
+if TYPE_CHECKING:
+    from rolecast.engine.telemetry.search import SearchSpans
 
 _STOPPED = "The search was stopped. Run it again to carry on."
 _UNSCORED = {
@@ -80,6 +85,7 @@ class Run:
         self._shared, self._plan, self._identity, self._spec, self._row = shared, plan, identity, spec, row
         self._threads = threads
         self._begun = False
+        self._spans: SearchSpans | None = None
         self._checking = anyio.CancelScope()
         self._channels = Channels()
         self._reader = SearchReader(shared.store.location, row, spec)
@@ -119,6 +125,14 @@ class Run:
 
     async def execute(self, on_start: Callable[[], None]) -> Results:
         """Run the search to its end. `on_start` is called once nothing is left to check, before any spending."""
+        if tracer := hosts_tracer():
+            from rolecast.engine.telemetry.search import SearchSpans
+
+            self._spans = SearchSpans(tracer, self._row.name, self._plan, self._identity.space, self._shared.secrets)
+            return await self._spans.around(partial(self._own_or_follow, on_start))
+        return await self._own_or_follow(on_start)
+
+    async def _own_or_follow(self, on_start: Callable[[], None]) -> Results:
         metrics = self._metrics
         try:
             if await self._ownership.acquire(on_start, self._pass_on, self._is_settled):
@@ -232,6 +246,8 @@ class Run:
             for warning in recalled.warnings:
                 metrics.warn(warning)
             on_start()
+            if self._spans:
+                evaluation = self._spans.watched(evaluation)
             with hooks.watching(meter):
                 async with anyio.create_task_group() as actors:
                     actors.start_soon(selector.run)

@@ -95,7 +95,7 @@ class Trial:
         self.casting = casting
         self.offline = offline
         self.cell = cell
-        self.observer = observer
+        self.observer = observer or observing.get()
         self.missed: list[Call] = []
         self.hits: list[tuple[str, bytes, bytes]] = []  # the host, key and body of each, in case it has expired there
         self.timeline = Timeline(os.urandom(12), time.perf_counter(), time.perf_counter)
@@ -137,6 +137,8 @@ class Trial:
 
 
 current: ContextVar[Trial | None] = ContextVar("rolecast_trial", default=None)
+observing: ContextVar[Observer | None] = ContextVar("rolecast_observing", default=None)
+"""The observer of the trials that begin in this context."""
 spawned: ContextVar[threading.Thread | None] = ContextVar("rolecast_spawned", default=None)
 """The thread that an evaluation started, if the caller is that or works for it. It may outlive it and serve others."""
 witness: ContextVar[Callable[[HttpRequest, Call, bytes], None] | None] = ContextVar("rolecast_witness", default=None)

@@ -91,6 +91,7 @@ class _ContentReader(EventReader):
             self.usage = Usage(
                 input_tokens=prompt + tokens(counts, "toolUsePromptTokenCount"),
                 output_tokens=tokens(counts, "candidatesTokenCount") + tokens(counts, "thoughtsTokenCount"),
+                reasoning_tokens=tokens(counts, "thoughtsTokenCount"),
                 cache_read_tokens=tokens(counts, "cachedContentTokenCount"),
                 service_tier=tier(counts.get("serviceTier") or counts.get("trafficType")),
                 web_searches=_billed_searches(len(self._queries), self.model),
@@ -127,6 +128,7 @@ class _InteractionReader(EventReader):
             self.usage = Usage(
                 input_tokens=prompt + tokens(counts, "total_tool_use_tokens"),
                 output_tokens=tokens(counts, "total_output_tokens") + tokens(counts, "total_thought_tokens"),
+                reasoning_tokens=tokens(counts, "total_thought_tokens"),
                 cache_read_tokens=tokens(counts, "total_cached_tokens"),
                 service_tier=tier(interaction.get("service_tier")),
                 web_searches=_billed_searches(queries, self.model),

@@ -105,6 +105,7 @@ def usage_of(reply: Json) -> Usage | None:
     details = mapping(counts.get("prompt_tokens_details") or counts.get("input_tokens_details"))
     by_ttl = mapping(details.get("cache_write_tokens_details"))
     written = tokens(details, "cache_write_tokens") or tokens(counts, "cache_creation_input_tokens")
+    made = mapping(counts.get("completion_tokens_details") or counts.get("output_tokens_details"))
     return Usage(
         input_tokens=prompt,
         # xAI and Gemini leave reasoning out of the completion's count, but not out of the total or the bill.
@@ -115,7 +116,8 @@ def usage_of(reply: Json) -> Usage | None:
         reported_usd=_reported_usd(counts),
         web_searches=sum(map(_is_search, mappings(reply.get("output")))),
         service_tier=tier(reply.get("service_tier")),
-        extra=_extra(reply, details, mapping(counts.get("completion_tokens_details"))),
+        extra=_extra(reply, details, made),
+        reasoning_tokens=tokens(made, "reasoning_tokens"),
     )
 
 
