@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from rolecast.cli import check, replay, report, route, run
+from rolecast.cli import check, demo, init, replay, report, route, run, stored
 from rolecast.core.errors import RolecastError
 
 # Tracebacks are left plain, since typer's would show local variables, keys among them.
@@ -22,8 +22,10 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (run.demo, run.init, run.run, route.route, report.report, report.export, check.check, replay.replay):
+for _command in (demo.demo, init.init, run.run, route.route, report.report, report.export, check.check, replay.replay):
     _app.command()(_command)
+_app.command("list")(stored.list_searches)
+_app.command()(stored.forget)
 
 
 @_app.callback(invoke_without_command=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -36,12 +37,45 @@ Limits = Annotated[
     list[str] | None, Option("--limit", metavar="MODEL=rpm:N,tpm:N,concurrent:N", help="A model's rate limits.")
 ]
 MaxConcurrent = Annotated[int | None, Option(help="Evaluations in flight (default: 20).")]
+# Text, since a Path would make one slash of a URL's two.
+Store = Annotated[
+    str | None, Option("--store", metavar="FILE|URL", help=f"A SQLite file or a postgresql:// URL (default: {STORE}).")
+]
+StoreArgument = Annotated[str | None, typer.Argument(metavar="[STORE]", help="The same as --store.")]
+Tenant = Annotated[str | None, Option(help="A name whose searches, scores and bill are kept from all others.")]
+Metric = Annotated[str | None, Option(help="Which of the scorer's metrics is the score.")]
+Repeats = Annotated[int | None, Option(help="Separate runs of each combination on each datapoint (default: 1).")]
+NoTraces = Annotated[bool, Option("--no-traces", help="Keep no request of a call.")]
+AssumedOutputTokens = Annotated[
+    int | None, Option(help="The output limit that the budget assumes for a call that sets none (default: 16384).")
+]
 SearchId = Annotated[str | None, Option("--search", help="A search's id (default: the one that ran last).")]
 
 
 def given(**values: Any) -> dict[str, Any]:
     """The values that the user set."""
     return {name: value for name, value in values.items() if value is not None}
+
+
+def one_store(argument: str | None, flag: str | None) -> str:
+    """The store of a command that takes it either way. Neither is quoted, as a URL may hold a password."""
+    if argument is not None and flag not in (None, argument):
+        raise ConfigError("Two stores are named, one of them by --store. Keep one.")
+    return next(store for store in (argument, flag, STORE) if store is not None)
+
+
+def bounds(texts: list[str] | None) -> dict[str, str]:
+    """As `require`. `tone=>=0.8` is read too, since the other flags take NAME=VALUE."""
+    found: dict[str, str] = {}
+    for text in texts or ():
+        if not (parts := re.fullmatch(r"([^<>≤≥=]+?)\s*(?:=\s*(?=[<>≤≥]=|[≤≥]))?([<>≤≥].*)", text.strip())):
+            raise ConfigError(
+                f"--require takes a metric, a sign and a number, as in 'tone>=0.8', not {text!r}. "
+                "Put it in quotes, or the shell takes the sign for its own."
+            )
+        if found.setdefault(parts[1], parts[2]) != parts[2]:
+            raise ConfigError(f"--require bounds {parts[1]!r} twice. Keep one.")
+    return found
 
 
 def pairs(flag: str, texts: list[str] | None) -> Iterator[tuple[str, str]]:
@@ -81,6 +115,15 @@ def limits(texts: list[str] | None) -> dict[str, Limit]:
             raise unknown("limit", name, Limit.__dataclass_fields__)
         found[model] = Limit(**parts)
     return found
+
+
+def columns(rows: list[list[str]], indent: str = "") -> str:
+    """Rows of cells as aligned lines, with nothing in them that could steer a terminal."""
+    from rolecast.report.notation import printable
+
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def print_json(value: object) -> None:

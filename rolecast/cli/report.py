@@ -3,35 +3,51 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from json import dumps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 from rolecast.cli import options
+from rolecast.core.errors import ConfigError, StoreError
+from rolecast.core.explanations import Account
+from rolecast.core.results import plain
 
 if TYPE_CHECKING:
     from rolecast.engine.results import Results
 
-Store = Annotated[Path, typer.Argument(help="The store's file.")]
-
 
 def report(
-    store: Store = Path(options.STORE),
+    path: options.StoreArgument = None,
+    store: options.Store = None,
     search: options.SearchId = None,
+    tenant: options.Tenant = None,
+    explain: Annotated[
+        list[str] | None,
+        Option(
+            metavar="ROLE=MODEL", help="Say why this trails the pick. Repeat for more roles; the rest are the pick's."
+        ),
+    ] = None,
     html: Annotated[Path | None, Option(help="Write the full report as one page.")] = None,
     csv: Annotated[Path | None, Option(help="Write the ranked combinations.")] = None,
-    yaml: Annotated[Path | None, Option(help="Write the pick, as role: model.")] = None,
+    yaml: Annotated[Path | None, Option(help="Write the pick, for rolecast.apply or load_config.")] = None,
     litellm: Annotated[Path | None, Option(help="Write the pick, as LiteLLM's model_list.")] = None,
+    traces: Annotated[
+        Path | None, Option(help="Write the runs and calls of the pick, or of what --explain names, as JSON Lines.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
-    """Show or export a stored search."""
-    from rolecast.engine.results import load_results
+    """Show, explain or export a stored search."""
+    from rolecast.report.notation import assignment, printable
     from rolecast.store.catalogue import stored_searches
     from rolecast.store.location import locate
 
-    results = load_results(store, search)
+    store = options.one_store(path, store)
+    results = _load(store, search, tenant)
+    models = {**(results.best.models if results.best else {}), **dict(options.pairs("--explain", explain))}
+    explanation = results.explain(models) if explain else None
     if html:
         results.to_html(html)
     if csv:
@@ -40,26 +56,31 @@ def report(
         results.to_yaml(yaml)
     if litellm:
         results.to_yaml(litellm, "litellm")
-    if json or not (written := [str(path) for path in (html, csv, yaml, litellm) if path]):
-        show(results, json)
-    else:
+    if traces:
+        _write_traces(results, models, traces)
+    written = [str(path) for path in (html, csv, yaml, litellm, traces) if path]
+    if json or not (written or explanation):
+        show(results, json, **options.given(explanation=plain(explanation)))
+    if explanation and not json:
+        typer.echo(f"{assignment(explanation.models)}\n{printable(explanation.text)}")
+    if written and not json:
         typer.echo(f"Wrote {', '.join(written)}.")
-    others = [name for name in stored_searches(locate(store)) if name != results.search_id]
-    if others and not search and not json:
-        typer.echo(f"The store holds other searches too, for --search: {', '.join(reversed(others))}", err=True)
+    if not search and not json and (others := len(stored_searches(locate(store), tenant)) - 1):
+        typer.echo(f"The store holds {others:,} more. `rolecast list` names them, for --search.", err=True)
 
 
 def export(
     table: Annotated[Path, Option(help="Write every evaluation as a CSV table, for `replay` and `check`.")],
-    store: Store = Path(options.STORE),
+    path: options.StoreArgument = None,
+    store: options.Store = None,
     search: options.SearchId = None,
+    tenant: options.Tenant = None,
     json: options.Json = False,
 ) -> None:
     """Write a stored search as a table of evaluations."""
-    from rolecast.engine.results import load_results
     from rolecast.report.exports import write_table
 
-    results = load_results(store, search)
+    results = _load(options.one_store(path, store), search, tenant)
     write_table(results, results._evidence, table)
     if json:
         options.print_json({"table": str(table), "evaluations": results.evaluations})
@@ -69,9 +90,32 @@ def export(
 
 def show(results: Results, json: bool, **more: object) -> None:
     """Print results as the summary, or as JSON with `more` keys."""
-    from rolecast.report.exports import as_json
-
     if json:
-        options.print_json(as_json(results) | {"usage": [asdict(use) for use in results._evidence.usage()]} | more)
+        options.print_json(results.to_dict() | _from_the_store(results) | more)
     else:
         results.print_summary()
+
+
+def _load(store: str, search: str | None, tenant: str | None) -> Results:
+    from rolecast.engine.results import load_results
+    from rolecast.engine.stored import checked_tenant
+
+    return load_results(store, search, checked_tenant(tenant))
+
+
+def _from_the_store(results: Results) -> dict[str, Any]:
+    try:
+        usage, account = results._evidence.usage(), results._accounts().account()
+    except StoreError:  # the figures were paid for, and are worth printing without these
+        usage, account = [], Account()
+    return {"usage": [asdict(use) for use in usage], **plain(account)}
+
+
+def _write_traces(results: Results, models: dict[str, str], path: Path) -> None:
+    from rolecast.report.files import replacing
+
+    if not models:
+        raise ConfigError("This search has no pick. Name a combination for --traces, with --explain ROLE=MODEL.")
+    with replacing(path, "utf-8") as file:
+        for trace in results.traces(models):
+            file.write(dumps(asdict(trace), default=str) + "\n")

@@ -1,10 +1,9 @@
-"""The commands that start a search: `demo`, `init` and `run`."""
+"""The `run` command."""
 
 from __future__ import annotations
 
 import inspect
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -15,39 +14,10 @@ from rolecast.cli.report import show
 from rolecast.cli.target import Setup, load_method, load_target
 
 
-def demo(
-    store: Annotated[Path | None, Option(help="Keep the search in this file, for `rolecast report`.")] = None,
-    json: options.Json = False,
-) -> None:
-    """Run a whole search with no API key, against a simulated provider on this machine."""
-    from rolecast.demo.problem import demo_problem
-    from rolecast.demo.provider import MODELS, PRICES
-
-    if not json:
-        typer.echo("The provider, its models and its prices are simulated. Nothing is spent.")
-        typer.echo("The baseline puts the largest model in both roles.\n")
-    largest = next(iter(MODELS))
-    with demo_problem() as problem:
-        search = {"baseline": dict.fromkeys(problem.models, largest)}
-        results, code = session.search(Setup(problem, {"store": store, "model_prices": PRICES}, search), json_logs=json)
-    show(results, json, simulated=True)
-    raise typer.Exit(code)
-
-
-def init(folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path(), json: options.Json = False) -> None:
-    """Write a search.toml, an agent and a dataset to start from."""
-    from rolecast.inputs.starter import write_starter
-
-    paths = [str(path) for path in write_starter(folder)]
-    if json:
-        options.print_json({"files": paths})
-    else:
-        typer.echo(f"Wrote {', '.join(paths)}.\nSet OPENAI_API_KEY, then: rolecast run {folder / 'search.toml'}")
-
-
 def run(
     target: options.Target = "search.toml",
-    store: Annotated[Path | None, Option(help=f"The SQLite file (default: {options.STORE}).")] = None,
+    store: options.Store = None,
+    tenant: options.Tenant = None,
     method: options.Method = None,
     option: options.MethodOptions = None,
     goal: options.Goal = None,
@@ -57,6 +27,12 @@ def run(
     lambda_latency: options.LambdaLatency = None,
     max_cost_usd: options.MaxCost = None,
     max_latency_s: options.MaxLatency = None,
+    metric: options.Metric = None,
+    require: Annotated[
+        list[str] | None, Option(metavar="BOUND", help="As in 'tone>=0.8' or 'correct by lang>=0.7'. Repeat for more.")
+    ] = None,
+    score_range: options.ScoreRange = None,
+    repeats: options.Repeats = None,
     baseline: Annotated[list[str] | None, Option(metavar="ROLE=MODEL", help="Your current model, per role.")] = None,
     timeout_s: Annotated[float | None, Option(help="Fail an evaluation that works for longer than this.")] = None,
     failure_score: Annotated[float | None, Option(help="The score of a failure (default: 0).")] = None,
@@ -66,6 +42,8 @@ def run(
     price: options.Prices = None,
     limit: options.Limits = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Send every call, even one whose reply is stored.")] = False,
+    no_traces: options.NoTraces = False,
+    assumed_output_tokens: options.AssumedOutputTokens = None,
     ray: Annotated[bool, Option("--ray", help="Evaluate on the Ray cluster at RAY_ADDRESS, or a local one.")] = False,
     estimate: Annotated[bool, Option("--estimate", help="Only run a small paid pilot, and say the cost.")] = False,
     json: options.Json = False,
@@ -83,12 +61,23 @@ def run(
         max_cost_usd=max_cost_usd,
         max_latency_s=max_latency_s,
         baseline=dict(options.pairs("--baseline", baseline)) or None,
+        metric=metric,
+        require={**setup.search.get("require", {}), **options.bounds(require)} or None,
+        score_range=score_range,
+        repeats=repeats,
+        tenant=tenant,
         timeout_s=timeout_s,
         failure_score=failure_score,
         fresh=fresh or None,
         retry_failures=retry_failures or None,
     )
-    setup.engine |= options.given(store=store, max_concurrent=max_concurrent, cache=False if no_cache else None)
+    setup.engine |= options.given(
+        store=store,
+        max_concurrent=max_concurrent,
+        cache=False if no_cache else None,
+        traces=False if no_traces else None,
+        assumed_output_tokens=assumed_output_tokens,
+    )
     setup.add(price, limit)
     if ray:
         from rolecast.runners.ray import RayRunner

@@ -1,4 +1,4 @@
-"""Runs one search in the foreground: logs or live progress on stderr, and a drain on Ctrl-C or SIGTERM."""
+"""Runs a search, or discovery, in the foreground: logs or live progress on stderr, and a drain on Ctrl-C or SIGTERM."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import structlog
 from rolecast.cli.target import Setup
 
 if TYPE_CHECKING:
+    from rolecast.analysis.discover import Discovered
     from rolecast.engine.results import Results
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -32,6 +33,20 @@ def search(setup: Setup, *, json_logs: bool) -> tuple[Results, int]:
     if caught:
         return results, 128 + caught[0]
     return results, int(results.decision.status == "none" or results.stop_reason in NO_ANSWER)
+
+
+def discover(agent: Any, inputs: list[Any], engine: dict[str, Any], *, json_logs: bool, **keywords: Any) -> Discovered:
+    """The agent's roles. `engine` holds keywords for `Engine`, and the rest are for `Engine.discover`."""
+    from rolecast.engine.engine import Engine
+
+    async def run() -> Discovered:
+        async with Engine(**engine) as opened:
+            return await opened.discover(agent, inputs, **keywords)
+
+    _configure_logs(json_logs, logging.ERROR)
+    logging.getLogger("rolecast").disabled = True  # the caller prints the warnings, as part of the result
+    with redirect_stdout(sys.stderr):
+        return asyncio.run(run())
 
 
 async def _search(setup: Setup, live: bool, caught: list[int]) -> Results:
@@ -92,6 +107,8 @@ def _readable(logger: object, method: str, event: dict[str, Any]) -> dict[str, A
     for key, value in event.items():
         if isinstance(value, dict) and "models" in value:
             readable[key] = f"{assignment(value['models'])} ({value['score']:.3g}, n={value['n']})"
+        elif key == "decision" and isinstance(value, dict):  # the summary follows, with the rest of it
+            readable[key] = value["status"]
         elif isinstance(value, float):
             readable[key] = float(f"{value:.4g}")
         elif value not in (None, "", {}):

@@ -49,10 +49,15 @@ def load_method(method: str) -> Any:
 
 
 def import_object(reference: str, folder: Path) -> Any:
-    """What MODULE:NAME names, where the module is looked for in `folder` first, and may be a path ending in .py."""
+    """What MODULE:NAME names, where the module is looked for in `folder` first.
+
+    A path may stand before the module, as in `src/support.bot`, and the module may be a file, as in `src/bot.py`.
+    """
     module, _, name = reference.rpartition(":")
-    if module.endswith(".py"):
-        folder, module = (folder / module).parent, Path(module).stem
+    if str(folder) not in sys.path:  # also for a file further down, which may import its own package
+        sys.path.insert(0, str(folder))
+    folder = Path(os.path.normpath(folder / Path(module).parent))
+    module = Path(module).name.removesuffix(".py")
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     try:
@@ -89,7 +94,8 @@ def _from_file(path: Path) -> Setup:
     if file.command:
         from rolecast.runners.command.command import Command
 
-        agent = Command(file.command, upstreams=file.upstreams or None, stdin=file.stdin, env=file.env, cwd=file.folder)
+        cwd = file.cwd or file.folder
+        agent = Command(file.command, upstreams=file.upstreams or None, stdin=file.stdin, env=file.env, cwd=cwd)
     else:
         agent = import_object(file.agent or "", file.folder)
     if takes_input_alone(agent):  # it has no rules, but may mark its roles

@@ -1,43 +1,29 @@
-"""A simulated OpenAI-style provider on loopback. No model is involved: replies follow the rules written here.
+"""A simulated OpenAI-style provider on loopback. No model is involved: replies follow rules.
 
-The rules make roles interact, as AgentOpt found that they do. The strongest model is the worst planner, since it
-blurts out an answer in place of a plan, and a solver is only as good as the plan that it is given.
+A model's name gives its size, and a real name says nothing here about the real model.
 """
 
 from __future__ import annotations
 
 import json
-import random
 import re
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from rolecast.demo import arithmetic, tickets
 
-@dataclass(frozen=True, slots=True)
-class _Model:
-    """`plans` and `solves` are chances of doing each well. Prices are in dollars per million tokens."""
-
-    plans: float
-    solves: float
-    input_price: float
-    output_price: float
-    delay_s: float
-
-
-MODELS = {
-    "simulated-large": _Model(0.25, 0.96, 5.00, 25.00, 0.040),
-    "simulated-medium": _Model(0.85, 0.80, 1.00, 5.00, 0.020),
-    "simulated-small": _Model(0.95, 0.60, 0.15, 0.60, 0.010),
-    "simulated-tiny": _Model(0.55, 0.35, 0.05, 0.10, 0.005),
+PRICES = {
+    "simulated-large": {"input_price": 5.00, "output_price": 25.00},
+    "simulated-medium": {"input_price": 1.00, "output_price": 5.00},
+    "simulated-small": {"input_price": 0.15, "output_price": 0.60},
 }
-PRICES = {name: {"input_price": m.input_price, "output_price": m.output_price} for name, m in MODELS.items()}
-_OVERHEAD_TOKENS = 300  # stands for a system prompt
-_WITHOUT_A_PLAN = 0.35
+_SIZE_WORDS = {"tiny": "tiny", "small": "small|nano|lite|luna", "medium": "medium|mini|haiku|flash"}
+_DELAYS_S = {"large": 0.020, "medium": 0.010, "small": 0.005, "tiny": 0.003}
+_OVERHEAD_TOKENS = 300  # stands for a long system prompt
 
 
 @contextmanager
@@ -53,21 +39,27 @@ def serving() -> Iterator[str]:
             thread.join()
 
 
-def _reply(name: str, model: _Model, prompt: str) -> str:
-    numbers = [int(digits) for digits in re.findall(r"\d{1,9}", prompt)[:3]]
-    if len(numbers) < 3:
-        return f"This is a simulated reply from {name}."
-    boxes, each, sold = numbers
-    hardness = random.Random(repr(numbers)).random()
-    luck = random.Random(f"{name} {prompt}")
-    guess = boxes * each - sold + luck.choice([-10, -1, 1, 10, sold])
-    if prompt.startswith("Plan"):
-        if luck.random() < model.plans:
-            return f"First multiply {boxes} by {each}. Then subtract {sold}. (Planned by {name}.)"
-        return f"No plan is needed. It is about {guess}."
-    skill = model.solves * (_WITHOUT_A_PLAN if "No plan" in prompt else 1)
-    draw = hardness if luck.random() < 0.7 else luck.random()  # hard questions are hard for every model
-    return str(boxes * each - sold if draw < skill else guess)
+def _size(name: str) -> str:
+    return next((size for size, words in _SIZE_WORDS.items() if re.search(rf"\b({words})\b", name)), "large")
+
+
+def _reply(name: str, prompt: str) -> str:
+    if '"verdict":' in prompt:
+        return json.dumps({"reason": "This is a simulated verdict.", "verdict": _verdict(prompt)})
+    size = _size(name)
+    answer = tickets.reply(name, size, prompt) or arithmetic.reply(name, size, prompt)
+    return answer or f"This is a simulated reply from {name}."
+
+
+def _verdict(prompt: str) -> str:
+    """As the judge of `rolecast.scorers`. It knows a ticket's remedy, and otherwise goes by the reference."""
+    shown = dict(re.findall(r'^([\w ]+): "(.*)"$', prompt, re.MULTILINE))
+    if "Answer A" in shown:
+        first, second = (tickets.is_right(shown.get("Input", ""), shown.get(f"Answer {side}", "")) for side in "AB")
+        return "tie" if first == second else "A" if first else "B"
+    answer = shown.get("Answer", "")
+    right = tickets.is_right(shown.get("Input", ""), answer) or shown.get("Reference", "") in answer
+    return ("incorrect", "correct")[right] if '"incorrect"' in prompt else ("fail", "pass")[right]
 
 
 class _Server(ThreadingHTTPServer):
@@ -84,10 +76,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        name, prompt = request["model"], str(request["messages"][-1]["content"])
-        model = MODELS.get(name) or random.Random(name).choice(list(MODELS.values()))
-        time.sleep(model.delay_s)
-        text = _reply(name, model, prompt)
+        name = request["model"]
+        prompt = "\n".join(str(message.get("content")) for message in request["messages"])
+        time.sleep(_DELAYS_S[_size(name)])
+        text = _reply(name, prompt)
         read, written = _OVERHEAD_TOKENS + len(prompt) // 4, 20 + len(text) // 4
         completion = {
             "id": "chatcmpl-simulated",

@@ -201,6 +201,7 @@ class SearchFile(_EngineKeys, _SearchKeys):
     upstreams: dict[Annotated[str, AfterValidator(lambda name: name.lower())], fields.Text] = {}
     stdin: Annotated[str | None, fields.must('be text in quotes, as in "{input}"')] = None
     env: dict[str, Any] = {}
+    cwd: fields.FilePath | None = None
     roles: Annotated[dict[str, Any] | None, BeforeValidator(_rules)] = None
     models: dict[str, Any] = {}
     exclude: Annotated[list[Any], BeforeValidator(lambda value: value if isinstance(value, list) else [value])] = []
@@ -248,7 +249,7 @@ class SearchFile(_EngineKeys, _SearchKeys):
         self._one_of('agent = "module:function", or command = ["program", "{input}"]', "agent", "command")
         self._one_of('scorer = "exact" (or numeric, judge, ...), or eval_fn = "module:name"', "scorer", "eval_fn")
         self._one_of('dataset = "questions.csv", or with no answers, inputs = "log.jsonl"', "dataset", "inputs")
-        for key in self.model_fields_set & {"upstreams", "stdin", "env"} if self.agent else ():
+        for key in self.model_fields_set & {"upstreams", "stdin", "env", "cwd"} if self.agent else ():
             raise _BadKey(key, f"{key} goes with command. A Python agent needs none.")
         for name in self.env.keys() & _TOP_KEYS.values():
             raise _misplaced(name, "env")

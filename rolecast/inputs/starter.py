@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
@@ -33,6 +34,20 @@ def write_starter(folder: str | os.PathLike[str]) -> list[Path]:
     return _write_new(Path(folder).expanduser(), {name: (templates / name).read_bytes() for name in _NAMES})
 
 
+def check_free(folder: Path) -> None:
+    """Raise a `ConfigError` if `write_search_file` would find its file already there."""
+    _check_free(folder, _NAMES[:1])
+
+
+def make_writable(folder: Path) -> None:
+    """Make `folder` if need be, and raise a `ConfigError` unless a file can be written in it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+
+
 def write_search_file(
     folder: str | os.PathLike[str],
     agent: str | Sequence[str],
@@ -42,12 +57,14 @@ def write_search_file(
     *,
     labelled: bool,
     providers: Mapping[str, str] | None = None,
+    settings: Mapping[str, object] | None = None,
 ) -> Path:
     """Write the search.toml of an agent as it is, from what discovery found. Returns its path.
 
     `agent` is `module:name` as seen from `folder`, or a command's words. `source` holds the arguments with which the
     data was loaded, `path` among them. `answers` decide the scorer: they are the expected ones if the data is
     `labelled`, and else some outputs of the agent. `providers` says whose API each role calls, as a `Call` does.
+    `settings` are further keys of the file. Paths are written as seen from `folder`.
 
     Raises a `ConfigError` if the file is already there or cannot be written, or if no role can be searched.
     """
@@ -60,7 +77,7 @@ def write_search_file(
             "Have the agent take `models`, and start from `rolecast init` with no --agent."
         )
     data = {key: value for key, value in source.items() if value is not None}
-    data["path"] = _from(folder, Path(source["path"]).expanduser())
+    data["path"] = path_from(folder, Path(source["path"]).expanduser())
     last = list(today)[-1]  # it writes the output, so its model can read it, and is known to be within reach
     lines = [
         "# Run this with: rolecast run search.toml",
@@ -73,6 +90,7 @@ def write_search_file(
         else _line("goal", "match:0.03", "the cheapest that is proven to be at most 3 points worse than today's"),
         _line("budget_usd", _BUDGET_USD),
         _line("baseline", today, "today's models"),
+        *(_line(key, path_from(folder, v) if isinstance(v, Path) else v) for key, v in (settings or {}).items()),
         "",
         "# The candidates for each role: today's model, then cheaper ones. A role that you delete here stays as it is.",
         '# A candidate may have settings, as in { model = "gpt-5-mini", effort = "low" }.',
@@ -130,7 +148,8 @@ def _leaves(value: object) -> Iterator[object]:
         yield value
 
 
-def _from(folder: Path, path: Path) -> str:
+def path_from(folder: Path, path: Path) -> str:
+    """`path` as a search file in `folder` names it."""
     try:
         return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
     except ValueError:  # on another drive
@@ -158,8 +177,7 @@ def _comment(text: str) -> str:
 
 
 def _write_new(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
-    if taken := [name for name in files if os.path.lexists(folder / name)]:
-        raise ConfigError(f"{folder} already has {', '.join(taken)}, so nothing was written. Name a new folder.")
+    _check_free(folder, files)
     written: list[Path] = []
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -170,5 +188,18 @@ def _write_new(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
     except OSError as error:
         for path in written:
             path.unlink()
-        raise ConfigError(f"Cannot write to {folder}: {error.strerror}. Name a folder that is writable.") from None
+        raise _unwritable(folder, error) from None
     return written
+
+
+def _check_free(folder: Path, names: Iterable[str]) -> None:
+    if taken := [name for name in names if os.path.lexists(folder / name)]:
+        where = "This folder" if folder == Path() else folder
+        raise ConfigError(
+            f"{where} already has {', '.join(taken)}, so nothing was written. Move that away, or name a new folder, "
+            "as in: rolecast init second"
+        )
+
+
+def _unwritable(folder: Path, error: OSError) -> ConfigError:
+    return ConfigError(f"Cannot write to {folder}: {error.strerror}. Name a folder that is writable.")

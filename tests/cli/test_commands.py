@@ -4,10 +4,7 @@ import json
 import pytest
 import yaml
 
-import rolecast
-from rolecast.demo.problem import demo_problem
-from rolecast.demo.provider import PRICES
-from tests.searching import cli, search
+from tests.searching import cli
 
 MODULE = """
 import os, random, time, rolecast
@@ -34,26 +31,6 @@ def searched(folder):
     out, _ = cli("run", "mine:problem", "--method", "brute_force", "--json", cwd=folder)
     cli("report", "--yaml", "best.yaml", "--csv", "ranking.csv", cwd=folder)
     return json.loads(out)
-
-
-def test_the_demo_shows_that_the_largest_model_is_not_the_best_planner(tmp_path):
-    out, err = cli("demo", "--json", cwd=tmp_path)
-    results = json.loads(out)
-    assert results["simulated"]
-    assert results["best"]["models"]["solver"] == "simulated-large" != results["best"]["models"]["planner"]
-    assert results["baseline"]["difference"] > 0.15  # the interval's width depends on when the live search stops
-    assert {use["role"] for use in results["usage"]} >= {"planner", "solver"}
-    assert {json.loads(line)["search_id"] for line in err.splitlines()} == {results["search_id"]}
-    assert list(tmp_path.iterdir()) == []
-
-
-async def test_the_demos_lead_over_the_largest_model_is_real():
-    with demo_problem() as problem:
-        baseline = dict.fromkeys(problem.models, "simulated-large")
-        roles = {"planner": list(PRICES), "solver": ["simulated-large"]}
-        planners = rolecast.Problem(problem.agent, roles, problem.dataset, problem.eval_fn)
-        results = await search(planners, engine={"model_prices": PRICES}, baseline=baseline)
-    assert results.baseline.interval[0] > 0
 
 
 def test_run_report_export_and_replay_agree(folder, searched):

@@ -1,0 +1,30 @@
+"""A support agent as a team might have it in production, with the largest model written into every step."""
+
+import os
+
+import httpx
+
+client = httpx.Client(base_url=os.environ["SIMULATED_PROVIDER_URL"], trust_env=False, timeout=30)
+
+
+def answer(ticket: str) -> dict[str, str]:
+    queue = triage(ticket)
+    return {"queue": queue, "remedy": resolve(ticket, research(ticket, queue))}
+
+
+def triage(ticket: str) -> str:
+    return ask("simulated-large", "Name the queue for this ticket: billing, shipping or account.", ticket)
+
+
+def research(ticket: str, queue: str) -> str:
+    return ask("simulated-large", "Quote the policy that applies to this ticket.", f"{ticket}\nQueue: {queue}")
+
+
+def resolve(ticket: str, policy: str) -> str:
+    return ask("simulated-large", "Choose the remedy, in one word.", f"{ticket}\n{policy}")
+
+
+def ask(model: str, system: str, text: str) -> str:
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": text}]
+    response = client.post("/chat/completions", json={"model": model, "messages": messages}).raise_for_status()
+    return str(response.json()["choices"][0]["message"]["content"])
