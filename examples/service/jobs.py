@@ -1,12 +1,7 @@
-"""Runs searches in the background, and remembers them across restarts.
-
-The Engine's store keeps every evaluation. All that is kept here is what was asked for, and how it ended.
-"""
+"""Runs searches in the background, and takes over those that another worker left. All state is in the store."""
 
 import asyncio
-import dataclasses
-import hashlib
-from typing import Any, Literal
+from contextlib import AsyncExitStack, suppress
 
 import structlog
 from pydantic import BaseModel, ConfigDict, Field
@@ -14,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 import rolecast
 
 DRAIN_S = 20
+ADOPT_S = 2
+STATES = {"interrupted": "running", "stopped": "cancelled"}  # as a client sees them
 log = structlog.get_logger("service")
 
 
@@ -27,131 +24,82 @@ class Order(BaseModel):
     method: str = "auto"
     goal: str = "best"
 
-    @property
-    def id(self):
-        """The same for the same order, so a client can repeat a request whose reply it missed."""
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
-
-
-class Job(BaseModel):
-    """`search_id` is the Engine's name for the search, in its logs and for `rolecast report`."""
-
-    id: str
-    order: Order
-    state: Literal["running", "finished", "cancelled", "failed"] = "running"
-    search_id: str | None = None
-    result: dict[str, Any] | None = None
-    error: str | None = None
-
-
-@dataclasses.dataclass
-class Run:
-    """A job in this process. `started` is set once the search has begun, or has failed to."""
-
-    job: Job
-    search: rolecast.Search
-    task: asyncio.Task | None = None
-    started: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
-
 
 class Jobs:
-    """Use with `async with`, inside the Engine's block. Entering it resumes what the last process left running."""
+    """Use with `async with`, inside the Engine's block. A search's label holds its order."""
 
-    def __init__(self, engine, problems, folder):
-        self._engine, self._problems, self._folder = engine, problems, folder
-        self._jobs, self._runs = {}, {}
-        self._closing = False
+    def __init__(self, engine, problems):
+        self._engine = engine
+        self._problems = problems
+        self._tasks = {}
+        self._starting = asyncio.Lock()
 
     async def __aenter__(self):
-        self._folder.mkdir(exist_ok=True)
-        for path in sorted(self._folder.glob("*.json")):
-            job = Job.model_validate_json(path.read_bytes())
-            self._jobs[job.id] = job
-            if job.state == "running":
-                try:
-                    self._launch(job.order)
-                except rolecast.ConfigError as error:  # this release no longer offers the problem or the method
-                    job.state, job.error = "failed", str(error)
-                    self._save(job)
+        self._closing = asyncio.get_running_loop().create_future()
+        self._adopting = asyncio.create_task(self._adopt())
         return self
 
     async def __aexit__(self, *exc):
-        """Let evaluations in flight finish, because a call that is cut off is paid for again after the restart."""
-        self._closing = True
-        tasks = [run.task for run in self._runs.values()]
-        for run in self._runs.values():
-            run.search.stop()
-        if tasks:
-            _, late = await asyncio.wait(tasks, timeout=DRAIN_S)
-            for task in late:
-                task.cancel()
-            await asyncio.wait(tasks)
+        """Let evaluations in flight finish, because a call that is cut off is paid for again by the next owner."""
+        self._closing.set_result(None)
+        self._adopting.cancel()
+        await asyncio.wait([self._adopting, *self._tasks.values()], timeout=DRAIN_S)
 
-    def get(self, job_id):
-        return self._jobs.get(job_id)
-
-    async def start(self, order):
-        """Start or resume the search, unless it is running. A bad order raises `rolecast.ConfigError`."""
-        run = self._runs.get(order.id) or self._launch(order)
-        await run.started.wait()
-        return run.job
-
-    async def cancel(self, job):
-        """Stop for good, and wait for the results so far."""
-        if run := self._runs.get(job.id):
-            run.job.state = "cancelled"
-            self._save(run.job)  # first, so that a crash from here on does not resume it
-            run.search.stop()
-            await asyncio.wait([run.task])
-
-    async def events(self, job):
-        """The search's events, if it is running. When they end, `job` holds the outcome."""
-        if run := self._runs.get(job.id):
-            await run.started.wait()
-            if run.job.search_id:
-                async for event in run.search:
-                    yield event
-            await asyncio.wait([run.task])
-
-    def _launch(self, order):
+    async def start(self, order, tenant):
+        """Start or resume the search, unless this worker has it already, and return its id."""
         if order.problem not in self._problems:
             raise rolecast.ConfigError(f"Unknown problem {order.problem!r}. Choose from: {', '.join(self._problems)}.")
-        problem = self._problems[order.problem]
-        search = self._engine.search(problem, order.method, goal=order.goal, budget_usd=order.budget_usd)
-        job = self._jobs[order.id] = Job(id=order.id, order=order)
-        self._save(job)
-        run = self._runs[job.id] = Run(job, search)
-        # A task of its own, so that the search outlives the request that started it.
-        run.task = asyncio.create_task(self._run(run))
-        return run
+        options = order.model_dump(exclude={"problem"}) | {"tenant": tenant, "label": order.model_dump_json()}
+        async with self._starting, AsyncExitStack() as block:
+            search = await block.enter_async_context(self._engine.search(self._problems[order.problem], **options))
+            if search.id not in self._tasks:  # in a task of its own, so that it outlives the request
+                self._tasks[search.id] = asyncio.create_task(self._run(search, block.pop_all()))
+            return search.id
 
-    async def _run(self, run):
-        job = run.job
-        structlog.contextvars.bind_contextvars(job_id=job.id)
+    async def get(self, job_id, tenant):
+        if not (found := await self._find(job_id, tenant)):
+            return None
+        state = STATES.get(found.state, found.state)
+        job = {"id": job_id, "search_id": job_id, "order": Order.model_validate_json(found.label), "state": state}
+        results = await self._engine.load(job_id, tenant=tenant) if state in ("finished", "cancelled") else None
+        return job | {
+            "result": results and results.to_dict(),
+            "error": found.stop_detail if state == "failed" else None,
+        }
+
+    async def events(self, job_id, tenant):
+        """The search's events for as long as it runs, under whichever owners."""
+        while (found := await self._find(job_id, tenant)) and found.state in ("running", "interrupted"):
+            if found.state == "interrupted":
+                await asyncio.sleep(0.2)
+                continue
+            async for event in self._engine.follow(job_id, tenant=tenant):
+                yield event
+
+    async def _find(self, job_id, tenant):
+        searches = await self._engine.searches(tenant=tenant)  # with no tenant, those of all
+        return next((s for s in searches if (s.search_id, s.tenant) == (job_id, tenant) and s.label), None)
+
+    async def _run(self, search, block):
         try:
-            async with run.search as search:
-                job.search_id = search.id
-                run.started.set()
-                results = await search.results()
-            job.result = _summary(results)
-            if job.state == "running" and not (self._closing and results.stop_reason == "stopped"):
-                job.state = "finished"
-        except Exception as error:
-            if job.state == "running" and not self._closing:
-                log.exception("search failed")
-                job.state, job.error = "failed", str(error)
+            async with block:  # leaving it early hands the search over
+                ended = asyncio.gather(search.results(), return_exceptions=True)
+                await asyncio.wait([ended, self._closing], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            del self._runs[job.id]
-            run.started.set()
-            self._save(job)
+            del self._tasks[search.id]
 
-    def _save(self, job):
-        draft = self._folder / f"{job.id}.draft"
-        draft.write_text(job.model_dump_json(), encoding="utf-8")
-        draft.replace(draft.with_suffix(".json"))
+    async def _adopt(self):
+        while True:
+            try:
+                for found in await self._engine.searches():
+                    if found.state == "interrupted" and found.label and found.search_id not in self._tasks:
+                        await self._resume(found)
+            except rolecast.StoreError as error:
+                log.warning("cannot take over", error=str(error))
+            await asyncio.sleep(ADOPT_S)
 
-
-def _summary(results):
-    figures = ("stop_reason", "stop_detail", "spent_usd", "evaluations", "reused", "warnings")
-    best = results.best and dataclasses.asdict(results.best)
-    return {"best": best, **{name: getattr(results, name) for name in figures}}
+    async def _resume(self, found):
+        with suppress(rolecast.ConfigError):  # a new release may no longer offer the problem
+            if await self.start(Order.model_validate_json(found.label), found.tenant) == found.search_id:
+                return
+        await self._engine.stop(found.search_id)  # or may have changed it, which makes it another search

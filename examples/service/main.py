@@ -1,6 +1,6 @@
 """A service that runs searches for its clients. docs/service.md describes it.
 
-uvicorn main:app --app-dir examples/service --timeout-graceful-shutdown 5
+SERVICE_STORE=postgresql://... uvicorn main:app --app-dir examples/service --workers 2 --timeout-graceful-shutdown 5
 """
 
 import os
@@ -11,4 +11,4 @@ from logs import log_json
 from problems import PROBLEMS
 
 log_json()
-app = create_app(PROBLEMS, Path(os.environ.get("SERVICE_DATA", "service-data")))
+app = create_app(PROBLEMS, Path(os.environ.get("SERVICE_DATA", "service-data")), os.environ.get("SERVICE_STORE"))

@@ -158,6 +158,7 @@ class Engine:
         score_range: tuple[float, float] | None = None,
         repeats: int = 1,
         tenant: str | None = None,
+        label: str | None = None,
         **options: Any,
     ) -> Search:
         """A search, to be started with `async with`. The same search on the same store carries on where it ended.
@@ -175,7 +176,8 @@ class Engine:
         An agent that raises, or works for more than `timeout_s`, scores `failure_score` (0 if not given).
         `retry_failures` runs stored failures again, and `fresh` reuses no stored score. `repeats` is how many
         separate runs are averaged for each combination and datapoint. A `tenant` shares no search, score, response or
-        bill with any other. Other keywords are options of the method.
+        bill with any other. `label` is your own note, which `searches` gives back: by it a service can tell which
+        problem to start again. Other keywords are options of the method.
         """
         plan = Plan(
             problem,
@@ -193,6 +195,7 @@ class Engine:
             retry_failures,
             repeats,
             stored.checked_tenant(tenant),
+            label,
         )
         return Search(self._open, plan, self._searches)
 

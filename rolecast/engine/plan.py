@@ -34,6 +34,7 @@ class Plan:
     retry_failures: bool
     repeats: int = 1
     tenant: str | None = None
+    label: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.problem, Problem):
@@ -45,6 +46,8 @@ class Plan:
         object.__setattr__(self, "repeats", whole("repeats", self.repeats))
         if self.baseline is not None and not isinstance(self.baseline, Mapping):
             raise ConfigError("baseline must map each role to one of its candidates, as in {'solver': 'gpt-4o'}.")
+        if not isinstance(self.label, str | None):
+            raise ConfigError(f"label must be text, not {self.label!r:.80}.")
         problem = self.problem
         if todays := problem._todays():
             object.__setattr__(self, "baseline", {**todays, **(self.baseline or {})})

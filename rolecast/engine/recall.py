@@ -63,6 +63,7 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         scorer=identity.scorer_version,
         tenant=plan.tenant or "",
         repeats=plan.repeats,
+        label=plan.label,
         labelled=not plan.problem._needs_references(),
         tags=tags if any(tags) else [],
         candidates=portable_candidates(plan.problem.models, space.labels),

@@ -36,6 +36,7 @@ class StoredSearch:
 
     search_id: str
     tenant: str | None
+    label: str | None
     state: State
     stop_reason: StopReason
     stop_detail: str
@@ -107,6 +108,7 @@ def _described(location: Location, row: tuple[Any, ...], running: bool) -> Store
     return StoredSearch(
         search.name,
         search.tenant or None,
+        spec.label,
         state,
         ending.stop_reason,
         ending.stop_detail,

@@ -50,6 +50,7 @@ class Spec:
     stakes: Stakes | None = None
     missing: list[int] = field(default_factory=list)
     allowed: int | None = None
+    label: str | None = None
     candidates: dict[str, Any] = field(default_factory=dict)
     rules: dict[str, Any] = field(default_factory=dict)
 

@@ -1,4 +1,4 @@
-"""examples/service under uvicorn, in a process of its own, over real HTTP."""
+"""examples/service under uvicorn, each worker in a process of its own, over real HTTP."""
 
 import asyncio
 import json
@@ -10,6 +10,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -65,14 +66,15 @@ class Provider(ChatServer):
 
 
 class Service:
-    def __init__(self, folder, provider):
-        self.folder, self.provider, self.process = folder, provider, None
+    def __init__(self, folder, provider, store=""):
+        self.folder, self.provider, self.store, self.process = folder, provider, store, None
         self.socket = socket.create_server(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{self.socket.getsockname()[1]}"
         self.http = httpx.Client(base_url=url, timeout=120, verify=SSL, headers={"connection": "close"})
 
     def boot(self, module="main"):
         settings = {"OPENAI_BASE_URL": f"{self.provider.url}/v1", "OPENAI_API_KEY": "key-for-the-test"}
+        settings["SERVICE_STORE"] = self.store
         fd = self.socket.fileno()
         options = ["--app-dir", EXAMPLE, "--fd", str(fd), "--timeout-graceful-shutdown", "1"]
         with open(self.folder / "log", "ab") as log:
@@ -125,15 +127,34 @@ def until(condition):
         time.sleep(0.2)
 
 
+@contextmanager
+def worker(*arguments):
+    service = Service(*arguments)
+    with service.socket, service.http:
+        yield service
+    service.process.kill()
+    service.process.wait()
+    print((service.folder / "log").read_text()[-5000:])
+
+
 @pytest.fixture
 def service(tmp_path):
-    with Provider() as provider:
-        service = Service(tmp_path, provider)
-        with service.socket, service.http:
-            yield service
-        service.process.kill()
-        service.process.wait()
-        print((tmp_path / "log").read_text()[-5000:])
+    with Provider() as provider, worker(tmp_path, provider) as service:
+        yield service
+
+
+@pytest.fixture
+def workers(tmp_path, postgres):
+    """Two on one PostgreSQL, each on a port of its own so that a test can choose between them."""
+    with (
+        Provider() as provider,
+        worker(tmp_path, provider, postgres) as one,
+        worker(tmp_path, provider, postgres) as two,
+    ):
+        provider.allowed = 60
+        one.boot()
+        two.boot()
+        yield one, two
 
 
 def test_two_clients_at_once_get_their_own_searches_and_the_log_is_json(service):
@@ -166,23 +187,77 @@ def test_two_clients_at_once_get_their_own_searches_and_the_log_is_json(service)
     prices = {"gpt-4o": 0.0035, "gpt-4o-mini": 0.00021}  # of ChatServer's 1,000 input and 100 output tokens
     billed = sum(prices[model] for model, _ in service.provider.requests)
     assert sum(job["result"]["spent_usd"] for job in jobs) == pytest.approx(billed)
-    ends = {(line["job_id"], line["search_id"]) for line in service.logged() if line["event"] == "finished"}
-    assert ends == {(job["id"], job["search_id"]) for job in jobs}
+    ends = {line["search_id"] for line in service.logged() if line["event"] == "finished"}
+    assert ends == {job["id"] for job in jobs}
     assert "key-for-the-test" not in str(service.logged())
+
+
+def cancelled(service, path):
+    """Cancel a stalled search, and check that it spent no more than was in flight."""
+    with ThreadPoolExecutor() as client:
+        reply = client.submit(service.http.delete, path)
+        # One call at a time, so that the search cannot run to its end before its owner has heard.
+        while not reply.done():
+            time.sleep(0.1)
+            service.provider.allowed += 1
+        job = reply.result().json()
+    assert (job["state"], job["result"]["stop_reason"]) == ("cancelled", "stopped")
+    assert job["result"]["best"] and 5 <= job["result"]["evaluations"] < EVALUATIONS
+    assert len(service.provider.requests) <= 60 + 3 * IN_FLIGHT
+    service.provider.release()
+    return job
+
+
+def test_a_search_started_on_one_worker_is_streamed_and_cancelled_on_the_other(workers):
+    one, two = workers
+    two.stall(path := one.start())
+    assert two.start() == path
+    job = cancelled(two, path)
+    calls = len(one.provider.requests)
+    assert one.job(path) == job
+    time.sleep(3)  # long enough for either to take it over
+    assert (two.job(path), len(one.provider.requests)) == (job, calls)
+
+
+def test_when_the_owner_is_killed_the_other_worker_takes_over_and_the_stream_goes_on(workers):
+    one, two = workers
+    two.stall(path := one.start())
+    stream = two.events(path)
+    assert next(stream)[0] == "started"
+    one.process.kill()
+    one.process.wait()
+    one.provider.release()
+    *events, (_, job) = stream
+    assert "started" in [kind for kind, _ in events]
+    assert job["state"] == "finished" and job["result"]["evaluations"] == EVALUATIONS
+    assert 5 <= job["result"]["reused"] < EVALUATIONS
+    assert len(set(one.provider.requests)) == CALLS
+    assert len(one.provider.requests) - CALLS <= IN_FLIGHT
+
+
+def test_a_tenant_pays_for_sees_and_forgets_only_its_own(service):
+    service.boot()
+    paths = {}
+    for tenant in ("acme", "globex"):
+        service.http.headers["x-tenant"] = tenant
+        paths[tenant] = service.start()
+        *_, (_, job) = service.events(paths[tenant])
+        assert (job["state"], job["result"]["reused"]) == ("finished", 0)
+    assert len(service.provider.requests) == 2 * CALLS
+    assert service.http.get(paths["acme"]).status_code == service.http.delete(paths["acme"]).status_code == 404
+    assert service.http.delete("/searches").json() == {"forgotten": [job["id"]]}
+    assert service.http.get(paths["globex"]).status_code == 404
+    del service.http.headers["x-tenant"]
+    assert (service.http.get(paths["acme"]).status_code, service.http.delete("/searches").status_code) == (404, 422)
+    assert service.http.get(paths["acme"], headers={"x-tenant": "acme"}).status_code == 200
 
 
 def test_a_cancel_stops_the_spending_keeps_the_scores_and_outlasts_a_restart(service):
     service.provider.allowed = 60
     service.boot()
     service.stall(path := service.start())
-    with ThreadPoolExecutor() as client:
-        reply = client.submit(service.http.delete, path)
-        until(lambda: service.job(path)["state"] == "cancelled")
-        service.provider.release()
-        job = reply.result().json()
+    job = cancelled(service, path)
     calls = len(service.provider.requests)
-    assert job["result"]["stop_reason"] == "stopped" and 5 <= job["result"]["evaluations"] < EVALUATIONS
-    assert job["result"]["best"] and calls <= 60 + 2 * IN_FLIGHT
 
     service.process.kill()
     service.process.wait()
@@ -191,7 +266,7 @@ def test_a_cancel_stops_the_spending_keeps_the_scores_and_outlasts_a_restart(ser
     assert len(service.provider.requests) == calls
 
 
-def test_a_client_that_stops_reading_holds_up_nothing_and_is_told_what_it_missed(service):
+def test_a_client_that_stops_reading_holds_up_nothing_and_misses_nothing_in_silence(service):
     (service.folder / "flooded.py").write_text(FLOODED)
     service.boot("flooded")
     stream = service.events(path := service.start(problem="flood"))
@@ -201,7 +276,7 @@ def test_a_client_that_stops_reading_holds_up_nothing_and_is_told_what_it_missed
     events = [(kind, data.get("count")) for kind, data in stream]
     kinds, missed = Counter(kind for kind, _ in events), sum(count or 0 for _, count in events)
     assert service.job(path)["result"]["evaluations"] == FLOOD
-    assert 0 < FLOOD - kinds["evaluated"] <= missed
+    assert 0 <= FLOOD - kinds["evaluated"] <= missed
     assert [kind for kind, _ in events[-2:]] == ["finished", "job"]
 
 
