@@ -22,6 +22,7 @@ from rolecast.actors.messages import (
     Wake,
     WithdrawAll,
 )
+from rolecast.core.affordable import LAST_SHARE
 from rolecast.core.messages import Consult, Done, Evaluate
 from rolecast.runners.threads import Threads
 from rolecast.selectors.driver import Driver, Order
@@ -47,6 +48,7 @@ class SelectorActor:
         self._withdrawn = False
         self._faulty = False
         self._slots = driver.context.slots
+        self._reused = driver.board.n
         self._held = Held()
         self._stuck = Stuck()
         self._progress_s = _PROGRESS_S
@@ -113,8 +115,7 @@ class SelectorActor:
         orders: list[Order] = [*self.stopping.told(answers, errors)]
         if self.stopping.halted:
             return orders
-        share_usd = driver.context.budget_usd
-        if self._baseline is not None and share_usd is not None and driver.board.spent_usd >= share_usd:
+        if self._baseline is not None and self._share_is_spent():
             driver.done = driver.done or Done("The rest of the budget went to the baseline.", "budget")
         orders += driver.ask()
         self.stopping.opening.asked(orders)
@@ -125,6 +126,15 @@ class SelectorActor:
             self._baseline = None
             self._withdrawn = True
         return orders
+
+    def _share_is_spent(self) -> bool:
+        """Cells in flight count too, or they would be paid for out of what is kept back for the baseline."""
+        board = self._driver.board
+        if (share_usd := self._driver.context.budget_usd) is None:
+            return False
+        in_flight_usd = min(board.pending, self._slots) * board.spent_usd / max(1, board.n - self._reused)
+        # Under a small budget, most pending cells have not started.
+        return board.spent_usd + min(in_flight_usd, LAST_SHARE * share_usd) >= share_usd
 
     async def _tick(self) -> None:
         while True:
