@@ -12,7 +12,7 @@ import time
 import zlib
 
 import rolecast
-from tests.billing import Billing, error
+from tests.accounts import Billing, error
 from tests.loopback import PRICES
 
 METHODS = ("brute_force", "auto", "matrix_ucb", "arm_elimination")

@@ -10,7 +10,7 @@ from aiohttp import web
 import rolecast
 from rolecast.events import Warned
 from rolecast.intercept import retry
-from tests.billing import Billing, error
+from tests.accounts import Billing, error
 from tests.loopback import PRICES, Server
 
 SLOTS = 6
