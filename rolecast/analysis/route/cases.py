@@ -11,7 +11,7 @@ import numpy as np
 from rolecast.analysis.route.features import Embed, Familiar, Floats, Ints, Parsed, parse, text_of
 from rolecast.core.datapoints import Datapoint
 from rolecast.core.errors import ConfigError, unknown
-from rolecast.core.identity.fingerprint import digest
+from rolecast.core.identity.fingerprint import content, digest
 from rolecast.core.scoreboard import Scoreboard
 
 MOST_CASES = 4_000  # a fit takes time in the cube of this
@@ -44,9 +44,10 @@ def distinct_cases(
         groups.setdefault(digest(f"{seed} {' '.join(text_of(row.input).casefold().split())}"), []).append(point)
     cases = []
     for key in sorted(groups)[:MOST_CASES]:
-        row = dataset[groups[key][0]]
+        point = min(groups[key], key=lambda copy: content(tuple(dataset[copy])))
+        row = dataset[point]
         kept = {name: value for name, value in row.tags.items() if tags is None or name in tags}
-        cases.append(Case(groups[key][0], len(groups[key]), parse(row.input, kept, embed)))
+        cases.append(Case(point, len(groups[key]), parse(row.input, kept, embed)))
     sizes = {len(case.parsed.embedding) for case in cases if case.parsed.chars}
     if len(sizes) > 1:
         raise ConfigError(f"embed must return vectors of one length, and gave {min(sizes)} and {max(sizes)} numbers.")
@@ -65,14 +66,14 @@ class Sample:
 
     @classmethod
     def of(cls, board: Scoreboard, arms: Sequence[int], cases: Sequence[Case]) -> Sample:
-        """An output that got no score counts as the lowest, and a run of unknown cost as its combination's mean."""
+        """An output that got no score counts as a failure, and a run of unknown cost as its combination's mean."""
         cells = [[board[arm].rewards.get(case.point) for arm in arms] for case in cases]
         scores = np.array([[cell and cell.score for cell in row] for row in cells], float)
         costs_usd = np.array([[cell and cell.cost_usd for cell in row] for row in cells], float)
         return cls(
             [case.parsed for case in cases],
             np.array([case.copies for case in cases], float),
-            np.where(np.isnan(scores), board.low, scores),
+            np.where(np.isnan(scores), min(0.0, board.low), scores),
             np.where(np.isnan(costs_usd), np.array([board[arm].cost_usd for arm in arms]), costs_usd),
         )
 
@@ -92,11 +93,12 @@ class Sample:
     def familiar(self) -> Familiar:
         """What these inputs are like."""
         words, counts = np.unique(np.concatenate([parsed.words for parsed in self.inputs]), return_counts=True)
-        shares = [(counts[np.searchsorted(words, p.words)] > 1).mean() for p in self.inputs if len(p.words)]
-        shares += [0.0] * sum(1 for parsed in self.inputs if parsed.chars and not len(parsed.words))
+        uses = [counts[np.searchsorted(words, parsed.words)] for parsed in self.inputs if parsed.chars]
+        shares = [((used > 1) & (used < len(uses))).sum() / max(1, (used < len(uses)).sum()) for used in uses]
         tags = {}
         for name in sorted({name for parsed in self.inputs for name in parsed.tags}):
             values = Counter(parsed.tags.get(name, "") for parsed in self.inputs)
             if len(values) > 1 and sum(count == 1 for count in values.values()) <= _RARE * len(self.inputs):
                 tags[name] = sorted(values)
-        return Familiar(words, min(_FAMILIAR, float(np.quantile(shares or [0.0], _STRANGE))), tags)
+        least = min(_FAMILIAR, float(np.quantile(shares or [0.0], _STRANGE)))
+        return Familiar(words, words[counts == len(uses)], least, tags)

@@ -71,10 +71,12 @@ def parse(given: object, tags: Mapping[str, Any], embed: Embed | None) -> Parsed
 class Familiar:
     """What the inputs that a router learnt from were like.
 
-    Nearly all had at least `least` of their words among the others' `words`. `tags` has each tag's values.
+    Nearly all had at least `least` of their words among the others' `words`. Those of the `template`, which every
+    one had, do not count. `tags` has each tag's values.
     """
 
     words: Ints
+    template: Ints
     least: float
     tags: Mapping[str, list[str]]
 
@@ -82,7 +84,7 @@ class Familiar:
         """Whether an input is like those."""
         if not parsed.chars or any(parsed.tags.get(name, "") not in values for name, values in self.tags.items()):
             return False
-        known = np.searchsorted(self.words, parsed.words, "right") - np.searchsorted(self.words, parsed.words)
+        known = _among(parsed.words[~_among(parsed.words, self.template)], self.words)
         return bool(known.sum() >= self.least * max(1, len(known)))
 
 
@@ -158,6 +160,11 @@ class Predictor:
         return np.asarray((scores - price * costs_usd).argmax(-1))
 
 
+def _among(words: Ints, ordered: Ints) -> Mask:
+    """As `np.isin`, which would sort the whole vocabulary again for each input."""
+    return np.asarray(np.searchsorted(ordered, words, "right") > np.searchsorted(ordered, words))
+
+
 def _measures(parsed: Parsed, tags: Mapping[str, list[str]]) -> Floats:
     """Length counts twice, since difficulty tends to follow its logarithm and cost the length itself."""
     marks = [parsed.tags.get(name, "") == value for name, values in tags.items() for value in values]
@@ -174,10 +181,10 @@ def _pieces(value: Any, depth: int) -> Iterator[str]:
             yield from _pieces(item, depth - 1)
     elif dataclasses.is_dataclass(value):
         yield from _pieces([getattr(value, field.name) for field in dataclasses.fields(value)], depth)
-    elif type(value).__repr__ is object.__repr__ and type(value).__str__ is object.__str__:  # only an address
+    elif (text := str(value)) == object.__repr__(value):  # only an address
         yield from _pieces(getattr(value, "__dict__", None), depth)
     else:
-        yield str(value)
+        yield text
 
 
 def _hash(text: str) -> int:

@@ -61,6 +61,7 @@ class _File(_Part):
     tags: dict[str, list[str]]
     least_known: float
     words: str
+    template: str
     model: _Model | None
 
 
@@ -98,6 +99,7 @@ def write_router(router: Router, path: str | os.PathLike[str]) -> None:
         tags=dict(policy.familiar.tags),
         least_known=policy.familiar.least,
         words=_packed(policy.familiar.words, _WORD),
+        template=_packed(policy.familiar.template, _WORD),
         model=model,
     )
     with replacing(path) as stream:
@@ -130,7 +132,8 @@ def load_router(path: str | os.PathLike[str], *, embed: Embed | None = None) -> 
 
 def _router(file: _File, embed: Embed | None) -> Router:
     count = len(file.combinations)
-    familiar = Familiar(_unpacked(file.words, _WORD, -1).astype(np.int64), file.least_known, file.tags)
+    words, template = (_unpacked(text, _WORD, -1).astype(np.int64) for text in (file.words, file.template))
+    familiar = Familiar(words, template, file.least_known, file.tags)
     if len(file.shares) != count or not math.isclose(sum(file.shares), 1):
         raise ValueError("shares must have an entry for each combination, and add up to 1")
     if file.fixed >= count:

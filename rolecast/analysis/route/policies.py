@@ -51,7 +51,7 @@ def shortfall(sample: Sample, objective: Objective, score: float) -> float:
 def best_fixed(sample: Sample, objective: Objective) -> int:
     """The one combination that serves the goal best under the ceiling, or else the cheapest."""
     costs_usd, scores = sample.mean(sample.costs_usd), sample.mean(sample.scores)
-    excess = [0.0 if objective.admits(cost_usd, 0.0) else cost_usd for cost_usd in costs_usd]
+    excess = np.array([0.0 if objective.admits(cost_usd, 0.0) else cost_usd for cost_usd in costs_usd])
     return int(np.lexsort((costs_usd, -np.minimum(scores, _floor(sample, objective)), excess))[0])
 
 

@@ -63,6 +63,13 @@ async def test_a_specialist_with_a_low_mean_stays_and_the_useless_are_dropped_ea
     assert router.gain.n == len(inputs) - len({text for model, text in runs if model.startswith("poor")})
 
 
+async def test_a_template_around_every_input_does_not_make_a_strange_one_familiar():
+    form = "Kindly answer as a helpful and careful assistant would: {}"
+    router = await route(traffic([form.format(text) for text in texts(80)]), max_cost_usd=0.007)
+    asked = ["a prime theorem proof", "", "matrix proof qzx vbnk wrtplk"]
+    assert [router.choose(form.format(text))["solver"] for text in asked] == ["large", "small", "small"]
+
+
 async def test_copies_of_an_input_are_one_row_and_are_paid_for_once():
     inputs, runs = texts(60), []
     copies = [copy for text in inputs for copy in (text, text, text.upper(), text.replace(" ", "  "))]
@@ -153,7 +160,8 @@ async def test_an_embedding_is_learnt_from_once_for_each_input_and_is_needed_aga
         rolecast.load_router(path, embed=lambda text: [1, 2, 3]).choose("tell me about this")
 
 
-async def test_a_candidate_that_always_fails_is_left_out_and_an_ungraded_output_does_not_win():
+@pytest.mark.parametrize("listed", [[*TWO], ["broken", *TWO]])
+async def test_a_candidate_that_always_fails_is_left_out_and_an_ungraded_output_does_not_win(listed):
     async def agent(models, text):
         if models["solver"] == "broken":
             raise ValueError("no such model")
@@ -163,7 +171,7 @@ async def test_a_candidate_that_always_fails_is_left_out_and_an_ungraded_output_
     def grade(expected, right):
         return 1 / right
 
-    problem = rolecast.Problem(agent, {"solver": ["broken", *TWO]}, [(text, 1) for text in texts(150)], grade)
+    problem = rolecast.Problem(agent, {"solver": listed}, [(text, 1) for text in texts(80)], grade)
     router = await route(problem, max_cost_usd=0.007)
     assert [models["solver"] for models in router.combinations] == list(TWO)
     assert router.choose("the proof of this prime theorem") == {"solver": "large"}
