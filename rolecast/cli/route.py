@@ -35,8 +35,11 @@ def route(
     html: Annotated[Path | None, Option(help="Also write the report, with the routed curve.")] = None,
     embed: Annotated[str | None, Option(metavar="MODULE:NAME", help="Your function from an input to a vector.")] = None,
     tags: Annotated[str | None, Option(metavar="A,B", help="The tags to route by (default: all; '': none).")] = None,
-    store: Annotated[str | None, Option(help=f"A SQLite file or a PostgreSQL URL (default: {options.STORE}).")] = None,
-    tenant: Annotated[str | None, Option(help="Whose search this is.")] = None,
+    store: options.Store = None,
+    tenant: options.Tenant = None,
+    baseline: Annotated[list[str] | None, Option(metavar="ROLE=MODEL", help="Your current model, per role.")] = None,
+    metric: options.Metric = None,
+    repeats: options.Repeats = None,
     seed: Annotated[int | None, Option(help="Seeds the order of the inputs (default: 0).")] = None,
     max_concurrent: options.MaxConcurrent = None,
     price: options.Prices = None,
@@ -52,6 +55,7 @@ def route(
             raise ConfigError(f"Cannot write {str(path)!r}. Name a file in a folder that exists.")
     setup = load_target(target)
     keys = setup.search | options.given(max_cost_usd=max_cost_usd, budget_usd=budget_usd, seed=seed, tenant=tenant)
+    keys |= options.given(baseline=dict(options.pairs("--baseline", baseline)) or None, metric=metric, repeats=repeats)
     routing = Routing(
         setup.problem,
         goal or ("best" if max_cost_usd is not None else keys.get("goal", "best")),
