@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -13,17 +13,8 @@ from rolecast.cli import options, session
 from rolecast.cli.target import import_object, load_target
 from rolecast.core.errors import ConfigError
 
-if TYPE_CHECKING:
-    from rolecast.analysis.route.router import Router
-    from rolecast.core.results import Findings
-
 _SHARED = ("budget_usd", "baseline", "timeout_s", "failure_score", "fresh", "retry_failures", "metric", "repeats")
 _UNHEEDED = ("require", "max_latency_s", "lambda_cost", "lambda_latency")
-_KINDS = {
-    "routed": "The router reads each input",
-    "mixture": "The router is a blind mixture",
-    "fixed": "The router is a fixed choice",
-}
 
 
 def route(
@@ -48,7 +39,9 @@ def route(
     json: options.Json = False,
 ) -> None:
     """Measure whether routing each input to its own combination pays, and save the router."""
+    from rolecast.analysis.route.summary import summary
     from rolecast.engine.routing import Routing
+    from rolecast.report.notation import dollars
 
     for path in filter(None, (out, html)):
         if path.expanduser().is_dir() or not path.expanduser().parent.is_dir():
@@ -88,31 +81,4 @@ def route(
     if json:
         options.print_json(router.to_dict() | {"path": str(out)})
     else:
-        typer.echo(_summary(router, results, out))
-
-
-def _summary(router: Router, findings: Findings, out: Path) -> str:
-    from rolecast.report.notation import Scale, assignment, dollars, per_thousand, printable
-
-    scale = Scale(findings.combos)
-    lines = ["No gain from routing was measured."]
-    if gain := router.gain:
-        lines = [
-            f"{'Routing pays' if gain.claimed else 'Routing has not been shown to pay'}: "
-            f"{scale.signed(gain.difference)} over the best blind mixture at the same cost "
-            f"(95 % interval {scale.interval(gain.interval)}, on {gain.n:,} held-out inputs)."
-        ]
-    elif len(router.combinations) == 1:
-        lines = ["Routing has nothing to offer: only one combination is worth using."]
-    measure = "a score" if findings.labelled else "an agreement with the baseline"
-    lines.append(
-        f"{_KINDS[router.kind]}. Expect {measure} of {scale.score(router.score)}, "
-        f"at {per_thousand(router.cost_usd)} for 1,000 runs."
-    )
-    policy = router._policy
-    for place, models in enumerate(router.combinations):
-        note = "  (for unfamiliar inputs)" if place == policy.fixed and router.kind != "fixed" else ""
-        if policy.shares[place] or note:
-            lines.append(f"  {policy.shares[place]:4.0%}  {assignment(models)}{note}")
-    lines += [f"Warning: {printable(warning)}" for warning in router.warnings]
-    return "\n".join([*lines, f"Spent {dollars(router.spent_usd)}. Saved to {out}."])
+        typer.echo("\n".join([*summary(router, results), f"Spent {dollars(router.spent_usd)}. Saved to {out}."]))

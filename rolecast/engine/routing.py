@@ -13,7 +13,8 @@ from rolecast.analysis.route.features import Embed, check_embed
 from rolecast.analysis.route.fitting import ridge_class
 from rolecast.analysis.route.router import Router
 from rolecast.analysis.route.shortlist import MOST_ARMS, Shortlist
-from rolecast.analysis.route.study import LEAST_TESTED, Outcome, Study
+from rolecast.analysis.route.study import LEAST_TESTED, Line, Outcome, Study
+from rolecast.analysis.route.summary import summary
 from rolecast.core.errors import ConfigError, RolecastError, whole
 from rolecast.core.identity.names import Identity
 from rolecast.core.objective import Objective
@@ -112,12 +113,13 @@ class Routing:
             yield f"The score that was measured is {outcome.shortfall:.2g} short of the goal {self._objective}."
 
 
-def _write_html(
-    results: Results, routed: list[tuple[float, float]], blind: list[tuple[float, float]], path: str | os.PathLike[str]
-) -> None:
+def _write_html(results: Results, routed: Line, blind: Line, router: Router, path: str | os.PathLike[str]) -> None:
     from rolecast.report.html import write_html
     from rolecast.report.plots import Curve
 
     curves = [Curve("Routed, on held-out inputs", routed), Curve("Best blind mixture, on the same inputs", blind)]
+    preface = [*summary(router, results), "The pick below is the best fixed combination at any cost, for comparison."]
     accounts = results._accounts()
-    write_html(results, results._evidence, path, accounts.account(), accounts.explain, curves if routed else ())
+    write_html(
+        results, results._evidence, path, accounts.account(), accounts.explain, curves if routed else (), preface
+    )

@@ -36,14 +36,16 @@ def write_html(
     account: Account | None = None,
     explain: Explain | None = None,
     curves: Sequence[plots.Curve] = (),
+    preface: Sequence[str] = (),
 ) -> None:
     """Write the report. It holds the dataset's inputs and the agent's prompts and outputs: share it as you would those.
 
-    `explain` says why a combination trails the pick, and `curves` are drawn beside the frontier.
+    `explain` says why a combination trails the pick, and `curves` are drawn beside the frontier. A `preface`, which
+    is a heading and lines of text, stands above the decision.
     """
     content = _content(decision.as_shown(findings), evidence, account or Account(), explain, curves)
     with replacing(path) as file:
-        file.writelines(_template().generate(content))
+        file.writelines(_template().generate(content, preface=preface))
 
 
 def _content(

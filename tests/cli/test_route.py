@@ -41,5 +41,6 @@ def test_a_command_agent_is_routed_from_a_search_file(chat, tmp_path):
 
     out, _ = cli("route", "--max-cost-usd", "0.005", "--html", "report.html", cwd=tmp_path)
     assert out.startswith("Routing pays: +")
-    assert "Routed, on held-out inputs" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert page.index("<h1>Routing pays: +") < page.index('id="decision"') < page.index("Routed, on held-out inputs")
     assert len(chat.requests) == 100

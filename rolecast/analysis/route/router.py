@@ -84,7 +84,7 @@ class Router:
     _portable: Sequence[Mapping[str, Portable]] = field(repr=False)
     _roles: Mapping[str, Role] = field(repr=False)
     _embed: Embed | None = field(repr=False)
-    _write_html: Callable[[str | os.PathLike[str]], None] | None = field(default=None, repr=False)
+    _write_html: Callable[[Router, str | os.PathLike[str]], None] | None = field(default=None, repr=False)
 
     @property
     def kind(self) -> Literal["routed", "mixture", "fixed"]:
@@ -137,7 +137,7 @@ class Router:
         """
         if not self._write_html:
             raise ConfigError("A saved router has no evaluations to report. Call to_html on what engine.route returns.")
-        self._write_html(path)
+        self._write_html(self, path)
 
 
 @cache

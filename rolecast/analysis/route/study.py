@@ -25,7 +25,7 @@ _FOLDS = 5
 _SHARED_VARIANCE = 2.0
 _CURVE_POINTS = 12
 
-Curve = list[tuple[float, float]]  # costs and scores
+Line = list[tuple[float, float]]  # costs and scores
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +78,7 @@ class Study:
         policy = Policy(fixed, sample.familiar(), tuple(blind.tolist()))
         return Outcome(policy, cost_usd, score, gain, policies.shortfall(sample, objective, score))
 
-    def curves(self) -> tuple[Curve, Curve]:
+    def curves(self) -> tuple[Line, Line]:
         """On the tested rows: routers under ceilings from the least cost to the most, and the best blind mixtures."""
         tested = self._tested
         if not self._fit:
