@@ -27,6 +27,7 @@ from rolecast.verdict.lineage import Ancestor, inherit
 MARGIN = 0.05
 MATCH = Objective.parse(f"match:{MARGIN}")
 ROWS = 3000
+BASELINE_USD = 0.01
 TABLES = (*recorded.NAMES, "math5", "mmlu_pro", "mixed", "gsm8k")
 PLAIN_METHODS = ("successive_halving", "matrix_ucb")
 
@@ -56,7 +57,7 @@ def near_misses(kind, seed, rivals=40, rows=ROWS, gap=MARGIN + 1e-4):
         score[0] = 0.9
     else:
         score = 0.5 * rng.beta(4, 2, rows) + 0.4 * rng.beta(2, 2, shape) + np.c_[[0.1] + [0.1 - gap] * rivals]
-    cost_usd = np.c_[[0.01, *rng.uniform(0.0002, 0.003, rivals)]]
+    cost_usd = np.c_[[BASELINE_USD, *rng.uniform(0.0002, 0.003, rivals)]]
     return Table(tables.space_of((rivals + 1,)), rows, Cells(score.astype(float), cost_usd))
 
 
@@ -87,14 +88,13 @@ HISTORIES = {
 
 
 def errors(seeds, kinds=None):
-    print("| scores | history | searches that ever proved anything |\n|---|---|---|")
+    print("| scores | history | searches that ever proved anything | spend |\n|---|---|---|---|")
     for kind in kinds or ("binary", "skewed", "graded"):
         for name, steps in HISTORIES.items():
-            wrong = sum(
-                any(found.decision.status == "proven" for found in resumed(near_misses(kind, seed), seed, steps))
-                for seed in range(seeds)
-            )
-            print(f"| {kind} | {name} | {wrong} of {seeds} |", flush=True)
+            runs = [list(resumed(near_misses(kind, seed), seed, steps)) for seed in range(seeds)]
+            wrong = sum(any(found.decision.status == "proven" for found in history) for history in runs)
+            spend = np.mean([sum(found.spent_usd for found in history) for history in runs]) / (ROWS * BASELINE_USD)
+            print(f"| {kind} | {name} | {wrong} of {seeds} | {spend:.2f} |", flush=True)
 
 
 def as_arrays(table):

@@ -50,6 +50,16 @@ def log_wealth(x: Floats, wagers: Sequence[Wager]) -> Floats:
     return total
 
 
+def final_log_wealth(x: Floats, wagers: Sequence[Wager]) -> float:
+    """The last of `log_wealth`, in less time."""
+    total = -math.inf
+    for wager in wagers:
+        payoffs, counts = np.unique(x[wager.start :], return_counts=True)
+        logs = counts @ np.log1p(np.outer(payoffs, _BETS)) + np.log(wager.alpha * _weights(wager.bet))
+        total = float(np.logaddexp(total, np.logaddexp.reduce(logs)))
+    return total
+
+
 def _weights(bet: float | None) -> Floats:
     centre, spread = (_ANY_BET, _ANY_SPREAD) if bet is None else (bet, _TOLD_SPREAD)
     weights = np.exp(-0.5 * (np.log(_BETS / centre) / spread) ** 2) + 1e-3

@@ -20,7 +20,7 @@ from rolecast.core.requirements import P95
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
-from rolecast.verdict.betting import Floats, Prospect, Wager, log_wealth
+from rolecast.verdict.betting import Floats, Prospect, Wager, final_log_wealth, log_wealth
 from rolecast.verdict.bounds import Bound, Bounds
 
 LEAST_SAVING = 0.01  # of the baseline's cost; less is not worth a change
@@ -48,14 +48,15 @@ class Proof:
         self._baseline = baseline if board.objective.goal == "match" else None
         self._low, self._high = board.objective.limits
         self._bounds = Bounds(board, points)
+        self._met: dict[int, bool] = {}
         self._goals: dict[int, _Series] = {}
         self._positions = dict(zip(stakes.order, range(len(stakes.order)), strict=True))
         self._baseline_scores = np.zeros(0) if self._baseline is None else self._scores(self._baseline)
 
     def pick(self, among: Iterable[int]) -> int | None:
         """The cheapest of these arms that is proven to match the baseline."""
-        prices = {arm: price for arm in among if (price := self.price(arm)) is not None}
-        return next((arm for arm in sorted(prices, key=lambda arm: (prices[arm], arm)) if self.holds(arm)), None)
+        proven = [arm for arm in among if arm != self._baseline and self.holds(arm)]
+        return min(proven, key=lambda arm: (self.price(arm), arm), default=None)
 
     def holds(self, arm: int) -> bool:
         """Whether the goal and every bound are proven. All must hold, so they share the arm's stakes at no cost."""
@@ -67,7 +68,9 @@ class Proof:
 
     def meets_goal(self, arm: int) -> bool:
         """Whether the claim about the arm's score is proven."""
-        return self._board.in_range and self._is_proven(arm, self._goal(arm), told=True)
+        if arm not in self._met:
+            self._met[arm] = self._is_proven(arm, self._goal(arm), told=True)
+        return self._board.in_range and self._met[arm]
 
     def doubtful(self, arm: int) -> list[Bound]:
         """The bounds of `require` that are not established."""
@@ -125,8 +128,9 @@ class Proof:
         mean, square = float(seen.sum()) / n, (float(seen @ seen) + 0.5) / n
         sd = math.sqrt(max(square - mean**2, 1e-9) / n)
         # A forecast passes over the gaps, since they can still be filled.
-        wealth = log_wealth(series.x * (series.known > 0), self._wagers(arm, told=told))[-1]
-        need = 0.0 if self._is_proven(arm, series, told=told) else -float(wealth)
+        wealth = final_log_wealth(series.x * (series.known > 0), self._wagers(arm, told=told))
+        proven = self.meets_goal(arm) if told else self._is_proven(arm, series, told=False)
+        need = 0.0 if proven else -wealth
         return Prospect(need, mean * series.share, sd * series.share, square * series.share)
 
     def _is_proven(self, arm: int, series: _Series, *, told: bool) -> bool:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -18,9 +19,8 @@ from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
 from rolecast.verdict.betting import Floats, Prospect
 
-# Standard deviations as shares of the scores' range. The pair that best explains the scores is used.
-_CANDIDATE_SDS = (0.02, 0.06, 0.18)
-_OWN_SDS = (0.015, 0.04, 0.1)
+# Of a candidate's effect and of an arm's own, as shares of the scores' range. One pair is chosen by the scores.
+_SDS = ((0.004, 0.004), (0.008, 0.008), *product((0.02, 0.06, 0.18), (0.015, 0.04, 0.1)))
 _BASELINE_SD = 0.05  # the baseline was chosen by someone, so it may stand apart from the rest
 _MADE_UP_ROWS = 8  # of the usual noise, added to each arm's own
 _PRICED_ROWS = 2  # the price that an arm's candidates suggest counts as so many of its own rows
@@ -54,7 +54,7 @@ class Rivals:
         """The prospect of matching the baseline, by this model wherever it knows more than the arm's own rows."""
         row = self.index[arm]
         sd = math.sqrt(max(self.covariance[row, row], 1e-12))
-        if sd >= 0.8 * own.sd:
+        if sd >= 0.9 * own.sd:
             return own
         square = float(self.square[row]) + self.margin**2
         return replace(own, mean=float(self.gap[row]) + self.margin, sd=sd, square=square)
@@ -88,13 +88,12 @@ def _fit(scores: Floats, choices: Floats) -> tuple[Floats, Floats, Floats]:
     alike = (choices[:, None] == choices).sum(2) / math.sqrt(choices.shape[1])
     identity = np.eye(len(n))
     fits = []
-    for candidate_sd in _CANDIDATE_SDS:
-        for own_sd in _OWN_SDS:
-            prior = 1 + candidate_sd**2 * alike + own_sd**2 * identity
-            prior[0, 0] += _BASELINE_SD**2
-            lift = identity + precision @ prior
-            means = prior @ np.linalg.solve(lift, pull)
-            fits.append((float(pull @ means - np.linalg.slogdet(lift)[1]), means, prior, lift))
+    for candidate_sd, own_sd in _SDS:
+        prior = 1 + candidate_sd**2 * alike + own_sd**2 * identity
+        prior[0, 0] += _BASELINE_SD**2
+        lift = identity + precision @ prior
+        means = prior @ np.linalg.solve(lift, pull)
+        fits.append((float(pull @ means - np.linalg.slogdet(lift)[1]), means, prior, lift))
     # A few rows cannot show that arms are alike, so the widest prior that explains them nearly as well is taken.
     enough = max(fit[0] for fit in fits) - 2
     _, means, prior, lift = [fit for fit in fits if fit[0] >= enough][-1]

@@ -156,3 +156,15 @@ async def test_nothing_wins_on_rows_that_were_not_graded(method, goal, tmp_path)
     assert results.best.models == BASELINE
     assert by_label(results)["tiny"].ungraded > 0
     assert load_results(tmp_path / "runs.db").decision == results.decision
+
+
+async def test_five_roles_on_a_small_budget_end_open_with_a_pick_that_ran():
+    async def agent(models, given):
+        rolecast.charge(sum(PRICES[model] for model in models.values()))
+        return given if random.Random(f"{models} {given}").random() < 0.7 else -1
+
+    roles = {f"role{number}": list(PRICES) for number in range(5)}
+    asked = rolecast.Problem(agent, roles, [(i, i) for i in range(100)], same)
+    results = await search(asked, "auto", goal="within:0.03", budget_usd=1.5)
+    assert (results.decision.status, results.decision.chance < 0.9) == ("open", True)
+    assert results.best.n == results.decision.rows >= 1

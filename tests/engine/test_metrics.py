@@ -8,6 +8,7 @@ import pytest
 
 import rolecast
 from rolecast.engine.results import load_results
+from tests.scorers.test_judges import favours, verdict
 from tests.searching import by_label, problem, same, search
 
 PRICES = {"large": 0.01, "medium": 0.003, "small": 0.001}
@@ -132,3 +133,21 @@ async def test_results_come_as_a_frame(library):
     first, second = narwhals.from_native(frame).rows(named=True)
     assert (first["solver"], first["n (role)"], first["n"], first["pick"]) == ("small", "x", 8, True)
     assert (second["rank"], second["correct"], second["tone"]) == (2, 0.75, pytest.approx(0.9))
+
+
+@pytest.mark.parametrize(("reply", "pick"), [(favours("good"), "small"), (lambda model, prompt: verdict("A"), None)])
+async def test_under_prefer_a_better_model_wins_in_other_words_and_a_judge_of_position_sees_no_difference(
+    reply, pick, chat, monkeypatch
+):
+    async def agent(models, given):
+        rolecast.charge(PRICES[models["solver"]])
+        return f"{'good' if models['solver'] == 'small' else 'plain'} {given}"
+
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{chat.url}/v1")
+    chat.reply = reply
+    inputs = [f"question {i}" for i in range(30)]
+    asked = rolecast.Problem(agent, {"solver": ["large", "small"]}, inputs=inputs, eval_fn=rolecast.scorers.prefer("a"))
+    results = await search(asked, goal="match:0.03", baseline={"solver": "large"})
+    scores = {label: combo.score for label, combo in by_label(results).items()}
+    assert scores == {"large": 0.5, "small": 1 if pick else 0.5}
+    assert results.best.models["solver"] == (pick or "large")

@@ -17,7 +17,7 @@ from rolecast.core.table import Table
 from rolecast.selectors.auto import Auto
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
-from rolecast.verdict.betting import Prospect, Wager, log_wealth
+from rolecast.verdict.betting import Prospect, Wager, final_log_wealth, log_wealth
 from rolecast.verdict.lineage import Ancestor, inherit
 from rolecast.verdict.proof import Proof
 
@@ -41,6 +41,7 @@ def test_a_worse_row_never_adds_to_the_wealth():
     x = rng.uniform(-1, 1, 200)
     worse = np.where(rng.random(200) < 0.1, -1, x)
     wagers = [Wager(0.01), Wager(0.04, 20, 0.3)]
+    assert final_log_wealth(x, wagers) == pytest.approx(log_wealth(x, wagers)[-1])
     assert (log_wealth(worse, wagers) <= log_wealth(x, wagers) + 1e-9).all()
 
 

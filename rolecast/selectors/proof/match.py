@@ -22,8 +22,9 @@ _METHOD_SHARE = 0.5  # of the budget, for a method of the user's choice
 _LEAST_VALUE = 0.04  # of `worth`: the search goes on while it is expected to gain more
 _FIRST_GAIN = 0.15  # with no proof yet, even a small saving is worth a good chance of one
 _NEAR_BEST = 0.3  # of the best contender's value for its price; one with less waits, and catches up if that fails
+_HOPE_AT_AMPLE = 0.3  # asked for once the spend equals the baseline's cost on `ample_rows`
 _LEAST_STEP = 8
-_GROWTH = 0.06  # each step adds this share of the rows so far, which bounds both the overshoot and the looks
+_GROWTH = 0.08  # each step adds this share of the rows so far, which bounds both the overshoot and the looks
 _PATIENCE = 10  # an arm is given up once it has lost this many cells to its provider, plus one for each score
 
 
@@ -144,13 +145,20 @@ class Match:
                 gain = max(gain, _FIRST_GAIN)
             values.append((none_cheaper * hope * gain, contender))
             none_cheaper *= 1 - hope
-        if sum(value for value, _ in values) < _LEAST_VALUE:
+        if sum(value for value, _ in values) < _LEAST_VALUE or 1 - none_cheaper < self._least_hope():
             return []
         best = max(value for value, _ in values)
         # The baseline's rows are paid for in any case, so a contender adds only its own price.
         return [
             each for value, each in values if value >= _NEAR_BEST * best * min(1.0, 2 * (each.price + self._extra()))
         ]
+
+    def _least_hope(self) -> float:
+        """It rises with the spend, so that rivals at the very margin, which no number of rows settles, are let go."""
+        board = self._context.board
+        spent_usd = math.fsum((tally.cost_usd or 0.0) * tally.n for tally in board.scored().values())
+        ample_usd = ample_rows(board.objective) * (board[self._baseline].cost_usd or math.inf)
+        return min(2 * _HOPE_AT_AMPLE, _HOPE_AT_AMPLE * (spent_usd / ample_usd) ** 2)
 
     def _hope(self, contender: Contender, rows: int, *, proven: bool) -> float:
         """Until something is proven, rows count that the user has yet to add: each one narrows the margin shown."""
