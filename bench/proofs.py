@@ -1,8 +1,8 @@
 """Whether proofs hold and what they cost, and whether `likely` keeps its word.
 
-    python -m bench.proofs errors|savings|calibration [SEEDS [TABLE ...]]
+    python -m bench.proofs errors|rows|savings|calibration [SEEDS [TABLE ...]]
 
-`errors` is simulated. The other two replay the recorded tables.
+`errors` and `rows` are simulated. The other two replay the recorded tables.
 """
 
 import itertools
@@ -97,6 +97,24 @@ def errors(seeds, kinds=None):
             print(f"| {kind} | {name} | {wrong} of {seeds} | {spend:.2f} |", flush=True)
 
 
+def rows(seeds, _=None):
+    """Simulated: one rival, as good as the baseline, at a tenth of its price."""
+    print("| the two disagree on | margin 0.03 | margin 0.05 |\n|---|---|---|")
+    for share in (0.0, 0.06, 0.15, 0.3):
+        medians = []
+        for margin in (0.03, 0.05):
+            taken = []
+            for seed in range(seeds):
+                draw = np.random.default_rng(seed).random(4 * ROWS)
+                score = np.array([draw >= share / 2, (draw < share / 2) | (draw >= share)], dtype=float)
+                table = Table(tables.space_of((2,)), 4 * ROWS, Cells(score, np.c_[[0.01, 0.001]]))
+                goal = Objective.parse(f"match:{margin}")
+                found = replay(table, make_selector("auto", {}), objective=goal, seed=seed, baseline=0)
+                taken.append(found.decision.rows if found.decision.status == "proven" else np.inf)
+            medians.append(f"{np.median(taken):,.0f} ({np.isfinite(taken).mean():.0%} proven)")
+        print(f"| {share:.0%} of rows | {' | '.join(medians)} |", flush=True)
+
+
 def as_arrays(table):
     score, cost_usd = np.full((2, table.space.size, table.datapoints), np.nan)
     for cell, reward in table.cells.items():
@@ -171,7 +189,7 @@ def calibration(seeds, names=None):
 
 
 if __name__ == "__main__":
-    if sys.argv[1] != "errors" and not recorded.available():
+    if sys.argv[1] not in ("errors", "rows") and not recorded.available():
         sys.exit(recorded.ABSENT)
-    parts = {"errors": errors, "savings": savings, "calibration": calibration}
+    parts = {"errors": errors, "rows": rows, "savings": savings, "calibration": calibration}
     parts[sys.argv[1]](int(sys.argv[2]) if sys.argv[2:] else 200, sys.argv[3:])

@@ -58,6 +58,7 @@ class Contest:
     """`pick` is the cheapest proven arm, if any, and `price` its share of the baseline's cost, or else 1.
 
     `contenders` are cheaper still, the cheapest first. Given the `last` look, only its arms are tested for a proof.
+    It `is_empty` while the baseline has got nothing right: anything would match that, so nothing is said to.
     """
 
     def __init__(
@@ -70,10 +71,12 @@ class Contest:
         last: Contest | None = None,
     ) -> None:
         self.proof = proof = Proof(space, board, points, stakes, baseline)
-        self.pick = proof.pick(board.scored() if last is None else last.arms)
+        tally = board[baseline]
+        self.is_empty = tally.failures == tally.n or tally.score <= board.objective.limits[0]
+        self.pick = None if self.is_empty else proof.pick(board.scored() if last is None else last.arms)
         self.price = 1.0 if self.pick is None else proof.price(self.pick) or 0.0
         self.contenders: list[Contender] = []
-        if not board[baseline].n:
+        if self.is_empty:
             return
         staked = {stake.arm for stake in stakes.placed if space.allows(stake.arm)}
         arms = sorted({*board.scored(), *staked}, key=lambda arm: (arm not in staked, -board[arm].n, arm))

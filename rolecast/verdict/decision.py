@@ -165,6 +165,10 @@ class _Judge:
 
         proof, baseline = contest.proof, self._study.baseline
         assert baseline is not None
+        if contest.is_empty:
+            tally = self._board[baseline]
+            ending = "failed" if tally.failures == tally.n else "got the lowest score"
+            return Decision("none", f"Every run of the baseline {ending}, so to match it would prove nothing.")
         if contest.pick is not None:
             chance = math.prod(test.chance for test in proof.prospects(contest.pick))
             return self._proven(self._matching(proof, contest.pick, contest.price, chance), proof, contest.pick)
@@ -233,7 +237,7 @@ class _Judge:
         if self._board[self._study.baseline].cost_usd is None:
             return "The baseline's cost is unknown, so nothing is known to be cheaper. See model_prices."
         if not contest.contenders:
-            return "No combination that was evaluated costs less than the baseline, works, and is under the ceilings."
+            return "No combination that works is known to cost less than the baseline and be under the ceilings."
         return "Every cheaper combination that was evaluated seems to fall short of it."
 
     def _price(self, rows: dict[int, int]) -> float | None:

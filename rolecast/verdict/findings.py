@@ -18,7 +18,7 @@ def sum_up(
     ranking, decision = decide(study, board, conclusion)
     combos = {arm: ranking.combo(arm) for arm in ranking.arms}
     tags = [tag for tag, values in points.by_tag.items() if len(values) <= slices.MOST_VALUES]
-    contender = decision.contender and space.find(decision.contender.models)
+    contender = space.find(decision.contender.models) if decision.contender else None
     shown = [arm for arm in dict.fromkeys((ranking.pick, study.baseline, contender)) if arm is not None]
     return Findings(
         search_id=search_id,

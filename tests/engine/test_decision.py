@@ -168,3 +168,17 @@ async def test_five_roles_on_a_small_budget_end_open_with_a_pick_that_ran():
     results = await search(asked, "auto", goal="within:0.03", budget_usd=1.5)
     assert (results.decision.status, results.decision.chance < 0.9) == ("open", True)
     assert results.best.n == results.decision.rows >= 1
+
+
+@pytest.mark.parametrize(("crashes", "cause"), [(True, "failed"), (False, "got the lowest score")])
+async def test_to_match_a_baseline_that_gets_nothing_right_proves_nothing(crashes, cause):
+    async def agent(models, given):
+        rolecast.charge(PRICES[models["solver"]])
+        if models == BASELINE and crashes:
+            raise ValueError("misconfigured")
+        return -1 if models == BASELINE else given
+
+    asked = rolecast.Problem(agent, {"solver": ["large", "small"]}, [(i, i) for i in range(200)], same)
+    results = await search(asked, "auto", goal="match:0.05", baseline=BASELINE)
+    assert (results.decision.status, results.evaluations < 100) == ("none", True)
+    assert results.decision.claim.startswith(f"Every run of the baseline {cause}")

@@ -145,7 +145,7 @@ class Match:
                 gain = max(gain, _FIRST_GAIN)
             values.append((none_cheaper * hope * gain, contender))
             none_cheaper *= 1 - hope
-        if sum(value for value, _ in values) < _LEAST_VALUE or 1 - none_cheaper < self._least_hope():
+        if not self._is_worth_it(sum(value for value, _ in values), 1 - none_cheaper):
             return []
         best = max(value for value, _ in values)
         # The baseline's rows are paid for in any case, so a contender adds only its own price.
@@ -153,12 +153,12 @@ class Match:
             each for value, each in values if value >= _NEAR_BEST * best * min(1.0, 2 * (each.price + self._extra()))
         ]
 
-    def _least_hope(self) -> float:
-        """It rises with the spend, so that rivals at the very margin, which no number of rows settles, are let go."""
+    def _is_worth_it(self, value: float, hope: float) -> bool:
+        """The bar rises with the spend. An unlucky start is cheap to outlast, and a rival at the very margin is not."""
         board = self._context.board
         spent_usd = math.fsum((tally.cost_usd or 0.0) * tally.n for tally in board.scored().values())
-        ample_usd = ample_rows(board.objective) * (board[self._baseline].cost_usd or math.inf)
-        return min(2 * _HOPE_AT_AMPLE, _HOPE_AT_AMPLE * (spent_usd / ample_usd) ** 2)
+        spent = spent_usd / (ample_rows(board.objective) * (board[self._baseline].cost_usd or math.inf))
+        return value >= _LEAST_VALUE * min(1.0, 0.2 + 2 * spent) and hope >= _HOPE_AT_AMPLE * min(2.0, spent**2)
 
     def _hope(self, contender: Contender, rows: int, *, proven: bool) -> float:
         """Until something is proven, rows count that the user has yet to add: each one narrows the margin shown."""
@@ -201,8 +201,11 @@ class Match:
         contest, context = self._contest, self._context
         if contest.pick is not None:
             return Done("It is proven, and nothing cheaper is likely to be.", "confident")
-        if not context.board[self._baseline].n or self._is_lost(self._baseline):
+        tally = context.board[self._baseline]
+        if tally.failures == tally.n or self._is_lost(self._baseline):
             return Done("The baseline got too few scores for anything to be compared with it.", "failing")
+        if contest.is_empty:
+            return Done("The baseline got nothing right, so there is nothing to match.", "complete")
         if any(each.chance >= 0.5 for each in contest.contenders):
             return Done("A cheaper combination may match the baseline, but these rows cannot prove it.", "inconclusive")
         return Done("Nothing cheaper is likely to match the baseline.", "complete")

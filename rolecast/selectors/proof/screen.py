@@ -38,7 +38,7 @@ _DRAWS = 600
 _HUMILITY = 1.25  # posterior draws are this much too wide, so that an unlucky start writes no arm off
 _FEW = 2  # contenders that can be run to the end without the spend running away
 _SETTLED = 0.05  # the screen ends once the best few contenders lack no more than this share of all there is to gain
-_LEAST_VALUE = 0.02  # of `worth`: for less, the error stays in the purse
+_LEAST_VALUE = 0.01  # of `worth`: for less, the error stays in the purse
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,9 @@ class Screen:
         self._ample = ample_rows(context.objective)
         self._size = min(len(stakes.order), self._ample)
         self._most_rows = min(len(stakes.order), max(_LEAST_ROWS, int(_ROW_SHARE * self._size)))
-        self._least_rows = min(self._most_rows, max(_LEAST_ROWS, self._most_rows // 8))
+        # The more arms there are, the likelier it is that a few lucky ones make the choice look settled.
+        wary = min(self._most_rows // 8, _LEAST_ROWS * context.space.size)
+        self._least_rows = min(self._most_rows, max(_LEAST_ROWS, wary))
 
     def run(self, terms: str) -> Generator[Action, None, Stakes]:
         """Ask for cells in rounds, and return the stakes with the contenders' added."""
