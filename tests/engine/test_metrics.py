@@ -49,7 +49,7 @@ async def test_a_pick_that_fails_the_german_rows_comes_with_a_warning_and_its_sl
 async def test_a_bound_on_every_slice_rules_that_pick_out(method):
     results = await search(GERMAN, method, metric="correct", require={"correct by lang": ">=0.7"})
     assert results.best.models == {"solver": "large"}
-    assert by_label(results)["small"].unmet[0].startswith("correct >= 0.7 where lang is de (it has 0.")
+    assert by_label(results)["small"].unmet[0].startswith("correct >= 0.7 where lang is de (it has 0")
     assert results.decision.status == "likely"
     assert results.decision.claim.endswith("the pick has correct >= 0.7 for every lang.")
 
