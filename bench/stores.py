@@ -1,11 +1,12 @@
 """Calls a second on each store, and with one, two and four replicas. The simulated provider has its own process.
 
-python -m bench.stores [--calls 2000] [--slots 20] [--delay-ms 100] [--rounds 3]
+python -m bench.stores [--calls 1000] [--rounds 3] [--slots 20] [--delay-ms 500] [--rows 200]
 
 It starts a PostgreSQL of its own on loopback, with fsync on. Each evaluation is one call through aiohttp.
-The first table is one process against a provider that answers at once, beside the same calls with no rolecast.
+The first table is one process against a provider that answers at once, beside the same calls with no rolecast; its
+figures are medians over the rounds.
 In the second the provider takes `--delay-ms`, so that slots are the limit and not this machine's cores. Replicas
-either have their own rows, or search the same rows under different goals. Figures are medians over the rounds.
+each have `--rows` of their own, and then search the same rows under different goals.
 """
 
 import argparse
@@ -114,7 +115,7 @@ def each_store(args, new_store):
 
 def replicas(args, new_store):
     print(f"\n{'store':<12}{'replicas':>9}{'calls/s':>9}{'of one':>9}{'sent/distinct, same rows':>27}")
-    count = args.calls // 4
+    count = args.rows
     with (
         provider(args.delay_ms / 1000) as (url, calls),
         SPAWN.Manager() as manager,
@@ -145,8 +146,8 @@ def replicas(args, new_store):
 
         for name in ("SQLite", "PostgreSQL"):
             for number in (1, 2, 4):
-                rate = statistics.median(number * count / together(name, number, False)[0] for _ in range(args.rounds))
-                sent = statistics.median(together(name, number, True)[1] for _ in range(args.rounds))
+                rate = number * count / together(name, number, False)[0]
+                sent = together(name, number, True)[1]
                 if number == 1:
                     one = rate
                 print(f"{name:<12}{number:>9}{rate:>9,.0f}{rate / one:>9.2f}{sent / count:>27.2f}", flush=True)
@@ -154,7 +155,7 @@ def replicas(args, new_store):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for flag, default in (("--calls", 2000), ("--slots", 20), ("--delay-ms", 100), ("--rounds", 3)):
+    for flag, default in {"--calls": 1000, "--rounds": 3, "--slots": 20, "--delay-ms": 500, "--rows": 200}.items():
         parser.add_argument(flag, type=int, default=default)
     args = parser.parse_args()
     if reason := absent():

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from rolecast.core.calls import Call, cost_of_run
-from rolecast.core.messages import Answer, ArmPoint, Reward, Skipped
+from rolecast.core.messages import ArmPoint, Reward, Skipped
 from rolecast.core.outcomes import Cell, Outcome
 from rolecast.core.results import RoleUse
 from rolecast.core.traces import roles_of
@@ -31,7 +31,7 @@ class Samples:
         if run:
             self._runs[cell.arm, cell.point][cell.repeat] = run
 
-    def answer(self, cell: Cell, last: Outcome) -> Answer:
+    def answer(self, cell: Cell, last: Outcome) -> Reward | Skipped:
         """The answer to a cell whose job has ended. A job ends early only with a run that has no score."""
         runs = self._runs.pop((cell.arm, cell.point), {})
         spent_usd = self._spent_usd.pop((cell.arm, cell.point), 0.0)

@@ -20,6 +20,7 @@ from rolecast.store.reader import SearchReader, Stored
 _Text = tuple[str | None, OutputForm]
 
 _DATAPOINT = "SELECT input, input_form, expected, expected_form FROM datapoints WHERE tenant = ? AND key = ?"
+_FORGOTTEN: Any = ("[forgotten]", "text") * 2  # with another search, at the moment when this one began
 _OUTPUT = "SELECT output, form FROM evaluations WHERE id = ?"
 
 
@@ -138,6 +139,7 @@ class StoredEvidence:
             for cell, row in sorted(runs.items()):
                 if 0 <= cell.repeat < repeats and (wanted is None or cell.point in wanted):
                     texts = db.execute(_DATAPOINT, (reader.search.tenant, spec.datapoints[cell.point])).fetchone()
+                    texts = texts or _FORGOTTEN
                     reference = references.get(Cell(spec.baseline or 0, cell.point, -1))
                     expected = db.execute(_OUTPUT, (reference.id,)).fetchone() if reference else texts[2:]
                     yield cell, row, texts[:2], expected, db.execute(_OUTPUT, (row.id,)).fetchone()

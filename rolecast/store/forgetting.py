@@ -17,6 +17,7 @@ from rolecast.store.location import Location, Queries
 from rolecast.store.protocol import Statement, Store, in_thread, result_of
 from rolecast.store.reader import SearchReader
 from rolecast.store.records import Ending, SearchRow, Spec
+from rolecast.store.relay import Follower
 
 _LEASES_AT_ONCE = 100  # on SQLite each is an open file
 _KEYS_PER_STATEMENT = 900
@@ -33,6 +34,11 @@ async def forget(
     running = await in_thread(store.location.running, searches)
     if busy := [search for search in searches if search.id in running or search.name in starting]:
         raise _refusal(busy[0])
+    # What a search needs is known only once it has begun, and it may already have read the scores that it will reuse.
+    tenants = {search.tenant for search in searches}
+    for row in await result_of(store.transact([(_NOT_BEGUN, ())])):
+        if (other := SearchRow(*row)).tenant in tenants:
+            await Follower(store, other).begun()
     for start in range(0, len(searches), _LEASES_AT_ONCE):
         some = searches[start : start + _LEASES_AT_ONCE]
         async with AsyncExitStack() as leases:  # so that none can start meanwhile
@@ -105,6 +111,7 @@ def _unneeded(location: Location, db: Queries, tenant: str, going: set[int]) -> 
     yield from _each("DELETE FROM responses WHERE key", [key for key, mark in responses if mark not in used])
 
 
+_NOT_BEGUN = "SELECT id, name, floor, tenant FROM searches WHERE key != '' AND spec IS NULL"
 _RESPONSES = "SELECT key, call FROM responses WHERE tenant = ?"
 _SEARCHES = "SELECT id, name, floor, tenant, version, spec, ending FROM searches WHERE tenant = ? AND key != ''"
 _EVALUATIONS = """SELECT e.id, search, key = '', version, status, calls

@@ -109,7 +109,7 @@ class PostgresStore:
 
     async def acquire(self, search: SearchRow) -> Lease | None:
         lease = Lease(search, secrets.token_hex(8), deadline(LEASE_S - _MARGIN_S))
-        take = [(sql.END_OLD_LEASE, [search.id]), (sql.TAKE_LEASE, [search.id, lease.token])]
+        take: list[Statement] = [(sql.END_OLD_LEASE, [search.id]), (sql.TAKE_LEASE, [search.id, lease.token])]
         if not await result_of(self.transact(take)):
             return None
         self._ask(lambda: self._leases.setdefault(lease.token, lease))

@@ -333,3 +333,12 @@ async def test_discovered_roles_are_rewritten_wherever_the_agent_runs(runner, ch
             results = await running.results()
     assert roles["plan"].caller == "plan"
     assert (results.best.models, results.best.observed) == ({"plan": "b", "solve": "c"}, 1)
+
+
+async def test_repeats_and_tenants_share_no_reply_and_each_run_has_its_trace(search, chat, tmp_path):
+    url = chat.url
+    for tenant, calls in (("acme", 6), ("globex", 12), ("acme", 12)):
+        options = {"engine": {"store": tmp_path / "s.db"}, "tenant": tenant, "repeats": 3, "fresh": True}
+        results = await search(lambda models, given: ask(url, "a", given), count=2, **options)
+        prompts = [trace.calls[0].request["messages"][0]["content"] for trace in results.traces({"solver": "a"})]
+        assert (len(chat.requests), prompts) == (calls, list("000111"))

@@ -16,6 +16,7 @@ from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.errors import StoreError
 from rolecast.core.objective import Objective
 from rolecast.core.outcomes import Cell, Outcome, Score
+from rolecast.store.forgetting import forget
 from rolecast.store.location import locate
 from rolecast.store.protocol import in_thread, result_of
 from rolecast.store.reader import SearchReader
@@ -209,6 +210,17 @@ async def test_batches_of_thousands_are_written_and_forgotten(location):
         assert (await engine.load(results.search_id)).evaluations == 1100
         await engine.forget(results.search_id)
     assert read(location, "SELECT id FROM evaluations") == read(location, "SELECT key FROM datapoints") == []
+
+
+async def test_forgetting_waits_to_learn_what_a_starting_search_needs(store):
+    old, _ = await opened(store, spec := spec_of())
+    await add(old, spec, {Cell(0, 0): scored(1.0)})
+    lease = await store.acquire(await find_search(store, spec_of(3), fresh=False))
+    forgetting = asyncio.create_task(forget(store, None, old.search.name, None))
+    await asyncio.sleep(0.2)
+    _, reader = await opened(store, spec_of(3))
+    assert (await forgetting, scores(reader)) == ([old.search.name], {Cell(0, 0): 1})
+    await store.release(lease)
 
 
 async def test_the_latest_row_of_a_cell_counts_up_to_a_runs_end(store):

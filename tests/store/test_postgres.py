@@ -189,11 +189,17 @@ async def test_writes_are_made_once_however_often_the_connection_breaks(postgres
     store = await locate(postgres).open()
     cut = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
         WHERE datname = current_database() AND application_name = 'rolecast'"""
-    cutting = asyncio.create_task(asyncio.to_thread(lambda: [(sql(postgres, cut), time.sleep(0.3)) for _ in range(8)]))
-    written = 0
+
+    def keep_cutting():
+        for _ in range(8):
+            sql(postgres, cut)
+            time.sleep(0.3)
+
+    cutting, written = asyncio.create_task(asyncio.to_thread(keep_cutting)), 0
     while not cutting.done():
         await result_of(store.transact([(INSERT, [written, ""])], brief=True))
         written += 1
+    await cutting
     assert read(store.location) == [(number, "") for number in range(written)]
     await store.close()
 
