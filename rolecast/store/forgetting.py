@@ -2,11 +2,15 @@
 
 Another search needs the evaluations behind its results, its own datapoints, and the responses that it paid for or that
 its evaluations were given. A response is known by its call's model and start, which a cache hit repeats.
+
+Discovery and trackers make loose calls, which are paid for under the search 0. Such a call goes with a search that was
+given its response, with its tenant, or by its age.
 """
 
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AsyncExitStack
 from typing import Any
@@ -47,7 +51,12 @@ async def forget(
                     raise _refusal(search)
                 leases.push_async_callback(store.release, lease)
             await result_of(store.transact(await in_thread(_deletions, store.location, some)))
-    if searches or before is None:  # asking again finishes a purge that was cut short
+    loose = []
+    if search_id is None:
+        loose = await in_thread(_loose_deletions, store.location, tenant, math.inf if before is None else before)
+    if loose:
+        await result_of(store.transact(loose))
+    if searches or loose or before is None:  # asking again finishes a purge that was cut short
         await store.purge()
     return [search.name for search in searches]
 
@@ -80,12 +89,22 @@ def _deletions(location: Location, searches: Sequence[SearchRow]) -> list[Statem
     return [*statements, (empty, ())]
 
 
-def _unneeded(location: Location, db: Queries, tenant: str, going: set[int]) -> Iterator[Statement]:
+def _loose_deletions(location: Location, tenant: str | None, before: float) -> list[Statement]:
+    with location.reading() as db:
+        if not db.execute("SELECT id FROM payments WHERE search = 0 AND paid_at < ? LIMIT 1", [before]).fetchall():
+            return []
+        tenants = db.execute("SELECT DISTINCT tenant FROM responses WHERE tenant = coalesce(?, tenant)", [tenant])
+        return [each for (name,) in tenants.fetchall() for each in _unneeded(location, db, name, set(), before)]
+
+
+def _unneeded(
+    location: Location, db: Queries, tenant: str, going: set[int], loose_before: float = -math.inf
+) -> Iterator[Statement]:
     """Delete one tenant's evaluations, datapoints and responses, but for what its other searches need."""
     # Responses and datapoints are listed before what needs them, so that those which arrive meanwhile are safe.
     responses = [(key, *_marks(call)) for key, call in db.execute(_RESPONSES, [tenant])]
     datapoints = {key for (key,) in db.execute("SELECT key FROM datapoints WHERE tenant = ?", [tenant])}
-    staying = {0: ""} if not tenant else {}  # calls that a tracker made outside any search are paid under 0
+    staying: dict[int, str] = {}
     needed: set[int] = set()
     for *row, version, spec, ending in db.execute(_SEARCHES, [tenant]).fetchall():
         if row[0] not in going:
@@ -98,20 +117,27 @@ def _unneeded(location: Location, db: Queries, tenant: str, going: set[int]) -> 
     versions = set(staying.values())
     evaluations = []
     used: set[tuple[str, float]] = set()
+    given: set[tuple[str, float]] = set()  # to the evaluations that go
     for number, search, forgotten, version, status, calls in db.execute(_EVALUATIONS, [tenant]):
         if not (forgotten or search in going) or number in needed or (status == "retired" and version in versions):
             used.update(_marks(calls))
         else:
             evaluations.append(number)
+            given.update(_marks(calls))
     for search in staying:
         for (call,) in db.execute("SELECT call FROM payments WHERE search = ?", [search]):
             used.update(_marks(call))
+    loose = [(number, paid_at, _marks(call)[0]) for number, paid_at, call in db.execute(_LOOSE)]
+    used.update(mark for _, paid_at, mark in loose if paid_at >= loose_before and mark not in given)
+    unused = {mark for _, mark in responses} - used
+    yield from _each("DELETE FROM payments WHERE id", [number for number, _, mark in loose if mark in unused])
     yield from _each("DELETE FROM evaluations WHERE id", evaluations)
     yield from _each("DELETE FROM datapoints WHERE tenant = ? AND key", list(datapoints), tenant)
-    yield from _each("DELETE FROM responses WHERE key", [key for key, mark in responses if mark not in used])
+    yield from _each("DELETE FROM responses WHERE key", [key for key, mark in responses if mark in unused])
 
 
 _NOT_BEGUN = "SELECT id, name, floor, tenant FROM searches WHERE key != '' AND spec IS NULL"
+_LOOSE = "SELECT id, paid_at, call FROM payments WHERE search = 0"
 _RESPONSES = "SELECT key, call FROM responses WHERE tenant = ?"
 _SEARCHES = "SELECT id, name, floor, tenant, version, spec, ending FROM searches WHERE tenant = ? AND key != ''"
 _EVALUATIONS = """SELECT e.id, search, key = '', version, status, calls

@@ -239,6 +239,25 @@ async def test_forgetting_by_age_goes_by_the_last_run(engine, chat):
             await engine.forget(**options)
 
 
+async def test_what_discovery_cached_goes_with_its_tenant_its_search_or_its_age(engine, chat, each_store):
+    def left():
+        rows = repr(rows_of(each_store))
+        return [word for word in ("of-acme", "of-other", "searched", "unsearched") if f"a:{word}" in rows]
+
+    for tenant, inputs in (("acme", ["of-acme"]), ("other", ["of-other"]), (None, ["searched", "unsearched"])):
+        await engine.discover(lambda given: chat.ask("a", given), inputs, tenant=tenant)
+    results = await run(engine, asking(chat, ["searched"], "a"))
+    assert (results.spent_usd, len(left())) == (0, 4)
+    await engine.forget(tenant="acme")
+    assert left() == ["of-other", "searched", "unsearched"]
+    assert b"of-acme" not in files_of(each_store)
+    await engine.forget(results.search_id)
+    await engine.forget(before=time.time() - 3600)
+    assert left() == ["of-other", "unsearched"]
+    await engine.forget(before=time.time())
+    assert rows_of(each_store) == {table: [] for table in TABLES}
+
+
 async def test_a_running_search_is_not_forgotten_and_nor_is_any_other(engine, each_store):
     await run(engine, problem(), tenant="acme")
     gate = asyncio.Event()
