@@ -27,6 +27,7 @@ from rolecast.verdict.lineage import Ancestor, inherit
 MARGIN = 0.05
 MATCH = Objective.parse(f"match:{MARGIN}")
 ROWS = 3000
+NEAR_ROWS = 1000
 BASELINE_USD = 0.01
 TABLES = (*recorded.NAMES, "math5", "mmlu_pro", "mixed", "gsm8k")
 PLAIN_METHODS = ("successive_halving", "matrix_ucb")
@@ -43,7 +44,7 @@ class Cells:
         return None if np.isnan(score) else Reward(*cell, score, usd, 1.0, usd)
 
 
-def near_misses(kind, seed, rivals=40, rows=ROWS, gap=MARGIN + 1e-4):
+def near_misses(kind, seed, rivals=40, rows=NEAR_ROWS, gap=MARGIN + 1e-4):
     """Simulated: arm 0 is the baseline, and each cheap rival's true mean is `gap` below it."""
     rng = np.random.default_rng(seed)
     shape = rivals + 1, rows
@@ -81,9 +82,9 @@ def resumed(table, seed, steps, method="auto"):
 
 
 HISTORIES = {
-    "one run": [(41, ROWS, None)],
-    "12 budgets": [(41, ROWS, 0.5 * 1.6**step) for step in range(12)],
-    "candidates and rows added": [(1 + 5 * step, 375 * step, None) for step in range(1, 9)],
+    "one run": [(41, NEAR_ROWS, None)],
+    "8 rising budgets": [(41, NEAR_ROWS, 0.5 * 1.8**step) for step in range(8)],
+    "candidates and rows added 4 times": [(1 + 8 * step, 200 * step, None) for step in range(1, 6)],
 }
 
 
@@ -93,7 +94,9 @@ def errors(seeds, kinds=None):
         for name, steps in HISTORIES.items():
             runs = [list(resumed(near_misses(kind, seed), seed, steps)) for seed in range(seeds)]
             wrong = sum(any(found.decision.status == "proven" for found in history) for history in runs)
-            spend = np.mean([sum(found.spent_usd for found in history) for history in runs]) / (ROWS * BASELINE_USD)
+            spend = np.mean([sum(found.spent_usd for found in history) for history in runs]) / (
+                NEAR_ROWS * BASELINE_USD
+            )
             print(f"| {kind} | {name} | {wrong} of {seeds} | {spend:.2f} |", flush=True)
 
 

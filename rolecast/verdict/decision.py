@@ -104,11 +104,12 @@ class _Judge:
         source = "the method's model of the scores" if odds else "the datapoints that it shares with each rival"
         modelled = odds is not None
         odds = odds or self._paired(pick, untried)
+        rivals = " that meets the bounds" if bounds_in_words(objective) else ""
         if objective.goal == "within":
-            claim = f"The pick {self._scores} within {objective.level:g} of the best on this dataset"
+            claim = f"The pick {self._scores} within {objective.level:g} of the best{rivals} on this dataset"
         else:
             tolerance = odds.tolerance or _TOLERANCE * ranking.span
-            claim = f"No combination beats the pick by more than {tolerance:.2g} on this dataset"
+            claim = f"No combination{rivals} beats the pick by more than {tolerance:.2g} on this dataset"
             claim += "" if points.labelled else ", in agreement with the baseline"
         fit = ranking.bounds.chance(pick)
         rows = len({points.originals[point] for point in self._board[pick].rewards})
