@@ -1,7 +1,7 @@
 """What a search and brute force are likely to cost, from a pilot.
 
 Brute force is the pilot scaled up. A search's share of that depends on how close the leaders are, so its method is
-replayed on simulated tables that resemble the pilot.
+replayed on simulated tables that resemble the pilot. That of a `match` is bounded by the rows that a proof can take.
 """
 
 from __future__ import annotations
@@ -17,15 +17,20 @@ from rolecast.analysis.replay import replay
 from rolecast.core.errors import ConfigError
 from rolecast.core.messages import ArmPoint, Reward
 from rolecast.core.table import Table
+from rolecast.selectors.auto import Auto
 from rolecast.selectors.brute_force import BruteForce
 from rolecast.selectors.pilot import Pilot
 from rolecast.selectors.protocol import Context, Selector
+from rolecast.verdict.contest import ample_rows
 
 Range = tuple[float, float]
 
 _REPLAYS = 12
 _REPLAY_TIME_S = 8.0
 _MOST_CELLS = 20_000
+_LEAST_MATCH_ROWS = 16  # a screen reads as many before it gives up
+_SCREEN = 0.25  # what a screen may spend, as a share of the baseline's cost on a proof's rows
+_CONTENDERS = 3  # a proof seldom keeps more running to its end
 _SHARED_EASE = 0.5  # of a score's variance, the part that comes from the datapoint
 
 
@@ -37,24 +42,85 @@ class Forecast:
     time_s: Range
 
 
-def forecast(pilot: Pilot, selector: Selector, slots: int, budget_usd: float | None) -> tuple[Forecast, Forecast]:
+@dataclass(frozen=True, slots=True)
+class Overhead:
+    """What is paid beyond one run of the agent for each cell.
+
+    `judge_usd` is for grading one run, or `None` if unknown. With `references`, the baseline runs once more on each
+    datapoint that gets used, to make its expected answer.
+    """
+
+    repeats: int = 1
+    judge_usd: float | None = 0.0
+    references: bool = False
+
+
+def forecast(
+    pilot: Pilot, selector: Selector, slots: int, budget_usd: float | None, overhead: Overhead | None = None
+) -> tuple[Forecast, Forecast]:
     """For the search, and for brute force. The pilot must have ended with at least one reward."""
+    context, overhead = pilot.context, overhead or Overhead()
+    tallies = context.board.scored().values()
+    priced = overhead.judge_usd is not None and all(t.cost_usd is not None for t in tallies if t.failures < t.n)
+    cells = pilot.allowed * context.datapoints
+    slots = min(slots, cells)
+    cost = pilot.total(lambda reward: reward.cost_usd or 0.0) or (0, 0)
+    seconds = pilot.total(lambda reward: reward.latency_s / slots) or (0, 0)
+    reference_usd, reference_s = _baselines_run(context) if overhead.references else (0.0, 0.0)
+
+    def ranges(dollars: Range, counts: Range, rows: Range) -> Forecast:
+        usd, time_s = [], []
+        for end in (0, 1):
+            runs_usd = cost[end] * dollars[end] + (overhead.judge_usd or 0.0) * cells * counts[end]
+            usd.append(overhead.repeats * runs_usd + reference_usd * rows[end])
+            time_s.append(overhead.repeats * seconds[end] * counts[end] + reference_s * rows[end] / slots)
+        return Forecast((usd[0], usd[1]) if priced else None, (time_s[0], time_s[1]))
+
+    points = context.datapoints
+    if context.objective.goal == "match":
+        search = ranges(*_shares_of_a_match(pilot, selector))
+    else:
+        dollars, counts = _shares(pilot, selector)
+        search = ranges(dollars, counts, (counts[0] * points, min(points, counts[1] * cells)))
+    return _capped(search, budget_usd), ranges((1, 1), (1, 1), (points, points))
+
+
+def _capped(search: Forecast, budget_usd: float | None) -> Forecast:
+    if search.cost_usd is None or budget_usd is None or search.cost_usd[1] <= budget_usd:
+        return search
+    ends = zip(search.cost_usd, search.time_s, strict=True)
+    times = [seconds * (min(1.0, budget_usd / usd) if usd else 1.0) for usd, seconds in ends]
+    return Forecast((min(search.cost_usd[0], budget_usd), budget_usd), (min(times), max(times)))
+
+
+def _baselines_run(context: Context) -> tuple[float, float]:
+    """Its cost and latency. Where a large space's pilot has missed the baseline, the dearest arm stands in."""
+    tallies = context.board.scored()
+    dearest = max(tallies, key=lambda arm: tallies[arm].cost_usd or 0.0)
+    tally = context.board[context.baseline if context.baseline in tallies else dearest]
+    return tally.cost_usd or 0.0, fmean(reward.latency_s for reward in tally.rewards.values())
+
+
+def _shares_of_a_match(pilot: Pilot, selector: Selector) -> tuple[Range, Range, Range]:
+    """As `_shares`, and the datapoints used: from a search that finds nothing to prove, to the longest proof.
+
+    A proof's length turns on how seldom two arms disagree, which a pilot is far too small to show.
+    """
     context = pilot.context
     tallies = context.board.scored().values()
-    priced = all(tally.cost_usd is not None for tally in tallies if tally.failures < tally.n)
-    cost = pilot.total(lambda reward: reward.cost_usd or 0.0) if priced else None
-    seconds = pilot.total(lambda reward: reward.latency_s / min(slots, pilot.allowed * context.datapoints)) or (0, 0)
-    cost_share, time_share = _shares(pilot, selector)
-    search_cost, search_s = cost and _product(cost, cost_share), _product(seconds, time_share)
-    if search_cost and budget_usd is not None and search_cost[1] > budget_usd:
-        kept = [min(1.0, budget_usd / usd) if usd else 1.0 for usd in search_cost]
-        search_cost = min(search_cost[0], budget_usd), budget_usd
-        search_s = min(search_s[0] * kept[0], search_s[1] * kept[1]), max(search_s[0] * kept[0], search_s[1] * kept[1])
-    return Forecast(search_cost, search_s), Forecast(cost, seconds)
-
-
-def _product(total: Range, share: Range) -> Range:
-    return total[0] * share[0], total[1] * share[1]
+    points, cells = context.datapoints, pilot.allowed * context.datapoints
+    piloted = sum(tally.n for tally in tallies) / cells
+    least = min(points, _LEAST_MATCH_ROWS)
+    if not isinstance(selector, Auto):  # the user's method runs first, and may take every cell
+        return (piloted, 1.0), (piloted, 1.0), (least, points)
+    rows = min(points, ample_rows(context.objective))
+    baseline_usd, _ = _baselines_run(context)
+    prices = [tally.cost_usd or 0.0 for tally in tallies]
+    rival_usd = fmean([usd for usd in prices if usd < baseline_usd] or [0.0])
+    row_usd = (1 + _SCREEN) * baseline_usd + _CONTENDERS * rival_usd
+    counts = min(1.0, piloted + rows * (1 + _SCREEN + _CONTENDERS) / cells)
+    dollars = min(1.0, piloted + rows * row_usd / (fmean(prices) * cells)) if any(prices) else counts
+    return (piloted, dollars), (piloted, counts), (least, min(points, rows + piloted * cells))
 
 
 def _shares(pilot: Pilot, selector: Selector) -> tuple[Range, Range]:

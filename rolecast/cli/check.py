@@ -20,12 +20,17 @@ def check(
     target: options.Target,
     config: Annotated[Path, typer.Argument(help="The exported combination, as YAML.")],
     against: Annotated[
-        str | None, Option(help="The store or exported table with its earlier run (default: the search's store).")
+        str | None,
+        Option(
+            "--against", "--store", help="The store or exported table with its earlier run (default: the search's)."
+        ),
     ] = None,
     goal: Annotated[
         str | None, Option(help="Pass only on a proof: match:0.03 of the earlier run, or above:0.8.")
     ] = None,
     score_range: options.ScoreRange = None,
+    metric: options.Metric = None,
+    repeats: options.Repeats = None,
     max_score_drop: Annotated[float | None, Option(help="Default: fail on any drop that is beyond chance.")] = None,
     max_cost_rise: Annotated[float, Option(help="As a share of the earlier cost.")] = 0.25,
     max_latency_rise: Annotated[float | None, Option(help="As a share of the earlier latency.")] = None,
@@ -33,6 +38,7 @@ def check(
     max_concurrent: options.MaxConcurrent = None,
     price: options.Prices = None,
     limit: options.Limits = None,
+    assumed_output_tokens: options.AssumedOutputTokens = None,
     json: options.Json = False,
 ) -> None:
     """Evaluate an exported combination afresh, and exit with 1 if its score, cost or latency has got worse."""
@@ -41,7 +47,7 @@ def check(
 
     allowance = Allowance(max_score_drop, max_cost_rise, max_latency_rise)
     setup = load_target(target)
-    setup.engine |= options.given(max_concurrent=max_concurrent)
+    setup.engine |= options.given(max_concurrent=max_concurrent, assumed_output_tokens=assumed_output_tokens)
     setup.add(price, limit)
     codes = []
 
@@ -50,7 +56,9 @@ def check(
         codes.append(code)
         return results
 
-    search = setup.search | options.given(budget_usd=budget_usd, score_range=score_range)
+    search = setup.search | options.given(
+        budget_usd=budget_usd, score_range=score_range, metric=metric, repeats=repeats
+    )
     found = run_check(setup.problem, config, against or setup.engine["store"], goal, allowance, search, evaluate)
     if json:
         options.print_json(found.to_dict())

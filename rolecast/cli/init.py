@@ -6,7 +6,6 @@ import os
 import random
 import re
 import shlex
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,18 +13,18 @@ import typer
 from typer import Option
 
 from rolecast.cli import options, session
-from rolecast.cli.target import import_object, load_target
+from rolecast.cli.agent_flag import FORMS, find_agent
+from rolecast.cli.target import load_target
 from rolecast.core.errors import ConfigError, RolecastError, number, whole
 from rolecast.core.identity.fingerprint import content
-from rolecast.core.problem import check_agent
 
 if TYPE_CHECKING:
     from rolecast.analysis.discover import Discovered
+    from rolecast.inputs.search_file import SearchFile
 
 SAMPLE = 8  # a branch that three inputs in ten take is then seen 94 times in 100
 _ROWS_FOR_A_PROOF = 200  # at a margin of 0.03, where the two never disagree
-_REFERENCE = re.compile(r"(?:\S+|.+\.py):[^\W\d]\w*(?:\.\w+)*")
-_FORMS = "--agent takes MODULE:NAME, as in support.bot:answer, or a command in quotes, as in 'node bot.js {input}'"
+_FLAGS = {"input": "--input-column", "expected": "--expected-column", "encoding": "--encoding"}
 
 _Columns = list[str] | None
 
@@ -62,7 +61,7 @@ def init(
     limits = options.given(budget_usd=budget_usd, timeout_s=timeout_s, tenant=tenant)
     if agent is None:
         if reading or limits or stdin or options.given(i=inputs, d=dataset, n=sample, p=price or None, s=store):
-            raise ConfigError(f"These flags are for an agent of your own, and none is named. {_FORMS}.")
+            raise ConfigError(f"These flags are for an agent of your own, and none is named. {FORMS}.")
         _write_example(folder, json)
         return
 
@@ -74,13 +73,15 @@ def init(
             number(flag, value, above=0)
     prices = options.prices(price)
     given, answers = _load(inputs, dataset, reading)
-    named = _find_agent(agent.strip(), stdin, folder, given)
+    named = find_agent(agent.strip(), stdin, folder, given)
     location = locate(folder / options.STORE if store is None else store)
     starter.make_writable(folder)
 
     distinct = list({content(one): one for one in given}.values())
     # Not the first few: a log is often in order of time or of kind.
     chosen = random.Random(0).sample(distinct, min(size, len(distinct)))
+    if not json:
+        typer.echo(f"Running the agent on {len(chosen)} of its inputs, to see which calls it makes.", err=True)
     engine = {"store": location, "model_prices": prices}
     found = session.discover(named.agent, chosen, engine, json_logs=json, **limits)
     _check_outputs(found)
@@ -142,62 +143,14 @@ def _load(inputs: Path | None, dataset: Path | None, reading: dict[str, Any]) ->
         raise ConfigError("--agent needs one file: --inputs FILE with no answers, or --dataset FILE with them.")
     if inputs and "expected" in reading:
         raise ConfigError("--expected-column goes with --dataset. With --inputs, today's outputs are the answers.")
-    rows = load_dataset(inputs, **reading, expected=[]) if inputs else load_dataset(dataset, **reading)
-    return [given for given, _ in rows], None if inputs else [expected for _, expected in rows]
-
-
-@dataclass(frozen=True)
-class _Named:
-    """An agent, with how a search file names it and the other keys that it needs there."""
-
-    agent: Any
-    written: str | list[str]
-    settings: dict[str, Any] = field(default_factory=dict)
-
-
-def _find_agent(text: str, stdin: bool, folder: Path, inputs: list[Any]) -> _Named:
-    """It is looked for from the working folder, and then from the one that the search file goes into."""
-    from rolecast.inputs.starter import path_from
-
-    if not _REFERENCE.fullmatch(text) or "{input}" in text:
-        return _find_command(text, stdin, folder, inputs)
-    if stdin:
-        raise ConfigError(f"--stdin goes with a command, and {text} names a Python function.")
-    module = text.rpartition(":")[0]
-    top = Path(module) if module.endswith(".py") else Path(module).parent / Path(module).name.partition(".")[0]
-    home = _home([str(top), f"{top}.py"], folder)
-    agent = import_object(text, home or Path.cwd())
     try:
-        check_agent(agent, takes_models=False)
+        rows = load_dataset(inputs, **reading, expected=[]) if inputs else load_dataset(dataset, **reading)
     except ConfigError as error:
-        raise ConfigError(
-            f"{error} Name a function of one input; it may be a small one that calls yours. For an agent that takes "
-            "`models`, there is nothing to find: start from `rolecast init` with no flags."
-        ) from None
-    return _Named(agent, Path(path_from(folder, home), text).as_posix() if home else text)
-
-
-def _find_command(text: str, stdin: bool, folder: Path, inputs: list[Any]) -> _Named:
-    from rolecast.runners.command.command import Command
-
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise ConfigError(f"--agent cannot be split into words: {error}.") from None
-    if not words or not (stdin or "{input}" in text):
-        raise ConfigError(f"{_FORMS}. For a command that reads standard input, add --stdin.")
-    if shells := [word for word in words if word in ("|", "<", ">", "&&", ";")]:
-        raise ConfigError(f"No shell runs the command, so {shells[0]} would be an argument. Put it in a script.")
-    home = _home(words, folder) or Path.cwd()
-    settings: dict[str, Any] = {"stdin": "{input}"} if stdin else {}
-    command = Command(words, cwd=home, **settings)
-    command._check_problem({}, inputs)
-    return _Named(command, words, settings if home == folder.resolve() else settings | {"cwd": home})
-
-
-def _home(names: list[str], folder: Path) -> Path | None:
-    places = (Path.cwd(), folder.resolve())
-    return next((place for place in places if any(os.path.exists(place / name) for name in names if name)), None)
+        # The readers word their advice for Python and the search file.
+        flags = [f"{key}= is {flag}" for key, flag in _FLAGS.items() if f" {key}=" in str(error)]
+        unlabelled = " For a file with no answers, use --inputs." * (dataset is not None and " expected=" in str(error))
+        raise ConfigError(f"{error}\nHere, {' and '.join(flags)}.{unlabelled}" if flags else str(error)) from None
+    return [given for given, _ in rows], None if inputs else [expected for _, expected in rows]
 
 
 def _check_outputs(found: Discovered) -> None:
@@ -215,7 +168,7 @@ def _tell(path: Path, found: Discovered, runs: int, rows: int, command: str, jso
 
     file = read_search_file(path)
     scorer = file.scorer.name if file.scorer else None
-    warnings = [*found.warnings, *_doubts(path, found, file.models)]
+    warnings = [*found.warnings, *_doubts(path, found, file)]
     if file.inputs and rows < _ROWS_FOR_A_PROOF:
         warnings.append(
             f"A proof takes at least {_ROWS_FOR_A_PROOF} different inputs, and there are {rows}. The search will say "
@@ -234,14 +187,27 @@ def _tell(path: Path, found: Discovered, runs: int, rows: int, command: str, jso
     typer.echo("\n".join([*lines, f"\nNext, for at most {dollars(file.budget_usd)} (or --budget-usd):\n  {command}"]))
 
 
-def _doubts(path: Path, found: Discovered, models: dict[str, list[str]]) -> list[str]:
+def _doubts(path: Path, found: Discovered, file: SearchFile) -> list[str]:
     """What would stop the search, or make its answer worthless."""
     doubts = []
-    if all(len(listed) == 1 for listed in models.values()):
+    if all(len(listed) == 1 for listed in file.models.values()):
         doubts.append("No cheaper model is known for any role. Add the ones to try under [models].")
     if len(found.outputs) > 2 and len({content(output) for output in found.outputs}) == 1:
         doubts.append(
             "Every run gave the same output. If that is a status and not the answer, any model will match it."
+        )
+    calls = [call for own in found.calls.values() for call in own]
+    if unpriced := dict.fromkeys(call.model for call in calls if call.usage and call.cost_usd is None):
+        doubts.append(
+            f"The budget needs a price for {', '.join(unpriced)}. Add a [model_prices] table with a line such as "
+            f'"{next(iter(unpriced))}" = {{ input_price = 0.1, output_price = 0.4 }}.'
+        )
+    is_judged = file.scorer is not None and "model" in (file.scorer.model_extra or {})
+    hosts = {call.provider for call in calls} - {"openai", "anthropic", "gemini", "charge"}
+    if is_judged and hosts and not os.environ.get("OPENAI_BASE_URL"):
+        doubts.append(
+            f"The agent calls {', '.join(sorted(hosts))}, and the judge would be sent to its maker's own API. Give the "
+            'scorer model = { model = "...", base_url = "...", api_key_env = "..." }, or name another judge.'
         )
     try:
         load_target(str(path))

@@ -99,7 +99,7 @@ def _without_method(search: dict[str, Any]) -> dict[str, Any]:
 
 
 def _estimate(setup: Setup, json: bool) -> int:
-    from rolecast.analysis.estimate import forecast
+    from rolecast.analysis.estimate import Overhead, forecast
     from rolecast.engine.engine import DEFAULT_SLOTS
     from rolecast.report.notation import counted, dollars, duration
     from rolecast.selectors.pilot import Pilot
@@ -113,7 +113,11 @@ def _estimate(setup: Setup, json: bool) -> int:
         show(results, json)
         return code or 1
     slots = setup.engine.get("max_concurrent", DEFAULT_SLOTS)
-    search, brute_force = forecast(pilot, selector, slots, results.budget_usd)
+    repeats = setup.search.get("repeats", 1)
+    judged = [use.cost_usd for use in results._evidence.usage() if use.role == "judge"]
+    judge_usd = None if None in judged else sum(filter(None, judged)) / (results.evaluations * repeats)
+    overhead = Overhead(repeats, judge_usd, setup.problem._needs_references())
+    search, brute_force = forecast(pilot, selector, slots, results.budget_usd, overhead)
     if json:
         paid = {"evaluations": results.evaluations, "spent_usd": results.spent_usd}
         options.print_json({"pilot": paid, "search": asdict(search), "brute_force": asdict(brute_force)})
@@ -121,9 +125,12 @@ def _estimate(setup: Setup, json: bool) -> int:
         for name, ranges in (("The search:", search), ("Brute force:", brute_force)):
             cost = " to ".join(map(dollars, ranges.cost_usd)) if ranges.cost_usd else "cost unknown"
             typer.echo(f"{name:13}{cost}, {' to '.join(map(duration, ranges.time_s))}")
+        paid_for = ["the agent", *["the judge"] * bool(judged), *["today's outputs"] * overhead.references]
         typer.echo(
             f"\nFrom {counted(results.evaluations, 'evaluation')} for {dollars(results.spent_usd)}, which the search "
-            f"will reuse.\nCosts are the agent's, at full price: the cache lowers them, and a judge adds to them.\n"
-            f"Times are for {slots} evaluations at once, if rate limits allow."
+            f"will reuse.\nCosts are for {' and '.join(paid_for)}, at full price: the cache lowers them.\n"
+            f"Times are the agent's, with {slots} evaluations at once, if rate limits allow."
         )
+        if results.goal.startswith("match"):
+            typer.echo("The low end is a search that finds nothing to prove, and the high end is the longest proof.")
     return code if code > 1 else 0

@@ -44,9 +44,14 @@ def discover(agent: Any, inputs: list[Any], engine: dict[str, Any], *, json_logs
             return await opened.discover(agent, inputs, **keywords)
 
     _configure_logs(json_logs, logging.ERROR)
-    logging.getLogger("rolecast").disabled = True  # the caller prints the warnings, as part of the result
-    with redirect_stdout(sys.stderr):
-        return asyncio.run(run())
+    # Without a handler Python prints each warning, which the caller does too, as part of the result.
+    logger, quiet = logging.getLogger("rolecast"), logging.NullHandler()
+    logger.addHandler(quiet)
+    try:
+        with redirect_stdout(sys.stderr):
+            return asyncio.run(run())
+    finally:
+        logger.removeHandler(quiet)
 
 
 async def _search(setup: Setup, live: bool, caught: list[int]) -> Results:

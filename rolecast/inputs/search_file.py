@@ -1,15 +1,14 @@
 """Reads a search.toml into plain values. It imports none of the user's code and opens no other file.
 
-pydantic checks the shape. Written by hand is what it cannot know: how a key may be spelt, that TOML gives a key to the
-[table] above it, and which keys depend on each other.
+pydantic checks the shape, with the kinds of value in `fields` and the spellings in `keys`. Written by hand is which
+keys depend on each other.
 """
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -22,61 +21,11 @@ from rolecast.core.objective import Objective
 from rolecast.core.requirements import parse_requirements
 from rolecast.core.roles import PARTS, Role
 from rolecast.inputs import fields
-from rolecast.inputs.text import brief, fold, nearest, read_settings
+from rolecast.inputs.keys import BadKey, Keys, at_key, keyword, line_of, misplaced, suggestion, worded
+from rolecast.inputs.text import brief, fold, read_settings
 from rolecast.inputs.toml import parse_toml
 
-
-class _BadKey(ConfigError):
-    """A fault that can be traced to the line of `key`."""
-
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
-        self.key = key
-
-
-def _respelt(where: str, table: object, known: Collection[str] | None = None, what: str = "key") -> dict[str, Any]:
-    """The table with each key spelt as in `known`, or as a Python keyword where its consumer checks the keys."""
-    if not isinstance(table, dict):
-        raise _BadKey(where, f"{where} must be a table of keys and values, not {brief(table)}.")
-    if known is None:
-        known = [_keyword(key) for key in table if fold(key) not in _TOP_KEYS]
-    folded = {fold(name): name for name in known}
-    respelt = {}
-    for key, value in table.items():
-        name = key if key in known else folded.get(fold(key))
-        if name is None and fold(key) in _TOP_KEYS and fold(key).removesuffix("s") not in folded:
-            raise _misplaced(key, where)
-        if name is None and "dataset" in known and fold(key) in ("input", "expected", "tags", "encoding"):
-            raise _BadKey(key, f"{key} belongs in a [dataset] table or an [inputs] table, beside path.")
-        if name is None:
-            raise _BadKey(key, f"Unknown {what} {brief(key)} in {where}.{_hint(key, known)}")
-        if name in respelt:
-            raise _BadKey(key, f"{name} is given twice in {where}. Keep one.")
-        respelt[name] = value
-    return respelt
-
-
-def _by_model(where: str, table: object, known: Collection[str] | None = None, prefix: str = "") -> dict[str, Any]:
-    """Tables by model's name. TOML splits an unquoted `gpt-4.1` at the dot, so the parts are joined again."""
-    tables = {}
-    for name, item in table.items() if isinstance(table, dict) else [(where, table)]:
-        if not isinstance(item, dict):
-            if name != where and fold(name) in _TOP_KEYS:
-                raise _misplaced(name, where)
-            raise _BadKey(name, f'{where} takes one table for each model, as in [{where}."gpt-4o"].')
-        if own := {key: value for key, value in item.items() if not isinstance(value, dict)}:
-            tables[prefix + name] = _respelt(f"{where} of {prefix + name!r}", own, known)
-        tables |= _by_model(where, {key: item[key] for key in item if key not in own}, known, f"{prefix}{name}.")
-    return tables
-
-
-def _keyword(name: str) -> str:
-    return re.sub(r"[\s-]+|(?<=[a-z])(?=[A-Z])", "_", name).lower()
-
-
-def _shorthand(where: str, key: str, known: Collection[str] | None = None) -> BeforeValidator:
-    """Lets the value of `key` stand for the whole table."""
-    return BeforeValidator(lambda value: _respelt(where, value, known) if isinstance(value, dict) else {key: value})
+_keys: Keys = Keys(lambda: (key for key in SearchFile.model_fields if key != "folder"))
 
 
 def _goal(text: str, info: ValidationInfo) -> str:
@@ -89,10 +38,10 @@ def _require(table: object) -> dict[str, Any]:
         raise ConfigError('require must be a table of bounds, as in { tone = ">=0.8" }.')
     bounds: dict[str, Any] = {}
     for name, bound in table.items():
-        if fold(name) in _TOP_KEYS and not re.search("[<>≤≥]", str(bound)):
-            raise _misplaced(name, "require")
+        if fold(name) in _keys.top and not re.search("[<>≤≥]", str(bound)):
+            raise misplaced(name, "require")
         bounds[name] = re.sub(r"(?<=\d),(?=\d\d?\s*\Z)|(?<=\b0),", ".", bound) if isinstance(bound, str) else bound
-        with _at(name):
+        with at_key(name):
             parse_requirements({name: bounds[name]})
     return bounds
 
@@ -101,33 +50,22 @@ def _rules(table: object) -> dict[str, Role]:
     rules = {}
     for name, rule in table.items() if isinstance(table, dict) else [("NAME", table)]:
         if not isinstance(rule, dict):
-            if fold(name) in _TOP_KEYS:
-                raise _misplaced(name, "roles")
-            raise _BadKey(name, f'A rule is a table, as in [roles.{name}] above caller = "{name}". {_WHERE_CANDIDATES}')
+            if fold(name) in _keys.top:
+                raise misplaced(name, "roles")
+            raise BadKey(name, f'A rule is a table, as in [roles.{name}] above caller = "{name}". {_WHERE_CANDIDATES}')
         if isinstance(rule.get("models", rule.get("model")), list):
-            raise _BadKey(name, f"In a rule, model is the one that the agent asks for today. {_WHERE_CANDIDATES}")
-        with _at(name):
-            rules[name] = Role.from_dict(_respelt(f"the rule of {name!r}", rule, PARTS))
+            raise BadKey(name, f"In a rule, model is the one that the agent asks for today. {_WHERE_CANDIDATES}")
+        with at_key(name):
+            rules[name] = Role.from_dict(_keys.respelt(f"the rule of {name!r}", rule, PARTS))
     return rules
 
 
 def _choice(role: str, table: dict[str, Any]) -> Choice:
-    settings = _respelt(f"a candidate of {role!r}", table, Choice.__dataclass_fields__, "setting")
-    with _at(role):
+    settings = _keys.respelt(f"a candidate of {role!r}", table, Choice.__dataclass_fields__, "setting")
+    with at_key(role):
         return Choice.from_dict(
             {key: fields.numeral(v) if key in ("temperature", "max_tokens") else v for key, v in settings.items()}
         )
-
-
-@contextmanager
-def _at(key: str) -> Iterator[None]:
-    """Traces a fault that a value finds in itself to the line of `key`."""
-    try:
-        yield
-    except _BadKey:
-        raise
-    except ValueError as error:
-        raise _BadKey(key, f"{key}: {error}") from None
 
 
 _WHERE_CANDIDATES = "Candidates go under [models]."
@@ -154,7 +92,7 @@ class Source(Inputs):
 class Named(BaseModel, extra="allow"):
     """A scorer or a method. It checks its options, the `model_extra`, itself."""
 
-    name: Annotated[fields.Text, AfterValidator(_keyword)]
+    name: Annotated[fields.Text, AfterValidator(keyword)]
     __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(lambda v: fields.numeral(v) if type(v) is str else v)]]
 
 
@@ -165,8 +103,8 @@ class _EngineKeys(BaseModel, protected_namespaces=()):
     cache: fields.Switch | None = None
     max_concurrent: fields.Count | None = None
     max_retries: fields.Whole | None = None
-    limits: Annotated[dict[str, _Limit], BeforeValidator(lambda v: _by_model("limits", v, _LIMIT_KEYS))] = {}
-    model_prices: Annotated[dict[str, _Numerals], BeforeValidator(lambda v: _by_model("model_prices", v))] = {}
+    limits: Annotated[dict[str, _Limit], BeforeValidator(lambda v: _keys.by_model("limits", v, _LIMIT_KEYS))] = {}
+    model_prices: Annotated[dict[str, _Numerals], BeforeValidator(lambda v: _keys.by_model("model_prices", v))] = {}
 
 
 class _SearchKeys(BaseModel):
@@ -205,12 +143,12 @@ class SearchFile(_EngineKeys, _SearchKeys):
     roles: Annotated[dict[str, Any] | None, BeforeValidator(_rules)] = None
     models: dict[str, Any] = {}
     exclude: Annotated[list[Any], BeforeValidator(lambda value: value if isinstance(value, list) else [value])] = []
-    dataset: Annotated[Source | None, _shorthand("dataset", "path", Source.model_fields)] = None
-    inputs: Annotated[Inputs | None, _shorthand("inputs", "path", Inputs.model_fields)] = None
-    scorer: Annotated[Named | None, _shorthand("scorer", "name")] = None
+    dataset: Annotated[Source | None, _keys.shorthand("dataset", "path", Source.model_fields)] = None
+    inputs: Annotated[Inputs | None, _keys.shorthand("inputs", "path", Inputs.model_fields)] = None
+    scorer: Annotated[Named | None, _keys.shorthand("scorer", "name")] = None
     eval_fn: fields.Reference | None = None
     version: Annotated[str | None, BeforeValidator(lambda value: str(value))] = None
-    method: Annotated[Named | None, _shorthand("method", "name")] = None
+    method: Annotated[Named | None, _keys.shorthand("method", "name")] = None
 
     @property
     def engine(self) -> dict[str, Any]:
@@ -250,14 +188,14 @@ class SearchFile(_EngineKeys, _SearchKeys):
         self._one_of('scorer = "exact" (or numeric, judge, ...), or eval_fn = "module:name"', "scorer", "eval_fn")
         self._one_of('dataset = "questions.csv", or with no answers, inputs = "log.jsonl"', "dataset", "inputs")
         for key in self.model_fields_set & {"upstreams", "stdin", "env", "cwd"} if self.agent else ():
-            raise _BadKey(key, f"{key} goes with command. A Python agent needs none.")
-        for name in self.env.keys() & _TOP_KEYS.values():
-            raise _misplaced(name, "env")
+            raise BadKey(key, f"{key} goes with command. A Python agent needs none.")
+        for name in self.env.keys() & _keys.top.values():
+            raise misplaced(name, "env")
         self.exclude = self._combinations("exclude", self.exclude)
         if self.baseline is not None:
             [self.baseline] = self._combinations("baseline", [self.baseline])
             if absent := [role for role in self.models if role not in self.baseline and not self._today(role)]:
-                raise _BadKey("baseline", f"baseline names no candidate for the role {absent[0]!r}.")
+                raise BadKey("baseline", f"baseline names no candidate for the role {absent[0]!r}.")
         if self.roles is not None:
             self.make_choices()
         return self
@@ -269,33 +207,33 @@ class SearchFile(_EngineKeys, _SearchKeys):
     def _one_of(self, example: str, *keys: str) -> None:
         given = [key for key in keys if key in self.model_fields_set]
         if len(given) > 1:
-            raise _BadKey(given[1], f"Both {given[0]} and {given[1]} are given. Keep one.")
+            raise BadKey(given[1], f"Both {given[0]} and {given[1]} are given. Keep one.")
         if not given:
             raise ConfigError(f"There is no {keys[0]}. Above the first [table], add {example}.")
 
     def _candidates(self, role: str, listed: Any) -> list[Any]:
-        key = _TOP_KEYS.get(fold(role))
+        key = _keys.top.get(fold(role))
         is_role = key is None or key in self.model_fields_set or (key == "agent" and self.command)
         is_role = is_role or role in (self.roles or ())
         if not is_role and (not isinstance(listed, list) or key in ("command", "exclude", "score_range")):
-            raise _misplaced(role, "models")
+            raise misplaced(role, "models")
         if not isinstance(listed, list | str) or not listed or "" in (listed, *listed):
-            raise _BadKey(role, f'The role {role!r} needs a list of candidates, as in ["gpt-4o", "gpt-4o-mini"].')
+            raise BadKey(role, f'The role {role!r} needs a list of candidates, as in ["gpt-4o", "gpt-4o-mini"].')
         if isinstance(listed, str) and "," in listed:
-            raise _BadKey(role, f'Give the candidates of {role!r} as a list, as in ["gpt-4o", "gpt-4o-mini"].')
+            raise BadKey(role, f'Give the candidates of {role!r} as a list, as in ["gpt-4o", "gpt-4o-mini"].')
         return listed if isinstance(listed, list) else [listed]
 
     def _combinations(self, key: str, entries: list[Any]) -> list[dict[str, Any]]:
         # By name, so that thousands of entries do not each scan thousands of candidates.
         names = {role: self._by_name(role) for role in self.models}
-        combinations = [_respelt(key, entry, self.models, "role") for entry in entries]
+        combinations = [_keys.respelt(key, entry, self.models, "role") for entry in entries]
         if not all(combinations):
-            raise _BadKey(key, f'{key} needs roles and candidates, as in {{ {next(iter(names))} = "gpt-4o" }}.')
+            raise BadKey(key, f'{key} needs roles and candidates, as in {{ {next(iter(names))} = "gpt-4o" }}.')
         for chosen in combinations:
             for role, candidate in chosen.items():
                 if candidate not in (names[role] if isinstance(candidate, str) else self.models[role]):
-                    hint = _hint(str(candidate), [str(other) for other in self.models[role]])
-                    raise _BadKey(key, f"{key} names {brief(candidate)}, which is not a candidate for {role!r}.{hint}")
+                    hint = suggestion(str(candidate), [str(other) for other in self.models[role]])
+                    raise BadKey(key, f"{key} names {brief(candidate)}, which is not a candidate for {role!r}.{hint}")
                 if isinstance(candidate, str):
                     chosen[role] = names[role][candidate]
         return combinations
@@ -307,9 +245,6 @@ class SearchFile(_EngineKeys, _SearchKeys):
         return named | {name: name for name in listed if isinstance(name, str)}
 
 
-_TOP_KEYS = {fold(key): key for key in SearchFile.model_fields if key != "folder"}
-
-
 def read_search_file(path: str | os.PathLike[str]) -> SearchFile:
     """Read and check a search file. Raises a `ConfigError` that names the file, the key and the fix."""
     path = Path(path)
@@ -317,37 +252,8 @@ def read_search_file(path: str | os.PathLike[str]) -> SearchFile:
     document = parse_toml(text, path)
     folder = path.absolute().parent
     try:
-        keys = _respelt("the file", document, _TOP_KEYS.values())
+        keys = _keys.respelt("the file", document, _keys.top.values())
         return SearchFile.model_validate({**keys, "folder": folder}, context=folder)
-    except (ValidationError, _BadKey) as error:
-        fault = _worded(error) if isinstance(error, ValidationError) else error
-        raise ConfigError(f"{path}{_line_of(fault.key, text)}: {fault}") from None
-
-
-def _worded(error: ValidationError) -> _BadKey:
-    """The first fault that pydantic found, in the file's terms."""
-    fault = error.errors()[0]
-    place = [part for part in fault["loc"] if isinstance(part, str)] or [""]
-    name = ".".join(place)
-    cause = fault.get("ctx", {}).get("error")
-    if isinstance(cause, ConfigError):
-        return _BadKey(getattr(cause, "key", place[-1]), str(cause))
-    # Every plain value has words of its own, so what is left is a table: of the wrong type, or short of a key.
-    shape = "is missing." if fault["type"] == "missing" else f"must be a table, not {brief(fault['input'])}."
-    return _BadKey(place[-1], f"{name} {cause or shape}")
-
-
-def _hint(name: str, known: Collection[str]) -> str:
-    near = nearest(name, known, 0.6)
-    return f" Did you mean {near!r}?" if near else f" Choose from: {', '.join(known)}."
-
-
-def _misplaced(key: str, where: str) -> _BadKey:
-    return _BadKey(key, f"{key} stands below a [table], so it is read as part of {where}. Move it to the top.")
-
-
-def _line_of(key: str, text: str) -> str:
-    """tomllib keeps no positions, so a line is given where the key is written just once."""
-    written = re.compile(rf"(?:^|[{{,\[])[ \t]*+[\"']?{re.escape(key)}[\"']?[ \t]*+[=\].]", re.IGNORECASE)
-    lines = [n for n, line in enumerate(text.split("\n"), 1) if written.search(line.partition("#")[0])]
-    return f", line {lines[0]}" if key and len(lines) == 1 else ""
+    except (ValidationError, BadKey) as error:
+        fault = worded(error) if isinstance(error, ValidationError) else error
+        raise ConfigError(f"{path}{line_of(fault.key, text)}: {fault}") from None

@@ -1,7 +1,10 @@
 import json
+import sys
 
 import pytest
+import structlog
 
+from rolecast.cli import main
 from rolecast.demo.provider import serving
 from rolecast.demo.tickets import tickets
 
@@ -52,3 +55,59 @@ def provider(chat, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", f"{chat.url}/v1")
     monkeypatch.setenv("OPENAI_API_KEY", "simulated-key")
     return chat
+
+
+AGENTS = """
+import os, httpx
+
+def ask(text, model="gpt-4o"):
+    body = {"model": model, "messages": [{"role": "user", "content": f"Sort this: {text}"}]}
+    reply = httpx.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=body, verify=False)
+    return reply.json()["choices"][0]["message"]["content"]
+
+def answer(text):
+    print("chatter")
+    return ask(text)
+
+def private(text):
+    return ask(text, "our-own-model")
+
+def silent(text):
+    ask(text)
+
+def status(text):
+    return ask(text) and "ok"
+
+def broken(text):
+    return ask(text)["label"]
+
+def offline(text):
+    return text
+
+def handed(models, text):
+    return ask(text, models["sort"])
+"""
+
+
+@pytest.fixture
+def here(tmp_path, provider, monkeypatch, capsys):
+    """Runs the command line in this process, which is quicker, in a folder with an agent and its inputs."""
+    (tmp_path / "desk").mkdir()
+    (tmp_path / "desk/bot.py").write_text(AGENTS)
+    (tmp_path / "tickets.txt").write_text("\n".join(tickets(30)))
+    provider.reply = lambda model, prompt: f"queue {len(prompt) % 5}"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+
+    def run(*args, code=0):
+        monkeypatch.setattr(sys, "argv", ["rolecast", *map(str, args)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        out, err = capsys.readouterr()
+        assert exit.value.code == code, out + err
+        return err if code == 2 else out
+
+    yield run
+    structlog.reset_defaults()
+    for name in ("desk", "desk.bot"):
+        sys.modules.pop(name, None)
