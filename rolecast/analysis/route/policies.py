@@ -100,9 +100,15 @@ def _settle(sample: Sample, objective: Objective, shares: Callable[[int], Floats
         return objective.admits(max(cost_usd, (cost_usd + _ERRORS * (variance / sample.size) ** 0.5) / OVERRUN), 0.0)
 
     first = bisect.bisect_left(range(steps - 1), True, key=affordable)
-    # A ceiling is no target: a cheaper policy that scores as much is taken, whatever the goal.
-    enough = min(figures(sample, shares(first))[1], _floor(sample, objective)) - 1e-12
-    return bisect.bisect_left(range(steps), True, first, key=lambda step: figures(sample, shares(step))[1] < enough) - 1
+    at_first = (shares(first) * sample.scores).sum(1)
+    least = _floor(sample, objective)
+
+    def gives_up_too_much(step: int) -> bool:
+        # A saving that costs no row anything is taken under any goal. One that only leaves the mean level may be luck.
+        scores = (shares(step) * sample.scores).sum(1)
+        return bool((scores < at_first - 1e-12).any() and sample.mean(scores) < least - 1e-12)
+
+    return bisect.bisect_left(range(steps), True, first, key=gives_up_too_much) - 1
 
 
 def _floor(sample: Sample, objective: Objective) -> float:
