@@ -76,6 +76,13 @@ def test_learns_that_dearer_is_worse(seed):
     assert findings.spent_usd < 0.15 * 300 * sum(PRICES)
 
 
+def test_a_far_dearer_arm_does_not_win_on_its_price():
+    world = coins([0.7, 0.68, 0.66, 0.6, 0.35], 200, cost=[0.001, 0.001, 0.001, 0.002, 0.1].__getitem__)
+    known = [world.cells[arm, point] for arm in range(4) for point in range(80)]
+    known += [replace(world.cells[4, point], score=float(point % 2)) for point in range(10)]
+    assert Driver(Auto(), Context(world.space, 200), known).conclusion().pick != 4
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_finds_a_combination_that_its_candidates_do_not_predict(seed):
     world = coins([0.9 if arm == 0 else 0.3 + 0.05 * (arm // 4 + arm % 4) for arm in range(16)], 200, (4, 4))

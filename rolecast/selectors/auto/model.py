@@ -20,7 +20,6 @@ from rolecast.verdict.intervals import score_range
 
 # The skill expected for each factor of e by which an arm costs more than is usual. A dear arm can run only a few times,
 # and needs the benefit of the doubt. A cheap one gets no penalty, which would deny it the runs that could clear it.
-# The slope is not learned: a few bad dear arms would turn it round, and rule out the good dear ones with confidence.
 _DEARER_IS_BETTER = 0.25
 _MAX_LOG_PRICE = 3.0  # beside a free model, every other is not infinitely good
 _EASE = 2.0  # the variance that ease starts from: on real tables the datapoint explains more than luck does
@@ -118,11 +117,12 @@ class _Problem:
         self.graded = softness > 0
         # The scores' variance as a share of that of binary ones, which sets the scale of every effect.
         self.share = 1 - softness / (len(y) + 1) / (centre * (1 - centre))
+        log_price = None
         self.trend = np.zeros(len(data.n))
         if price is not None:
             log_price = (np.log(price) - np.log(price).mean()).clip(0, _MAX_LOG_PRICE)
             self.trend = _DEARER_IS_BETTER * log_price
-        self.skills = skill_prior(data.choices, data.choices)
+        self.skills = skill_prior(data.choices, data.choices, log_price)
 
     def resume(self, last: Fit | None) -> Settings:
         """The settings of `last`, with a first reading for each reward that it had not seen."""

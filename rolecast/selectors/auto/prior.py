@@ -16,6 +16,10 @@ from rolecast.selectors.auto.records import Floats, Ints, Mask
 _CANDIDATES = 0.26  # all of a combination's candidates together, so that more roles do not mean wider gaps
 _OWN = 0.12  # what its candidates do not explain; any less, and a combination is ruled out on its relatives' scores
 _PAIRS = 0.15  # how well candidates suit each other; with two roles, that is the combination's own effect
+# The doubt in a dear arm's head start, for each factor of e in price. With one role it has no relatives whose scores
+# could take that away, and the dearest would win however badly it did. With several, a model that is bad in one role
+# would turn the slope round, and rule it out with confidence in another where it is the best.
+_SLOPE = 0.1
 
 _SHARPNESS = 0.35  # the standard deviation of a candidate's effect on how closely scores follow ease
 _OWN_SHARPNESS = 0.1  # a combination's own variance, as a share of that
@@ -47,8 +51,8 @@ def learned_factor(squares: Floats, resolved: Floats) -> Floats:
     return (squares + MADE_UP) / (resolved + MADE_UP)
 
 
-def skill_prior(ours: Ints, theirs: Ints) -> Mixture:
-    """An arm's own effect, one per candidate, and one per pair of candidates."""
+def skill_prior(ours: Ints, theirs: Ints, log_price: Floats | None = None) -> Mixture:
+    """An arm's own effect, one per candidate, one per pair of candidates, and with one role a slope on `log_price`."""
     roles = ours.shape[1]
     same = _same(ours, theirs)
     shared = same.sum(0)
@@ -57,6 +61,9 @@ def skill_prior(ours: Ints, theirs: Ints) -> Mixture:
     if roles > 2:
         kernels.append(shared * (shared - 1) / (roles * (roles - 1)))
         usual.append(_PAIRS**2)
+    if roles == 1 and log_price is not None:
+        kernels.append(np.outer(log_price, log_price))
+        usual.append(_SLOPE**2)
     return Mixture(np.array(kernels, dtype=float), np.array(usual))
 
 
