@@ -17,7 +17,7 @@ _SOURCES: dict[Status, Literal["agent", "eval_fn", "provider"]] = {
 }
 _MOST_KINDS = 100
 # Messages that quote the input are each a kind. Past this many from one line of code, the rest count as one.
-_MOST_OF_A_FAMILY = 20
+_MOST_OF_A_FAMILY = 30
 _TELLING_LENGTH = 300  # characters; what differs only after these is mostly quoted data
 _FRAME = re.compile(r'^  File "[^\n]*", line \d+', re.MULTILINE)
 # What differs between two cases of one error: ids and free-standing numbers, but not a status or a model's version.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain, pairwise
 
 from jinja2.utils import htmlsafe_json_dumps
 
@@ -15,6 +16,7 @@ from rolecast.report.transcripts import Excerpt
 
 _ALL_BYTES = 4_000_000
 _MOST_RUNS = 3_000  # each is read from the store and parsed
+_BATCHES = (0, 10, 100)
 _MOST_CALLS = 30
 _FIRST_TURNS, _LAST_TURNS = 2, 8
 _LONGEST_TEXT = 2_000
@@ -45,7 +47,9 @@ def calls_of(evidence: Evidence, ranked: Sequence[tuple[int, Combo]], excerpt: E
         most_bytes = writer.size + (_ALL_BYTES - writer.size) // ways
         wanted = [point for point in points if point in excerpt.runs[rank]][: (_MOST_RUNS - read) // ways]
         runs = result.runs[rank] = {}
-        for trace in evidence.traces(combo.models, wanted):
+        # Traces come in the dataset's order, so the wanted ones are read in growing batches.
+        batches = (wanted[start:end] for start, end in pairwise((*_BATCHES, len(wanted))) if wanted[start:end])
+        for trace in chain.from_iterable(evidence.traces(combo.models, batch) for batch in batches):
             if trace.repeat:
                 continue
             if (written := writer.run(trace.calls, most_bytes)) is None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from rolecast.core.explanations import Account, Change
 from rolecast.core.results import Combo, Comparison, Failure, Findings, StopReason
@@ -114,7 +115,8 @@ def figures(combo: Combo, scale: Scale, pick: Combo | None = None) -> str:
         score = f"Observed mean score {score} on {rows}"
     takes = _relative(combo.cost_usd, pick.cost_usd) if pick else f" and {duration(combo.latency_s)} a run"
     crashes = f" It crashed on {combo.failures:,} of them." if combo.failures else ""
-    return f"{score}, at {_price(combo)}{takes}.{crashes}"
+    breaks = f" It breaks {', '.join(combo.unmet)}." if pick and combo.unmet else ""
+    return f"{score}, at {_price(combo)}{takes}.{crashes}{breaks}"
 
 
 def agreement(findings: Findings, scale: Scale) -> str | None:
@@ -136,7 +138,7 @@ def comparisons(findings: Findings, scale: Scale) -> list[Point]:
     if not findings.goal.startswith("match"):  # there, only a proof may speak for a cheaper combination
         rivals |= {"the runner-up": findings.runner_up, "the cheapest close rival": findings.cheaper}
     contender = findings.decision.contender
-    named = [("the contender", contender, None)] if contender else []
+    named: list[tuple[str, Combo, Comparison | None]] = [("the contender", contender, None)] if contender else []
     named += [(name, versus.other, versus) for name, versus in rivals.items() if versus]
     points = []
     for labels in dict.fromkeys(tuple(combo.models.values()) for _, combo, _ in named if combo.models != best.models):
@@ -174,8 +176,11 @@ def stopping(findings: Findings) -> str:
 
 
 def commonest(findings: Findings) -> list[Failure]:
-    """The errors, the most frequent first."""
-    return sorted(findings.errors, key=lambda failure: -failure.count)
+    """The errors, the most frequent first. Classes take turns, so that one with many messages hides no other."""
+    classes: dict[str, list[Failure]] = {}
+    for failure in sorted(findings.errors, key=lambda failure: -failure.count):
+        classes.setdefault(failure.error.partition(":")[0], []).append(failure)
+    return [failure for turn in zip_longest(*classes.values()) for failure in turn if failure]
 
 
 def failing(failure: Failure) -> str:

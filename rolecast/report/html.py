@@ -23,6 +23,7 @@ Explain = Callable[[Mapping[str, str]], Explanation]
 _MOST_USES = 200
 _MOST_NOTICES = 20
 _MOST_TAGS = 10
+_LEAST_REACH = 0.1  # of the pick's score, for a gauge, so that a narrow interval looks narrow
 _MOST_METRICS = 20
 _WIDEST_ROW = 72  # beyond this many characters, a combination is written one role a line
 _LONGEST_NAME = 200
@@ -63,6 +64,8 @@ def _content(
     usage = evidence.usage()
     spend = plots.spend_curve(evidence.spend())
     comparisons = decision.comparisons(findings, scale)
+    ends = [abs(end) for point in comparisons if point.versus for end in point.versus.interval]
+    ends += [_LEAST_REACH * abs(combo.score) for combo in findings.combos[:1]]
     total = len(findings.combos)
     left_out = [
         _shortfall("The plot and the ranking show", len(ranked), total, "combinations. The CSV export has them all"),
@@ -89,7 +92,7 @@ def _content(
         "metrics": metrics[:_MOST_METRICS],
         "slices": {tag: facts.slices(findings, tag) for tag in list(findings.by_slice)[:_MOST_TAGS]},
         "comparisons": comparisons,
-        "reach": max((abs(end) for point in comparisons if point.versus for end in point.versus.interval), default=0),
+        "reach": max(ends, default=0),
         "warnings": findings.warnings[:_MOST_NOTICES],
         "errors": decision.commonest(findings)[:_MOST_NOTICES],
         "ranked": sorted(ranked, key=lambda item: item[0]),

@@ -34,7 +34,7 @@ def place(numbered: Mapping[int, Spot], others: Sequence[Spot], corners: tuple[S
         rivals = [(other, _HIDES_A_NUMBERED) for each, other in numbered.items() if each != number]
         rivals += [(other, _HIDES_ANOTHER) for other in others]
         rivals = [rival for rival in rivals if math.dist(rival[0], spot) < 2 * _RADII[-1]]
-        options = []
+        options: list[tuple[float, Spot, bool]] = []
         for radius in _RADII:
             if options and min(options)[0] < radius:
                 break

@@ -112,7 +112,7 @@ def _decision(page: _Page, findings: Findings, account: Account, scale: Scale) -
     if best:
         _changes(page, decision.changes(findings, account))
         page.prose(f"{decision.advice(findings)}. " * advised + decision.figures(best, scale), indent=2)
-    if findings.decision.status == "proven":
+    if findings.decision.status == "proven" and findings.bounds:  # it says which of them the proof leaves out
         page.prose("\n".join(decision.grounds(findings)), indent=2, style="dim")
     if agreement := decision.agreement(findings, scale):
         page.prose(agreement, indent=2, style="yellow")

@@ -4,10 +4,10 @@ import random
 from collections import Counter
 from dataclasses import replace
 
-from rolecast.core.messages import Conclusion, Reward
+from rolecast.core.messages import Conclusion, Estimate, Reward
 from rolecast.core.objective import Objective
 from rolecast.core.points import Points
-from rolecast.core.results import ModelUse, Row, Transcript
+from rolecast.core.results import ModelUse, RoleUse, Row, Transcript
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
 from rolecast.core.traces import Trace, TracedCall
@@ -30,16 +30,21 @@ def call(role, model, prompt, said):
 class Sample:
     """Evidence, with the `findings` that follow from it. `text(kind, point)` writes inputs and outputs."""
 
-    def __init__(self, candidates, rewards, *, goal="best", baseline=None, verdicts=None, text=None, **changes):
+    def __init__(
+        self, candidates, rewards, *, goal="best", aims=None, baseline=None, points=None, text=None, **changes
+    ):
+        conclusion = Conclusion(**{name: changes.pop(name) for name in ("verdicts", "estimates") if name in changes})
         self.space, self.rewards = Space(candidates), list(rewards)
         self._text = text or (lambda kind, point: f"{kind} {point}")
-        board = Scoreboard(Objective.parse(goal))
+        board = Scoreboard(Objective.parse(goal, **aims or {}))
         for reward in self.rewards:
             board.record(reward)
         findings = sum_up(
-            Study(self.space, Points.numbered(1 + max((r.point for r in self.rewards), default=-1)), baseline),
+            Study(
+                self.space, points or Points.numbered(1 + max((r.point for r in self.rewards), default=-1)), baseline
+            ),
             board,
-            Conclusion(verdicts=verdicts or {}),
+            conclusion,
             search_id="sample",
             method="brute_force",
             stop_reason="complete",
@@ -76,6 +81,22 @@ class Sample:
 
     def spend(self):
         return ((1.8e9 + i * 0.2, r.spent_usd) for i, r in enumerate(self.rewards) if r.spent_usd)
+
+
+def rich(**options):
+    """No labels, and everything that a summary can show: estimates, metrics, bounds, repeats, roles and slices."""
+    rewards = []
+    for arm, (cost, latency_s) in enumerate([(0.001, 0.4), (0.002, 0.9), (0.003, 3.0), (0.008, 1.0)]):
+        for point in range(40):
+            score = float(point % 10 >= (5, 2, 1, 1)[arm] + 2 * (point % 2))
+            uses = {"planner": RoleUse(1, cost / 4, latency_s / 4), "solver": RoleUse(2, cost * 0.75, latency_s * 0.75)}
+            more = {"metrics": {"correct": score, "tone": 0.9}, "samples": (score, score if point % 4 else 1 - score)}
+            rewards.append(Reward(arm, point, score, cost, latency_s, cost, by_role=uses, **more))
+    points = Points([f"row{i}" for i in range(40)], [{"lang": ("en", "de")[i % 2]} for i in range(40)], labelled=False)
+    aims = {"max_cost_usd": 0.005, "max_latency_s": 2, "require": {"tone": ">=0.8"}}
+    roles = dict.fromkeys(("planner", "solver"), MODELS[:2])
+    estimates = {1: Estimate(0.68, (0.55, 0.8))}
+    return Sample(roles, rewards, aims=aims, baseline=3, points=points, estimates=estimates, **options)
 
 
 def scored(*arms, **options):

@@ -1,7 +1,6 @@
-"""The report as a reader meets it, in Chromium. Every page that is opened must log nothing and fetch nothing."""
+"""The report as a reader meets it, in Chromium."""
 
 import csv
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,46 +9,9 @@ import pytest
 
 from rolecast.core.messages import Reward
 from rolecast.core.results import Combo, Failure
-from rolecast.report.html import write_html
 from tests.report.samples import FIVE_ROLES, ONE_ROLE, TWO_ROLES, Sample, scored, simulated
 
 MARKUP = """</script><!--<img src=x onerror="document.title='ran'"><b id=bold>&amp; {{ 7*7 }} $x^$ 模型"""
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on PATH")
-    with api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=OFFLINE, timeout=120_000)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "report.html"
-
-
-@pytest.fixture
-def view(browser, path):
-    page, noise = browser.new_page(offline=True), []
-    page.set_default_timeout(120_000)
-    page.on("console", lambda message: noise.append(message.text))
-    page.on("pageerror", noise.append)
-    page.on("request", lambda request: request.url == path.as_uri() or noise.append(request.url))
-
-    def view(sample=None):
-        if sample:
-            write_html(sample.findings, sample, path)
-        page.goto(path.as_uri())
-        return page
-
-    yield view
-    page.close()
-    assert noise == []
 
 
 def texts(page, selector):

@@ -1,5 +1,5 @@
 """Why a combination trails the pick. It reads stored evaluations, and runs nothing.
 
-`swaps` shares a loss out among the roles, from the scores. `runs` reduces traces to what can go wrong in them, and
-`symptoms` finds what goes with a loss. `explainer` weighs the two kinds of evidence, and `changes` lists the edits.
+`swaps` shares a loss out among the roles, by a `model` of the scores. `runs` reduces traces to what can go wrong in
+them, and `symptoms` finds what goes with a loss. `explainer` weighs the two, and `changes` lists the edits.
 """

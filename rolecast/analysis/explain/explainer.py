@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
-from statistics import fmean
+from itertools import islice
+from statistics import fmean, pvariance
 
 from rolecast.analysis.explain.runs import Habits, Run, is_blurred, reduced
-from rolecast.analysis.explain.swaps import Scores, Swaps, distance, steps
+from rolecast.analysis.explain.swaps import Scores, Swaps, beyond_luck, distance, steps
 from rolecast.analysis.explain.symptoms import Pair, Symptom, symptoms, unreached
 from rolecast.core.explanations import Explanation
 from rolecast.core.results import Findings
@@ -20,9 +22,11 @@ Traces = Callable[[Mapping[str, str], Collection[int]], Iterable[Trace]]  # of o
 
 _MOST_PAIRS = 100  # runs of one arm whose traces are read
 _ENOUGH_PAIRS = 20  # with fewer, other arms that hold the same candidate are read too
-_MOST_WITNESSES = 4
+_WORTH_QUOTING = 8  # shared datapoints; a mean of fewer says less than the model does
+_MOST_WITNESSES = 30
 _TEACHERS, _LESSONS = 8, 3  # arms, and runs of each, from which the roles' habits are learnt
 _MOST_SWAPS = 200  # that are fitted at once; the fit is cubic in them
+_LIKELY_Z = 1.5  # that an arm trails, where one of its candidates is known to be worse
 _SHARE_Z = 2.5  # once a loss is clear, only the few swapped roles are in question
 _LEAST_SHARE = 0.2  # of a loss, for a role to be worth naming
 
@@ -39,6 +43,7 @@ class Explainer:
         self._traces = traces
         self._scale = Scale(findings.combos)
         self._runs: dict[int, dict[int, Run]] = {}
+        self._worse: dict[tuple[str, str], bool] = {}
 
     def explain(self, arm: int) -> Explanation:
         """Why any arm of the space trails the pick, whether or not it was run."""
@@ -70,8 +75,11 @@ class Explainer:
         compared = (versus for versus in (findings.baseline, findings.runner_up, findings.cheaper) if versus)
         if any(versus.other.models == models and versus.interval[0] <= 0 for versus in compared):
             return False
-        contender = findings.decision.contender
-        return swaps.is_clear(arm) and not (contender and contender.models == models)
+        contender, loss = findings.decision.contender, swaps.loss(arm)
+        if (contender and contender.models == models) or not loss.exceeds(0 if self._is_thin(arm) else _LIKELY_Z):
+            return False
+        swapped = self._swapped(arm).items()
+        return loss.exceeds(beyond_luck([len(self.scores)])) or any(self._is_worse(*swap) for swap in swapped)
 
     def runs(self, arm: int, points: Collection[int]) -> dict[int, Run]:
         """An arm's first run on each of some datapoints."""
@@ -84,18 +92,22 @@ class Explainer:
             return Explanation(models, None, self._no_loss(arm))
         pairs = self._pairs(arm)
         seen = symptoms(pairs)
-        suspects = [role for role in self._swapped(arm) if role not in unreached(pairs)] or list(self._swapped(arm))
+        idle = unreached(pairs)
+        suspects = [role for role in self._swapped(arm) if role not in idle] or list(self._swapped(arm))
         culprits = self._by_scores(arm, suspects, swaps) or self._by_traces(arm, suspects, swaps, seen)
-        loss = self._loss(arm, swaps)
+        loss = self._loss(arm, swaps, culprits[0] if culprits else None)
         if not culprits:
             why = self._untraced(arm, suspects, swaps)
             return Explanation(models, None, " ".join([loss, why, *map(str, seen[:1])]))
         role = culprits[0]
         if len(pairs) < _ENOUGH_PAIRS:
-            seen = symptoms(pairs + self._witnesses(arm, role, len(pairs))) or seen
+            seen = symptoms(self._pairs_with(role, models[role])) or seen
         own = [symptom for symptom in seen if role in symptom.suspects]
         extent = "the largest part of the loss" if culprits[1:] else "the loss"
-        words = [f"The swap of {role} to {models[role]} accounts for {extent}.", *map(str, own[:2]), loss]
+        lead = f"The swap of {role} to {models[role]} accounts for {extent}."
+        if len(self._swapped(arm)) == 1:
+            lead = f"As {role}, {models[role]} loses."
+        words = [lead, *map(str, own[:2]), loss]
         words += [f"That of {other} to {models[other]} loses too." for other in culprits[1:]]
         return Explanation(models, role, " ".join(words), own[0].cause if own else None)
 
@@ -105,7 +117,12 @@ class Explainer:
             return suspects
         shares = {role: swaps.share(arm, role) for role in suspects}
         least = _LEAST_SHARE * swaps.loss(arm).size
-        clear = [role for role, share in shares.items() if share.exceeds(_SHARE_Z) and share.size >= least]
+        clear = [
+            role
+            for role, share in shares.items()
+            if (share.size >= least and share.exceeds(_SHARE_Z))
+            or ((share.size >= least or self._is_thin(arm)) and self._is_worse(role, self._swapped(arm)[role]))
+        ]
         return [] if self._only_together(arm, clear, swaps) else sorted(clear, key=lambda role: -shares[role].size)
 
     def _by_traces(self, arm: int, suspects: list[str], swaps: Swaps, seen: list[Symptom]) -> list[str]:
@@ -128,16 +145,19 @@ class Explainer:
             return f"The swaps of {names} lose together, and none loses much alone."
         return f"The evaluations do not tell which of the swaps of {names} accounts for that."
 
-    def _loss(self, arm: int, swaps: Swaps) -> str:
-        if len(shared := self._shared(arm)) >= _ENOUGH_PAIRS or (shared and len(self.scores) == 2):
-            theirs, ours = (fmean(self.scores[each][point] for point in shared) for each in (arm, self.pick))
-            return (
-                f"On the {counted(len(shared), 'datapoint')} that both ran, it scores {self._scale.score(theirs)} "
-                f"against the pick's {self._scale.score(ours)}."
-            )
+    def _loss(self, arm: int, swaps: Swaps, role: str | None) -> str:
+        """The loss as it was observed: by the arm itself if it ran enough, or else by those with `role`'s candidate."""
+        label = self.space.models(arm).get(role or "")
+        scores, who = [(self.scores[arm][p], self.scores[self.pick][p]) for p in self._shared(arm)], "it scores"
+        if role and label and self._is_thin(arm) and len(pairs := self._pairs_with(role, label)) > len(scores):
+            scores, who = [(pair.other.score, pair.pick.score) for pair in pairs], f"combinations with {label} score"
+        theirs, ours = (fmean(each) for each in zip(*scores or [(0.0, 0.0)], strict=True))
+        if theirs >= ours or (len(scores) < _WORTH_QUOTING and swaps.loss(arm).exceeds(_SHARE_Z)):
+            size = self._scale.score(swaps.loss(arm).size)
+            return f"It trails by an estimated {size}, going by the combinations that share its candidates."
         return (
-            f"It trails the pick by an estimated {self._scale.score(swaps.loss(arm).size)}, going by "
-            f"{'its own runs and ' if arm in self.scores else ''}the combinations that share its candidates."
+            f"On {counted(len(scores), 'shared datapoint')}, {who} {self._scale.score(theirs)} against the pick's "
+            f"{self._scale.score(ours)}."
         )
 
     def _no_loss(self, arm: int) -> str:
@@ -149,6 +169,10 @@ class Explainer:
             f"No loss in score stands out from chance, on {counted(len(self._shared(arm)), 'datapoint')} shared with "
             f"the pick and among {counted(len(self.scores), 'combination')}."
         ]
+        if self._is_thin(arm):
+            words.append("That is too few to rule one out.")
+            seen = (s for swap in self._swapped(arm).items() for s in symptoms(self._pairs_with(*swap)))
+            words += [f"More rows might confirm this: {symptom}" for symptom in islice(seen, 1)]
         best = self.findings.best
         if combo.unmet:
             words.append(f"It breaks {', '.join(combo.unmet)}.")
@@ -165,25 +189,44 @@ class Explainer:
     def _shared(self, arm: int) -> list[int]:
         return sorted(self.scores.get(arm, {}).keys() & self.scores[self.pick].keys())
 
-    def _pairs(self, arm: int) -> list[Pair]:
-        shared = self._shared(arm)
+    def _pairs(self, arm: int, but: Collection[int] = ()) -> list[Pair]:
+        shared = [point for point in self._shared(arm) if point not in but]
         points = shared[:: 1 + len(shared) // (_MOST_PAIRS + 1)]  # evenly, since a file may be sorted by topic
         ours, theirs, swapped = self.runs(self.pick, points), self.runs(arm, points), self._swapped(arm)
-        return [Pair(ours[point], run, swapped) for point, run in theirs.items() if point in ours]
+        return [Pair(point, ours[point], run, swapped) for point, run in theirs.items() if point in ours]
 
-    def _witnesses(self, arm: int, role: str, have: int) -> list[Pair]:
-        """Runs of the arms most like `arm` that make the same swap of `role`."""
-        label = self.space.models(arm)[role]
-        holders = (other for other in self.scores if other != arm and self.space.models(other)[role] == label)
+    def _pairs_with(self, role: str, label: str) -> list[Pair]:
+        """Runs of the arms nearest the pick that have a candidate, one for each datapoint."""
+        holders = (arm for arm in self.scores if self.space.models(arm)[role] == label and self._shared(arm))
         pairs: list[Pair] = []
-        for other in heapq.nsmallest(
-            _MOST_WITNESSES,
-            holders,
-            key=lambda other: (distance(self.space, other, self.pick), -len(self.scores[other])),
-        ):
-            if have + len(pairs) < _ENOUGH_PAIRS:
-                pairs += self._pairs(other)
+        for arm in heapq.nsmallest(_MOST_WITNESSES, holders, key=lambda arm: distance(self.space, arm, self.pick)):
+            if len(pairs) < 2 * _ENOUGH_PAIRS:
+                pairs += self._pairs(arm, but={pair.point for pair in pairs})
         return pairs
+
+    def _is_worse(self, role: str, label: str) -> bool:
+        """Whether a candidate is clearly worse than the pick's, over all the combinations that have it.
+
+        An adaptive search drops a bad candidate after a row or two in each of them, so none shows it alone.
+        """
+        if (role, label) not in self._worse and (arm := self.neighbours.get((role, label))) is not None:
+            z = beyond_luck(map(len, self.findings.candidates.values()))
+            self._worse[role, label] = self.nearby.loss(arm).exceeds(z) or (
+                self._is_thin(arm) and self._loses_by_a_symptom(role, label, z)
+            )
+        return self._worse.get((role, label), False)
+
+    def _loses_by_a_symptom(self, role: str, label: str, z: float) -> bool:
+        """A few rows leave the scores unsure. They are enough if a symptom picks out runs that nearly all lose."""
+        ours = list(self.scores[self.pick].values())
+        every = [score for own in self.scores.values() for score in own.values()]
+        made_up = (max(every) - min(every)) ** 2 / 2  # as of one more score at each extreme
+        sd = math.sqrt(2 * (pvariance(ours) * len(ours) + made_up) / (len(ours) + 2))  # between two like runs
+        seen = symptoms(self._pairs_with(role, label))
+        return any(each.suspects == {role} and each.lost > z * sd * math.sqrt(each.count) for each in seen)
+
+    def _is_thin(self, arm: int) -> bool:
+        return len(self._shared(arm)) < _ENOUGH_PAIRS
 
     def _read(self, arm: int, points: Collection[int]) -> dict[int, Run]:
         known = self._runs.setdefault(arm, {})

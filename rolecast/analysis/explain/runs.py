@@ -72,7 +72,8 @@ class Habits:
 
     def _role(self, step: Step, turn: int) -> str:
         holders = step.role.split(_JOINED)
-        for key in [step.site, turn] if step.site else [turn]:
+        keys: list[str | int] = [step.site, turn] if step.site else [turn]
+        for key in keys:
             if len(seen := [role for role in holders if self._seen[key][role]]) == 1:
                 return seen[0]
         unseen = [role for role in holders if not any(counts[role] for counts in self._seen.values())]

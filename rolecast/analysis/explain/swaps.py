@@ -8,21 +8,16 @@ roles only ever changed together.
 from __future__ import annotations
 
 import heapq
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
 
-from rolecast.core.messages import Reward
-from rolecast.core.objective import Objective
 from rolecast.core.results import Findings
-from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
-from rolecast.verdict.intervals import score_range
 
 Scores = Mapping[int, Mapping[int, float]]  # by arm and datapoint
 
-_FALSE_ALARMS = 0.05  # the share of searches with no real difference in which any loss may be called clear
+_FALSE_ALARMS = 0.025  # of searches with no real difference; once for combinations, and once for candidates
 _MOST_ARMS = 120  # the fit is cubic in these
 _MOST_ROWS = 2_000  # of each; by then its mean is known to about a point
 
@@ -43,7 +38,7 @@ class Swaps:
     """The model, fitted for questions about the `wanted` arms. `findings` must have a pick."""
 
     def __init__(self, findings: Findings, scores: Scores, wanted: Iterable[int]) -> None:
-        from rolecast.verdict.rivals import Rivals  # numpy is slow to import
+        from rolecast.analysis.explain.model import Model  # numpy is slow to import
 
         assert findings.best is not None
         self._space = space = Space(findings.candidates)
@@ -54,43 +49,42 @@ class Swaps:
         nearest = heapq.nsmallest(
             _MOST_ARMS, scores, key=lambda arm: (sum(distance(space, arm, a) for a in anchors), -len(scores[arm]), arm)
         )
-        arms = list(dict.fromkeys([*wanted, *nearest]))
+        arms = list(dict.fromkeys([self._pick, *wanted, *nearest]))
         every = [score for arm in arms for score in scores.get(arm, {}).values()]
-        low, high = score_range(min(every), max(every), len(every))
-        prices = {space.find(combo.models): combo.cost_usd for combo in findings.combos}
-        board = Scoreboard(Objective(score_range=(low, high)))
-        for arm in arms:
-            for point in heapq.nsmallest(_MOST_ROWS, scores.get(arm, ())):
-                board.record(Reward(arm, point, scores[arm][point], prices.get(arm), 0.0))
-        self._span = high - low
-        self._rivals = Rivals(space, board, self._pick, arms)
-        # The pick may be the luckiest of those tried, and the arm in question the unluckiest.
-        pairs = max(2, len(scores) * (len(scores) - 1))
-        self._z = NormalDist().inv_cdf(1 - _FALSE_ALARMS / pairs)
+        low = min(every)
+        self._span = max(every) - low or 1.0
+        self._rows = {arm: row for row, arm in enumerate(arms)}
+        kept = ({p: scores[arm][p] for p in heapq.nsmallest(_MOST_ROWS, scores.get(arm, ()))} for arm in arms)
+        scaled = [{point: (score - low) / self._span for point, score in own.items()} for own in kept]
+        self._model = Model(list(map(space.choice, arms)), scaled)
+        prices = {tuple(combo.models.values()): combo.cost_usd for combo in findings.combos}
+        self._prices = self._model.prices([prices.get(tuple(space.models(arm).values())) for arm in arms])
 
     def loss(self, arm: int) -> Loss:
         """How far an arm trails the pick."""
-        return self._contrast([(arm, -1.0)])
-
-    def is_clear(self, arm: int) -> bool:
-        """Whether the arm trails by more than the luck of a search of this size could make it."""
-        return self.loss(arm).exceeds(self._z)
+        return self._contrast([(self._pick, 1.0), (arm, -1.0)])
 
     def share(self, arm: int, role: str) -> Loss:
         """A role's part in an arm's loss: the mean of what its swap costs when it is made first, and when last."""
         first, last = steps(self._space, self._pick, arm, role)
-        return self._contrast([(first, -0.5), (last, 0.5), (arm, -0.5)])
+        return self._contrast([(self._pick, 0.5), (first, -0.5), (last, 0.5), (arm, -0.5)])
 
     def is_dearer(self, arm: int) -> bool:
         """Whether the arm is known to cost no less than the pick."""
-        return 1 <= float(self._rivals.price[self._rivals.index[arm]]) < math.inf
+        ours, theirs = self._prices[self._rows[self._pick]], self._prices[self._rows[arm]]
+        return ours is not None and theirs is not None and theirs >= ours
 
     def _contrast(self, weights: list[tuple[int, float]]) -> Loss:
-        rivals = self._rivals
-        terms = [(rivals.index[arm], weight) for arm, weight in weights]
-        size = sum(weight * rivals.gap[row] for row, weight in terms)
-        variance = sum(a * b * rivals.covariance[i, j] for i, a in terms for j, b in terms)
-        return Loss(float(size) * self._span, math.sqrt(max(float(variance), 1e-12)) * self._span)
+        size, sd = self._model.contrast([(self._rows[arm], weight) for arm, weight in weights])
+        return Loss(size * self._span, sd * self._span)
+
+
+def beyond_luck(counts: Iterable[int]) -> float:
+    """The standard deviations that a loss must exceed, where the pick was chosen from groups of these sizes.
+
+    The pick may be the luckiest of its group and the loser the unluckiest, so every ordered pair is allowed for.
+    """
+    return NormalDist().inv_cdf(1 - _FALSE_ALARMS / max(2, sum(count * (count - 1) for count in counts)))
 
 
 def steps(space: Space, pick: int, arm: int, role: str) -> tuple[int, int]:

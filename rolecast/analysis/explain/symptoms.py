@@ -48,6 +48,7 @@ _PHRASES: dict[Cause, str] = {
 class Pair:
     """A run of the pick and another's on one datapoint. `swapped` has the other's candidates where they differ."""
 
+    point: int
     pick: Run
     other: Run
     swapped: Mapping[str, str]
@@ -55,7 +56,10 @@ class Pair:
 
 @dataclass(frozen=True, slots=True)
 class Symptom:
-    """It shows at `role` in `count` of `runs`, and may be the doing of any of the swapped roles in `suspects`."""
+    """It shows at `role` in `count` of `runs`, and may be the doing of any of the swapped roles in `suspects`.
+
+    `lost` is the score that those runs lose to the pick's, in all.
+    """
 
     cause: Cause
     role: str
@@ -63,6 +67,7 @@ class Symptom:
     suspects: frozenset[str]
     count: int = 1
     runs: int = 1
+    lost: float = 0.0
 
     def __str__(self) -> str:
         phrase = _PHRASES[self.cause].format(role=self.role, detail=self.detail).removesuffix("()").strip()
@@ -87,7 +92,8 @@ def symptoms(pairs: Sequence[Pair]) -> list[Symptom]:
             [((detail, suspects), _)] = Counter((s.detail, s.suspects) for s in shown.values()).most_common(1)
             if cause == "loop":
                 detail = _loop_lengths([pairs[place] for place in shown], role)
-            telling.append(Symptom(cause, role, detail, suspects, more, len(pairs)))
+            lost = sum(losses[place] for place in shown)
+            telling.append(Symptom(cause, role, detail, suspects, more, len(pairs), lost))
     most = max((symptom.count for symptom in telling), default=0)
     return sorted(telling, key=lambda s: (s.count < most / 2, _ORDER.index(s.cause), -s.count, s.role))
 
@@ -96,7 +102,7 @@ def _holds_the_loss(losses: list[float], shown: set[int]) -> bool:
     """A symptom that has nothing to do with the loss comes in runs that lose no more than the rest."""
     with_it = [loss for place, loss in enumerate(losses) if place in shown]
     without = [loss for place, loss in enumerate(losses) if place not in shown]
-    if sum(with_it) <= max(0.0, _LEAST_SHARE * sum(losses)):
+    if not 0 < _LEAST_SHARE * sum(losses) < sum(with_it):
         return False
     return len(without) < _ENOUGH_WITHOUT or fmean(without) < fmean(with_it) / 2
 
