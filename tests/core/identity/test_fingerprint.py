@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rolecast import scorers
 from rolecast.core.identity.candidates import name_candidates
 from rolecast.core.identity.fingerprint import code_version, content
 from rolecast.core.identity.released import ReleasedWalk
@@ -169,3 +170,12 @@ def test_keys_follow_slots_and_never_the_order_of_twins():
     assert name_candidates("solver", [Slotted(0, "x")])[1] != name_candidates("solver", [Slotted(1, "x")])[1]
     twins = [Slotted(0, "x"), Slotted(0, "y")]
     assert name_candidates("solver", twins)[1] == name_candidates("solver", twins[::-1])[1][::-1]
+
+
+def test_a_judge_has_the_name_that_the_released_code_gave_it(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+    judges = scorers.judge("j"), scorers.judge("k", criteria="Be kind.")
+    assert tuple(ReleasedWalk(judge).version() for judge in judges) == (
+        "4e382c5daf094528f3ad1e83",
+        "aaf18014b9ca07d6cda4a18a",
+    )
