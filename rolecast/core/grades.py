@@ -16,17 +16,25 @@ NO_RESULT = "eval_fn returned None, so that output has no score. It must return 
 
 
 def extras_of(eval_fn: Callable[..., Any]) -> tuple[str, ...]:
-    """Those of `EXTRAS` that `eval_fn` names after its first two parameters, and has not been given by `partial`."""
+    """Those of `EXTRAS` that `eval_fn` names after its first two parameters, unless it has its own value for them.
+
+    That is one from `partial`, or a default that is more than a placeholder, as in `tags=WANTED`.
+    """
     try:
         parameters = list(inspect.signature(eval_fn).parameters.values())[2:]
         outer = inspect.signature(eval_fn, follow_wrapped=False).parameters
     except (TypeError, ValueError):  # some built-ins have none
         return ()
-    named = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    named = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and _is_open(p)}
     if not any(p.kind is p.VAR_KEYWORD for p in outer.values()):  # a decorator that would not pass them on
         named &= outer.keys()
     bound = eval_fn.keywords if isinstance(eval_fn, partial) else {}
     return tuple(name for name in EXTRAS if name in named and name not in bound)
+
+
+def _is_open(parameter: inspect.Parameter) -> bool:
+    default = parameter.default
+    return default is parameter.empty or default is None or (type(default) in (str, tuple, dict) and not default)
 
 
 def score_of(result: object, metric: str | None = None, needed: Collection[str] = ()) -> Score:

@@ -91,3 +91,14 @@ async def test_no_context_variable_leaks_from_one_repeat_to_the_next():
         return await echo(models, given * mark.get())
 
     assert (await search(problem(agent, version="1"), repeats=3)).best.score == 1
+
+
+async def test_a_scorer_keeps_its_own_defaults_and_gets_the_rest():
+    counted = []
+
+    def grade(expected, actual, input=None, tags=("b", "i"), calls=counted):
+        calls.append((input, tags))
+        return 1
+
+    await search(problem(models="a", count=1, eval_fn=grade))
+    assert counted == [(0, ("b", "i"))]
