@@ -8,7 +8,7 @@ from secrets import token_hex
 from rolecast.core.stakes import Stakes
 from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Spec
-from rolecast.verdict.lineage import Ancestor, inherit
+from rolecast.verdict.lineage import Ancestor, inherit, inherited_order
 
 
 def with_stakes(spec: Spec, reader: SearchReader, history: History) -> Spec:
@@ -18,21 +18,27 @@ def with_stakes(spec: Spec, reader: SearchReader, history: History) -> Spec:
     """
     if not spec.objective.wants_proof:
         return spec
-    kin = [other for other in reader.specs() if other.stakes and _claim(other) == _claim(spec)] if history.runs else []
+    proofs = [other for other in reader.specs() if other.stakes]
+    kin = [other for other in proofs if _claim(other) == _claim(spec)] if history.runs else []
     own = reader.last_run()[0].stakes
     purse = own.purse if own else None
     if not own and not reader.search.floor:
         purse = next((other.stakes.purse for other in reversed(kin) if other.stakes), None)
     kin = [other for other in kin if other.stakes and other.stakes.purse == purse]
     if not kin:
-        return replace(spec, stakes=Stakes(tuple(spec.points.order), purse=token_hex(4)))
-    ancestors = [Ancestor(other.stakes, other.keys, other.datapoints) for other in kin if other.stakes]
+        # Another claim's order leads to the rows that have been paid for, as when only the scorer is new.
+        order = inherited_order(spec.points, _ancestors(proofs))
+        return replace(spec, stakes=Stakes(order, purse=token_hex(4)))
     missing = {other.datapoints[point] for other in kin for point in other.missing}
     return replace(
         spec,
-        stakes=inherit(spec.keys, spec.points, ancestors),
+        stakes=inherit(spec.keys, spec.points, _ancestors(kin)),
         missing=[point for point, key in enumerate(spec.datapoints) if key in missing],
     )
+
+
+def _ancestors(specs: list[Spec]) -> list[Ancestor]:
+    return [Ancestor(spec.stakes, spec.keys, spec.datapoints) for spec in specs if spec.stakes]
 
 
 def _claim(spec: Spec) -> tuple[object, ...]:

@@ -27,17 +27,13 @@ def inherit(candidates: Mapping[str, Sequence[str]], points: Points, ancestors: 
 
     Rows keep the order that they had, and new ones follow, so each test carries on where it was.
     """
-    here = {points.keys[point]: point for point in points.order}
-    orders = [[here.get(old.datapoints[point]) for point in old.stakes.order] for old in ancestors]
-    # The longest goes first: a run on a few of the rows must not reorder the rest.
-    known = [[point for point in order if point is not None] for order in orders]
-    order = dict.fromkeys(point for rows in (*sorted(known, key=len, reverse=True), points.order) for point in rows)
+    order = inherited_order(points, ancestors)
     position = {point: place for place, point in enumerate(order)}
     space = Space(candidates)
     blankets: dict[float, Blanket] = {}
     placed: dict[tuple[float, int], Stake] = {}
     screened = ""
-    for old, rows in zip(ancestors, orders, strict=True):
+    for old, rows in zip(ancestors, _orders(points, ancestors), strict=True):
         for blanket in old.stakes.blankets:
             covered = _covered(blanket, old.candidates, candidates)
             if copy := blankets.get(blanket.left):  # each ancestor knows of it only for its own candidates
@@ -52,9 +48,19 @@ def inherit(candidates: Mapping[str, Sequence[str]], points: Points, ancestors: 
         if all(set(keys) <= set(old.candidates[role]) for role, keys in candidates.items()):
             screened = old.stakes.screened
     left = min(old.stakes.left for old in ancestors)
-    return Stakes(
-        tuple(order), left, tuple(blankets.values()), tuple(placed.values()), screened, ancestors[-1].stakes.purse
-    )
+    return Stakes(order, left, tuple(blankets.values()), tuple(placed.values()), screened, ancestors[-1].stakes.purse)
+
+
+def inherited_order(points: Points, ancestors: Sequence[Ancestor]) -> tuple[int, ...]:
+    """The rows that `ancestors` had, in their order, and then the rest. No score has a part in it."""
+    known = [[point for point in order if point is not None] for order in _orders(points, ancestors)]
+    known.sort(key=len, reverse=True)  # a run on a few of the rows must not reorder the rest
+    return tuple(dict.fromkeys(point for rows in (*known, points.order) for point in rows))
+
+
+def _orders(points: Points, ancestors: Sequence[Ancestor]) -> list[list[int | None]]:
+    here = {points.keys[point]: point for point in points.order}
+    return [[here.get(old.datapoints[point]) for point in old.stakes.order] for old in ancestors]
 
 
 def _covered(
