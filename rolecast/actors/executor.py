@@ -208,8 +208,7 @@ class Executor:
         elif outcome.status not in ("stopped", "budget"):
             if await self._is_the_inputs_fault(cell, refusal):
                 return outcome
-            # Its output was made without a reply that it asked for, so it is never to be graded.
-            return replace(outcome, status="provider", score=None, form="repr", error=refusal.cause, traceback=None)
+            return _unanswered(outcome, refusal)
         roster.ended(cell.arm)
         return outcome
 
@@ -261,8 +260,14 @@ class Executor:
             return stored
         assignment = Assignment(material.candidates(cell.arm), material.dataset[point], cell, grade=False)
         outcome = await in_own_task(partial(self._evaluation, assignment))
-        if (refusal := self._meter.refusal(cell)) and refusal.lasting:
+        if (refusal := self._meter.refusal(cell)) is None:
+            self._roster.answered(cell.arm, outcome.calls)
+        elif refusal.lasting:
             self._roster.refused(cell, refusal)
+        elif outcome.status == "ungraded" and not self._roster.is_known_to_work(cell.arm, refusal):
+            # An agent's apology for an error must not be kept as the expected answer. Nor can this wait for a verdict,
+            # as the jobs that would give one may be waiting for it.
+            outcome = _unanswered(outcome, refusal)
         self._channels.metrics.send(Ended(cell, replace(outcome, spent_usd=0.0), last=False))
         return outcome
 
@@ -289,6 +294,11 @@ class Executor:
         redact = self._meter.secrets.redact
         spent_usd = sum(call.spent_usd for call in trial.calls)
         self._channels.selector.send(Answers([Advice(redact(text), problem and redact(problem), spent_usd)]))
+
+
+def _unanswered(outcome: Outcome, refusal: Refusal) -> Outcome:
+    """Its output was made without a reply that it asked for, so it is never to be graded."""
+    return replace(outcome, status="provider", score=None, form="repr", error=refusal.cause, traceback=None)
 
 
 def _interrupt() -> None:

@@ -117,6 +117,10 @@ class Roster:
         doubt.points.add(cell.point)
         doubt.waiting.append(verdict)
 
+    def is_known_to_work(self, arm: int, refusal: Refusal) -> bool:
+        """Whether the candidate whose request was rejected has had others answered."""
+        return self._works(self._holders(arm, refusal) or self._whole(arm), refusal)
+
     def weigh(self, *, last: bool = False) -> None:
         """Give the verdicts that can be given. With `last`, no more evidence will come than is under way."""
         for key, doubt in list(self._doubts.items()):

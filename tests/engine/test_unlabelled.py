@@ -2,9 +2,11 @@ import random
 from collections import Counter
 from dataclasses import dataclass
 
+import aiohttp
 import pytest
 
 import rolecast
+from tests.accounts import Billing, error
 from tests.loopback import CALL_USD
 from tests.searching import by_label, same, search
 
@@ -102,3 +104,24 @@ async def test_a_scorer_that_needs_no_expected_answer_pays_for_no_reference(chat
     is_short.needs_expected = False
     await search(unlabelled(chat, eval_fn=is_short))
     assert len(chat.requests) == 20
+
+
+async def test_an_apology_for_a_refused_request_is_never_the_expected_answer(tmp_path):
+    options = {"engine": {"store": tmp_path / "runs.db"}, "baseline": BASELINE}
+    with Billing() as provider:
+        async with provider.client() as ask:
+
+            async def agent(models, given):
+                try:
+                    return (await ask(models["solver"], given))[2:]
+                except aiohttp.ClientError:
+                    return "Sorry."
+
+            polite = rolecast.Problem(agent, {"solver": [TODAY, OTHER]}, inputs=range(30), eval_fn=same, version="1")
+            provider.fault = lambda model, key, prompt: error(400, "Unsupported parameter") if model == TODAY else None
+            refused = await search(polite, **options)
+            assert (refused.stop_reason, provider.served) == ("failing", [])
+            assert "Unsupported parameter" in refused.stop_detail
+            provider.fault = lambda model, key, prompt: None
+            mended = await search(polite, **options)
+    assert [(combo.score, combo.n) for combo in mended.combos] == [(1.0, 30)] * 2
