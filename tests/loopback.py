@@ -1,6 +1,7 @@
 """Real HTTP servers on 127.0.0.1, each on a thread of its own."""
 
 import asyncio
+import json
 import ssl
 import threading
 
@@ -67,6 +68,8 @@ class ChatServer(Server):
         self.requests.append((model, prompt))
         await asyncio.sleep(self.delay_s)
         message = {"role": "assistant", "content": self.reply(model, prompt)}
+        if body.get("stream"):
+            return _in_letters(model, message["content"])
         return web.json_response(
             {
                 "id": "chatcmpl-1",
@@ -81,6 +84,12 @@ class ChatServer(Server):
     def ask(self, model, prompt, headers=None):
         return _text(self._client.post(**self._request(model, prompt), headers=headers))
 
+    def stream(self, model, prompt):
+        request = self._request(model, prompt)
+        request["json"]["stream"] = True
+        events = self._client.post(**request).text.split("data: ")[1:-1]
+        return "".join(json.loads(event)["choices"][0]["delta"]["content"] for event in events)
+
     async def aask(self, model, prompt):
         async with httpx.AsyncClient(verify=SSL, timeout=60) as client:
             return _text(await client.post(**self._request(model, prompt)))
@@ -88,6 +97,14 @@ class ChatServer(Server):
     def _request(self, model, prompt):
         body = {"model": model, "messages": [{"role": "user", "content": str(prompt)}]}
         return {"url": f"{self.url}/v1/chat/completions", "json": body}
+
+
+def _in_letters(model, text):
+    events = [{"model": model, "choices": [{"index": 0, "delta": {"content": letter}}]} for letter in text]
+    events[-1]["choices"][0]["finish_reason"] = "stop"
+    events[-1]["usage"] = {"prompt_tokens": 1000, "completion_tokens": 100}
+    lines = (f"data: {event}\n\n" for event in [*map(json.dumps, events), "[DONE]"])
+    return web.Response(text="".join(lines), content_type="text/event-stream")
 
 
 def _text(response):

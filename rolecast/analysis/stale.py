@@ -1,11 +1,12 @@
 """Notices stored scores that the agent would no longer earn, though its code is the same.
 
 A prompt can live where no fingerprint of the code sees it: in a file, a dict, a database. So a few stored evaluations
-are run again against the cache, with nothing sent, and their requests are compared with those that were stored.
+are run again on their stored replies, with nothing sent, and their requests are compared with those that were stored.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,8 @@ import anyio
 from rolecast.actors.executor import Material
 from rolecast.core.calls import Call
 from rolecast.core.outcomes import Cell, Outcome
+from rolecast.core.outputs import CUT
+from rolecast.core.secrets import MASK
 from rolecast.runners.calling import in_own_task
 from rolecast.runners.evaluator import Assignment, Evaluation
 from rolecast.runners.references import REFERENCE, labelled
@@ -61,7 +64,8 @@ def sample_stored(reader: SearchReader, material: Material) -> list[tuple[Assign
                 then.calls = [call for call in then.calls if call.purpose == "agent"]
             else:
                 datapoint = labelled(datapoint, material.recall(row))
-        sample.append((Assignment(material.candidates(cell.arm), datapoint, cell, grade=grade, offline=True), then))
+        models = material.candidates(cell.arm)
+        sample.append((Assignment(models, datapoint, cell, grade=grade, offline=True, replies=_replies(then)), then))
     return sample
 
 
@@ -88,6 +92,24 @@ async def check_stored(evaluation: Evaluation, stored: Sequence[tuple[Assignment
     call = next(iter(_new_calls(then, now).values()), None)
     where = call and (call.site or call.role or call.model)
     return Staleness(True, _CHANGED.format(where=f" (first seen at {where})" if where else ""))
+
+
+def _replies(then: Outcome) -> dict[str, Call]:
+    """The traced replies that are just as the agent got them. Any other could change its next request.
+
+    Of like requests it is not known which got which, and a call with no finish reason may be an error or half a stream.
+    """
+    made = Counter(call.digest for call in then.calls)
+    return {
+        call.digest: call
+        for call in then.calls
+        if call.digest
+        and made[call.digest] == 1
+        and call.finish_reason
+        and call.reply
+        and not call.reply.endswith(CUT.encode())
+        and MASK.encode() not in call.reply
+    }
 
 
 def _varied(stored: Sequence[tuple[Cell, Outcome]]) -> list[tuple[Cell, Outcome]]:

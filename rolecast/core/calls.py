@@ -10,6 +10,7 @@ from typing import Literal
 from rolecast.core.errors import number, whole
 
 Purpose = Literal["agent", "judge", "selector", "unattributed"]
+LONGEST_BODY = 16 * 2**20  # four times a prompt of a million tokens; a longer one is neither cached nor traced whole
 
 
 @dataclass(frozen=True, slots=True)

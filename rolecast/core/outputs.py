@@ -29,11 +29,14 @@ def keep(output: object, outcome: Outcome, redact: Callable[[str], str]) -> None
     if large and not isinstance(output, str):
         output = _OUTLINE.repr(output[:MOST_CHARS] if isinstance(output, bytes) else output)
     text, form = as_text(output)
-    safe = redact(text[: MOST_CHARS + _LONGEST_SECRET])
-    if large or len(text) > MOST_CHARS:
-        safe = safe[:MOST_CHARS] + CUT
+    safe = cut_short(text, redact) if large or len(text) > MOST_CHARS else redact(text)
     outcome.output = safe
     outcome.form = form if safe == text else "repr"
+
+
+def cut_short(text: str, redact: Callable[[str], str]) -> str:
+    """The start of a text that is too large to keep, with its secrets masked."""
+    return redact(text[: MOST_CHARS + _LONGEST_SECRET])[:MOST_CHARS] + CUT
 
 
 def was_cut(outcome: Outcome) -> bool:

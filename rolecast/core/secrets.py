@@ -7,7 +7,7 @@ import re
 import threading
 from collections.abc import Iterable, Mapping
 
-_MASK = "[redacted]"
+MASK = "[redacted]"
 _SHORTEST = 8  # a placeholder key such as "none" is an ordinary word too
 _MOST = 256
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_ID)?$", re.IGNORECASE)
@@ -84,14 +84,18 @@ class Secrets:
         """Whether `data` holds a credential that is known by value."""
         return any(secret.encode(errors="replace") in data for secret in self._known)
 
+    def may_be_in(self, data: bytes) -> bool:
+        """A quick look: false only where there is nothing to mask."""
+        return self.found_in(data) or any(clue.encode() in data for clue in _CLUES)
+
     def redact(self, text: str) -> str:
         """`text` with each credential masked."""
         if len(text) < _SHORTEST:
             return text
         for secret in self._known:
             if secret in text:
-                text = text.replace(secret, _MASK)
+                text = text.replace(secret, MASK)
         for clue in _CLUES:
             if clue in text:
-                return _SHAPES.sub(_MASK, text)
+                return _SHAPES.sub(MASK, text)
         return text

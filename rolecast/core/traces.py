@@ -67,8 +67,8 @@ def traced(calls: Sequence[Call], models: Mapping[str, str]) -> tuple[TracedCall
         TracedCall(
             role,
             call.model,
-            _parsed(call.request),
-            _parsed(call.reply),
+            parsed_body(call.request),
+            parsed_body(call.reply),
             call.usage.input_tokens if call.usage else None,
             call.usage.output_tokens if call.usage else None,
             call.cost_usd,
@@ -101,7 +101,8 @@ def _holders(model: str, labels: Mapping[str, str]) -> str:
     return " + ".join(role for role, label in labels.items() if holds(label, model)) or "other"
 
 
-def _parsed(body: bytes) -> Any:
+def parsed_body(body: bytes) -> Any:
+    """Its value where it is JSON, and else its text."""
     try:
         return json.loads(body) if body else None
     except (ValueError, RecursionError):

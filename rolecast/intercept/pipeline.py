@@ -5,14 +5,17 @@ It is a generator that does no I/O. It yields what it needs done (effects.py), a
 
 from __future__ import annotations
 
+import json
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 
-from rolecast.core.calls import Call, Purpose, Reply
+from rolecast.core.calls import LONGEST_BODY, Call, Purpose, Reply
+from rolecast.core.dialogue import answered
 from rolecast.core.errors import RolecastError
+from rolecast.core.traces import parsed_body
 from rolecast.core.trouble import Route
 from rolecast.intercept import faults, keys, retry
 from rolecast.intercept.effects import (
@@ -66,6 +69,7 @@ class Exchange:
         self._spawned = spawned.get()
         self._witness = witness.get()
         self._body = endpoint.body
+        self._key = b""  # in the cache, once it has been looked up
         self._reader: Reader | None = None
         self._sent: tuple[float, float] | None = None  # Unix time and clock, while an attempt is open
         self._handover = threading.Lock()  # held while the agent has the stream; whoever releases it owns the call
@@ -90,7 +94,7 @@ class Exchange:
         try:
             yield from answer_to(trial.meter.load_price(self._endpoint.model, self._endpoint.provider))
             reply = None if self._endpoint.stateful else (yield from self._look_up())
-            if reply is None and trial.offline:
+            if trial.offline and (reply := self._as_it_was(reply)) is None:
                 return self._miss()
             return (yield from self._call() if reply is None else self._replay(reply))
         except GeneratorExit:
@@ -183,6 +187,13 @@ class Exchange:
         reader.feed(reply.body)
         reader.close()
         return replace(reply.call, finish_reason=reader.finish_reason)
+
+    def _as_it_was(self, cached: Reply | None) -> Reply | None:
+        """The reply that the earlier run got, which the cache lacks if it was off or the call could not be cached."""
+        call = self._trial.earlier.get(self._digest[:8].hex())
+        if call is None or (cached and cached.body == call.reply):
+            return cached
+        return Reply((("content-type", _content_type(call.reply)),), call.reply, call, {})
 
     def _miss(self) -> Whole:
         unsent = Call(self._target.provider, self._target.model, None, None, time.time(), 0.0)
@@ -367,9 +378,10 @@ class Exchange:
             receipt.finish_reason = reader.finish_reason
             receipt.replied = seen is not None and self._error is None
             receipt.reply_model = self._reply_model = reader.model
-        if keep is not None and keep.status == 200:
+        if keep is not None and keep.status == 200 and len(keep.body) <= LONGEST_BODY:
             headers = keys.storable(keep.headers)
-            if not keys.leaks(self._target.credentials, headers, keep.body):
+            spelt_out = self._trial.meter.secrets.found_in(self._spelt_out(keep.body).encode(errors="replace"))
+            if not spelt_out and not keys.leaks(self._target.credentials, headers, keep.body):
                 notes = self._timeline.notes(self._span)
                 receipt.keep = headers, keep.body, notes | {"model": self._reply_model} if self._reply_model else notes
         billed = self._metered.bill(receipt)
@@ -392,6 +404,8 @@ class Exchange:
         """The call as this evaluation made it. A cached reply's bill is that of another."""
         origin = self._origin
         traces = self._trial.meter.traces
+        if traces and (said := self._spelt_out(body)) != (safe := self._trial.meter.secrets.redact(said)):
+            body = json.dumps({"message": {"content": safe}}).encode()  # its events cannot be masked one by one
         return Call(
             bill.provider,
             bill.model,
@@ -410,6 +424,12 @@ class Exchange:
             request=self._request.body if traces else b"",
             reply=body if traces else b"",
         )
+
+    def _spelt_out(self, body: bytes) -> str:
+        """What a stream says in pieces, where that may be a secret. A model can repeat only one that it was given."""
+        if not (self._endpoint.streamed and self._trial.meter.secrets.may_be_in(self._request.body)):
+            return ""
+        return str(answered(parsed_body(body)) or "")
 
     def _close(self, in_time: bool = False) -> None:
         if self._trial.open_calls.pop(self, False):  # only one thread can take it out
@@ -447,3 +467,10 @@ class Exchange:
             return False
         before = time.perf_counter() - _CHECK_S / 2
         return any((call.unread_since or before) < before for call in list(self._trial.open_calls))
+
+
+def _content_type(body: bytes) -> str:
+    """A trace keeps no headers. Bedrock's frames start with their length, in four bytes."""
+    if body.startswith(b"\0"):
+        return "application/vnd.amazon.eventstream"
+    return "application/json" if body.lstrip().startswith((b"{", b"[")) else "text/event-stream"

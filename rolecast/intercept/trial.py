@@ -6,7 +6,7 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
@@ -74,8 +74,9 @@ class Trial:
     `skip` is set when a call was refused or failed past its retries: the evaluation then gets no score, whatever
     the agent made of the error. `rerun` is set when it must start again, as after a stream that broke under it.
 
-    Trials that differ in `repeat` share no reply. An `offline` one sends nothing: a call that the cache cannot answer
-    is refused, and noted in `missed`. `casting` is for the hooks, and `cell` for whoever reads the trial.
+    Trials that differ in `repeat` share no reply. An `offline` one sends nothing: a call gets the reply of the
+    `earlier` one with its digest, or the cache's, or else is refused and noted in `missed`. `casting` is for the hooks,
+    and `cell` for whoever reads the trial.
     """
 
     def __init__(
@@ -86,6 +87,7 @@ class Trial:
         repeat: int = 0,
         casting: object = None,
         offline: bool = False,
+        earlier: Mapping[str, Call] | None = None,
         cell: Cell | None = None,
         observer: Observer | None = None,
     ) -> None:
@@ -94,6 +96,7 @@ class Trial:
         self.repeat = repeat
         self.casting = casting
         self.offline = offline
+        self.earlier = earlier or {}
         self.cell = cell
         self.observer = observer or observing.get()
         self.missed: list[Call] = []

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from rolecast.core import outputs
-from rolecast.core.calls import cost_of_run
+from rolecast.core.calls import Call, cost_of_run
 from rolecast.core.datapoints import Datapoint
 from rolecast.core.grades import NO_RESULT, extras_of, score_of
 from rolecast.core.outcomes import Cell, Outcome, Status
@@ -56,7 +56,7 @@ class Assignment:
     """One evaluation, as a runner gets it.
 
     With an `earlier` outcome, only its output is graded; without `grade`, the output is left `ungraded`.
-    An `offline` one sends nothing: its calls are answered from the cache, or else refused.
+    An `offline` one sends nothing: its calls are answered from `replies`, by digest, or the cache, or else refused.
     """
 
     models: dict[str, Any]
@@ -65,6 +65,7 @@ class Assignment:
     earlier: Outcome | None = None
     grade: bool = True
     offline: bool = False
+    replies: Mapping[str, Call] | None = None
 
 
 Evaluation = Callable[[Assignment], Awaitable[Outcome]]
@@ -129,7 +130,14 @@ class Evaluator:
         work = self._work
         cell = assignment.cell
         casting = Casting(work.roles, assignment.models, searched=work.searched, rewrites=not work.takes_models)
-        return Trial(self._meter, repeat=cell.repeat, casting=casting, offline=assignment.offline, cell=cell)
+        return Trial(
+            self._meter,
+            repeat=cell.repeat,
+            casting=casting,
+            offline=assignment.offline,
+            earlier=assignment.replies,
+            cell=cell,
+        )
 
     async def _attempt(self, trial: Trial, assignment: Assignment) -> Outcome:
         if earlier := assignment.earlier:

@@ -15,10 +15,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, takewhile
 
-from rolecast.core.calls import Call
+from rolecast.core.calls import LONGEST_BODY, Call
+from rolecast.core.outputs import cut_short
 from rolecast.core.secrets import Secrets
 
-LONGEST_BODY = 16 * 2**20  # four times a prompt of a million tokens; what follows is not kept
 _LONGEST_PIECE = 1_024  # so that a single line that keeps growing is also shared
 _LOOK_BACK = 16  # bodies; other roles may speak between two turns of one conversation
 
@@ -38,6 +38,8 @@ class _Pieces(dict[str, list[int]]):
 
     def of(self, body: bytes) -> list[int]:
         text = body[:LONGEST_BODY].decode(errors="surrogateescape")
+        if len(body) > LONGEST_BODY:
+            return self[cut_short(text, self._secrets.redact)]
         # JSON holds no NUL, which leaves it free to mark the cuts. A password may hold a brace, and must stay whole.
         if "\0" in text or self._secrets.found_in(body):
             return self[text]

@@ -133,3 +133,27 @@ async def test_an_agent_that_now_raises_keeps_its_scores_and_is_told(chat, engin
     again = await search(two_steps(chat, lambda _: {}["API_KEY"]), engine=engine)
     assert again.best.score == 1
     assert any("KeyError" in warning for warning in again.warnings)
+
+
+@pytest.mark.parametrize("how", ["ask", "stream"])
+async def test_with_the_cache_off_an_edit_to_a_later_call_is_noticed(chat, engine, how):
+    read, write = in_a_dict(None)
+    engine["cache"] = False
+    chat.ask = getattr(chat, how)
+    write("Answer")
+    for _ in range(2):
+        results = await search(two_steps(chat, read), engine=engine)
+    assert (len(chat.requests), results.best.score, results.warnings) == (CALLS, 1, ())
+    write("Broken")
+    assert [combo.score for combo in (await search(two_steps(chat, read), engine=engine)).combos] == [0, 0]
+
+
+async def test_a_reply_that_was_masked_is_not_taken_for_an_edit(chat, engine):
+    def run(models, given):
+        ask = globals()["HID" + "DEN"]["chat"].ask
+        return ask("a", ask("a", f"sk-zq8abcdefghij0123456789 Answer {given}"))
+
+    HIDDEN["chat"] = chat
+    for _ in range(2):
+        await search(problem(run, "a", eval_fn=ends_with), engine=engine | {"cache": False})
+    assert len(chat.requests) == 20

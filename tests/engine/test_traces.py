@@ -106,3 +106,25 @@ async def test_a_conversation_takes_space_in_step_with_its_last_request(chat, tm
         [(size,)] = db.execute("SELECT length(trace) FROM evaluations")
     print(size / len(sent[-1]), (tmp_path / "s.db").stat().st_size / len(sent[-1]))
     assert size < len(sent[-1]) < sum(map(len, sent)) / 20
+
+
+@pytest.mark.parametrize("known", [True, False])
+async def test_a_secret_that_is_streamed_back_in_pieces_is_masked(chat, tmp_path, monkeypatch, known):
+    secret = "zq8Xv3Lp9Rt2Wm7K" if known else "sk-zq8abcdefghij0123456789"
+    monkeypatch.setenv("SOME_API_KEY", secret if known else "")
+    echoing = problem(lambda models, given: chat.stream("a", f"my key is {secret}"), "a", 1, lambda *_: 1)
+    results = await search(echoing, engine={"store": tmp_path / "s.db"})
+    results.to_html(tmp_path / "report.html")
+    assert "zq8" not in (tmp_path / "report.html").read_text("utf-8")
+    [trace] = results.traces({"solver": "a"})
+    assert trace.calls[0].reply == {"message": {"content": "a:my key is [redacted]"}}
+    with locate(tmp_path / "s.db").reading() as db:
+        assert db.execute("SELECT count(*) FROM responses").fetchall() == [(0 if known else 1,)]
+
+
+async def test_a_huge_reply_is_scored_whole_and_neither_cached_nor_traced_whole(chat, tmp_path):
+    text = random.Random(0).randbytes(9_000_000).hex()
+    chat.reply = lambda model, prompt: text
+    huge = problem(lambda models, given: chat.ask("a", given), "a", 1, lambda _, actual: actual == text, version="1")
+    assert (await search(huge, engine={"store": tmp_path / "s.db"})).best.score == 1
+    assert (tmp_path / "s.db").stat().st_size < 3_000_000

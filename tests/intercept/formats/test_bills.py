@@ -133,8 +133,7 @@ def gemini(candidate=None, **usage):
 
 def test_a_tier_has_its_price_or_a_caveat():
     standard, flex = (
-        Bill(f"{GEMINI}/gemini-4-neon:generateContent", "", gemini(serviceTier=tier))
-        for tier in ("standard", "flex")
+        Bill(f"{GEMINI}/gemini-4-neon:generateContent", "", gemini(serviceTier=tier)) for tier in ("standard", "flex")
     )
     assert (flex.usd, flex.caveat, standard.caveat) == (pytest.approx(standard.usd / 2), None, None)
     end = {"usage": {"inputTokens": 1000, "outputTokens": 0}, "serviceTier": {"type": "priority"}}
