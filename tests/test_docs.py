@@ -7,6 +7,7 @@ marked `checkout` set up a clone, and `.ci/run` runs them.
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -71,3 +72,8 @@ def test_the_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_api_reference_is_current():
+    reference = runpy.run_path(ROOT / "scripts" / "reference.py")
+    assert reference["PAGE"].read_text("utf-8") == reference["render"](), "run: python scripts/reference.py"
