@@ -19,6 +19,7 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from tests.loopback import ChatServer
@@ -97,12 +98,12 @@ def bare(agent, dataset, slots, folder):
     return statistics.fmean(scores)
 
 
-def with_rolecast(agent, dataset, slots, folder):
+def with_rolecast(agent, dataset, slots, folder, traces=False):
     import rolecast
 
     async def main():
         problem = rolecast.Problem(agent, {"solver": [MODEL]}, dataset, grade, version="1")
-        engine = rolecast.Engine(folder / "runs.db", max_concurrent=slots)
+        engine = rolecast.Engine(folder / "runs.db", max_concurrent=slots, traces=traces)
         async with engine, engine.search(problem, "brute_force", fresh=True) as search:
             return (await search.results()).best.score
 
@@ -126,7 +127,12 @@ def with_agentopt(agent, dataset, slots, folder):
     return result.accuracy
 
 
-CONTENDERS = {"bare": bare, "rolecast": with_rolecast, "agentopt-py": with_agentopt}
+CONTENDERS = {
+    "bare": bare,
+    "rolecast": with_rolecast,
+    "traced": partial(with_rolecast, traces=True),
+    "agentopt-py": with_agentopt,
+}
 
 
 def measure(pipe, url, client, is_async, per_evaluation, options):
@@ -176,14 +182,14 @@ def main():
     pipe, far_end = spawn.Pipe()
     spawn.Process(target=serve, args=(far_end,), daemon=True).start()
     url = pipe.recv()
-    print("| client | calls per evaluation | bare, µs | rolecast miss | hit | agentopt-py miss | hit |")
-    print("|---" * 7 + "|")
+    print("| client | calls a run | bare, µs | rolecast miss | hit | traced miss | hit | agentopt-py miss | hit |")
+    print("|---" * 9 + "|")
     for client, is_async, calls in itertools.product(options.clients, (False, True), options.per_evaluation):
         with ProcessPoolExecutor(1, spawn) as pool:
             figures = pool.submit(measure, pipe, url, client, is_async, calls, options).result()
         cells = [f"{client}, {'async' if is_async else 'sync'}", str(calls)]
         cells.append(f"{statistics.median(figures['bare', 'miss']) * 1e6:,.0f}")
-        cells += [ratio(figures, name, case) for name in ("rolecast", "agentopt-py") for case in ("miss", "hit")]
+        cells += [ratio(figures, name, case) for name in list(CONTENDERS)[1:] for case in ("miss", "hit")]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

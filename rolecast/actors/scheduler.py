@@ -146,6 +146,8 @@ class Scheduler:
         return started
 
     def _next(self, state: State) -> int | None:
+        if not self._hindrances and state == "clear":
+            return self._backlog.next_arm(self._fits)
         return self._backlog.next_arm(lambda arm: self._hindrances.state(arm) == state and self._fits(arm))
 
     def _fits(self, arm: int) -> bool:

@@ -13,7 +13,8 @@ Purpose = Literal["agent", "judge", "selector", "unattributed"]
 LONGEST_BODY = 16 * 2**20  # four times a prompt of a million tokens; a longer one is neither cached nor traced whole
 
 
-@dataclass(frozen=True, slots=True)
+# Neither a Usage nor a Call may be changed. Several are made for every call, and frozen they cost five times as much.
+@dataclass(slots=True, unsafe_hash=True)
 class Usage:
     """Tokens, in one convention for all providers.
 
@@ -41,7 +42,7 @@ class Usage:
     reasoning_tokens: int = field(default=0, compare=False)  # where the provider says; no price depends on it
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Call:
     """One call, or one `charge` (whose `provider` is `charge`).
 

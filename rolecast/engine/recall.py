@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import random
 from dataclasses import dataclass, replace
+from functools import partial
 
 from rolecast.core.errors import ConfigError
 from rolecast.core.identity.names import Identity
 from rolecast.core.identity.walk import digest
 from rolecast.core.portable import portable_candidates
 from rolecast.core.pricing import Prices
+from rolecast.core.remarks import remarks
 from rolecast.core.scoring import scorer_warnings
 from rolecast.core.space import Space
 from rolecast.engine.inheritance import with_stakes
@@ -87,6 +89,8 @@ def recall(plan: Plan, space: Space, spec: Spec, reader: SearchReader, budget: B
     tables = reader.earlier_tables() if history.runs else spec.tables
     warnings = [_STALE.format(name=name) for name, now in spec.tables.items() if tables.get(name, now) != now]
     warnings += scorer_warnings(plan.problem.eval_fn, plan.problem.dataset, plan.problem.models)
+    for arm, calls in history.cut_off.items():
+        warnings += remarks(calls, partial(space.models, arm))
     excluded = {
         arm for arm in {reward.arm for reward in (*history.runs.values(), *history.hints)} if not space.allows(arm)
     }

@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from rolecast.intercept.formats.protocol import HttpRequest
@@ -21,14 +23,9 @@ _WORTH_KEEPING = re.compile(r"content-type$|(x-|x-amzn-|apim-)?request-?id$|open
 
 def digest(request: HttpRequest) -> bytes:
     """A hash of all that can change the reply. Credentials, dates and SDK telemetry are no part of it."""
-    url = urlsplit(request.url)
-    query = [
-        (name, value)
-        for name, value in parse_qsl(url.query, keep_blank_values=True, errors="backslashreplace")
-        if not _is_credential(name.lower()) and not _SIGNING.match(name.lower())
-    ]
-    headers = sorted(pair for pair in request.headers.items() if _SHAPES_REPLY.match(pair[0]))
-    head = ascii((request.method.upper(), host(request), url.path, sorted(query), headers))
+    where = _where(request.url)
+    headers = sorted([pair for pair in request.headers.items() if _shapes_reply(pair[0])])
+    head = ascii((request.method.upper(), where.host, where.path, where.query, headers))
     return hashlib.sha256(head.encode() + b"\n" + request.body).digest()
 
 
@@ -40,16 +37,13 @@ def key(digest: bytes, times_sent: int, repeat: int = 0) -> bytes:
 
 def host(request: HttpRequest) -> str:
     """`host:port`, with no user or password."""
-    url = urlsplit(request.url)
-    return f"{url.hostname}:{url.port or (443 if url.scheme == 'https' else 80)}"
+    return _where(request.url).host
 
 
 def credentials(request: HttpRequest) -> tuple[str, ...]:
     """The secrets that a request carries. An AWS signature is good for that request alone, so it is not one."""
-    url = urlsplit(request.url)
-    named = [*request.headers.items(), *parse_qsl(url.query)]
-    values = [value for name, value in named if _is_credential(name.lower()) and not value.startswith("AWS4-")]
-    return tuple(value.split()[-1] for value in (*values, url.password or "") if value.strip())
+    values = [value for name, value in request.headers.items() if _is_credential(name) and value[:5] != "AWS4-"]
+    return tuple([value.split()[-1] for value in (*values, *_where(request.url).secrets) if value.strip()])
 
 
 def account(request: HttpRequest, credentials: tuple[str, ...]) -> bytes:
@@ -65,7 +59,7 @@ def account(request: HttpRequest, credentials: tuple[str, ...]) -> bytes:
 
 def storable(headers: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
     """The response headers that a cache hit repeats. Cookies, accounts and quotas are left out."""
-    return tuple(pair for pair in headers if _WORTH_KEEPING.match(pair[0].lower()))
+    return tuple([pair for pair in headers if _is_worth_keeping(pair[0])])
 
 
 def leaks(secrets: Iterable[str], headers: Iterable[tuple[str, str]], body: bytes) -> bool:
@@ -75,5 +69,42 @@ def leaks(secrets: Iterable[str], headers: Iterable[tuple[str, str]], body: byte
     return any(secret in text or secret.encode(errors="replace") in body for secret in real)
 
 
+class _Where(NamedTuple):
+    """A URL, with what can change a reply apart from its `secrets`."""
+
+    host: str
+    path: str
+    query: list[tuple[str, str]]
+    secrets: tuple[str, ...]
+
+
+def _where(url: str) -> _Where:
+    """An agent calls the same few addresses over and over. One that holds a secret is not remembered."""
+    return _parsed(url) if "@" in url or "=" in url else _remembered(url)
+
+
+def _parsed(url: str) -> _Where:
+    parts = urlsplit(url)
+    pairs = parse_qsl(parts.query, keep_blank_values=True, errors="backslashreplace")
+    query = sorted(pair for pair in pairs if not _is_credential(pair[0]) and not _SIGNING.match(pair[0].lower()))
+    secrets = [value for name, value in pairs if _is_credential(name) and not value.startswith("AWS4-")]
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return _Where(f"{parts.hostname}:{port}", parts.path, query, (*secrets, parts.password or ""))
+
+
+_remembered = lru_cache(maxsize=256)(_parsed)
+
+
+@lru_cache(maxsize=1024)
 def _is_credential(name: str) -> bool:
-    return bool(_CREDENTIAL.search(name)) and not _NOT_CREDENTIAL.search(name)
+    return bool(_CREDENTIAL.search(name.lower())) and not _NOT_CREDENTIAL.search(name.lower())
+
+
+@lru_cache(maxsize=1024)
+def _shapes_reply(name: str) -> bool:
+    return bool(_SHAPES_REPLY.match(name))
+
+
+@lru_cache(maxsize=1024)
+def _is_worth_keeping(name: str) -> bool:
+    return bool(_WORTH_KEEPING.match(name.lower()))

@@ -180,6 +180,7 @@ class MeteredCall:
         self._joined: tuple[Future[Reply | Lead], Future[Reply | None]] | None = None  # the ledger's future, and ours
         self._lead: Lead | None = None
         self._renewed = False
+        self._unreleased = False  # it has asked to be admitted since it last gave everything back
         self._committed: Later[None] = None
         self._waking: Future[None] | None = None  # made only for a call that waits, as a future costs much
         self._awake = False
@@ -206,6 +207,7 @@ class MeteredCall:
             if refusal := meter._refusal or meter._routes.barred(self.target) or self._refusal:
                 return refusal
             self._awake = False
+            self._unreleased = True
             if not meter.ledger.may_spend:
                 self.release()
                 return _IN_DOUBT_S
@@ -263,7 +265,7 @@ class MeteredCall:
         with meter._lock:
             if not self.in_flight:
                 return None
-            self.in_flight = False
+            self.in_flight = self._unreleased = False
             usd, held_usd = meter._purse.pay(self._claim, receipt)
             call = Call(
                 target.provider,
@@ -299,7 +301,8 @@ class MeteredCall:
             if self in self._meter._open:
                 self._meter._open.remove(self)
                 self.quit()
-                self.release()
+                if self._unreleased:
+                    self.release()
             return self._committed
 
     def refuse(self, why: Skip) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol, TypeAlias, TypeVar
 
 from rolecast.core.calls import Call, Purpose, Reply, Usage
 from rolecast.core.faults import Kind
@@ -20,7 +20,7 @@ from rolecast.core.trouble import Refusal, Route
 from rolecast.intercept.limits.quota import Quota
 
 T = TypeVar("T")
-Later = T | Future[T]
+Later: TypeAlias = T | Future[T]
 Skip = tuple[SkipReason, str]
 """Why an evaluation gets no score, and the cause in words."""
 

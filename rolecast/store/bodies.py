@@ -20,6 +20,7 @@ from rolecast.core.outputs import cut_short
 from rolecast.core.secrets import Secrets
 
 _LONGEST_PIECE = 1_024  # so that a single line that keeps growing is also shared
+_SMALL = 8 * 2**10
 _LOOK_BACK = 16  # bodies; other roles may speak between two turns of one conversation
 
 
@@ -51,6 +52,8 @@ def pack(calls: Sequence[Call], secrets: Secrets) -> bytes | None:
     """The bodies of `calls` with secrets masked, or `None` if they have none."""
     if not any(call.request or call.reply for call in calls):
         return None
+    if len(calls) == 1 and len(calls[0].request) + len(calls[0].reply) < _SMALL:
+        return _packed_whole(calls[0], secrets)
     pieces = _Pieces(secrets)
     bodies = [pieces.of(body) for call in calls for body in (call.request, call.reply)]
     kept = []
@@ -59,6 +62,13 @@ def pack(calls: Sequence[Call], secrets: Secrets) -> bytes | None:
         shared, base = max(((_shared(bodies[other], numbers), other) for other in earlier), default=(0, 0))
         kept.append((base, shared, numbers[shared:]))
     return zlib.compress(json.dumps([list(pieces.kept), kept]).encode(), level=1)
+
+
+def _packed_whole(call: Call, secrets: Secrets) -> bytes:
+    """One short call repeats nothing that zlib cannot find, and a small table is much quicker to set up."""
+    texts = [secrets.redact(body.decode(errors="surrogateescape")) for body in (call.request, call.reply)]
+    packer = zlib.compressobj(level=1, wbits=13, memLevel=4)
+    return packer.compress(json.dumps([texts, [(0, 0, [0]), (0, 0, [1])]]).encode()) + packer.flush()
 
 
 def _shared(first: list[int], second: list[int]) -> int:

@@ -68,6 +68,7 @@ class History:
     refused: set[ArmPoint] = field(default_factory=set)
     errors: list[tuple[Cell, Status, str, str]] = field(default_factory=list)
     hints: list[Reward] = field(default_factory=list)
+    cut_off: dict[int, list[Call]] = field(default_factory=dict)  # by arm, one run with a reply that met its limit
 
     @cached_property
     def rewards(self) -> list[Reward]:
@@ -116,6 +117,8 @@ class SearchReader:
                 history.runs[cell] = self.reward(cell, row)
             elif row.form != "repr":
                 history.ungraded[cell] = row.id
+            if row.calls and '"finish_reason":"length"' in row.calls and cell.arm not in history.cut_off:
+                history.cut_off[cell.arm] = load_calls(row.calls)
             if row.refused:
                 history.refused.add(cell[:2])
             if row.error and row.traceback is not None and cell.repeat >= 0:

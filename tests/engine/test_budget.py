@@ -4,7 +4,8 @@ import random
 import pytest
 
 import rolecast
-from tests.loopback import CALL_USD
+from tests.accounts import Billing
+from tests.loopback import CALL_USD, PRICES
 from tests.searching import problem, search
 
 
@@ -94,3 +95,52 @@ async def test_a_baseline_gets_its_share_of_a_budget_that_runs_out():
     results = await search(problem(agent, "abcd", 500), "matrix_ucb", budget_usd=2, baseline={"solver": "a"})
     assert results.spent_usd <= 2 + 1e-9
     assert results.baseline.n >= 15
+
+
+async def billed(server, candidates, limits, budget_usd, engine=None, **options):
+    async with server.client() as ask:
+
+        async def agent(models, given):
+            limit = limits.get(models["solver"])
+            await ask(models["solver"], given, **({"max_tokens": limit} if limit else {}))
+            return given
+
+        engine = {"max_concurrent": 100} | (engine or {})
+        return await search(problem(agent, candidates, 1000), engine=engine, budget_usd=budget_usd, **options)
+
+
+@pytest.mark.parametrize("limit", [10_000, None])
+async def test_long_slow_replies_do_not_pile_up_past_the_cap(limit):
+    with Billing(0.005, every=50, seed=1) as server:
+        results = await billed(server, "ab", dict.fromkeys("ab", limit), 0.25)
+    assert 0.85 * 0.25 <= sum(server.costs) <= 0.25 + max(server.costs)
+    assert results.spent_usd == pytest.approx(sum(server.costs))
+    assert any("16,384 tokens" in warning for warning in results.warnings) == (limit is None)
+
+
+async def test_the_assumed_output_limit_is_the_users_to_set():
+    with Billing(0.005) as server:
+        results = await billed(server, "a", {}, 0.01, {"assumed_output_tokens": 1_234})
+    assert any("1,234 tokens" in warning for warning in results.warnings)
+
+
+async def test_a_budget_smaller_than_one_call_pays_for_one_and_says_so():
+    with Billing(tokens=5_000) as server:
+        results = await billed(server, "ab", dict.fromkeys("ab", 8_000), 0.001)
+    assert (len(server.costs), results.stop_reason) == (1, "budget")
+    assert any("more than budget_usd" in warning for warning in results.warnings)
+
+
+async def test_a_call_that_does_not_fit_leaves_out_only_its_own_combination():
+    prices = PRICES | {"b": {"input_price": 1e6, "output_price": 1e6}}
+    with Billing() as server:
+        results = await billed(server, "ab", dict.fromkeys("ab", 100), 0.02, {"model_prices": prices})
+    assert (server.arrivals["b"], results.stop_reason) == (0, "budget")
+    assert results.spent_usd > 0.85 * 0.02
+
+
+async def test_calls_that_time_out_are_held_at_their_worst_also_on_a_resume(tmp_path):
+    with Billing(600, tokens=10_000) as server:
+        for _ in range(2):
+            await billed(server, "a", {"a": 10_000}, 0.05, {"store": tmp_path / "s.db"}, timeout_s=0.2)
+    assert sum(server.costs) <= 0.05 + max(server.costs)

@@ -255,11 +255,11 @@ async def test_a_throttled_key_neither_limits_another_nor_keeps_its_slots(server
     assert peak == 10
 
 
-async def test_replies_cut_off_at_their_limit_are_named_also_from_the_cache(server, ask, tmp_path):
+async def test_replies_cut_off_at_their_limit_are_named_also_from_the_cache_and_on_a_resume(server, ask, tmp_path):
     async def agent(models, given):
         return await ask(models["solver"], given, max_tokens=50 if models["solver"] == "b" else 500)
 
-    for version in "12":
+    for version in "122":
         problem = rolecast.Problem(agent, {"solver": list("ab")}, [(1, "")], lambda e, a: 1, version=version)
         (warning,) = [each for each in (await run(problem, store=tmp_path / "s.db")).warnings if "cut off" in each]
         assert "b in the role 'solver'" in warning

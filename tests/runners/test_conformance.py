@@ -13,6 +13,7 @@ from aiohttp import web
 
 import rolecast
 from tests import clusters
+from tests.accounts import Billing, error
 from tests.clusters import aask, alive, ask, mark, marks, wait_for
 from tests.loopback import CALL_USD, PRICES, ChatServer
 from tests.searching import by_label, numbers, until
@@ -342,3 +343,20 @@ async def test_repeats_and_tenants_share_no_reply_and_each_run_has_its_trace(sea
         results = await search(lambda models, given: ask(url, "a", given), count=2, **options)
         prompts = [trace.calls[0].request["messages"][0]["content"] for trace in results.traces({"solver": "a"})]
         assert (len(chat.requests), prompts) == (calls, list("000111"))
+
+
+async def test_candidates_that_cannot_work_are_dropped_and_the_rest_go_on(search):
+    faults = {"b": (404, "No such model"), "c": (400, "Unsupported parameter"), "d": (500, "Out of order")}
+    with Billing() as server:
+        server.fault = lambda model, key, prompt: error(*faults[model]) if model in faults else None
+        url = server.url
+
+        async def agent(models, given):
+            await aask(url, models["solver"], given)
+            return given
+
+        results = await search(agent, "abcd", 40, engine={"max_concurrent": 4, "max_retries": 1}, budget_usd=5)
+    assert {label: (combo.n, combo.score) for label, combo in by_label(results).items()} == {"a": (40, 1)}
+    assert server.arrivals["b"] <= 8
+    for model, (_, words) in faults.items():
+        assert any(f"solver={model}" in warning and words in warning for warning in results.warnings)

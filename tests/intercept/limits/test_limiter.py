@@ -3,7 +3,7 @@
 import pytest
 
 from bench.allowances import Bucket, FixedWindow, SlidingWindow
-from rolecast.core.calls import Limit
+from rolecast.core.calls import Limit, Usage
 from rolecast.core.trouble import Route
 from rolecast.intercept.limits.limiter import Limiter, Ticket
 from rolecast.intercept.limits.quota import Quota
@@ -181,3 +181,16 @@ def test_a_busy_loop_whose_timers_fire_late_loses_little_of_the_rate():
 @pytest.mark.parametrize("server", [FixedWindow, SlidingWindow])
 def test_a_refusal_that_comes_back_late_does_not_collapse_the_rate(server):
     assert min(simulate(server(40), 400, lag_s=0.02, seed=seed).used for seed in range(4)) >= 0.8
+
+
+@pytest.mark.parametrize(("exempt", "least_s", "most_s"), [(True, 0, 2.5), (False, 20, 30)])
+def test_cache_reads_count_against_a_limit_on_input_only_where_the_provider_counts_them(exempt, least_s, most_s):
+    now = 0.0
+    limiter = Limiter(clock=lambda: now)
+    for _ in range(40):
+        ticket = Ticket(Route("host", "m"), 10_000, lambda: None, exempt)
+        while wait_s := limiter.acquire(ticket):
+            now += wait_s
+        limiter.heard(ticket, 200, [Quota("input-tokens", 1_000_000)], None)
+        limiter.release(ticket, Usage(10_000, 10, cache_read_tokens=9_900))
+    assert least_s <= now <= most_s
