@@ -10,7 +10,7 @@ import rolecast
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 HEAD = """# API reference
 
-Generated from the source by `scripts/reference.py`. The names kept for AgentOpt's users have [their own page](agentopt.md).
+Generated from the source by `scripts/reference.py`. AgentOpt's names have [their own page](agentopt.md).
 """
 
 

@@ -61,11 +61,10 @@ class Jobs:
             return None
         state = STATES.get(found.state, found.state)
         job = {"id": job_id, "search_id": job_id, "order": Order.model_validate_json(found.label), "state": state}
-        results = await self._engine.load(job_id, tenant=tenant) if state in ("finished", "cancelled") else None
-        return job | {
-            "result": results and results.to_dict(),
-            "error": found.stop_detail if state == "failed" else None,
-        }
+        result = None
+        if state in ("finished", "cancelled"):  # to_dict reads the store, which must not hold up the loop
+            result = await asyncio.to_thread((await self._engine.load(job_id, tenant=tenant)).to_dict)
+        return job | {"result": result, "error": found.stop_detail if state == "failed" else None}
 
     async def events(self, job_id, tenant):
         """The search's events for as long as it runs, under whichever owners."""

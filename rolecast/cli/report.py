@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import asdict
 from json import dumps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 from rolecast.cli import options
-from rolecast.core.errors import ConfigError, StoreError
-from rolecast.core.explanations import Account
+from rolecast.core.errors import ConfigError
 from rolecast.core.results import plain
 
 if TYPE_CHECKING:
@@ -91,7 +90,7 @@ def export(
 def show(results: Results, json: bool, **more: object) -> None:
     """Print results as the summary, or as JSON with `more` keys."""
     if json:
-        options.print_json(results.to_dict() | _from_the_store(results) | more)
+        options.print_json(results.to_dict() | more)
     else:
         results.print_summary()
 
@@ -101,14 +100,6 @@ def _load(store: str, search: str | None, tenant: str | None) -> Results:
     from rolecast.engine.stored import checked_tenant
 
     return load_results(store, search, checked_tenant(tenant))
-
-
-def _from_the_store(results: Results) -> dict[str, Any]:
-    try:
-        usage, account = results._evidence.usage(), results._accounts().account()
-    except StoreError:  # the figures were paid for, and are worth printing without these
-        usage, account = [], Account()
-    return {"usage": [asdict(use) for use in usage], **plain(account)}
 
 
 def _write_traces(results: Results, models: dict[str, str], path: Path) -> None:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from rolecast.core.calls import Call
 from rolecast.core.results import Row
-from rolecast.intercept.formats.protocol import Request
+from rolecast.intercept.formats.protocol import HttpRequest
 from rolecast.store.evidence import StoredEvidence
 
 
@@ -56,7 +56,7 @@ class Recorder:
     agent_id: str | None
     records: list[CallRecord]
 
-    def __call__(self, request: Request, call: Call, response: bytes) -> None:
+    def __call__(self, request: HttpRequest, call: Call, response: bytes) -> None:
         record, parts = _record_of(call, self.data_id, self.combo_id, self.agent_id), urlsplit(request.url)
         url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         sent, received = _json_object(request.body), _json_object(response)

@@ -15,7 +15,7 @@ from rolecast.core.calls import Call
 from rolecast.core.errors import ConfigError, StoreError
 from rolecast.engine.engine import Engine
 from rolecast.engine.results import Results
-from rolecast.intercept.formats.protocol import Request
+from rolecast.intercept.formats.protocol import HttpRequest
 from rolecast.intercept.trial import current, witness
 from rolecast.store.sqlite_file import SqliteFile
 
@@ -128,7 +128,7 @@ class LLMTracker:
         self._records.clear()
         self._listed.clear()
 
-    def _tag(self, agent_id: str | None, request: Request, call: Call, response: bytes) -> None:
+    def _tag(self, agent_id: str | None, request: HttpRequest, call: Call, response: bytes) -> None:
         self._agent_ids[call.model, call.started_at] = agent_id
 
     def _ready(self) -> SqliteFile:

@@ -155,7 +155,7 @@ class Findings:
     max_latency_s: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures as dicts, lists and scalars: what `--json` prints."""
+        """The figures as dicts, lists and scalars."""
         return {name: plain(getattr(self, name)) for name in ("decision", *(each.name for each in fields(Findings)))}
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 from rolecast.core.errors import ConfigError, StoreError
 from rolecast.core.explanations import Account, Change, Explanation
 from rolecast.core.failures import FailureLog
-from rolecast.core.results import Combo, Findings
+from rolecast.core.results import Combo, Findings, plain
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.traces import Trace
 from rolecast.store.catalogue import stored_search
@@ -80,6 +80,16 @@ class Results(Findings):
         except StoreError:  # the figures are all here, and are worth printing without the store
             account = Account()
         print_summary(self, file, account)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints, as dicts, lists and scalars. It reads the store, for usage, changes and losses."""
+        try:
+            usage = self._evidence.usage()
+            account = self._accounts().account()
+        except StoreError:  # the figures were paid for, and are worth having without these
+            usage = []
+            account = Account()
+        return super().to_dict() | {"usage": [asdict(use) for use in usage], **plain(account)}
 
     def to_frame(self, library: Literal["pandas", "polars", "pyarrow"] | None = None) -> Any:
         """One row per combination, in rank order, with a column for each role, figure and metric.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from rolecast.core.errors import ConfigError
 from rolecast.core.results import Evidence, Findings
@@ -75,11 +74,6 @@ def write_table(findings: Findings, evidence: Evidence, path: StrPath) -> None:
         for row in evidence.rows()
     )
     _write_rows(findings, path, _headed((*findings.candidates, *_TABLE), metrics), rows)
-
-
-def as_json(findings: Findings) -> dict[str, Any]:
-    """The fields of `Findings`, and no subclass's, as dicts, lists and scalars."""
-    return findings.to_dict()
 
 
 def _metrics(findings: Findings) -> list[str]:

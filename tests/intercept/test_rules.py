@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rolecast.intercept import keys, retry
-from rolecast.intercept.formats import Request
+from rolecast.intercept.formats import HttpRequest
 from rolecast.intercept.limits import quota
 from rolecast.intercept.limits.quota import Quota
 
@@ -96,7 +96,7 @@ def test_an_error_is_judged_by_whether_waiting_helps(status, error, wait_s, verd
     assert retry.judge(status, {}, json.dumps({"error": error}).encode(), wait_s) == verdict
 
 
-REQUEST = Request("POST", "https://host/v1/messages?a=1&b=2", {"anthropic-version": "1"}, b"{}")
+REQUEST = HttpRequest("POST", "https://host/v1/messages?a=1&b=2", {"anthropic-version": "1"}, b"{}")
 
 
 def headed(**headers):

@@ -15,7 +15,7 @@ from rolecast.analysis.replay import replay
 from rolecast.core.messages import Reward
 from rolecast.inputs.table import read_table
 from rolecast.report.deployment import write_yaml
-from rolecast.report.exports import as_json, write_csv, write_table
+from rolecast.report.exports import write_csv, write_table
 from rolecast.selectors.registry import make_selector
 from tests.report.samples import TWO_ROLES, Sample, scored, simulated
 from tests.report.test_text import FAIR, GOOD, words
@@ -124,7 +124,7 @@ def test_a_table_replays_to_the_same_figures(tmp_path, sample):
 
 def test_json_is_plain_and_whole():
     findings = simulated(TWO_ROLES, baseline=0).findings
-    data = as_json(findings)
+    data = findings.to_dict()
     assert json.loads(json.dumps(data, allow_nan=False)) == data
     assert data["best"]["models"] == findings.best.models and len(data["combos"]) == 16
     assert data["baseline"]["interval"] == list(findings.baseline.interval)

@@ -13,9 +13,9 @@ from rolecast.intercept.formats import anthropic, bedrock, gemini, ollama, opena
 from rolecast.intercept.formats.endpoint import Asked
 from rolecast.intercept.formats.fields import parse
 from rolecast.intercept.formats.paid import paid
-from rolecast.intercept.formats.protocol import Endpoint, Fault, HttpRequest, Reader, Request
+from rolecast.intercept.formats.protocol import Endpoint, Fault, HttpRequest, Reader
 
-__all__ = ["Endpoint", "Fault", "HttpRequest", "Reader", "Request", "might_be_call", "recognise", "unread"]
+__all__ = ["Endpoint", "Fault", "HttpRequest", "Reader", "might_be_call", "recognise", "unread"]
 
 _FORMATS = (
     (openai.PATH, openai.recognise),

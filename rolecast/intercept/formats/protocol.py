@@ -19,9 +19,6 @@ class HttpRequest:
     body: bytes
 
 
-Request = HttpRequest
-
-
 @dataclass(frozen=True, slots=True)
 class Fault:
     """An error inside a 200, as the status that it stands for and the provider's own error object."""
