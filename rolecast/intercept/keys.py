@@ -29,6 +29,11 @@ def digest(request: HttpRequest) -> bytes:
     return hashlib.sha256(head.encode() + b"\n" + request.body).digest()
 
 
+def wording(request: HttpRequest) -> str:
+    """A short hash of what is asked. A server's new port or an SDK's new headers are no edit to the agent."""
+    return hashlib.sha256(ascii(_where(request.url).path).encode() + request.body).hexdigest()[:16]
+
+
 def key(digest: bytes, times_sent: int, repeat: int = 0) -> bytes:
     """The cache key of a request. Each time that an evaluation sends it, and each repeat, is a sample of its own."""
     sample = b"%d/%d" % (times_sent, repeat) if repeat else b"%d" % times_sent  # stored keys have no repeat 0

@@ -190,7 +190,7 @@ class Exchange:
 
     def _as_it_was(self, cached: Reply | None) -> Reply | None:
         """The reply that the earlier run got, which the cache lacks if it was off or the call could not be cached."""
-        call = self._trial.earlier.get(self._digest[:8].hex())
+        call = self._trial.earlier.get(keys.wording(self._request))
         if call is None or (cached and cached.body == call.reply):
             return cached
         return Reply((("content-type", _content_type(call.reply)),), call.reply, call, {})
@@ -418,7 +418,7 @@ class Exchange:
             role=origin.role,
             finish_reason=bill.finish_reason,
             output_limit=self._endpoint.output_limit,
-            digest=self._digest[:8].hex(),
+            digest=keys.wording(self._request),
             site=origin.site,
             changes=origin.changes,
             request=self._request.body if traces else b"",

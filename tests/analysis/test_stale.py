@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import rolecast
-from tests.loopback import PRICES
+from tests.loopback import PRICES, ChatServer
 from tests.searching import problem, search
 
 MODELS = list(PRICES)[:2]
@@ -157,3 +157,12 @@ async def test_a_reply_that_was_masked_is_not_taken_for_an_edit(chat, engine):
     for _ in range(2):
         await search(problem(run, "a", eval_fn=ends_with), engine=engine | {"cache": False})
     assert len(chat.requests) == 20
+
+
+@pytest.mark.parametrize("traces", [True, False])
+async def test_a_server_on_a_new_port_is_no_edit(chat, engine, traces):
+    engine["traces"] = traces
+    await search(two_steps(chat, lambda _: "Answer"), engine=engine)
+    with ChatServer() as moved:
+        again = await search(two_steps(moved, lambda _: "Answer"), engine=engine)
+    assert (moved.requests, again.reused, again.warnings) == ([], CALLS // 2, ())
