@@ -59,7 +59,7 @@ def labels_of(exported: Mapping[str, Any], candidates: Mapping[str, Mapping[str,
 
 def _portable(candidate: object, label: str, secrets: Secrets) -> Portable:
     if isinstance(candidate, Choice):
-        return {"value": candidate.to_dict(), "kind": "choice"}
+        return _portable_choice(candidate, secrets)
     omitted: list[str] = []
     try:
         portable: Portable = {"value": _plain(candidate, secrets, omitted)}
@@ -70,6 +70,23 @@ def _portable(candidate: object, label: str, secrets: Secrets) -> Portable:
     if omitted:
         portable["omitted"] = omitted
     return portable
+
+
+def _portable_choice(choice: Choice, secrets: Secrets) -> Portable:
+    given = choice.to_dict()
+    safe = _masked(given, secrets)
+    portable: Portable = {"value": safe, "kind": "choice"}
+    if omitted := [f"a credential in {setting}" for setting in given if safe[setting] != given[setting]]:
+        portable["omitted"] = omitted
+    return portable
+
+
+def _masked(value: Any, secrets: Secrets) -> Any:
+    if isinstance(value, dict):
+        return {name: _masked(item, secrets) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, secrets) for item in value]
+    return secrets.redact(value) if isinstance(value, str) else value
 
 
 def _plain(value: Any, secrets: Secrets, omitted: list[str]) -> Any:

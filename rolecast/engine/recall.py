@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +14,7 @@ from rolecast.core.portable import portable_candidates
 from rolecast.core.pricing import Prices
 from rolecast.core.remarks import remarks
 from rolecast.core.scoring import scorer_warnings
+from rolecast.core.secrets import Secrets
 from rolecast.core.space import Space
 from rolecast.engine.inheritance import with_stakes
 from rolecast.engine.plan import Plan
@@ -49,7 +51,8 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         raise ConfigError("The baseline is ruled out by exclude. Allow it, so that it can be evaluated.")
     if not space.any_allowed():
         raise ConfigError("exclude rules out every combination. It should return True only for those to leave out.")
-    tags = [dict(datapoint.tags) for datapoint in plan.problem.dataset]
+    redact = Secrets(os.environ).redact
+    tags = [{tag: redact(value) for tag, value in datapoint.tags.items()} for datapoint in plan.problem.dataset]
     spec = Spec(
         identity.agent_version,
         {role: list(labels) for role, labels in zip(space.roles, space.labels, strict=True)},

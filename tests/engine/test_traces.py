@@ -128,3 +128,17 @@ async def test_a_huge_reply_is_scored_whole_and_neither_cached_nor_traced_whole(
     huge = problem(lambda models, given: chat.ask("a", given), "a", 1, lambda _, actual: actual == text, version="1")
     assert (await search(huge, engine={"store": tmp_path / "s.db"})).best.score == 1
     assert (tmp_path / "s.db").stat().st_size < 3_000_000
+
+
+async def test_a_secret_in_a_choice_or_a_tag_reaches_no_file(tmp_path, monkeypatch):
+    secret = "zq8Xv3Lp9Rt2Wm7K"
+    monkeypatch.setenv("SOME_API_KEY", secret)
+    choice = rolecast.Choice("a", system=f"Log in with {secret}.", params={"metadata": {"notes": [secret]}})
+    rows = [rolecast.Datapoint(1, 1, tags={"customer": secret})]
+    tagged = rolecast.Problem(lambda models, given: given, {"solver": [choice]}, rows, lambda a, b: a == b)
+    results = await search(tagged, engine={"store": tmp_path / "s.db"})
+    results.to_html(tmp_path / "report.html")
+    results.to_yaml(tmp_path / "best.yaml")
+    assert [path.name for path in tmp_path.iterdir() if path.is_file() and secret.encode() in path.read_bytes()] == []
+    assert "Left out of solver: a credential in system, a credential in params." in (tmp_path / "best.yaml").read_text()
+    assert rolecast.load_config(tmp_path / "best.yaml")["solver"].system == "Log in with [redacted]."
