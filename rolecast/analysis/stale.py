@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle, islice
 
 import anyio
 
@@ -26,10 +27,11 @@ from rolecast.store.reader import SearchReader
 _READ = 100  # runs among which a rare branch is looked for
 _FEWEST = 3
 _MOST = 8  # each runs the agent's tools, and delays the start
+_CONFIRMING = 6  # runs; a prompt drawn at random from two passes for an edit once in 64 times
 _CLOCK_S = 1.05  # a prompt that tells the time to the second has moved on by then
 _CHANGED = (
     "The agent's requests have changed since its scores were stored{where}, so those scores no longer count. "
-    "Calls that are the same come from the cache."
+    "Calls that are the same come from the cache, if it is on."
 )
 _UNSTEADY = (
     "The agent's requests differ on every run, as a time or a random id in a prompt makes them, so its stored scores "
@@ -82,7 +84,7 @@ async def check_stored(evaluation: Evaluation, stored: Sequence[tuple[Assignment
     if not suspects:
         return Staleness(warning=error and _RAISES.format(error=error))
     await anyio.sleep(_CLOCK_S)
-    for assignment, then, now in suspects:
+    for assignment, then, now in islice(cycle(suspects), max(_CONFIRMING, len(suspects))):
         again = await in_own_task(partial(evaluation, assignment))
         first = _new_calls(then, now).keys()
         second = _new_calls(then, again).keys()

@@ -1,3 +1,4 @@
+import itertools
 import time
 import uuid
 from types import SimpleNamespace
@@ -166,3 +167,11 @@ async def test_a_server_on_a_new_port_is_no_edit(chat, engine, traces):
     with ChatServer() as moved:
         again = await search(two_steps(moved, lambda _: "Answer"), engine=engine)
     assert (moved.requests, again.reused, again.warnings) == ([], CALLS // 2, ())
+
+
+async def test_a_prompt_that_is_drawn_from_a_few_is_no_edit(chat, engine):
+    await search(two_steps(chat, lambda _: "Heads. Answer"), engine=engine)
+    draws = itertools.chain(["Tails"] * 7, itertools.repeat("Heads"))
+    again = await search(two_steps(chat, lambda _: f"{next(draws)}. Answer"), engine=engine)
+    assert len(chat.requests) == CALLS
+    assert any("cannot be checked" in warning for warning in again.warnings)

@@ -1,4 +1,6 @@
+import json
 import random
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -125,3 +127,33 @@ async def test_an_apology_for_a_refused_request_is_never_the_expected_answer(tmp
             provider.fault = lambda model, key, prompt: None
             mended = await search(polite, **options)
     assert [(combo.score, combo.n) for combo in mended.combos] == [(1.0, 30)] * 2
+
+
+@pytest.mark.parametrize(("steadiness", "status"), [(0.894, "proven"), (0.7, "open")])
+async def test_against_a_baseline_that_agrees_with_itself_on_four_rows_of_five(steadiness, status):
+    runs = Counter()
+
+    async def agent(models, given):
+        model = models["solver"]
+        runs[model, given] += 1
+        rolecast.charge(0.01 if model == TODAY else 0.001)
+        draw = random.Random(f"{model} {given} {runs[model, given]}").random()
+        return given if draw < (0.894 if model == TODAY else steadiness) else draw
+
+    noisy = rolecast.Problem(agent, {"solver": [TODAY, OTHER]}, inputs=range(800), eval_fn=same, version="1")
+    results = await search(noisy, "auto", goal="match:0.1", baseline=BASELINE)
+    assert (results.decision.status, results.best.models["solver"]) == (status, OTHER if status == "proven" else TODAY)
+
+
+@pytest.mark.parametrize(("fair", "score"), [(True, 1.0), (False, 0.5)])
+async def test_prefer_sees_past_wording_and_order(chat, monkeypatch, fair, score):
+    def reply(model, prompt):
+        if model != "c":
+            return f"take {len(chat.requests)} of quality {1 if model == TODAY else 2}"
+        first, second = re.findall(r"quality (\d)", prompt)
+        return json.dumps({"verdict": "A" if first > second or not fair else "B" if first < second else "tie"})
+
+    chat.reply = reply
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{chat.url}/v1")
+    results = await search(unlabelled(chat, 5, rolecast.scorers.prefer("c")), baseline=BASELINE)
+    assert {name: combo.score for name, combo in by_label(results).items()} == {TODAY: 0.5, OTHER: score}
