@@ -18,7 +18,8 @@ from rolecast.cli.report import show
 from rolecast.cli.target import Setup, import_object
 from rolecast.core.problem import Problem
 
-_TICKETS = 600
+_TICKETS = 400
+_GOAL = "match:0.05"  # the 0.03 that `init` writes takes nearly twice the rows, and so the time
 _SLOTS = 8  # the provider answers at once and shares this process, so more would only contend
 _AGENT_FILE = "support_bot.py"
 
@@ -44,11 +45,11 @@ def demo(
         found = session.discover(agent, inputs[:SAMPLE], engine, json_logs=json)
         if not json:
             typer.echo(describe_roles(found, SAMPLE))
-            typer.echo("\nLooking for the cheapest models that are proven to be at most 3 points worse.\n")
+            typer.echo("\nLooking for the cheapest models that are proven to be at most 5 points worse.\n")
         models = {role: list(PRICES) for role in found}
         # The provider's port is new each time, which would pass for a change in the agent.
         problem = Problem(agent, models, eval_fn=exact, inputs=inputs, roles=found, version="demo")
-        results, code = session.search(Setup(problem, engine, {"goal": "match:0.03"}), json_logs=json)
+        results, code = session.search(Setup(problem, engine, {"goal": _GOAL}), json_logs=json)
     show(results, json, simulated=True, roles=roles_as_json(found))
     if not json:
         typer.echo("\nAll of that was simulated. For your own agent: rolecast init --agent MODULE:NAME --inputs FILE")
