@@ -118,8 +118,8 @@ def _varied(stored: Sequence[tuple[Cell, Outcome]]) -> list[tuple[Cell, Outcome]
     """A few that between them reach every role and calling line, since the edit may be in a rare branch."""
     usable = [pair for pair in stored if pair[1].calls and all(call.digest for call in pair[1].calls)]
     seen: set[object] = set()
-    novel = []
-    others = []
+    novel: list[tuple[Cell, Outcome]] = []
+    others: list[tuple[Cell, Outcome]] = []
     for pair in usable:
         path = frozenset((call.purpose, call.role, call.site) for call in pair[1].calls)
         marks = {*path, len(pair[1].calls)}

@@ -105,7 +105,8 @@ class Roster:
             self._halt(refusal.cause)
             return
         holders = self._holders(cell.arm, refusal)
-        for part in [(holder,) for holder in holders] or [self._whole(cell.arm)]:
+        parts: list[Part] = [(holder,) for holder in holders]
+        for part in parts or [self._whole(cell.arm)]:
             self._drop(part, refusal.model, refusal.cause)
 
     def rejected(self, cell: Cell, refusal: Refusal, verdict: Callable[[bool], None]) -> None:

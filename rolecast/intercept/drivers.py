@@ -133,7 +133,9 @@ class _Blocking:
 
     def _do(self, effect: Pause | Send | Read) -> object:
         if isinstance(effect, Pause):
-            return effect.future and _block(effect.future, effect.seconds)
+            if effect.future:
+                _block(effect.future, effect.seconds)
+            return None
         token = sending.set(True)
         try:
             if isinstance(effect, Read):
@@ -187,7 +189,8 @@ class _Async:
 
     async def _do(self, effect: Pause | Send | Read) -> object:
         if isinstance(effect, Pause):
-            return await _pause(effect)
+            await _pause(effect)
+            return None
         token = sending.set(True)
         try:
             if isinstance(effect, Read):

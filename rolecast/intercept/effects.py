@@ -74,7 +74,7 @@ def answer_to(asked: Later[T]) -> Flow[T]:
         return asked
     while not asked.done():
         yield Pause(asked, None)
-    return asked.result()  # type: ignore[no-any-return]
+    return asked.result()
 
 
 def decoded(headers: Headers) -> Headers:

@@ -233,7 +233,7 @@ class MeteredCall:
     def woken(self) -> Future[None]:
         # The limiter wakes calls without this lock. So the future is published before the flag is read, and `wake`
         # does the reverse.
-        self._waking = waking = Future()
+        self._waking = waking = Future[None]()
         if self._awake:
             _resolve(waking, None)
         return waking
