@@ -35,6 +35,8 @@ def route(
     max_concurrent: options.MaxConcurrent = None,
     price: options.Prices = None,
     limit: options.Limits = None,
+    no_traces: options.NoTraces = False,
+    assumed_output_tokens: options.AssumedOutputTokens = None,
     ray: Annotated[bool, Option("--ray", help="Evaluate on the Ray cluster at RAY_ADDRESS, or a local one.")] = False,
     json: options.Json = False,
 ) -> None:
@@ -59,7 +61,8 @@ def route(
     )
     setup.search = {key: keys[key] for key in (*_SHARED, "tenant") if key in keys}
     setup.search |= {"method": routing.selector, "goal": routing.GOAL}
-    setup.engine |= options.given(store=store, max_concurrent=max_concurrent)
+    setup.engine |= options.given(store=store, max_concurrent=max_concurrent, traces=False if no_traces else None)
+    setup.engine |= options.given(assumed_output_tokens=assumed_output_tokens)
     setup.add(price, limit)
     if ray:
         from rolecast.runners.ray import RayRunner

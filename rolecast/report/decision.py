@@ -127,7 +127,8 @@ def agreement(findings: Findings, scale: Scale) -> str | None:
     if findings.baseline is None or (own := findings.baseline.other).observed is None:
         return words
     rows = counted(own.n, "datapoint")
-    return f"{words} The baseline's agreement with itself is {scale.score(own.observed)}, on {rows}."
+    figure = scale.score(own.observed)
+    return f"{words} The baseline's agreement with itself is {figure}, on {rows}. That score is a tie with it."
 
 
 def comparisons(findings: Findings, scale: Scale) -> list[Point]:
