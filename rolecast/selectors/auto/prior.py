@@ -19,7 +19,7 @@ _PAIRS = 0.15  # how well candidates suit each other; with two roles, that is th
 # The doubt in a dear arm's head start, for each factor of e in price. With one role it has no relatives whose scores
 # could take that away, and the dearest would win however badly it did. With several, a model that is bad in one role
 # would turn the slope round, and rule it out with confidence in another where it is the best.
-_SLOPE = 0.1
+_SLOPE = 0.14
 
 _SHARPNESS = 0.35  # the standard deviation of a candidate's effect on how closely scores follow ease
 _OWN_SHARPNESS = 0.1  # a combination's own variance, as a share of that
