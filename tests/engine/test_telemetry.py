@@ -1,20 +1,17 @@
 import asyncio
 import contextvars
-import importlib
 import json
 import subprocess
 import sys
 from contextlib import asynccontextmanager
 
-import openai
 import pytest
 from aiohttp import web
 
 import rolecast
 from rolecast.runners.local import LocalRunner
 from tests.loopback import CALL_USD, ChatServer
-from tests.providers import ProviderServer
-from tests.searching import problem, search
+from tests.searching import ROOT, problem, search
 
 pytest.importorskip("opentelemetry.sdk")
 from opentelemetry import logs, trace
@@ -126,24 +123,11 @@ async def test_errors_are_named_and_not_quoted(spans):
     assert "marker" not in spans.text()
 
 
-@pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("package", ["genai.openai", "openai"], ids=["OpenTelemetry's", "OpenLLMetry's"])
-async def test_tokens_are_counted_once_where_the_host_instruments_its_sdk(spans, package, stream):
-    instrumentor = importlib.import_module(f"opentelemetry.instrumentation.{package}").OpenAIInstrumentor()
-    instrumentor.instrument(tracer_provider=trace.get_tracer_provider())
-    options = {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
-    try:
-        with ProviderServer() as server, openai.OpenAI(base_url=f"{server.url}/v1", api_key="none") as client:
-
-            def agent(models, given):
-                messages = [{"role": "user", "content": str(given)}]
-                return len(list(client.chat.completions.create(model=models["solver"], messages=messages, **options)))
-
-            results = await search(problem(agent, count=3, eval_fn=anything))
-    finally:
-        instrumentor.uninstrument()
-    used = sum(call.input_tokens for combo in results.combos for t in results.traces(combo.models) for call in t.calls)
-    assert spans.total("gen_ai.usage.input_tokens") == spans.total("rolecast.usage.input_tokens") == used > 0
+def test_tokens_are_counted_once_where_the_host_instruments_its_sdk(monkeypatch, package):
+    monkeypatch.delenv("OTEL_SDK_DISABLED")
+    printed = subprocess.check_output([sys.executable, "-m", "tests.engine.instrumented", package], cwd=ROOT)
+    assert json.loads(printed) == [8 * 1000, 8 * 1000]
 
 
 async def test_tokens_are_counted_once_under_a_span_that_the_host_made_by_hand(spans, chat):
@@ -206,4 +190,4 @@ from tests.searching import problem, search
 assert asyncio.run(search(problem())).evaluations == 20
 assert "rolecast.engine.telemetry.search" not in sys.modules
 """
-    subprocess.run([sys.executable, "-c", code], check=True)
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)

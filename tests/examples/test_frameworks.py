@@ -177,4 +177,5 @@ def test_an_example_runs_as_a_script_at_list_prices(editable, name, capsys, monk
     summary = capsys.readouterr().out
     assert len(editable.requests) >= 12  # today's model and two candidates, two questions, two calls each
     assert "Role(model=" in summary
-    assert "model_prices" not in summary
+    # Bedrock's prices differ by region, which is rightly warned of. Any other mention is of a missing price.
+    assert "model_prices" not in " ".join(summary.split()).replace("To count what you pay, give it in model_prices", "")

@@ -35,7 +35,7 @@ class _OllamaReader(EventReader):
         self.model = text(event.get("model")) or self.model
         if count(event, "prompt_eval_count", "eval_count") is not None:
             self.usage = Usage(tokens(event, "prompt_eval_count"), tokens(event, "eval_count"))
-        self.note_reason(event.get("done_reason"))
+        self.note_reason(event.get("done_reason") or (event.get("done") and "stop"))  # older servers give no reason
         if event.get("done"):
             self.started = self.complete = True
         elif not event.get("error"):

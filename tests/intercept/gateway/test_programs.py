@@ -42,6 +42,8 @@ import boto3
 messages = [{"role": "user", "content": [{"text": "q"}]}]
 boto3.client("bedrock-runtime", region_name="us-east-1").converse(modelId="m", messages=messages)
 """
+# The Node example, but with its model as an argument.
+OPENAI = (EXAMPLE / "agent.js").read_text().replace('"gpt-4o"', "process.argv[1]")
 NODE, PYTHON = ["node", "--input-type=module", "-e"], [sys.executable, "-c"]
 
 
@@ -80,9 +82,7 @@ class Crowd(Server):
 
 
 def example(server):
-    """The Node example, but with its model as an argument."""
-    script = (EXAMPLE / "agent.js").read_text().replace('"gpt-4o"', "process.argv[1]")
-    argv = ["node", "--input-type=module", "-e", script, "{models[solver]}", "{input}"]
+    argv = [*NODE, OPENAI, "{models[solver]}", "{input}"]
     return rolecast.Command(argv, upstreams={"openai": f"{server.url}/v1"}, cwd=EXAMPLE)
 
 
@@ -109,7 +109,7 @@ async def test_fifty_at_once_are_each_billed_for_their_own_calls(agent, calls):
 @pytest.mark.parametrize(
     ("program", "variables", "calls"),
     [
-        pytest.param(["node", "agent.js", "m"], "OPENAI_BASE_URL OPENAI_API_KEY", 2, marks=needs_node),
+        pytest.param([*NODE, OPENAI], "OPENAI_BASE_URL OPENAI_API_KEY", 2, marks=needs_node),
         pytest.param([*NODE, ANTHROPIC], "ANTHROPIC_BASE_URL ANTHROPIC_API_KEY", 2, marks=needs_node),
         pytest.param([*NODE, AZURE], "AZURE_OPENAI_ENDPOINT AZURE_OPENAI_API_KEY", 1, marks=needs_node),
         ([*PYTHON, GEMINI], "GOOGLE_GEMINI_BASE_URL GEMINI_API_KEY", 1),
