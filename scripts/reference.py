@@ -20,7 +20,7 @@ def render():
         parts.append(f"## {module.__name__}\n")
         for name in sorted(set(module.__all__) - set(rolecast._OF_AGENTOPT), key=str.lower):
             parts += entry(name, getattr(module, name))
-    return "\n".join(parts)
+    return re.sub(r"<function \w+ at \w+>|<factory>", "...", "\n".join(parts))
 
 
 def entry(name, value):
