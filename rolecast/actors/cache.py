@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from rolecast.core.calls import Call, Reply
-from rolecast.intercept.ports import Caller, Lead
+from rolecast.intercept.ports import Caller, Later, Lead
 from rolecast.store.protocol import Store
 from rolecast.store.writer import SearchWriter
 
@@ -51,18 +51,21 @@ class Cache:
         self._tickets = itertools.count(1)
         self._lock = threading.Lock()
 
-    def lookup(self, key: bytes, caller: Caller, failed: Failed) -> Future[Reply | Lead]:
+    def lookup(self, key: bytes, caller: Caller, failed: Failed) -> Later[Reply | Lead]:
         """If the store cannot be read, `failed` is told and the caller leads."""
-        waiter = _Waiter(caller, Future(), failed)
         with self._lock:
             if flight := self._flights.get(key):
                 if _would_deadlock(caller, flight):
-                    waiter.answer.set_result(Lead(key, 0))
-                else:
-                    flight.waiters.append(waiter)
+                    return Lead(key, 0)
+                flight.waiters.append(waiter := _Waiter(caller, Future(), failed))
                 return waiter.answer
-            self._flights[key] = _Flight([waiter])
-        self._store.look_up(key).add_done_callback(partial(self._looked_up, key, waiter))
+            found = self._store.look_up(key)
+            if found.done() and not found.exception():
+                if reply := found.result():
+                    self._store.landed(key)
+                return reply or self._lead(key, self._flights.setdefault(key, _Flight()), caller)
+            self._flights[key] = _Flight([waiter := _Waiter(caller, Future(), failed)])
+        found.add_done_callback(partial(self._looked_up, key, waiter))
         return waiter.answer
 
     def abandon(self, lead: Lead) -> None:
@@ -70,19 +73,26 @@ class Cache:
 
     def record(
         self, writer: SearchWriter, call: Call, lead: Lead | None, reply: Reply | None, failed: Failed
-    ) -> Future[None]:
+    ) -> Later[None]:
         """If the store cannot be written, `failed` is told, and the calls that joined still get the reply."""
-        answer: Future[None] = Future()
+        transaction = writer.add_payment(call, lead.key if lead else None, reply)
+        answer = None if transaction.done() else Future[None]()
 
-        def committed(transaction: Future[Any]) -> None:
-            if error := transaction.exception():
+        def committed(ended: Future[Any]) -> None:
+            if error := ended.exception():
                 failed(error)
             if lead:
                 self._land(lead.key, lead, reply)
-            _resolve(answer, None)
+            if answer:
+                _resolve(answer, None)
 
-        writer.add_payment(call, lead.key if lead else None, reply).add_done_callback(committed)
+        transaction.add_done_callback(committed)
         return answer
+
+    def _lead(self, key: bytes, flight: _Flight, caller: Caller) -> Lead:
+        flight.leader = caller
+        flight.lead = Lead(key, next(self._tickets))
+        return flight.lead
 
     def _looked_up(self, key: bytes, asker: _Waiter, found: Future[Reply | None]) -> None:
         if error := found.exception():
@@ -111,9 +121,7 @@ class Cache:
                 elif flight.leader:
                     flight.waiters.append(waiter)
                 else:
-                    flight.lead = Lead(key, next(self._tickets))
-                    flight.leader = waiter.caller
-                    answers.append((waiter, flight.lead))
+                    answers.append((waiter, self._lead(key, flight, waiter.caller)))
         for waiter, answer in answers:
             if waiter is asker:
                 self._answer(waiter, answer)

@@ -47,6 +47,7 @@ from rolecast.runners.evaluator import Assignment, Evaluation
 from rolecast.runners.references import REFERENCE, References, labelled, unscored
 from rolecast.runners.threads import Threads
 
+_LINGER_S = 0.01  # an outcome waits this long for others to share its commit and its trip round the actors
 _TICK_S = 0.1  # how soon the scheduler hears of a provider's trouble
 # Work that could go on waits for a failing route this long, or half as long as the run has taken if that is more.
 _PATIENCE_S = 1.0
@@ -96,6 +97,8 @@ class Executor:
         self._recalled: set[int] = set()
         self._stuck = Stuck()
         self._draining = False
+        self._ended: list[Ended] = []
+        self._linger: asyncio.TimerHandle | None = None
         self._resumed_usd = meter.budget.spent_usd
 
     async def run(self) -> None:
@@ -119,6 +122,7 @@ class Executor:
                                 scope.cancel()
             await self._stop_calls(_LANDING_S)  # a thread that timed out may still have one in flight
             tasks.cancel_scope.cancel()
+        self._flush()
         self._meter.write_off()
         budget = self._meter.budget
         # The margin is for sums of floats, which can pass a cap that they fill exactly.
@@ -179,9 +183,24 @@ class Executor:
             last = cell == missing[-1] or outcome.status not in ("scored", "failed")
             if self._meter.budget.cap_usd is not None:
                 self._channels.scheduler.send(self._reading())
-            self._channels.metrics.send(Ended(cell, outcome, last))
+            self._hand_in(Ended(cell, outcome, last))
             if last:
                 return
+
+    def _hand_in(self, ended: Ended) -> None:
+        """Send outcomes on in batches. They hold their slots meanwhile, so no more of them wait than still run."""
+        self._ended.append(ended)
+        if len(self._ended) >= len(self._scopes):
+            self._flush()
+        elif len(self._ended) == 1:
+            self._linger = asyncio.get_running_loop().call_later(_LINGER_S, self._flush)
+
+    def _flush(self) -> None:
+        if self._linger:
+            self._linger.cancel()
+        for ended in self._ended:
+            self._channels.metrics.send(ended)
+        self._ended.clear()
 
     async def _run(self, cell: Cell) -> Outcome:
         outcome = Outcome("stopped")

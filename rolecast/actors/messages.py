@@ -6,7 +6,6 @@ few cells are pending, and the scheduler starts a job only in a free slot.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -158,32 +157,38 @@ class Notice:
 
 
 class Channel(Generic[T]):
-    """An actor's inbox: an anyio stream that is read in batches, so that many outcomes share one commit."""
+    """An actor's inbox: an anyio stream of batches, so that many outcomes share one commit."""
 
     def __init__(self) -> None:
-        self._sender, self._receiver = anyio.create_memory_object_stream[T](math.inf)
+        self._sender, self._receiver = anyio.create_memory_object_stream[list[T]](1)
+        self._batch: list[T] | None = None  # on its way, and still open to more
 
     def send(self, message: T) -> None:
         """After `close`, the message is dropped."""
+        if self._batch is not None:
+            self._batch.append(message)
+            return
         with suppress(anyio.ClosedResourceError):
-            self._sender.send_nowait(message)
+            self._sender.send_nowait(batch := [message])
+            self._batch = batch
 
     def close(self) -> None:
         """End the receiver's loop, once it has had what was sent."""
+        self._batch = None
         self._sender.close()
 
     def discard(self) -> None:
         """Close both ends."""
-        self._sender.close()
+        self.close()
         self._receiver.close()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> list[T]:
-        batch = [await anext(self._receiver)]
-        waiting = self._receiver.statistics().current_buffer_used
-        return batch + [self._receiver.receive_nowait() for _ in range(waiting)]
+        batch = await anext(self._receiver)
+        self._batch = None
+        return batch
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from dataclasses import replace
 
 import anyio
 
@@ -102,7 +101,8 @@ class Metrics:
             self._channels.selector.send(Answers(answers, errors))
         # A slot is held until now, which bounds what a crash can lose, and what waits in memory.
         for ended, answer in zip((e for e in batch if e.last), answers, strict=True):
-            self._channels.scheduler.send(Ended(ended.cell, replace(ended.outcome, spent_usd=answer.spent_usd)))
+            ended.outcome.spent_usd = answer.spent_usd  # of all the job's runs
+            self._channels.scheduler.send(ended)
 
     def _count(self, ended: Ended) -> Answer | None:
         cell = ended.cell

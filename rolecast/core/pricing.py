@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, replace
+from functools import lru_cache
 
 from rolecast.core.calls import Call, Usage
 from rolecast.core.errors import ConfigError, number, unknown
@@ -193,7 +194,11 @@ def _listed_rates(listing: Listing | None, usage: Usage) -> _Rates | None:
     listed = listing.prices(usage.input_tokens, usage.service_tier)
     if listing.seller.id == "openai-decisions":  # its output is free, which the list says by giving no price
         listed.setdefault("output_mtok", 0.0)
-    premium = _REGIONS.get(usage.region or "", 1.0)
+    return _as_rates(_REGIONS.get(usage.region or "", 1.0), **listed)
+
+
+@lru_cache(maxsize=1024)
+def _as_rates(premium: float, /, **listed: float) -> _Rates:
     per_token = {key.removesuffix("_mtok"): usd * premium for key, usd in listed.items()}
     return _Rates(
         per_token["input"],

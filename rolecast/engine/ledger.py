@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import hashlib
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -16,7 +15,7 @@ from rolecast.core.calls import Call, Reply
 from rolecast.core.errors import StoreError
 from rolecast.core.results import StopReason
 from rolecast.core.secrets import Secrets
-from rolecast.intercept.ports import Caller, Lead
+from rolecast.intercept.ports import Caller, Later, Lead
 from rolecast.store.writer import SearchWriter
 
 
@@ -42,7 +41,7 @@ class SearchLedger:
     def may_spend(self) -> bool:
         return self._writer.lease is None or self._writer.lease.sure
 
-    def lookup(self, key: bytes, caller: Caller) -> Future[Reply | Lead]:
+    def lookup(self, key: bytes, caller: Caller) -> Later[Reply | Lead]:
         if tenant := self._writer.search.tenant:  # so that tenants share no reply, stored or in flight
             key = hashlib.sha256(key + tenant.encode()).digest()
         return self._cache.lookup(key, caller, self._fail)
@@ -50,7 +49,7 @@ class SearchLedger:
     def abandon(self, lead: Lead) -> None:
         self._cache.abandon(lead)
 
-    def record(self, call: Call, lead: Lead | None = None, reply: Reply | None = None) -> Future[None]:
+    def record(self, call: Call, lead: Lead | None = None, reply: Reply | None = None) -> Later[None]:
         if reply and self._secrets.found_in(reply.body):
             reply = None
         return self._cache.record(self._writer, call, lead, reply, partial(self._fail, unrecorded=call))

@@ -15,7 +15,7 @@ import time
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -160,6 +160,7 @@ class _Async:
     ) -> None:
         self._flow, self._send, self._classify = flow, send, classify
         self._upstream: AsyncStream | None = None
+        self._read_out = False
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self
@@ -194,7 +195,9 @@ class _Async:
         token = sending.set(True)
         try:
             if isinstance(effect, Read):
-                return None if self._upstream is None else await anext(self._upstream.chunks, None)
+                chunk = None if self._upstream is None else await anext(self._upstream.chunks, None)
+                self._read_out = chunk is None
+                return chunk
             await self._hang_up()
             self._upstream = await self._send(effect.request)
             return Head(self._upstream.status, self._upstream.headers)
@@ -206,8 +209,10 @@ class _Async:
 
     async def _hang_up(self) -> None:
         upstream, self._upstream = self._upstream, None
+        read_out, self._read_out = self._read_out, False
         if upstream is not None:
-            with anyio.CancelScope(shield=True):
+            # One that was read to its end has given its connection back, so closing it does not wait.
+            with nullcontext() if read_out else anyio.CancelScope(shield=True):
                 await upstream.close()
 
 

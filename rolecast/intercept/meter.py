@@ -173,17 +173,16 @@ class MeteredCall:
     def __init__(self, meter: Meter, target: Target) -> None:
         self._meter = meter
         self.target = target
-        self.ticket = Ticket(target.route, target.input_tokens, self.wake, target.cache_reads_exempt)
+        self._alarm = _Alarm()
+        self.ticket = Ticket(target.route, target.input_tokens, self._alarm.ring, target.cache_reads_exempt)
         self.in_flight = False
         self.failures = 0
-        self._claim = Claim(target, self.wake)
+        self._claim = Claim(target, self._alarm.ring)
         self._joined: tuple[Future[Reply | Lead], Future[Reply | None]] | None = None  # the ledger's future, and ours
         self._lead: Lead | None = None
         self._renewed = False
         self._unreleased = False  # it has asked to be admitted since it last gave everything back
         self._committed: Later[None] = None
-        self._waking: Future[None] | None = None  # made only for a call that waits, as a future costs much
-        self._awake = False
         self._refusal: Skip | None = None
         self._admitted_at = 0.0
 
@@ -206,7 +205,7 @@ class MeteredCall:
         with meter._lock:
             if refusal := meter._refusal or meter._routes.barred(self.target) or self._refusal:
                 return refusal
-            self._awake = False
+            self._alarm.rung = False
             self._unreleased = True
             if not meter.ledger.may_spend:
                 self.release()
@@ -227,16 +226,11 @@ class MeteredCall:
             self.in_flight = True
             meter._count_in_flight(1)
             self._admitted_at = time.time()
-            self._awake = False  # too late to matter, and it would cut a retry's delay short
+            self._alarm.rung = False  # too late to matter, and it would cut a retry's delay short
             return None
 
     def woken(self) -> Future[None]:
-        # The limiter wakes calls without this lock. So the future is published before the flag is read, and `wake`
-        # does the reverse.
-        self._waking = waking = Future[None]()
-        if self._awake:
-            _resolve(waking, None)
-        return waking
+        return self._alarm.listen()
 
     def heard(self, status: int, quotas: tuple[Quota, ...], retry_after_s: float | None = None) -> float:
         return self._meter.limiter.heard(self.ticket, status, quotas, retry_after_s)
@@ -313,9 +307,7 @@ class MeteredCall:
 
     def wake(self) -> None:
         """Have the caller ask again now."""
-        self._awake = True
-        if self._waking is not None:
-            _resolve(self._waking, None)
+        self._alarm.ring()
 
     def write_off(self, purpose: Purpose) -> None:
         """Close a call whose reply nobody will read. The provider may well finish it, and bill it."""
@@ -357,6 +349,28 @@ class MeteredCall:
 
     def _holds_up_all(self) -> bool:
         return all(call.ticket.thread == self.ticket.thread for call in self._meter._open if call.in_flight)
+
+
+class _Alarm:
+    """Wakes one call. Were its ticket to hold the call itself, each call would be left to the garbage collector.
+
+    The limiter rings without the meter's lock. So `listen` publishes its future before it reads the flag, and `ring`
+    does the reverse.
+    """
+
+    rung = False
+    _listening: Future[None] | None = None  # made only for a call that waits, as a future costs much
+
+    def listen(self) -> Future[None]:
+        self._listening = listening = Future[None]()
+        if self.rung:
+            _resolve(listening, None)
+        return listening
+
+    def ring(self) -> None:
+        self.rung = True
+        if self._listening is not None:
+            _resolve(self._listening, None)
 
 
 def _resolve(future: Future[Any], value: object) -> None:

@@ -28,7 +28,7 @@ _EARLY_CLAUDE = re.compile(r"claude-3-(?:5-|haiku|sonnet|opus)")
 _LOCAL = re.compile(r"localhost|[\d.]*|.*:.*")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Asked:
     """A POST whose path a format's pattern has `found`, and whose `body` is a JSON object."""
 
@@ -78,7 +78,7 @@ class Helper:
     uses: int = 1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Recognised:
     """The `Endpoint` of every format. It asks for `replies` answers, at a `service_tier`, in a `region`."""
 

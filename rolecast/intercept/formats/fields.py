@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from codecs import BOM_UTF8
 from typing import Any
 
 Json = dict[str, Any]
@@ -15,7 +16,7 @@ _PRICED_TIERS = ("flex", "priority", "fast", "ultrafast", "reserved", "optimized
 def parse(data: bytes) -> object:
     """The JSON value in `data`, or `None` if there is none."""
     try:
-        return json.loads(data.decode("utf-8-sig", "replace"))
+        return json.loads(data.removeprefix(BOM_UTF8).decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
 
@@ -35,15 +36,14 @@ def text(value: object) -> str | None:
 def count(source: Json, *names: str) -> int | None:
     """The first of the named fields that holds a count of tokens."""
     for name in names:
-        value = source.get(name)
-        if type(value) in (int, float) and 0 <= source[name] < _MOST_TOKENS:
-            return int(source[name])
+        if name in source and type(value := source[name]) in (int, float) and 0 <= value < _MOST_TOKENS:
+            return int(value)
     return None
 
 
 def tokens(source: Json, *names: str) -> int:
     """As `count`, for a field that providers leave out when it is zero."""
-    return count(source, *names) or 0
+    return (count(source, *names) or 0) if source else 0
 
 
 def has_state(tools: object) -> bool:
