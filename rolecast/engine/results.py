@@ -145,7 +145,7 @@ def assemble(
         "budget_usd": spec.budget_usd,
         "reused": ending.reused,
         "skipped": ending.skipped,
-        "errors": errors.failures(),
+        "errors": errors.failures() if ending.errors is None else ending.errors,
         "warnings": tuple(
             dict.fromkeys([*ending.warnings, *findings.warnings, *_caveats(findings, spec, board, errors, spend)])
         ),

@@ -271,6 +271,7 @@ class Run:
             reused,
             metrics.skipped.total(),
             await writer.last_evaluation(),
+            metrics.errors.failures(),
         )
         if broken := selector.stopping.broken:  # no fault of the combinations, so their zeros must not stay
             await writer.void_failures(first_row)
@@ -279,7 +280,7 @@ class Run:
             await writer.end_run(ending)
         record = shared.store.location, self._row, self._spec, ending
         if broken and selector.stopping.opening.proven:
-            return replace(await threads.run(read_results, *record), errors=metrics.errors.failures())
+            return await threads.run(read_results, *record)
         return await threads.run(
             assemble, *record, driver.board, metrics.errors, await threads.run(self._reader.total_spend)
         )

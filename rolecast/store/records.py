@@ -13,7 +13,7 @@ from rolecast.core.identity.fingerprint import digest
 from rolecast.core.messages import Conclusion
 from rolecast.core.objective import ROUTE, Objective
 from rolecast.core.points import Points
-from rolecast.core.results import StopReason
+from rolecast.core.results import Failure, StopReason
 from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
 
@@ -109,7 +109,10 @@ class Spec:
 
 @dataclass(frozen=True)
 class Ending:
-    """How the last run ended: what the results hold that its evaluations do not. `ceiling` is its last row."""
+    """How the last run ended: what the results hold that its evaluations do not. `ceiling` is its last row.
+
+    `errors` include those that leave no score, such as a provider's. A run that did not end, or of format 1, has none.
+    """
 
     stop_reason: StopReason = "unfinished"
     stop_detail: str = "The search is still running, or was cut short. Run it again to carry on."
@@ -119,16 +122,20 @@ class Ending:
     reused: int = 0
     skipped: int = 0
     ceiling: int = 2**63 - 1
+    errors: tuple[Failure, ...] | None = None
 
     def dumps(self) -> str:
         """As JSON."""
-        return json.dumps(vars(self) | {"conclusion": self.conclusion.to_dict()}, default=float)
+        errors = self.errors and [asdict(failure) for failure in self.errors]
+        return json.dumps(vars(self) | {"conclusion": self.conclusion.to_dict(), "errors": errors}, default=float)
 
     @classmethod
     def loads(cls, text: str) -> Ending:
         """From JSON."""
         fields = json.loads(text)
         conclusion = Conclusion.from_dict(fields["conclusion"])
+        if fields.get("errors") is not None:
+            fields["errors"] = tuple(Failure(**failure) for failure in fields["errors"])
         return cls(**fields | {"conclusion": conclusion, "warnings": tuple(fields["warnings"])})
 
 

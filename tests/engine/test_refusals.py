@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 
 import rolecast
+from rolecast.engine.results import load_results
 from rolecast.events import Warned
 from rolecast.intercept import retry
 from tests.accounts import Billing, error
@@ -71,6 +72,8 @@ async def test_a_refused_candidate_is_dropped_and_named_and_a_rerun_evaluates_it
     assert (results.stop_reason, counts(results)) == ("complete", {"a": (30, 0), "b": (30, 0)})
     assert server.arrivals["c"] <= 2 * SLOTS
     assert any("solver=c" in warning and words[1] in warning for warning in results.warnings)
+    assert [failure.source for failure in results.errors] == ["provider"]
+    assert load_results(tmp_path / "s.db").to_dict() == results.to_dict()
     server.fault = refusing(None)
     again = await run(posed(solver(ask)), store=tmp_path / "s.db")
     assert (counts(again)["c"], server.arrivals["a"]) == ((30, 0), 30)
