@@ -237,6 +237,8 @@ class _Judge:
         assert self._study.baseline is not None
         if self._board[self._study.baseline].cost_usd is None:
             return "The baseline's cost is unknown, so nothing is known to be cheaper. See model_prices."
+        if self._board.scored().keys() == {self._study.baseline}:
+            return "No combination but the baseline has a score yet."
         if not contest.contenders:
             return "No combination that works is known to cost less than the baseline and be under the ceilings."
         return "Every cheaper combination that was evaluated seems to fall short of it."

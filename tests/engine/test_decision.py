@@ -49,6 +49,13 @@ async def test_match_proves_the_cheapest_that_holds_and_every_copy_of_the_decisi
     assert as_json["decision"] == json.loads(json.dumps(events[-1].to_dict()))["decision"]
 
 
+async def test_a_budget_that_only_reaches_the_baseline_says_nothing_of_the_others():
+    perfect = problem({"large": 1, "small": 1})
+    results = await search(perfect, "auto", goal="match:0.05", baseline=BASELINE, budget_usd=0.005)
+    assert (results.stop_reason, list(by_label(results))) == ("budget", ["large"])
+    assert results.decision.reason == "No combination but the baseline has a score yet."
+
+
 async def test_with_nothing_to_prove_match_stops_by_itself_and_keeps_the_baseline():
     results = await search(
         problem({"large": 0.9, "small": 0.6, "tiny": 0.4}, 2000), "auto", goal="match:0.03", baseline=BASELINE
