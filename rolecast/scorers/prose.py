@@ -61,6 +61,7 @@ _TERM_AFTER = re.compile(
 )
 _IN_A_BOX = re.compile(rf"{_SYMBOL}|[<>≤≥+!|]|(?<![\w/°])(?<!° )[abcdeijknpqrtuvwxyz](?![\w/.])")
 _CONTEXT = 24  # characters to look at on either side
+_LONGEST_LINE = 400
 
 # In "after 3 days, she has 18 eggs, as 3 hens lay 2 each", only one number is stated. The rest are circumstances.
 _ASIDE = re.compile(r"\([^()]*\)|\b(?:because|since|which|as|if|when|given|assuming)\b(?:(?![,;] ).)*", re.IGNORECASE)
@@ -69,6 +70,7 @@ _CIRCUMSTANCE = re.compile(
     r"|those|her|his|their|first|last|next|day|week|month|year|step|(?:out|each|end) of) [$€£]?\Z",
     re.IGNORECASE,
 )
+_BOLD = re.compile(r"\*\*\\?[$€£]?\Z")
 _OPENING = re.compile(r"[\W_]*+(?:(?:about|approximately|roughly|around|exactly|therefore|thus|then)\W*+)?", re.I)
 _RESULT = re.compile(r"(?:(?![,;] | and | but ).)*\b(?:makes?|gives?|equals?|costs?|totals?|leaves?) [$€£]?", re.I)
 
@@ -107,7 +109,19 @@ def final_number(text: str, *, prefer_comma: bool = False, alone: bool = False) 
         if stated := _stated(held, prefer_comma):
             return stated.quantity
     found = _numbers(text, prefer_comma)
-    return found[-1].quantity if found and (len(found) == 1 or not alone) else None
+    if not found or (alone and len(found) > 1):
+        return None
+    line = text[: found[-1].start].rpartition("\n")[2] + text[found[-1].start :].partition("\n")[0]
+    return (_emphasised(line[-_LONGEST_LINE:], prefer_comma) or found[-1]).quantity
+
+
+def _emphasised(line: str, prefer_comma: bool) -> _Found | None:
+    """A number in bold that only circumstances follow, as in "**16** eggs remain after 2 days"."""
+    line = _ASIDE.sub(" ", line)
+    stated = [number for number in _numbers(line, prefer_comma) if not _CIRCUMSTANCE.search(line[: number.start])]
+    if not stated or re.match(r"[.):]\W*\s\w", line[stated[-1].end :]):  # the number of a step
+        return None
+    return stated[-1] if _BOLD.search(line[: stated[-1].start]) else None
 
 
 def _boxed(held: str, prefer_comma: bool) -> Quantity | None:
@@ -129,7 +143,7 @@ def _stated(sentence: str, prefer_comma: bool) -> _Found | None:
         return _Found(0, 0, None) if re.search(r"[√π]|\\pi\b|\^", sentence) else None
     if _OPENING.fullmatch(sentence, 0, found[0].start):
         return next((later for later in found[1:] if _RESULT.fullmatch(sentence, found[0].end, later.start)), found[0])
-    bold = [number for number in found if re.search(r"\*\*\\?[$€£]?\Z", sentence[: number.start])]
+    bold = [number for number in found if _BOLD.search(sentence[: number.start])]
     stated = [number for number in found if not _CIRCUMSTANCE.search(sentence[: number.start])]
     return bold[0] if len(bold) == 1 else (stated or found)[-1]
 

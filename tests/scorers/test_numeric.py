@@ -117,6 +117,12 @@ def test_numeric_reads_any_amount_in_any_notation(amount, marks, noise):
         (18, '{"answer": 18, "steps": 3}'),
         (18, "- 3 hens\n- 18 eggs"),
         (18, "She is an 18-year-old."),
+        (18, "She had 20.\n**18** eggs remain after 2 days."),
+        (18, "So she earns **$18** in 3 hours (6 an hour).\n\nHope this helps!"),
+        (18, "She starts with **5** and ends up having 18."),
+        (18, "**3** hens lay them.\nIt is done in 18 days."),
+        (18, "**3.** It is done in 18 days."),
+        (18, "**3. It is done in 18 days.**"),
     ],
 )
 def test_numeric_reads_what_models_write(expected, actual):
