@@ -17,8 +17,16 @@ from tests.accounts import Billing, error
 from tests.clusters import aask, alive, ask, mark, marks, wait_for
 from tests.loopback import CALL_USD, PRICES, ChatServer
 from tests.searching import by_label, numbers, until
+from tests.traffic import HALFWAY_USD, route, texts, traffic
 
 pytestmark = pytest.mark.xdist_group("ray")
+PROGRAM = (
+    "import json, os, sys, urllib.request as u\n"
+    "body = json.dumps({'model': sys.argv[1], 'messages': [{'role': 'user', 'content': sys.argv[2]}]}).encode()\n"
+    "headers = {'authorization': 'Bearer ' + os.environ['OPENAI_API_KEY'], 'content-type': 'application/json'}\n"
+    "reply = u.urlopen(u.Request(os.environ['OPENAI_BASE_URL'] + '/chat/completions', body, headers))\n"
+    "print(json.load(reply)['choices'][0]['message']['content'])"
+)
 
 
 @pytest.fixture(scope="module", params=["local", "ray"])
@@ -302,14 +310,7 @@ async def test_no_secret_reaches_the_store_or_the_results(search, chat, tmp_path
 
 
 async def test_a_command_is_metered_through_its_gateway(search, chat):
-    program = (
-        "import json, os, sys, urllib.request as u\n"
-        "body = json.dumps({'model': sys.argv[1], 'messages': [{'role': 'user', 'content': sys.argv[2]}]}).encode()\n"
-        "headers = {'authorization': 'Bearer ' + os.environ['OPENAI_API_KEY'], 'content-type': 'application/json'}\n"
-        "reply = u.urlopen(u.Request(os.environ['OPENAI_BASE_URL'] + '/chat/completions', body, headers))\n"
-        "print(json.load(reply)['choices'][0]['message']['content'])"
-    )
-    argv = [sys.executable, "-S", "-c", program, "{models[solver]}", "{input}"]
+    argv = [sys.executable, "-S", "-c", PROGRAM, "{models[solver]}", "{input}"]
     command = rolecast.Command(argv, upstreams={"openai": f"{chat.url}/v1"})
     results = await search(command, "ab", 3, lambda expected, actual: actual == f"a:{expected}")
     assert {label: combo.score for label, combo in by_label(results).items()} == {"a": 1, "b": 0}
@@ -334,6 +335,32 @@ async def test_discovered_roles_are_rewritten_wherever_the_agent_runs(runner, ch
             results = await running.results()
     assert roles["plan"].caller == "plan"
     assert (results.best.models, results.best.observed) == ({"plan": "b", "solve": "c"}, 1)
+
+
+@pytest.mark.parametrize("kind", ["function", "command"])
+async def test_an_unchanged_agent_with_no_labels_ends_in_a_proof(runner, chat, each_store, kind):
+    url = chat.url
+    chat.reply = lambda model, prompt: "unsure" if model == "c" else f"label {int(prompt) % 3}"
+    command = rolecast.Command([sys.executable, "-S", "-c", PROGRAM, "a", "{input}"], upstreams={"openai": f"{url}/v1"})
+    agent = command if kind == "command" else lambda given: ask(url, "a", given)
+    prices = {name: {"input_price": usd, "output_price": usd} for name, usd in {"a": 10, "b": 2, "c": 1}.items()}
+    inputs = [str(number) for number in range(200)]
+    async with rolecast.Engine(each_store, model_prices=prices, runner=runner) as engine:
+        ((name, role),) = (await engine.discover(agent, inputs[:2])).items()
+        problem = rolecast.Problem(agent, {name: ["b", "c"]}, inputs=inputs, eval_fn=operator.eq, roles={name: role})
+        async with engine.search(problem, goal="match:0.25") as running:
+            results = await running.results()
+        assert (await engine.load(results.search_id)).decision == results.decision
+    assert (results.decision.status, results.best.models) == ("proven", {name: "b"})
+    assert results.decision.saving == pytest.approx(0.8)
+
+
+async def test_a_router_is_learned_wherever_the_agent_runs(runner, each_store):
+    pytest.importorskip("sklearn")
+    engine = {"store": each_store, "runner": runner}
+    router = await route(traffic(texts(100)), engine, max_cost_usd=HALFWAY_USD)
+    chosen = [router.choose(text)["solver"] for text in ("hello friend, a recipe", "a proof of this prime theorem")]
+    assert (router.kind, chosen) == ("routed", ["small", "large"])
 
 
 async def test_repeats_and_tenants_share_no_reply_and_each_run_has_its_trace(search, chat, tmp_path):

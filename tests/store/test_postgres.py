@@ -124,14 +124,16 @@ async def test_a_paused_owner_is_taken_over_under_the_same_cap_and_then_neither_
     with Replica(postgres, chat.url, rows=500, budget_usd=cap_usd) as owner:
         await until(lambda: owner.count("evaluated") >= 2 * SLOTS)
         async with engine(postgres) as here, searching(here, chat, 500, budget_usd=cap_usd) as heir:
+            starts = (time.monotonic() async for event in heir if event.kind == "started")
+            await anext(starts)  # the owner's, which it relays once it sees that it is followed
             sent = len(chat.requests)
             await until(lambda: len(chat.requests) > sent)
             await asyncio.sleep(0.1)  # its calls are now with the provider
             owner.process.send_signal(signal.SIGSTOP)
             paused_at, chat.delay_s = time.monotonic(), 0
-            starts = [time.monotonic() async for event in heir if event.kind == "started"]
+            (taken_over_at,) = [moment async for moment in starts]
             results = await heir.results()
-        assert len(starts) == 2 and starts[1] - paused_at < 15
+        assert taken_over_at - paused_at < 15
         assert (results.stop_reason, results.reused >= 2 * SLOTS) == ("budget", True)
         assert 0.85 * cap_usd < results.spent_usd <= cap_usd
         assert len(chat.requests) <= 150 + SLOTS
