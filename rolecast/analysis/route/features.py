@@ -28,6 +28,7 @@ _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces
 _TOKEN = re.compile(rf"([{_UNSPACED}]|[^\W{_UNSPACED}]+)|([^\w\s])")
 _PAIRING = 1_000_003  # odd, so that a pair's hash depends on both tokens and on their order
 _LENGTH_WEIGHT = 0.2  # one standard deviation of length, against a whole text's terms at 1
+_TOPIC_WEIGHT = 0.5  # of all an input's topics together, on the same scale
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,10 +136,35 @@ class Encoder:
 
 
 @dataclass(frozen=True, slots=True)
+class Topics:
+    """The main `axes` along which the inputs' terms vary, and where on them the `centre` of the inputs lies.
+
+    Two inputs on one subject may share few terms, and still lie in the same direction here.
+    """
+
+    axes: NDArray[np.float16]
+    centre: Floats
+
+    def of(self, terms: Ints, weights: Floats) -> Floats:
+        """An input's direction."""
+        return direction(weights @ self.axes[terms] - self.centre)
+
+
+def direction(places: Floats) -> Floats:
+    """One place on the topics' axes, or a row for each of many, at a fixed length."""
+    lengths = np.linalg.norm(places, axis=-1, keepdims=True)
+    return np.asarray(_TOPIC_WEIGHT * places / np.where(lengths > 1e-9, lengths, np.inf))
+
+
+@dataclass(frozen=True, slots=True)
 class Predictor:
-    """A linear model of each combination's score, and then of each one's cost as a multiple of `costs_usd`."""
+    """A linear model of each combination's score, and then of each one's cost as a multiple of `costs_usd`.
+
+    `weights` has a row for each of the encoder's columns, and then for each topic.
+    """
 
     encoder: Encoder
+    topics: Topics
     weights: Floats
     intercept: Floats
     costs_usd: Floats
@@ -146,7 +172,8 @@ class Predictor:
     def predict(self, parsed: Parsed) -> Floats:
         """The outputs for one input."""
         columns, values = self.encoder.encode(parsed)
-        return values @ self.weights[columns] + self.intercept
+        topics = self.topics.of(parsed.terms, values[: len(parsed.terms)])
+        return values @ self.weights[columns] + topics @ self.weights[columns[-1] + 1 :] + self.intercept
 
     def split(self, outputs: Floats) -> tuple[Floats, Floats]:
         """Scores and costs, from the outputs for one input or many."""

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
-from rolecast.analysis.route.features import BUCKETS, Embed, Encoder, Familiar, Predictor, check_embed
+from rolecast.analysis.route.features import BUCKETS, Embed, Encoder, Familiar, Predictor, Topics, check_embed
 from rolecast.analysis.route.router import Gain, Policy, Router
 from rolecast.core.errors import ConfigError
 from rolecast.core.portable import restore
@@ -22,7 +22,7 @@ from rolecast.inputs.text import decode, read_bytes
 from rolecast.report.files import replacing
 
 _MOST_BYTES = 64 * 2**20
-_REAL, _WORD = "<f8", "<u4"
+_REAL, _HALF, _WORD = "<f8", "<f2", "<u4"
 
 
 class _Part(BaseModel, allow_inf_nan=False):
@@ -43,6 +43,8 @@ class _Model(_Part):
     centre: str
     scale: str
     idf: str
+    topic_centre: list[float]
+    topic_axes: str
     weights: str
 
 
@@ -79,6 +81,8 @@ def write_router(router: Router, path: str | os.PathLike[str]) -> None:
             centre=_packed(encoder.centre, _REAL),
             scale=_packed(encoder.scale, _REAL),
             idf=_packed(encoder.idf, _REAL),
+            topic_centre=predictor.topics.centre.tolist(),
+            topic_axes=_packed(predictor.topics.axes, _HALF),
             weights=_packed(predictor.weights, _REAL),
         )
     file = _File(
@@ -142,9 +146,11 @@ def _router(file: _File, embed: Embed | None) -> Router:
     if model := file.model:
         measures = Encoder.measures(file.tags, model.embedded)
         centre, scale = _unpacked(model.centre, _REAL, measures), _unpacked(model.scale, _REAL, measures)
+        topics = len(model.topic_centre)
         predictor = Predictor(
             Encoder(_unpacked(model.idf, _REAL, BUCKETS), file.tags, centre, scale),
-            _unpacked(model.weights, _REAL, BUCKETS + measures, 2 * count),
+            Topics(_unpacked(model.topic_axes, _HALF, BUCKETS, topics), np.array(model.topic_centre)),
+            _unpacked(model.weights, _REAL, BUCKETS + measures + topics, 2 * count),
             np.reshape(model.intercept, 2 * count),
             np.reshape(model.costs_usd, count),
         )
