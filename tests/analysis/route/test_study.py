@@ -28,6 +28,26 @@ def test_texts_that_say_nothing_seldom_give_a_claim():
     assert abs(np.mean([gain.difference for gain in gains])) < 0.02
 
 
+def test_inputs_on_one_subject_lie_together_though_they_share_no_word():
+    rng = np.random.default_rng(0)
+    inputs = [" ".join(f"{'ab'[row % 2]}{word}" for word in rng.choice(40, 8)) for row in range(200)]
+    predictor = fit(sample_of(inputs, rng.random((200, 2)) < 0.5, [1.0, 10.0])).predictor
+
+    def place(subject, words):
+        parsed = parse(" ".join(f"{subject}{word}" for word in words), {}, None)
+        return predictor.topics.of(parsed.terms, predictor.encoder.encode(parsed)[1][: len(parsed.terms)])
+
+    first = place("a", range(20))
+    assert first @ place("a", range(20, 40)) > 0 > first @ place("b", range(20, 40))
+
+
+@pytest.mark.parametrize("inputs", [["one", "two"], ["", ""], ["the same"] * 40])
+def test_inputs_with_no_common_subject_can_still_be_fitted(inputs):
+    fitted = fit(sample_of(inputs, np.random.default_rng(0).random((len(inputs), 2)) < 0.5, [1.0, 10.0]))
+    assert np.isfinite(fitted.unseen).all()
+    assert np.isfinite(fitted.predictor.predict(parse("one", {}, None))).all()
+
+
 def test_no_row_is_tested_by_a_fit_that_saw_it_and_screened_rows_are_not_tested(monkeypatch):
     sample, fitted = noise(60, 0), []
     monkeypatch.setattr(study, "fit", lambda part: fitted.append({id(row) for row in part.inputs}) or fit(part))
