@@ -12,6 +12,8 @@ from rolecast.verdict.paired import LIKELY
 _DRAWS = 1024  # a chance of 90 % is then known to one point
 # A look ahead tries this many outcomes, with this many draws for each, among this many rows: some 10 ms in all.
 _OUTCOMES, _DRAWS_EACH, _FRONT = 48, 128, 24
+# Of those outcomes. More than half, since a search spends on every open question, and not on this one alone.
+_SETTLED = 2 / 3
 
 
 class Draws:
@@ -36,7 +38,7 @@ class Draws:
         return np.asarray((self._drawn + self._out > self._drawn[row] + margin).mean(1))
 
     def share_to_resolve(self, margin: float) -> float:
-        """The share of the variance that must go before, as often as not, some row is likely to be within `margin`.
+        """The share of the variance that must go before, in most outcomes, some row is likely to be within `margin`.
 
         What resolves a share of the variance moves the estimates by that share, and leaves the rest in doubt.
         """
@@ -49,7 +51,7 @@ class Draws:
             share = (low + high) / 2
             drawn = centre + share**0.5 * moves + (1 - share) ** 0.5 * doubts
             settled = (drawn >= drawn.max(0) - margin).mean(2).max(0) >= LIKELY
-            low, high = (low, share) if settled.mean() >= 0.5 else (share, high)
+            low, high = (low, share) if settled.mean() >= _SETTLED else (share, high)
         return high
 
 
