@@ -22,7 +22,6 @@ from rolecast.actors.messages import (
     Wake,
     WithdrawAll,
 )
-from rolecast.core.affordable import LAST_SHARE
 from rolecast.core.messages import Consult, Done, Evaluate
 from rolecast.runners.threads import Threads
 from rolecast.selectors.driver import Driver, Order
@@ -48,7 +47,6 @@ class SelectorActor:
         self._withdrawn = False
         self._faulty = False
         self._slots = driver.context.slots
-        self._reused = driver.board.n
         self._held = Held()
         self._stuck = Stuck()
         self._progress_s = _PROGRESS_S
@@ -128,13 +126,9 @@ class SelectorActor:
         return orders
 
     def _share_is_spent(self) -> bool:
-        """Cells in flight count too, or they would be paid for out of what is kept back for the baseline."""
-        board = self._driver.board
-        if (share_usd := self._driver.context.budget_usd) is None:
-            return False
-        in_flight_usd = min(board.pending, self._slots) * board.spent_usd / max(1, board.n - self._reused)
-        # Under a small budget, most pending cells have not started.
-        return board.spent_usd + min(in_flight_usd, LAST_SHARE * share_usd) >= share_usd
+        """Few cells are in flight by then, since the scheduler keeps the baseline's share free of them."""
+        share_usd = self._driver.context.budget_usd
+        return share_usd is not None and self._driver.board.spent_usd >= share_usd
 
     async def _tick(self) -> None:
         while True:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 LAST_SHARE = 0.1  # with less of the cap left than this, the money is all but gone
+BASELINE_SHARE = 0.15  # of the budget, kept back from the selector where the baseline runs last
 _MARGIN = 1.25  # over the dearest seen, since the next may be dearer still
 _UNSEEN = 4.0  # a combination not yet seen is taken to cost this many times the dearest that was
 
@@ -35,10 +36,14 @@ class Costs:
 
 @dataclass
 class Affordable:
-    """`least_usd` is what any evaluation is known to cost, from earlier runs."""
+    """`least_usd` is what any evaluation is known to cost, from earlier runs.
+
+    The arm that runs `last` has first call on a share of the cap, which no other may count on while they run at once.
+    """
 
     cap_usd: float
     least_usd: float = 0.0
+    last: int | None = None
     _costs: dict[int, Costs] = field(default_factory=dict)
     _charged_usd: dict[int, float] = field(default_factory=dict)
     _all: Costs = field(default_factory=Costs)
@@ -53,7 +58,8 @@ class Affordable:
             # No more work than have finished, so the first runs alone and the pace doubles as costs become known.
             held_usd = sum(count * self._likely_usd(other) for other, count in running.items())
             early = sum(running.values()) - stalled >= max(1, self._all.count)
-            return "wait" if early or held_usd + self._likely_usd(arm) > left_usd else "go"
+            kept_usd = 0.0 if self.last in (None, arm) else BASELINE_SHARE * self.cap_usd
+            return "wait" if early or held_usd + kept_usd + self._likely_usd(arm) > left_usd else "go"
         # Alone, an unseen arm may try. The price of one other arm says nothing of this one's.
         informed = len(self._costs) > 1 or left_usd < LAST_SHARE * self.cap_usd
         least_usd = min(map(self._needed_usd, self._costs), default=self.least_usd) if informed else 0.0

@@ -7,6 +7,7 @@ import random
 from dataclasses import dataclass, replace
 from functools import partial
 
+from rolecast.core.affordable import BASELINE_SHARE
 from rolecast.core.errors import ConfigError
 from rolecast.core.identity.names import Identity
 from rolecast.core.identity.walk import digest
@@ -24,7 +25,6 @@ from rolecast.selectors.protocol import Context
 from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Spec
 
-_BASELINE_SHARE = 0.15  # of the budget, kept back from the selector
 _STALE = (
     "{name} has changed since some of the stored scores were made, and they are still reused. "
     "If it affects the agent or eval_fn, run again with fresh=True (--fresh)."
@@ -115,7 +115,7 @@ def recall(plan: Plan, space: Space, spec: Spec, reader: SearchReader, budget: B
 def start_selector(plan: Plan, space: Space, recalled: Recalled, slots: int, budget: Budget, prices: Prices) -> Driver:
     """Start the selector, and tell it the stored rewards."""
     spec, history = recalled.spec, recalled.history
-    share = 1 - _BASELINE_SHARE if plan.ends_with_baseline else 1.0
+    share = 1 - BASELINE_SHARE if plan.ends_with_baseline else 1.0
     context = Context(
         space,
         len(plan.problem.dataset),

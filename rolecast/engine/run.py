@@ -238,8 +238,8 @@ class Run:
             await writer.begin_run(self._spec, problem.dataset, keep_record=self._is_pilot)
             self._begun = True
             material = self._material(history)
-            affordable = Affordable(plan.budget_usd, recalled.charged_usd) if plan.budget_usd else None
             last = self._spec.baseline if plan.ends_with_baseline else None
+            affordable = Affordable(plan.budget_usd, recalled.charged_usd, last) if plan.budget_usd else None
             selector = SelectorActor(driver, channels, threads, last, plan.retry_failures)
             about = self._row.name, plan.method, str(plan.objective), space.size, len(problem.dataset)
             metrics.emit(Started(*about, reused, resumed_usd, plan.budget_usd))

@@ -87,14 +87,16 @@ async def test_candidates_need_not_be_models_under_a_budget(chat):
     assert (await search(styles, budget_usd=1)).evaluations == 20
 
 
-async def test_a_baseline_gets_its_share_of_a_budget_that_runs_out():
+@pytest.mark.parametrize("slots", [20, 100])
+async def test_a_baseline_gets_its_share_of_a_budget_that_runs_out(slots):
     async def agent(models, given):
         rolecast.charge(0.01)
         return given if models["solver"] == "b" else None
 
-    results = await search(problem(agent, "abcd", 500), "matrix_ucb", budget_usd=2, baseline={"solver": "a"})
+    engine = {"max_concurrent": slots}
+    results = await search(problem(agent, "abcd", 500), "matrix_ucb", engine, budget_usd=2, baseline={"solver": "a"})
     assert results.spent_usd <= 2 + 1e-9
-    assert results.baseline.n >= 15
+    assert results.baseline.n >= 25
 
 
 async def billed(server, candidates, limits, budget_usd, engine=None, **options):
