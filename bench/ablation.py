@@ -20,6 +20,7 @@ from bench.trials import SIMULATED, case, head, row, trial
 CHANGES = {
     "price says nothing of skill": ("model._DEARER_IS_BETTER", 0.0),
     "twice the credit for price": ("model._DEARER_IS_BETTER", 0.5),
+    "the whole credit for price among three arms": ("model._ARMS_FOR_A_TREND", 3),
     "the credit for price is never doubted": ("prior._SLOPE", 0.0),
     "candidates twice as far apart": ("prior._CANDIDATES", 0.52),
     "no effect of a combination's own": ("prior._OWN", 0.01),

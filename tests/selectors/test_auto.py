@@ -178,7 +178,14 @@ def test_asking_for_progress_changes_nothing():
     ids=repr,
 )
 def test_each_goal_gets_its_own_pick(objective, expected):
-    assert pick(LADDER, replay(LADDER, Auto(0.002), objective=objective)) == expected
+    picks = [pick(LADDER, replay(LADDER, Auto(0.002), objective=objective, seed=seed)) for seed in range(9)]
+    assert picks.count(expected) >= 5  # under `within`, a fifth of seeds cannot tell, and keep the dearer
+
+
+def test_between_two_a_price_earns_no_head_start():
+    world = coins([0.85, 0.65], 300, cost=[0.001, 0.05].__getitem__)
+    picks = [pick(world, replay(world, Auto(), budget_usd=1.5, seed=seed)) for seed in range(60)]
+    assert sum(picks) <= 4  # a head start makes it 8
 
 
 def test_a_pick_that_may_well_miss_the_margin_is_open_until_more_is_spent():

@@ -21,6 +21,9 @@ from rolecast.verdict.intervals import score_range
 # The skill expected for each factor of e by which an arm costs more than is usual. A dear arm can run only a few times,
 # and needs the benefit of the doubt. A cheap one gets no penalty, which would deny it the runs that could clear it.
 _DEARER_IS_BETTER = 0.25
+# It takes so many arms for the whole of that. Among fewer, no others can show that price misleads: between two, a head
+# start gains nothing on pairs drawn from the recorded tables, and doubles the regret where their prices are reversed.
+_ARMS_FOR_A_TREND = 7
 _MAX_LOG_PRICE = 3.0  # beside a free model, every other is not infinitely good
 _EASE = 2.0  # the variance that ease starts from: on real tables the datapoint explains more than luck does
 _INTERCEPT_VARIANCE = 4.0  # wide enough for an agent that nearly always fails, or passes
@@ -121,7 +124,7 @@ class _Problem:
         self.trend = np.zeros(len(data.n))
         if price is not None:
             log_price = (np.log(price) - np.log(price).mean()).clip(0, _MAX_LOG_PRICE)
-            self.trend = _DEARER_IS_BETTER * log_price
+            self.trend = np.interp(len(price), (2, _ARMS_FOR_A_TREND), (0, _DEARER_IS_BETTER)) * log_price
         self.skills = skill_prior(data.choices, data.choices, log_price)
 
     def resume(self, last: Fit | None) -> Settings:
