@@ -59,7 +59,7 @@ def fit(sample: Sample) -> Fit:
     axes[:count, :count] = np.linalg.eigh(centred.T @ centred)[1]
     targets = np.hstack([sample.scores, sample.costs_usd / np.where(costs_usd > 0, costs_usd, 1)]) @ axes
     ridge = ridge_class()(_PENALTIES, scoring=_closeness, alpha_per_target=True, store_cv_results=True)
-    ridge.fit(hstack([features, directions], format="csr"), targets)
+    ridge.fit(hstack([features, csr_matrix(directions)], format="csr"), targets)
     unseen = ridge.cv_results_[:, np.arange(2 * count), np.searchsorted(_PENALTIES, ridge.alpha_)]
     predictor = Predictor(encoder, topics, ridge.coef_.T @ axes.T, ridge.intercept_ @ axes.T, costs_usd)
     return Fit(sample, familiar, predictor, unseen @ axes.T, np.array(list(map(familiar.holds, sample.inputs))))
