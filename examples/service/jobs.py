@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 import rolecast
 
 DRAIN_S = 20
-ADOPT_S = 2
+ADOPT_S = 1  # within the two seconds that `engine.follow` waits for a new owner
 STATES = {"interrupted": "running", "stopped": "cancelled"}  # as a client sees them
 log = structlog.get_logger("service")
 

@@ -23,18 +23,19 @@ async def follow(store: Store, search_id: str, tenant: str | None) -> AsyncItera
     search, _, _ = await in_thread(stored_search, store.location, search_id, tenant)
     follower = relay.Follower(store, search)
     warned = set()
+    given_up = False  # unless a new owner is heard from, which may have ended already
     while True:
         async for event in follower.events():
+            given_up = False
             if isinstance(event, Warned):
                 warned.add(event.message)
             yield event
         _, _, ending = await in_thread(stored_search, store.location, search_id, tenant)
         cut_short = ending.stop_reason in ("stopped", "unfinished") and not (await relay.requests(store, search))[0]
-        if not (store.shared and follower.attached and cut_short):
+        if given_up or not (store.shared and follower.attached and cut_short):
             break
         await anyio.sleep(_HANDOVER_S)
-        if not await in_thread(store.location.running, [search]):
-            break
+        given_up = True
     results = await in_thread(load_results, store.location, search_id, tenant)
     for warning in results.warnings:
         if warning not in warned:

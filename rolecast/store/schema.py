@@ -34,7 +34,7 @@ _EVALUATIONS = """CREATE TABLE evaluations (
     metered INTEGER NOT NULL, latency_s REAL NOT NULL, form TEXT NOT NULL, metrics TEXT, calls TEXT, error TEXT,
     traceback TEXT, output TEXT, trace BLOB)"""
 _BY_SEARCH = "CREATE INDEX evaluations_by_search ON evaluations (search)"
-# The events of a search's latest run, written only while another process follows it.
+# The events of a search's latest run, written only once another process has followed it.
 _EVENTS = "CREATE TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, search INTEGER NOT NULL, batch TEXT NOT NULL)"
 
 TABLES = (

@@ -42,8 +42,11 @@ class SearchWriter:
         self._secrets = secrets or Secrets({})
 
     async def take_charge(self) -> None:
-        """Clear what was asked of the search's last owner, and what that relayed."""
-        reset = "UPDATE searches SET stop_asked = 0, followed = 0 WHERE id = ? AND key != ''"
+        """Clear the stop that was asked of the search's last owner, and what that relayed.
+
+        It stays followed, since this run may end before a follower could ask again.
+        """
+        reset = "UPDATE searches SET stop_asked = 0 WHERE id = ? AND key != ''"
         still_there = "SELECT id FROM searches WHERE id = ? AND key != ''"
         steps = "DELETE FROM events WHERE search = ?", reset, still_there
         if not await self._write(*((step, [self.search.id]) for step in steps)):

@@ -188,6 +188,25 @@ async def test_another_engine_follows_loads_and_stops_a_search(engine, each_stor
         assert [event.kind async for event in other.follow(search.id)][-1] == "finished"
 
 
+async def test_a_follower_hears_all_of_a_successor_that_ends_at_once(postgres):
+    gate, followed = asyncio.Event(), []
+
+    async def follow(search_id):
+        async for event in other.follow(search_id):
+            followed.append(event)
+
+    async with rolecast.Engine(postgres) as engine, rolecast.Engine(postgres) as other:
+        async with engine.search(held(gate, 5), "brute_force") as first:
+            following = asyncio.create_task(follow(first.id))
+            await until(lambda: followed)
+            asyncio.get_running_loop().call_later(0.1, gate.set)
+        await asyncio.sleep(0.5)
+        async with engine.search(held(gate, 5), "brute_force") as second:
+            events = [event async for event in second]
+        await following
+    assert followed[-len(events) :] == events and events[0].kind == "started"
+
+
 async def test_forgetting_a_tenant_leaves_its_marker_nowhere(engine, chat, each_store):
     marker = "zq-marker-81"
     inputs = [f"{marker} {i} {'long ' * 2000 * (i % 2)}{marker}" for i in range(8)]
