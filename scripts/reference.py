@@ -18,7 +18,7 @@ def render():
     parts = [HEAD]
     for module in (rolecast, rolecast.scorers, rolecast.events, rolecast.selectors):
         parts.append(f"## {module.__name__}\n")
-        for name in sorted(set(module.__all__) - set(rolecast._OF_AGENTOPT), key=str.lower):
+        for name in sorted(set(module.__all__) - set(rolecast._OF_AGENTOPT), key=lambda name: (name.lower(), name)):
             parts += entry(name, getattr(module, name))
     return re.sub(r"<function \w+ at \w+>|<factory>", "...", "\n".join(parts))
 
