@@ -43,6 +43,9 @@ class Link:
             try:
                 result = await work(await self._connected())
             except psycopg.Error as error:
+                # One that is cut in mid-pipeline is left stuck, and the driver does not count it as closed.
+                if self._db and self._db.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+                    await self._db.close()
                 if not self._should_retry(error):
                     raise self._server.explain(error) from None
             else:

@@ -187,15 +187,16 @@ async def test_a_search_carries_on_through_a_restart(postgres_server, postgres, 
     assert sql(postgres, "SELECT id FROM evaluations WHERE status != 'scored' OR latency_s > 5") == []
 
 
-async def test_writes_are_made_once_however_often_the_connection_breaks(postgres):
+async def test_writes_are_made_once_however_often_the_connection_breaks(postgres, monkeypatch):
+    monkeypatch.setattr("rolecast.store.postgres_link.RETRY_S", 0)
     store = await locate(postgres).open()
     cut = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
         WHERE datname = current_database() AND application_name = 'rolecast'"""
 
     def keep_cutting():
-        for _ in range(8):
+        for _ in range(300):  # enough for a cut at each step of a write
             sql(postgres, cut)
-            time.sleep(0.3)
+            time.sleep(0.01)
 
     cutting, written = asyncio.create_task(asyncio.to_thread(keep_cutting)), 0
     while not cutting.done():
