@@ -163,9 +163,13 @@ def main(rows):
         print(f"{'reader':22}{'size':>12}{'seconds':>9}{'x a tenth':>11}{'x floor':>9}")
         for name, (file, share, write, read, floor) in CASES.items():
             path, size, times = Path(scratch) / file, int(rows * share), []
-            for count in (size // 10, size):
-                write(path, count)
-                times.append(cpu_s(read, path))
+            try:
+                for count in (size // 10, size):
+                    write(path, count)
+                    times.append(cpu_s(read, path))
+            except ConfigError as error:  # a large ROWS can pass one reader's limit
+                print(f"{name:22}{size:12,}  refused: {error}", flush=True)
+                continue
             against = f"{times[1] / cpu_s(floor, path):9.1f}" if floor else ""
             print(f"{name:22}{size:12,}{times[1]:9.2f}{times[1] / times[0]:11.1f}{against}", flush=True)
         print(f"\n{'over a limit':22}{'seconds to refuse':>21}")
