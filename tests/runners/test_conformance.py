@@ -111,7 +111,9 @@ async def test_calls_judges_and_charges_are_billed_exactly_and_replayed_from_the
 async def test_latency_is_measured_and_earns_a_worse_combination_its_place_on_the_frontier(search):
     async def agent(models, given):
         rolecast.charge(0.01)
-        await asyncio.sleep(0 if models["solver"] == "b" else 1.5)
+        until = time.perf_counter() + (0 if models["solver"] == "b" else 1.5)
+        while (left_s := until - time.perf_counter()) > 0:  # uvloop, which Ray uses, can wake a millisecond early
+            await asyncio.sleep(left_s)
         return given if given < {"a": 4, "b": 2}[models["solver"]] else None
 
     results = await search(agent, "ab")
