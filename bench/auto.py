@@ -13,9 +13,9 @@ import numpy as np
 
 from bench import recorded, tables
 from bench.trials import SIMULATED, case, head, mean, regret, row, trial, truth_of
-from rolecast.analysis.replay import replay
 from rolecast.core.objective import Objective
 from rolecast.core.space import Space
+from rolecast.replay.replay import replay
 from rolecast.selectors.auto import Auto
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context

@@ -7,8 +7,8 @@ import sys
 from statistics import fmean
 
 from bench import recorded
-from rolecast.analysis.estimate import forecast
-from rolecast.analysis.replay import IN_FLIGHT, replay
+from rolecast.replay.estimate import forecast
+from rolecast.replay.replay import IN_FLIGHT, replay
 from rolecast.selectors.brute_force import BruteForce
 from rolecast.selectors.pilot import Pilot
 

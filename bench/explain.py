@@ -12,16 +12,16 @@ import sys
 from collections import Counter
 from functools import cache
 
-from rolecast.analysis.explain.explainer import Explainer
-from rolecast.analysis.explain.swaps import Swaps
-from rolecast.analysis.replay import play
 from rolecast.core.messages import Conclusion, Reward
 from rolecast.core.objective import Objective
 from rolecast.core.points import Points
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
-from rolecast.core.table import Table
 from rolecast.core.traces import Trace, TracedCall
+from rolecast.explain.explainer import Explainer
+from rolecast.explain.swaps import Swaps
+from rolecast.inputs.recorded import Table
+from rolecast.replay.replay import play
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
 from rolecast.selectors.registry import make_selector

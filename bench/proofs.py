@@ -13,11 +13,11 @@ from dataclasses import replace
 import numpy as np
 
 from bench import recorded, tables
-from rolecast.analysis.replay import play, replay
 from rolecast.core.messages import Conclusion, Reward, Skipped
 from rolecast.core.objective import Objective
 from rolecast.core.points import Points
-from rolecast.core.table import Table
+from rolecast.inputs.recorded import Table
+from rolecast.replay.replay import play, replay
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
 from rolecast.selectors.registry import make_selector

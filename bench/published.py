@@ -14,7 +14,7 @@ import statistics
 from dataclasses import dataclass
 
 from bench import recorded
-from rolecast.analysis.replay import replay
+from rolecast.replay.replay import replay
 from rolecast.selectors.registry import make_selector
 
 # (method, options, whether we are held to the row, score and saving on each of recorded.NAMES)

@@ -21,16 +21,16 @@ from threadpoolctl import threadpool_limits
 import rolecast
 from bench import recorded
 from bench.trials import head, row
-from rolecast.analysis.replay import play
-from rolecast.analysis.route.cases import Sample, distinct_cases
-from rolecast.analysis.route.features import parse
-from rolecast.analysis.route.policies import OVERRUN, hull
-from rolecast.analysis.route.shortlist import Shortlist
-from rolecast.analysis.route.study import Study
 from rolecast.core.messages import Reward
 from rolecast.core.objective import Objective
 from rolecast.core.space import Space
-from rolecast.core.table import Table
+from rolecast.inputs.recorded import Table
+from rolecast.replay.replay import play
+from rolecast.route.cases import Sample, distinct_cases
+from rolecast.route.features import parse
+from rolecast.route.policies import OVERRUN, hull
+from rolecast.route.shortlist import Shortlist
+from rolecast.route.study import Study
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
 

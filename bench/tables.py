@@ -10,7 +10,7 @@ from scipy.special import expit, ndtr
 
 from rolecast.core.messages import Reward
 from rolecast.core.space import Space
-from rolecast.core.table import Table
+from rolecast.inputs.recorded import Table
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bench import recorded, tables
-from rolecast.analysis.replay import replay
 from rolecast.core.objective import Objective
-from rolecast.core.table import Table
+from rolecast.inputs.recorded import Table
+from rolecast.replay.replay import replay
 from rolecast.selectors.registry import make_selector
 
 SIMULATED = ("varied", "unstructured")

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from rolecast import events as events
     from rolecast import scorers as scorers
     from rolecast import selectors as selectors
-    from rolecast.analysis.route.file import load_router as load_router
-    from rolecast.analysis.route.router import Router as Router
+    from rolecast.calls.roles.marks import role as role
+    from rolecast.calls.trial import charge as charge
     from rolecast.compat import AgentFn as AgentFn
     from rolecast.compat import ArmEliminationModelSelector as ArmEliminationModelSelector
     from rolecast.compat import BaseModelSelector as BaseModelSelector
@@ -38,11 +38,9 @@ if TYPE_CHECKING:
     from rolecast.core.errors import ConfigError as ConfigError
     from rolecast.core.errors import RolecastError as RolecastError
     from rolecast.core.errors import StoreError as StoreError
-    from rolecast.core.problem import Problem as Problem
     from rolecast.core.results import Combo as Combo
     from rolecast.core.results import Decision as Decision
     from rolecast.core.roles import Role as Role
-    from rolecast.deploy import apply as apply
     from rolecast.engine.check import check as check
     from rolecast.engine.engine import Engine as Engine
     from rolecast.engine.results import Results as Results
@@ -50,8 +48,10 @@ if TYPE_CHECKING:
     from rolecast.inputs.config import load_config as load_config
     from rolecast.inputs.dataset import load_dataset as load_dataset
     from rolecast.inputs.dataset import load_inputs as load_inputs
-    from rolecast.intercept.roles.marks import role as role
-    from rolecast.intercept.trial import charge as charge
+    from rolecast.inputs.problem import Problem as Problem
+    from rolecast.live.apply import apply as apply
+    from rolecast.route.file import load_router as load_router
+    from rolecast.route.router import Router as Router
     from rolecast.runners.command.command import Command as Command
     from rolecast.runners.ray import RayRunner as RayRunner
 
@@ -67,22 +67,22 @@ _HOMES = {
     "Decision": "core.results",
     "Engine": "engine.engine",
     "Limit": "core.calls",
-    "Problem": "core.problem",
+    "Problem": "inputs.problem",
     "RayRunner": "runners.ray",
     "Results": "engine.results",
     "Role": "core.roles",
     "RolecastError": "core.errors",
-    "Router": "analysis.route.router",
+    "Router": "route.router",
     "Search": "engine.search",
     "StoreError": "core.errors",
-    "apply": "deploy",
-    "charge": "intercept.trial",
+    "apply": "live.apply",
+    "charge": "calls.trial",
     "check": "engine.check",
     "load_config": "inputs.config",
     "load_dataset": "inputs.dataset",
     "load_inputs": "inputs.dataset",
-    "load_router": "analysis.route.file",
-    "role": "intercept.roles.marks",
+    "load_router": "route.file",
+    "role": "calls.roles.marks",
 }
 _OF_AGENTOPT = (
     "AgentFn",

@@ -6,7 +6,7 @@ import inspect
 import pytest
 
 import rolecast
-from tests.providers import CALL_USD, RATES
+from tests.wire_server import CALL_USD, RATES
 
 
 async def search(engine, agent, *, models=None, inputs=("q",), version="1"):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import rolecast
-from rolecast.intercept.gateway.upstreams import Upstreams
-from tests.providers import RATES
+from rolecast.calls.gateway.upstreams import Upstreams
+from tests.wire_server import RATES
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "command"
 KEY = "real-key-0123456789abcdef"

@@ -2,7 +2,7 @@
 
 The rules are written out here by model, and share nothing with rolecast's own. Offered tools, a model calls the first
 once for each of `CITIES`, and then answers with the results. Asked for a schema, it answers `STRUCTURED`. Every reply
-uses the tokens of `tests.providers`, and so costs its `CALL_USD` at its `RATES`.
+uses the tokens of `tests.wire_server`, and so costs its `CALL_USD` at its `RATES`.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from tests.loopback import Server
-from tests.providers import ANSWER, SSE, dump, sse
+from tests.wire_server import ANSWER, SSE, dump, sse
 
 CITIES = ("Paris", "Łódź")
 STRUCTURED = {"city": "Paris", "degrees": 18}

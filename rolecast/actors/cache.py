@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from rolecast.calls.ports import Caller, Later, Lead
 from rolecast.core.calls import Call, Reply
-from rolecast.intercept.ports import Caller, Later, Lead
 from rolecast.store.protocol import Store
 from rolecast.store.writer import SearchWriter
 

@@ -30,18 +30,18 @@ from rolecast.actors.messages import (
     Stuck,
     Survey,
 )
+from rolecast.actors.remarks import remarks
+from rolecast.actors.roster import Part, Roster
+from rolecast.calls import chat
+from rolecast.calls.meter import Meter
+from rolecast.calls.trial import Trial, current
+from rolecast.calls.trouble import Refusal
 from rolecast.core.calls import Call
 from rolecast.core.datapoints import Datapoint
 from rolecast.core.errors import StoreError
 from rolecast.core.messages import Advice, Consult
 from rolecast.core.outcomes import Cell, Outcome
-from rolecast.core.remarks import remarks
-from rolecast.core.roster import Part, Roster
 from rolecast.core.space import Space
-from rolecast.core.trouble import Refusal
-from rolecast.intercept import chat
-from rolecast.intercept.meter import Meter
-from rolecast.intercept.trial import Trial, current
 from rolecast.runners.calling import in_own_task
 from rolecast.runners.evaluator import Assignment, Evaluation
 from rolecast.runners.references import REFERENCE, References, labelled, unscored

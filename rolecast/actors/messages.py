@@ -13,11 +13,11 @@ from typing import Generic, Self, TypeVar
 
 import anyio
 
+from rolecast.actors.roster import Part
+from rolecast.calls.trouble import Route, Trouble
 from rolecast.core.messages import Answer, ArmPoint, Consult, Withdraw
 from rolecast.core.outcomes import Cell, Outcome
 from rolecast.core.results import Combo, StopReason
-from rolecast.core.roster import Part
-from rolecast.core.trouble import Route, Trouble
 from rolecast.selectors.driver import Request
 
 T = TypeVar("T")

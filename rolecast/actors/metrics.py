@@ -7,16 +7,16 @@ from collections import Counter
 
 import anyio
 
+from rolecast.actors.failures import FailureLog
 from rolecast.actors.messages import Answers, Channels, Ended, Notice, Reading, Standing
 from rolecast.core.errors import ConfigError, StoreError
 from rolecast.core.events import Event, Progress, Unscored, Warned
-from rolecast.core.failures import FailureLog
 from rolecast.core.messages import Answer, Reward, Skipped
-from rolecast.core.samples import Samples, reward_of
 from rolecast.report.feed import Feed
 from rolecast.report.log import EventLog
 from rolecast.store.reader import History
 from rolecast.store.records import Spec
+from rolecast.store.samples import Samples, reward_of
 from rolecast.store.writer import SearchWriter
 
 

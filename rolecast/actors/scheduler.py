@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from rolecast.actors.hindrances import Hindrances, State
 from rolecast.actors.messages import (
     Answers,
     Channels,
@@ -25,13 +26,12 @@ from rolecast.actors.messages import (
     Wake,
     WithdrawAll,
 )
+from rolecast.actors.slots import Seat, Slots
 from rolecast.core.affordable import Affordable
-from rolecast.core.backlog import Backlog
-from rolecast.core.hindrances import Hindrances, State
 from rolecast.core.messages import ArmPoint, Skipped, SkipReason, Withdraw
 from rolecast.core.outcomes import Outcome
-from rolecast.core.slots import Seat, Slots
 from rolecast.core.space import Space
+from rolecast.selectors.backlog import Backlog
 from rolecast.selectors.driver import Request
 
 _FIRST_PROBE_S = 0.25  # a new input for a route that is down, in case only those that it has had were at fault

@@ -16,10 +16,10 @@ from rolecast.cli import options, session
 from rolecast.cli.agent_flag import FORMS, find_agent
 from rolecast.cli.target import load_target
 from rolecast.core.errors import ConfigError, RolecastError, number, whole
-from rolecast.core.identity.fingerprint import content
+from rolecast.identity.fingerprint import content
 
 if TYPE_CHECKING:
-    from rolecast.analysis.discover import Discovered
+    from rolecast.discover import Discovered
     from rolecast.inputs.search_file import SearchFile
 
 SAMPLE = 8  # a branch that three inputs in ten take is then seen 94 times in 100

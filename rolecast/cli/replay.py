@@ -16,7 +16,7 @@ from rolecast.cli.target import load_method
 from rolecast.core.errors import number, whole
 from rolecast.core.objective import Objective
 from rolecast.core.results import Findings
-from rolecast.core.table import Table
+from rolecast.inputs.recorded import Table
 
 
 def replay(
@@ -38,9 +38,9 @@ def replay(
     json: options.Json = False,
 ) -> None:
     """Run a method on recorded evaluations, at no cost."""
-    from rolecast.analysis.replay import replay as play
-    from rolecast.core.pricing import Prices
     from rolecast.inputs.table import read_table
+    from rolecast.providers.pricing import Prices
+    from rolecast.replay.replay import replay as play
     from rolecast.report.text import print_summary
     from rolecast.selectors.registry import make_selector, method_name
 

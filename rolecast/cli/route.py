@@ -41,9 +41,9 @@ def route(
     json: options.Json = False,
 ) -> None:
     """Measure whether routing each input to its own combination pays, and save the router."""
-    from rolecast.analysis.route.summary import summary
     from rolecast.engine.routing import Routing
     from rolecast.report.notation import dollars
+    from rolecast.route.summary import summary
 
     for path in filter(None, (out, html)):
         if path.expanduser().is_dir() or not path.expanduser().parent.is_dir():

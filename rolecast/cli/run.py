@@ -99,8 +99,8 @@ def _without_method(search: dict[str, Any]) -> dict[str, Any]:
 
 
 def _estimate(setup: Setup, json: bool) -> int:
-    from rolecast.analysis.estimate import Overhead, forecast
     from rolecast.engine.engine import DEFAULT_SLOTS
+    from rolecast.replay.estimate import Overhead, forecast
     from rolecast.report.notation import counted, dollars, duration
     from rolecast.selectors.pilot import Pilot
     from rolecast.selectors.registry import make_selector

@@ -16,7 +16,7 @@ import structlog
 from rolecast.cli.target import Setup
 
 if TYPE_CHECKING:
-    from rolecast.analysis.discover import Discovered
+    from rolecast.discover import Discovered
     from rolecast.engine.results import Results
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

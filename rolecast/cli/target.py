@@ -13,8 +13,8 @@ from typing import Any
 
 from rolecast.cli import options
 from rolecast.core.errors import ConfigError, RolecastError, unknown
-from rolecast.core.problem import Problem, takes_input_alone
 from rolecast.core.secrets import Secrets
+from rolecast.inputs.problem import Problem, takes_input_alone
 
 
 @dataclass
@@ -105,6 +105,14 @@ def _from_file(path: Path) -> Setup:
             raise ConfigError(f"{path}: {error}") from None
     exclude = file.excludes if file.exclude else None
     problem = Problem(
-        agent, file.models, dataset, eval_fn, inputs=inputs, roles=file.roles, version=file.version, exclude=exclude
+        agent,
+        file.models,
+        dataset,
+        eval_fn,
+        inputs=inputs,
+        roles=file.roles,
+        version=file.version,
+        exclude=exclude,
+        tools=file.tools,
     )
     return Setup(problem, {"store": file.folder / options.STORE, **file.engine}, file.search)

@@ -11,7 +11,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
-from rolecast.intercept.trial import current, witness
+from rolecast.calls.trial import current, witness
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from rolecast.core.calls import Call
 from rolecast.core.results import Row
-from rolecast.intercept.formats.protocol import HttpRequest
+from rolecast.providers import HttpRequest
 from rolecast.store.evidence import StoredEvidence
 
 

@@ -13,10 +13,10 @@ from rolecast.compat.blocking import Background, draining
 from rolecast.compat.results import SelectionResults
 from rolecast.compat.tracker import LLMTracker
 from rolecast.core.errors import ConfigError, whole
-from rolecast.core.problem import Problem
 from rolecast.engine.engine import Engine
 from rolecast.engine.results import Results
 from rolecast.engine.search import Search
+from rolecast.inputs.problem import Problem
 from rolecast.selectors.arm_elimination import ArmElimination
 from rolecast.selectors.lm_proposal import DEFAULT_PROPOSER
 

@@ -6,18 +6,18 @@ import os
 from contextlib import ExitStack
 
 from rolecast.actors.cache import Cache, Failed
+from rolecast.calls import hooks
+from rolecast.calls.limits.budget import Budget
+from rolecast.calls.limits.limiter import Limiter
+from rolecast.calls.meter import Meter
+from rolecast.calls.ports import Caller, Later, Lead
+from rolecast.calls.trial import Trial
 from rolecast.compat.blocking import Background
 from rolecast.core.calls import Call, Reply
 from rolecast.core.errors import StoreError
-from rolecast.core.pricing import Prices
 from rolecast.core.results import StopReason
 from rolecast.core.secrets import Secrets
-from rolecast.intercept import hooks
-from rolecast.intercept.limits.budget import Budget
-from rolecast.intercept.limits.limiter import Limiter
-from rolecast.intercept.meter import Meter
-from rolecast.intercept.ports import Caller, Later, Lead
-from rolecast.intercept.trial import Trial
+from rolecast.providers.pricing import Prices
 from rolecast.store.location import Location
 from rolecast.store.protocol import Store
 from rolecast.store.records import SearchRow

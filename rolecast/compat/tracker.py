@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rolecast.calls.trial import current, witness
 from rolecast.compat.records import CallRecord, Evaluations, Recorder, usage_of
 from rolecast.compat.session import Scope, Session
 from rolecast.core.calls import Call
 from rolecast.core.errors import ConfigError, StoreError
 from rolecast.engine.engine import Engine
 from rolecast.engine.results import Results
-from rolecast.intercept.formats.protocol import HttpRequest
-from rolecast.intercept.trial import current, witness
+from rolecast.providers import HttpRequest
 from rolecast.store.sqlite_file import SqliteFile
 
 _DEFAULT_FOLDER = Path(".agentopt_cache")

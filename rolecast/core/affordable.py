@@ -1,6 +1,6 @@
 """Whether a budget can likely see one more evaluation to its end, so that little goes on half-done work.
 
-This is a forecast, and only saves waste. The cap itself is kept call by call, in `intercept/limits/budget.py`.
+This is a forecast, and only saves waste. The cap itself is kept call by call, in `calls/limits/budget.py`.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """A candidate that is more than a name: a model, its settings, and where to reach it.
 
 A `Choice` is plain data. It names the variable that holds a key and never the key, so it may be stored, logged and
-exported as it is. How it changes a request is the business of `intercept.roles.wire`.
+exported as it is. How it changes a request is the business of `providers`.
 """
 
 from __future__ import annotations
@@ -187,3 +187,9 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "api_key_env": _api_key_env,
     "name": lambda value: _text("name", value),
 }
+
+
+def holds(label: str, model: str) -> bool:
+    """Whether a call to `model` is plainly a call to the candidate `label`, such as `openai/gpt-4o` or `gpt-4o#2`."""
+    name = label.partition(" (")[0].partition("#")[0]
+    return model in (label, name) or name.endswith((f"/{model}", f":{model}")) or model.endswith(f"/{name}")

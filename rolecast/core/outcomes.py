@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from rolecast.core.calls import Call
+from rolecast.core.tools import Action
 
 Status = Literal["scored", "failed", "ungraded", "provider", "budget", "stopped", "missing"]
 OutputForm = Literal["text", "json", "repr"]
@@ -54,6 +55,12 @@ class Outcome:
     traceback: str | None = None
     value: object = None
     missed: Sequence[Call] = ()
+    actions: Sequence[Action] = ()
+
+    @property
+    def held(self) -> bool:
+        """Whether the run was cut short at an action that was held."""
+        return any(action.held for action in self.actions)
 
 
 def as_text(value: object) -> tuple[str, OutputForm]:

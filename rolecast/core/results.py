@@ -80,6 +80,7 @@ class Decision:
     new_rows: int | None = None
     margin: float | None = None
     saving: float | None = None
+    scope: Literal["runs", "steps"] = "runs"
 
 
 @dataclass(frozen=True, slots=True)

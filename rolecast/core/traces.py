@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rolecast.core.calls import Call, Purpose
-from rolecast.core.identity.candidates import holds
+from rolecast.core.choice import holds
+from rolecast.core.tools import Action
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +60,8 @@ class Trace:
     cost_usd: float | None
     latency_s: float
     calls: tuple[TracedCall, ...]
+    actions: tuple[Action, ...] = ()
+    expected_actions: tuple[Action, ...] = ()
 
 
 def traced(calls: Sequence[Call], models: Mapping[str, str]) -> tuple[TracedCall, ...]:

@@ -1,4 +1,4 @@
-"""Evaluates an exported combination afresh, for CI. `analysis/check.py` does the comparing."""
+"""Evaluates an exported combination afresh, for CI. `comparison.py` does the comparing."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from rolecast.analysis.check import Allowance, Drift, Recheck, drift, stored_reference, table_reference
+from rolecast.check.comparison import Allowance, Drift, Recheck, drift, stored_reference, table_reference
 from rolecast.core.errors import ConfigError, RolecastError
-from rolecast.core.identity.names import Identity
 from rolecast.core.objective import Objective
-from rolecast.core.portable import labels_of, portable_candidates
-from rolecast.core.problem import Problem
 from rolecast.core.results import Decision, plain
 from rolecast.engine.engine import Engine
+from rolecast.engine.names import Identity
 from rolecast.engine.results import Results
+from rolecast.identity.portable import labels_of, portable_candidates
 from rolecast.inputs.config import load_config
+from rolecast.inputs.problem import Problem
 from rolecast.inputs.table import read_table
 from rolecast.inputs.text import read_settings
 from rolecast.report.notation import assignment, duration, per_thousand, printable

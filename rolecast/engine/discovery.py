@@ -1,4 +1,4 @@
-"""Runs an agent as it is on a few inputs, metered and cached as in a search, for `analysis.discover` to read."""
+"""Runs an agent as it is on a few inputs, metered and cached as in a search, for `discover` to read."""
 
 from __future__ import annotations
 
@@ -15,19 +15,20 @@ from typing import Any
 import anyio
 
 from rolecast.actors.messages import Channels
-from rolecast.analysis.discover import Discovered, Watch, discovered
-from rolecast.core.datapoints import checked_inputs
+from rolecast.calls import hooks
+from rolecast.calls.limits.budget import Budget
+from rolecast.calls.meter import Meter
+from rolecast.calls.roles.casting import Casting
+from rolecast.calls.trial import Trial, current, witness
 from rolecast.core.errors import RolecastError, number
-from rolecast.core.identity.fingerprint import content
-from rolecast.core.problem import check_agent
 from rolecast.core.results import StopReason
+from rolecast.core.tools import Tools
+from rolecast.discover import Discovered, Watch, discovered
 from rolecast.engine.ledger import SearchLedger
 from rolecast.engine.run import Shared
-from rolecast.intercept import hooks
-from rolecast.intercept.limits.budget import Budget
-from rolecast.intercept.meter import Meter
-from rolecast.intercept.roles.casting import Casting
-from rolecast.intercept.trial import Trial, current, witness
+from rolecast.identity.fingerprint import content
+from rolecast.inputs.problem import check_agent
+from rolecast.inputs.rows import checked_inputs
 from rolecast.runners import calling
 from rolecast.runners.threads import Threads
 from rolecast.store.records import SearchRow
@@ -45,7 +46,13 @@ _NO_CALL = (
 
 
 async def discover(
-    shared: Shared, agent: Any, inputs: object, timeout_s: float | None, budget_usd: float | None, tenant: str
+    shared: Shared,
+    agent: Any,
+    inputs: object,
+    timeout_s: float | None,
+    budget_usd: float | None,
+    tenant: str,
+    tools: Tools,
 ) -> Discovered:
     """As `Engine.discover`."""
     check_agent(agent, takes_models=False)

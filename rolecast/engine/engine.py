@@ -14,23 +14,24 @@ import anyio
 
 from rolecast.actors.cache import Cache
 from rolecast.actors.scheduler import Widths
-from rolecast.analysis.discover import Discovered
+from rolecast.actors.slots import Slots
+from rolecast.calls import hooks
+from rolecast.calls.limits.budget import ASSUMED_OUTPUT_TOKENS
+from rolecast.calls.limits.limiter import Limiter
 from rolecast.core.calls import Limit
 from rolecast.core.errors import ConfigError, RolecastError, whole
 from rolecast.core.events import Event
 from rolecast.core.objective import Objective
-from rolecast.core.pricing import Prices
-from rolecast.core.problem import Problem
 from rolecast.core.secrets import Secrets
-from rolecast.core.slots import Slots
+from rolecast.core.tools import Tools
+from rolecast.discover import Discovered
 from rolecast.engine import discovery, stored
 from rolecast.engine.plan import Plan
 from rolecast.engine.results import Results, load_results
 from rolecast.engine.run import Shared
 from rolecast.engine.search import Search
-from rolecast.intercept import hooks
-from rolecast.intercept.limits.budget import ASSUMED_OUTPUT_TOKENS
-from rolecast.intercept.limits.limiter import Limiter
+from rolecast.inputs.problem import Problem
+from rolecast.providers.pricing import Prices
 from rolecast.runners.local import LocalRunner, Runner
 from rolecast.selectors.protocol import Selector
 from rolecast.selectors.registry import make_selector, method_name
@@ -40,8 +41,8 @@ from rolecast.store.location import Location, locate
 from rolecast.store.protocol import in_thread
 
 if TYPE_CHECKING:
-    from rolecast.analysis.route.router import Router
     from rolecast.engine.routing import Routing
+    from rolecast.route.router import Router
 
 DEFAULT_SLOTS = 20
 
@@ -258,17 +259,18 @@ class Engine:
         timeout_s: float | None = None,
         budget_usd: float | None = None,
         tenant: str | None = None,
+        tools: Mapping[str, str] | str | None = None,
     ) -> Discovered:
         """Run an agent as it is on each of a few inputs, and give the rules of its roles, for `Problem(roles=)`.
 
         The result is a dict of `Role`s by name, in order of first call, which also has `spent_usd` and `warnings`. The
         agent runs in this process whatever the runner. Its calls are paid for, up to `budget_usd`, and cached for the
-        search, also if this is cancelled.
+        search, also if this is cancelled. `tools` is as in `Problem`.
 
         Raises a `ConfigError` for a bad argument, and a `RolecastError` if no LLM call was answered.
         """
         owner = stored.checked_tenant(tenant) or ""
-        return await discovery.discover(self._open(), agent, inputs, timeout_s, budget_usd, owner)
+        return await discovery.discover(self._open(), agent, inputs, timeout_s, budget_usd, owner, Tools.parse(tools))
 
     async def searches(self, *, tenant: str | None = None) -> list[StoredSearch]:
         """The store's searches, the one that ran last first.

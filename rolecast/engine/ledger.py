@@ -11,11 +11,11 @@ from functools import partial
 
 from rolecast.actors.cache import Cache
 from rolecast.actors.messages import Channels, Notice
+from rolecast.calls.ports import Caller, Later, Lead
 from rolecast.core.calls import Call, Reply
 from rolecast.core.errors import StoreError
 from rolecast.core.results import StopReason
 from rolecast.core.secrets import Secrets
-from rolecast.intercept.ports import Caller, Later, Lead
 from rolecast.store.writer import SearchWriter
 
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rolecast.analysis.check import Recheck
+from rolecast.calls.roles.casting import check_candidates
+from rolecast.check.comparison import Recheck
 from rolecast.core.errors import ConfigError, number, whole
 from rolecast.core.objective import NO_BASELINE, ROUTE, Objective
-from rolecast.core.problem import Problem
 from rolecast.core.requirements import BUILT_IN
-from rolecast.intercept.roles.casting import check_candidates
+from rolecast.inputs.problem import Problem
 from rolecast.runners.evaluator import Work
 from rolecast.selectors.pilot import Pilot
 from rolecast.selectors.protocol import Selector
@@ -91,4 +91,5 @@ class Plan:
             frozenset(role for role, options in problem.models.items() if options != (todays.get(role),)),
             self.objective.metric,
             tuple(each.metric for each in self.objective.require if each.metric not in BUILT_IN),
+            problem.tools,
         )

@@ -7,19 +7,19 @@ import random
 from dataclasses import dataclass, replace
 from functools import partial
 
+from rolecast.actors.remarks import remarks
+from rolecast.calls.limits.budget import Budget, guess_usd
 from rolecast.core.affordable import BASELINE_SHARE
 from rolecast.core.errors import ConfigError
-from rolecast.core.identity.names import Identity
-from rolecast.core.identity.walk import digest
-from rolecast.core.portable import portable_candidates
-from rolecast.core.pricing import Prices
-from rolecast.core.remarks import remarks
-from rolecast.core.scoring import scorer_warnings
 from rolecast.core.secrets import Secrets
 from rolecast.core.space import Space
 from rolecast.engine.inheritance import with_stakes
+from rolecast.engine.names import Identity
 from rolecast.engine.plan import Plan
-from rolecast.intercept.limits.budget import Budget, guess_usd
+from rolecast.identity.portable import portable_candidates
+from rolecast.identity.walk import digest
+from rolecast.providers.pricing import Prices
+from rolecast.scorers.advice import scorer_warnings
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
 from rolecast.store.reader import History, SearchReader

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TextIO
 
+from rolecast.actors.failures import FailureLog
 from rolecast.core.errors import ConfigError, StoreError
 from rolecast.core.explanations import Account, Change, Explanation
-from rolecast.core.failures import FailureLog
 from rolecast.core.results import Combo, Findings, plain
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.traces import Trace
@@ -23,7 +23,7 @@ from rolecast.verdict.findings import sum_up
 from rolecast.verdict.slices import slice_up
 
 if TYPE_CHECKING:
-    from rolecast.analysis.explain.stored import StoredAccounts
+    from rolecast.explain.stored import StoredAccounts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ class Results(Findings):
         return self._accounts().account().changes
 
     def _accounts(self) -> StoredAccounts:
-        from rolecast.analysis.explain.stored import StoredAccounts
+        from rolecast.explain.stored import StoredAccounts
 
         return StoredAccounts(self, self._evidence)
 

@@ -7,21 +7,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from rolecast.analysis.route import policies
-from rolecast.analysis.route.cases import Sample, distinct_cases
-from rolecast.analysis.route.features import Embed, check_embed
-from rolecast.analysis.route.fitting import ridge_class
-from rolecast.analysis.route.router import Router
-from rolecast.analysis.route.shortlist import MOST_ARMS, Shortlist
-from rolecast.analysis.route.study import LEAST_TESTED, Line, Outcome, Study
-from rolecast.analysis.route.summary import summary
 from rolecast.core.errors import ConfigError, RolecastError, whole
-from rolecast.core.identity.names import Identity
 from rolecast.core.objective import Objective
-from rolecast.core.portable import portable_candidates
-from rolecast.core.problem import Problem
+from rolecast.engine.names import Identity
 from rolecast.engine.results import Results, scoreboard
+from rolecast.identity.portable import portable_candidates
+from rolecast.inputs.problem import Problem
 from rolecast.report.notation import dollars
+from rolecast.route import policies
+from rolecast.route.cases import Sample, distinct_cases
+from rolecast.route.features import Embed, check_embed
+from rolecast.route.fitting import ridge_class
+from rolecast.route.router import Router
+from rolecast.route.shortlist import MOST_ARMS, Shortlist
+from rolecast.route.study import LEAST_TESTED, Line, Outcome, Study
+from rolecast.route.summary import summary
 from rolecast.store.reader import SearchReader
 
 

@@ -16,26 +16,26 @@ from rolecast.actors.messages import Cancel, Channels, Reading
 from rolecast.actors.metrics import Metrics
 from rolecast.actors.scheduler import Scheduler, Widths
 from rolecast.actors.selector import SelectorActor
-from rolecast.analysis.stale import Staleness, check_stored, sample_stored
+from rolecast.actors.slots import Slots
+from rolecast.calls import hooks
+from rolecast.calls.limits.budget import Budget
+from rolecast.calls.limits.limiter import Limiter
+from rolecast.calls.meter import Meter
 from rolecast.core.affordable import Affordable
 from rolecast.core.errors import StoreError
 from rolecast.core.events import Event, Finished, Started, Warned
-from rolecast.core.identity.names import Identity
 from rolecast.core.messages import Conclusion
-from rolecast.core.pricing import Prices
 from rolecast.core.secrets import Secrets
-from rolecast.core.slots import Slots
 from rolecast.engine.ledger import SearchLedger
+from rolecast.engine.names import Identity
 from rolecast.engine.owner import Ownership
 from rolecast.engine.plan import Plan
 from rolecast.engine.recall import Recalled, recall, start_selector
 from rolecast.engine.results import Results, assemble, read_results
+from rolecast.engine.stale import Staleness, check_stored, sample_stored
 from rolecast.engine.stored import finished
 from rolecast.engine.telemetry import hosts_tracer
-from rolecast.intercept import hooks
-from rolecast.intercept.limits.budget import Budget
-from rolecast.intercept.limits.limiter import Limiter
-from rolecast.intercept.meter import Meter
+from rolecast.providers.pricing import Prices
 from rolecast.report.feed import Feed
 from rolecast.runners.evaluator import Evaluation
 from rolecast.runners.local import Runner

@@ -11,7 +11,7 @@ import anyio
 
 from rolecast.core.errors import RolecastError
 from rolecast.core.events import Event
-from rolecast.core.identity.names import Identity
+from rolecast.engine.names import Identity
 from rolecast.engine.plan import Plan
 from rolecast.engine.recall import specify
 from rolecast.engine.results import Results

@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 
 from rolecast.core.errors import ConfigError, unknown
-from rolecast.core.portable import KINDS, SECTION
 from rolecast.core.roles import PARTS, Role
+from rolecast.identity.portable import KINDS, SECTION
 from rolecast.inputs.text import MAX_NESTING, brief, fold, nearest, read_settings, too_deep
 
 _DEEP = re.compile(rf"(?:[\[{{]\s*+){{{MAX_NESTING}}}")

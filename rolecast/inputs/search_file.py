@@ -20,6 +20,7 @@ from rolecast.core.errors import ConfigError
 from rolecast.core.objective import Objective
 from rolecast.core.requirements import parse_requirements
 from rolecast.core.roles import PARTS, Role
+from rolecast.core.tools import Tools
 from rolecast.inputs import fields
 from rolecast.inputs.keys import BadKey, Keys, at_key, keyword, line_of, misplaced, suggestion, worded
 from rolecast.inputs.text import brief, fold, read_settings
@@ -142,6 +143,7 @@ class SearchFile(_EngineKeys, _SearchKeys):
     cwd: fields.FilePath | None = None
     roles: Annotated[dict[str, Any] | None, BeforeValidator(_rules)] = None
     models: dict[str, Any] = {}
+    tools: Annotated[Any, AfterValidator(Tools.parse)] = None
     exclude: Annotated[list[Any], BeforeValidator(lambda value: value if isinstance(value, list) else [value])] = []
     dataset: Annotated[Source | None, _keys.shorthand("dataset", "path", Source.model_fields)] = None
     inputs: Annotated[Inputs | None, _keys.shorthand("inputs", "path", Inputs.model_fields)] = None

@@ -14,8 +14,8 @@ from typing import Any
 
 from rolecast.core.errors import ConfigError
 from rolecast.core.roles import Role
-from rolecast.core.suggest import cheaper
 from rolecast.inputs.numerals import readings
+from rolecast.providers.suggest import cheaper
 
 _NAMES = ("search.toml", "agent.py", "questions.csv")
 _LABEL_WORDS = 3

@@ -10,9 +10,9 @@ from pathlib import Path
 from rolecast.core.errors import ConfigError
 from rolecast.core.messages import ArmPoint, Reward
 from rolecast.core.space import Space
-from rolecast.core.table import Table
 from rolecast.inputs.numerals import ambiguity, readings
 from rolecast.inputs.reader import read_sheet
+from rolecast.inputs.recorded import Table
 from rolecast.inputs.sheet import Sheet
 from rolecast.inputs.text import brief, nearest, one_spelling
 

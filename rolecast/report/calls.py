@@ -8,9 +8,9 @@ from itertools import chain, pairwise
 
 from jinja2.utils import htmlsafe_json_dumps
 
-from rolecast.core.dialogue import Turn, answered, asked
 from rolecast.core.results import Combo, Evidence
 from rolecast.core.traces import TracedCall
+from rolecast.providers import Turn, answered, asked
 from rolecast.report.notation import abridged, counted, dollars, duration, printable
 from rolecast.report.transcripts import Excerpt
 

@@ -12,8 +12,8 @@ from typing import Any
 import yaml
 
 from rolecast.core.errors import ConfigError, unknown
-from rolecast.core.portable import SECTION, Portable
 from rolecast.core.results import Findings
+from rolecast.identity.portable import SECTION, Portable
 from rolecast.report import decision
 from rolecast.report.files import StrPath, replacing
 from rolecast.report.notation import Scale, printable

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from rolecast.intercept.trial import Trial
+from rolecast.calls.trial import Trial
 from rolecast.runners.threads import Threads
 
 T = TypeVar("T")

@@ -12,18 +12,19 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from rolecast.core import outputs
+from rolecast.calls.ports import Metering
+from rolecast.calls.roles.casting import Casting
+from rolecast.calls.trial import Trial, current
 from rolecast.core.calls import Call, cost_of_run
 from rolecast.core.datapoints import Datapoint
 from rolecast.core.grades import NO_RESULT, extras_of, score_of
 from rolecast.core.outcomes import Cell, Outcome, Status
 from rolecast.core.roles import Role
+from rolecast.core.tools import Tools
 from rolecast.core.traces import traced
-from rolecast.intercept.ports import Metering
-from rolecast.intercept.roles.casting import Casting
-from rolecast.intercept.trial import Trial, current
 from rolecast.runners import calling
 from rolecast.runners.threads import Threads
+from rolecast.store import outputs
 
 _ERROR_CHARS = 1_000
 _TRACEBACK_CHARS = 20_000
@@ -49,6 +50,7 @@ class Work:
     searched: frozenset[str] = frozenset()
     metric: str | None = None
     needed: tuple[str, ...] = ()
+    tools: Tools = field(default_factory=Tools)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,7 @@ class Assignment:
 
     With an `earlier` outcome, only its output is graded; without `grade`, the output is left `ungraded`.
     An `offline` one sends nothing: its calls are answered from `replies`, by digest, or the cache, or else refused.
+    Evaluations that differ in `row` share no reply.
     """
 
     models: dict[str, Any]
@@ -66,6 +69,7 @@ class Assignment:
     grade: bool = True
     offline: bool = False
     replies: Mapping[str, Call] | None = None
+    row: str = ""
 
 
 Evaluation = Callable[[Assignment], Awaitable[Outcome]]
@@ -133,6 +137,7 @@ class Evaluator:
         return Trial(
             self._meter,
             repeat=cell.repeat,
+            row=assignment.row,
             casting=casting,
             offline=assignment.offline,
             earlier=assignment.replies,

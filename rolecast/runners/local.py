@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol, runtime_checkable
 
-from rolecast.intercept.meter import Meter
+from rolecast.calls.meter import Meter
 from rolecast.runners.evaluator import Evaluation, Evaluator, Work
 from rolecast.runners.threads import Threads
 

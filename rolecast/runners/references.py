@@ -10,7 +10,7 @@ import anyio
 
 from rolecast.core.datapoints import Datapoint
 from rolecast.core.outcomes import Outcome
-from rolecast.core.outputs import restored
+from rolecast.store.outputs import restored
 
 REFERENCE = -1
 """A reference's repeat. It shares no cached reply with the run that scores the baseline, which would always agree."""
@@ -52,7 +52,9 @@ class References:
 
 def labelled(datapoint: Datapoint, reference: Outcome) -> Datapoint:
     """The datapoint with its reference as the expected answer."""
-    return Datapoint(datapoint.input, restored(reference), datapoint.tags)
+    row = Datapoint(datapoint.input, restored(reference), datapoint.tags)
+    row._actions = tuple(reference.actions)
+    return row
 
 
 def unscored(reference: Outcome) -> Outcome:

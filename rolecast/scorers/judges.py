@@ -12,9 +12,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
-from rolecast.core.choice import Choice
+from rolecast.core.choice import Choice, holds
 from rolecast.core.errors import ConfigError, RolecastError
-from rolecast.core.identity.candidates import holds
 from rolecast.inputs.text import brief
 from rolecast.scorers.answers import accepted, answer_text, as_text
 from rolecast.scorers.verdicts import read_verdict
@@ -78,7 +77,7 @@ class Grader:
     needs_expected: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        from rolecast.intercept import chat  # late, as most users of this package need no HTTP client
+        from rolecast.calls import chat  # late, as most users of this package need no HTTP client
 
         chat.check_ready(self.model if isinstance(self.model, Choice) else _text("model", self.model))
 
@@ -99,7 +98,7 @@ class Grader:
     async def _ask(
         self, task: str, material: Mapping[str, object], question: str, asked: Sequence[str], words: Mapping[str, T]
     ) -> T:
-        from rolecast.intercept import chat
+        from rolecast.calls import chat
 
         texts = {name: _shown(value) for name, value in material.items() if value is not None}
         prompt = _PROMPT.format(

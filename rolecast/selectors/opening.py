@@ -5,8 +5,8 @@ from __future__ import annotations
 import random
 from collections.abc import Iterable
 
-from rolecast.core.backlog import Backlog
 from rolecast.core.messages import Advice, Answer, ArmPoint, Evaluate, Reward
+from rolecast.selectors.backlog import Backlog
 from rolecast.selectors.driver import Driver, Order, Request
 
 OPENING = 20

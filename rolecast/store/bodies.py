@@ -16,8 +16,8 @@ from dataclasses import replace
 from itertools import chain, takewhile
 
 from rolecast.core.calls import LONGEST_BODY, Call
-from rolecast.core.outputs import cut_short
 from rolecast.core.secrets import Secrets
+from rolecast.store.outputs import cut_short
 
 _LONGEST_PIECE = 1_024  # so that a single line that keeps growing is also shared
 _SMALL = 8 * 2**10

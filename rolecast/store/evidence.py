@@ -12,10 +12,10 @@ from rolecast.core.calls import Call
 from rolecast.core.errors import StoreError
 from rolecast.core.outcomes import Cell, OutputForm
 from rolecast.core.results import ModelUse, Row, Transcript
-from rolecast.core.samples import fold
 from rolecast.core.traces import Trace, roles_of, traced
 from rolecast.store.bodies import unpack
 from rolecast.store.reader import SearchReader, Stored
+from rolecast.store.samples import fold
 
 _Text = tuple[str | None, OutputForm]
 

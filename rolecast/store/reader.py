@@ -11,14 +11,14 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from rolecast.core.calls import Call, cost_of_run
-from rolecast.core.faults import never_a_score, stored_kind
 from rolecast.core.messages import ArmPoint, Reward
 from rolecast.core.outcomes import Cell, Outcome, OutputForm, Score, Status
-from rolecast.core.pricing import Prices
-from rolecast.core.samples import Samples, reward_of
+from rolecast.providers.faults import never_a_score, stored_kind
+from rolecast.providers.pricing import Prices
 from rolecast.store.bodies import unpack
 from rolecast.store.location import Location
 from rolecast.store.records import Ending, SearchRow, Spec, load_calls
+from rolecast.store.samples import Samples, reward_of
 
 # `mine` is the search that reads, and `made` any that may share its evaluations. The versions are taken from its row
 # and not from its `Spec`, since those of a search from format 1 can change while its results are held.

@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from rolecast.core.calls import Call, Reply, Usage
-from rolecast.core.identity.fingerprint import digest
 from rolecast.core.messages import Conclusion
 from rolecast.core.objective import ROUTE, Objective
 from rolecast.core.points import Points
 from rolecast.core.results import Failure, StopReason
 from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
+from rolecast.identity.fingerprint import digest
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import string
 import pytest
 
 import rolecast
-from rolecast.core.identity.candidates import name_candidates
 from rolecast.core.secrets import Secrets
+from rolecast.identity.candidates import name_candidates
 
 PLACEHOLDERS = [
     *("lm-studio", "anything", "not-needed", "NOT_NEEDED", "sk-no-key-required", "token-abc123", "placeholder"),

@@ -11,8 +11,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from tests.providers import ProviderServer
 from tests.searching import problem, search
+from tests.wire_server import ProviderServer
 
 exporter = InMemorySpanExporter()
 provider = TracerProvider()

@@ -8,9 +8,9 @@ import pytest
 from aiohttp import web
 
 import rolecast
+from rolecast.calls import retry
 from rolecast.engine.results import load_results
 from rolecast.events import Warned
-from rolecast.intercept import retry
 from tests.accounts import Billing, error
 from tests.loopback import PRICES, Server
 

@@ -4,7 +4,7 @@ import contextvars
 import pytest
 
 import rolecast
-from rolecast.core.outputs import MOST_CHARS
+from rolecast.store.outputs import MOST_CHARS
 from tests.loopback import PRICES
 from tests.searching import echo, problem, search
 

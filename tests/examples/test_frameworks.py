@@ -15,7 +15,7 @@ import pytest
 from aiohttp import web
 
 from tests.billing import assert_billed_exactly_and_replayed
-from tests.providers import ProviderServer, answer
+from tests.wire_server import ProviderServer, answer
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "frameworks"
 PACKAGES = {

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import rolecast
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
-from rolecast.core.identity.candidates import name_candidates
 from rolecast.core.messages import Reward
-from rolecast.core.portable import labels_of, portable_candidates
 from rolecast.engine.results import load_results
+from rolecast.identity.candidates import name_candidates
+from rolecast.identity.portable import labels_of, portable_candidates
 from rolecast.inputs.config import load_config, read_export
 from rolecast.report.deployment import write_yaml
 from tests.loopback import PRICES

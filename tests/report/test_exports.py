@@ -11,9 +11,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import rolecast
-from rolecast.analysis.replay import replay
 from rolecast.core.messages import Reward
 from rolecast.inputs.table import read_table
+from rolecast.replay.replay import replay
 from rolecast.report.deployment import write_yaml
 from rolecast.report.exports import write_csv, write_table
 from rolecast.selectors.registry import make_selector

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
+from rolecast.actors.failures import FailureLog
 from rolecast.core.explanations import Account, Change, Explanation
-from rolecast.core.failures import FailureLog
 from rolecast.core.results import Transcript
 from rolecast.report.plots import Curve
 from tests.report.samples import FIVE_ROLES, TWO_ROLES, call, rich, scored, simulated

@@ -6,9 +6,9 @@ import pytest
 import rolecast
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError, RolecastError
-from rolecast.core.identity.names import Identity
-from rolecast.core.scoring import scorer_warnings
+from rolecast.engine.names import Identity
 from rolecast.scorers import choice, exact, judge, math, numeric, prefer, rubric
+from rolecast.scorers.advice import scorer_warnings
 from tests import standins
 from tests.loopback import CALL_USD, PRICES
 

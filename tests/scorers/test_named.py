@@ -3,8 +3,8 @@ from functools import partial
 import pytest
 
 from rolecast.core.errors import ConfigError
-from rolecast.core.scoring import scorer_warnings
 from rolecast.scorers import contains, exact
+from rolecast.scorers.advice import scorer_warnings
 from rolecast.scorers.named import by_name
 
 

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from rolecast.analysis.replay import replay
 from rolecast.core.errors import ConfigError
 from rolecast.core.objective import Objective
+from rolecast.replay.replay import replay
 from rolecast.selectors.auto import Auto
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context

@@ -7,7 +7,7 @@ import pytest
 
 from bench import tables
 from bench.trials import Truth, mean, trial, truth_of
-from rolecast.analysis.replay import replay
+from rolecast.replay.replay import replay
 from rolecast.selectors.auto import Auto
 from rolecast.selectors.auto.belief import Belief
 from rolecast.selectors.auto.model import fit, respond

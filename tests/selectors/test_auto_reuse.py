@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from bench import tables
-from rolecast.analysis.replay import replay
 from rolecast.core.space import Space
+from rolecast.replay.replay import replay
 from rolecast.selectors.auto import Auto
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context

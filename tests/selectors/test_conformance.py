@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from rolecast.analysis.replay import replay
 from rolecast.core.objective import Objective
+from rolecast.replay.replay import replay
 from rolecast.selectors.registry import METHODS, make_selector
 from tests.selectors.worlds import coins, needs_bayes, play, proposing, table
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import rolecast
-from rolecast.analysis.replay import replay
+from rolecast.replay.replay import replay
 from tests.loopback import PRICES
 from tests.selectors.worlds import table
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 import pytest
 
 from bench import published
-from rolecast.analysis.replay import replay
 from rolecast.core.errors import ConfigError
 from rolecast.core.messages import Advice, Consult, Done, Reward
 from rolecast.core.objective import Objective
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
-from rolecast.core.table import Table
+from rolecast.inputs.recorded import Table
+from rolecast.replay.replay import replay
 from rolecast.selectors.bounds import bounds
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from rolecast.analysis.replay import replay
 from rolecast.core.objective import Objective
+from rolecast.replay.replay import replay
 from rolecast.selectors.successive_halving import SuccessiveHalving
 from tests.selectors.worlds import coins, play, table
 

@@ -9,7 +9,7 @@ import pytest
 
 from rolecast.core.messages import Advice, Consult, Reward, Skipped, Withdraw
 from rolecast.core.space import Space
-from rolecast.core.table import Table
+from rolecast.inputs.recorded import Table
 from rolecast.selectors.driver import Driver, Request
 from rolecast.selectors.protocol import Context
 from rolecast.selectors.registry import make_selector

@@ -10,8 +10,8 @@ from rolecast.core.messages import Conclusion, Estimate, Odds, Reward
 from rolecast.core.objective import Objective
 from rolecast.core.points import Points
 from rolecast.core.results import RoleUse
-from rolecast.core.samples import fold
 from rolecast.core.scoreboard import Scoreboard
+from rolecast.store.samples import fold
 from rolecast.verdict.decision import Study
 from rolecast.verdict.figures import describe
 from rolecast.verdict.findings import sum_up

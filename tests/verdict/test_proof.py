@@ -7,13 +7,13 @@ import pytest
 
 from bench.proofs import MATCH, near_misses, resumed
 from bench.tables import space_of
-from rolecast.analysis.replay import replay
 from rolecast.core.messages import Reward, Skipped
 from rolecast.core.objective import Objective
 from rolecast.core.points import Points
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.stakes import ERROR, Stakes
-from rolecast.core.table import Table
+from rolecast.inputs.recorded import Table
+from rolecast.replay.replay import replay
 from rolecast.selectors.auto import Auto
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context

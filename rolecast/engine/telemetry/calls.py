@@ -13,11 +13,11 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from rolecast.core import dialogue
+from rolecast import providers
+from rolecast.calls.trial import Observation, Origin, observing
 from rolecast.core.calls import Call
 from rolecast.core.traces import traced
-from rolecast.intercept.formats.protocol import Endpoint
-from rolecast.intercept.trial import Observation, Origin, observing
+from rolecast.providers import Endpoint
 
 _PROVIDERS = {
     "azure": "azure.ai.openai",
@@ -94,8 +94,8 @@ class CallSpans:
 
     def _content(self, call: Call) -> dict[str, Any]:
         [made] = traced([call], {})
-        reply = dialogue.answered(made.reply)
-        turns = {"gen_ai.input.messages": dialogue.asked(made.request), "gen_ai.output.messages": reply and [reply]}
+        reply = providers.answered(made.reply)
+        turns = {"gen_ai.input.messages": providers.asked(made.request), "gen_ai.output.messages": reply and [reply]}
         return {
             name: self._redact(json.dumps([_message(turn) for turn in said], ensure_ascii=False))
             for name, said in turns.items()
@@ -142,7 +142,7 @@ def _described(call: Call, reply_model: str | None, counted: bool) -> dict[str, 
     return given(attributes)
 
 
-def _message(turn: dialogue.Turn) -> dict[str, Any]:
+def _message(turn: providers.Turn) -> dict[str, Any]:
     text = [{"type": "text", "content": turn.text}] if turn.text else []
     tools = [{"type": "tool_call", "name": call.name, "arguments": call.arguments} for call in turn.tool_calls]
     return {"role": turn.speaker, "parts": [*text, *tools]}

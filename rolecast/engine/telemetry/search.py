@@ -10,13 +10,13 @@ from typing import Any
 
 from opentelemetry import trace
 
+from rolecast.calls.trial import observing
 from rolecast.core.outcomes import Outcome, Score
 from rolecast.core.secrets import Secrets
 from rolecast.core.space import Space
 from rolecast.engine.plan import Plan
 from rolecast.engine.results import Results
 from rolecast.engine.telemetry.calls import CallSpans, fail, given
-from rolecast.intercept.trial import observing
 from rolecast.runners.evaluator import Assignment, Evaluation
 from rolecast.runners.references import REFERENCE
 

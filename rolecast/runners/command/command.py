@@ -16,13 +16,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rolecast.calls.gateway.blame import SHORTAGES, excuse, warn
+from rolecast.calls.gateway.server import ssl_context
+from rolecast.calls.gateway.upstreams import Upstreams, checked_upstreams
+from rolecast.calls.trial import current
 from rolecast.core.errors import ConfigError, RolecastError, unknown
-from rolecast.core.identity.fingerprint import CREDENTIAL, content, digest
 from rolecast.core.secrets import Secrets
-from rolecast.intercept.gateway.blame import SHORTAGES, excuse, warn
-from rolecast.intercept.gateway.server import ssl_context
-from rolecast.intercept.gateway.upstreams import Upstreams, checked_upstreams
-from rolecast.intercept.trial import current
+from rolecast.identity.fingerprint import CREDENTIAL, content, digest
 from rolecast.runners.command.launch import Launch, launch
 from rolecast.runners.command.process import MOST_OUTPUT, Process
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import anyio
 
-from rolecast.intercept.gateway.blame import SHORTAGES, off_the_clock, warn
-from rolecast.intercept.gateway.server import Gateway
-from rolecast.intercept.gateway.upstreams import Upstreams
-from rolecast.intercept.trial import Trial
+from rolecast.calls.gateway.blame import SHORTAGES, off_the_clock, warn
+from rolecast.calls.gateway.server import Gateway
+from rolecast.calls.gateway.upstreams import Upstreams
+from rolecast.calls.trial import Trial
 from rolecast.runners.command.process import Process
 
 _FILES_EACH = 10  # a listener, four pipes, and both sides of two or three calls

@@ -16,9 +16,9 @@ from typing import Any, Generic, TypeVar
 import ray
 from ray.exceptions import RayError
 
+from rolecast.calls.meter import Meter, MeteredCall
 from rolecast.core.calls import Call
 from rolecast.core.errors import RolecastError
-from rolecast.intercept.meter import Meter, MeteredCall
 from rolecast.runners.ray import cluster, wire
 from rolecast.runners.ray.placement import Berth
 from rolecast.runners.ray.worker import Worker

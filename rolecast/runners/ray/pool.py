@@ -17,9 +17,9 @@ import anyio
 from ray import cloudpickle
 from ray.exceptions import RayError
 
+from rolecast.calls.meter import Meter
 from rolecast.core.errors import ConfigError, RolecastError
 from rolecast.core.outcomes import Outcome
-from rolecast.intercept.meter import Meter
 from rolecast.runners.evaluator import Assignment, Work
 from rolecast.runners.ray import cluster, wire
 from rolecast.runners.ray.link import Link, Relay, actor_class

@@ -11,11 +11,11 @@ from functools import partialmethod
 from queue import Empty, SimpleQueue
 from typing import Any, cast
 
+from rolecast.calls.ports import Metered, Receipt, Target
+from rolecast.calls.trouble import Refusal
 from rolecast.core.calls import Call
 from rolecast.core.outcomes import Cell
 from rolecast.core.secrets import Secrets
-from rolecast.core.trouble import Refusal
-from rolecast.intercept.ports import Metered, Receipt, Target
 from rolecast.runners.ray import wire
 
 _POLL_S = 5.0

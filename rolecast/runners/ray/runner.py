@@ -13,7 +13,7 @@ import anyio
 from rolecast.core.errors import ConfigError, whole
 
 if TYPE_CHECKING:
-    from rolecast.intercept.meter import Meter
+    from rolecast.calls.meter import Meter
     from rolecast.runners.evaluator import Evaluation, Work
     from rolecast.runners.ray.pool import Pool
     from rolecast.runners.threads import Threads

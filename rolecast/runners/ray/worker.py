@@ -15,9 +15,9 @@ from queue import SimpleQueue
 
 import ray
 
+from rolecast.calls import hooks
 from rolecast.core.outcomes import Outcome
 from rolecast.core.secrets import Secrets
-from rolecast.intercept import hooks
 from rolecast.runners.evaluator import Evaluator, Work
 from rolecast.runners.ray import wire
 from rolecast.runners.ray.remote import RemoteMeter, Uplink

@@ -8,10 +8,10 @@ from dataclasses import astuple
 from itertools import chain, islice
 
 from rolecast.core.errors import ConfigError
-from rolecast.core.identity.fingerprint import digest
 from rolecast.core.messages import Action, Answer, Conclusion, Done, Evaluate, Reward, Skipped, Wait
 from rolecast.core.objective import NO_BASELINE
 from rolecast.core.stakes import Stakes
+from rolecast.identity.fingerprint import digest
 from rolecast.selectors.proof.method import BLANKET_SHARE, Stage
 from rolecast.selectors.proof.screen import FIRST_ARMS, Screen
 from rolecast.selectors.protocol import Context, Selector

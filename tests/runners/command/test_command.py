@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import rolecast
 from rolecast import Command, ConfigError
 from rolecast.cli.target import load_target
-from rolecast.core.identity.fingerprint import code_version
+from rolecast.identity.fingerprint import code_version
 from tests.commands import KEY, clear_providers, evaluate, python, shell
 
 HOSTILE = "-n $(touch pwned) `touch pwned`; a|b && c > pwned 'x' \"y\" \\1 \\ * ~ %s {input} {models[solver]} ☀\n\t#\n"

@@ -1,1 +1,0 @@
-"""Questions that are answered with an Engine or a store. It is handed either, and imports no Engine."""

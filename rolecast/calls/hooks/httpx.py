@@ -1,0 +1,173 @@
+"""The hook on httpx and on httpx2, which today's official SDKs use.
+
+It sits on `_send_single_request`: below redirects and authentication, so it sees the request as it is sent, and above
+the transport, so it sees every transport.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from datetime import timedelta
+from types import ModuleType
+from typing import Any
+
+from rolecast.calls.drivers import AsyncStream, Stream
+from rolecast.calls.effects import Headers, Trouble, Whole
+from rolecast.calls.hooks.routing import Patch, Router, route
+from rolecast.calls.roles.passage import FRAMING, Passage, unseen
+from rolecast.providers import HttpRequest
+
+_FRAMING = tuple(name.encode() for name in FRAMING)
+
+
+def patches(module: ModuleType) -> Iterator[Patch]:
+    """For `httpx` or `httpx2`."""
+    hook = _Hook(module)
+    yield module.Client, "_send_single_request", hook.blocking
+    yield module.AsyncClient, "_send_single_request", hook.asynchronous
+
+
+class _Hook:
+    def __init__(self, httpx: Any) -> None:
+        self._httpx = httpx
+        # Each package checks that a body derives from its own classes.
+        self._body = type("Body", (_Body, httpx.SyncByteStream), {})
+        self._async_body = type("AsyncBody", (_AsyncBody, httpx.AsyncByteStream), {})
+
+    def blocking(self, original: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
+        request = args[0] if args else kwargs["request"]
+        if (router := route(request.method, url := str(request.url))) is None:
+            return original(request)
+        passage, first = self._planned(router, request, url, request.read())
+        if passage is None:
+            return original(request)
+        if passage.direct:
+            with unseen():
+                return original(first)
+        began, extensions = time.perf_counter(), {}
+
+        def send(outgoing: HttpRequest) -> Stream:
+            response = original(first if outgoing is passage.request else self._as(request, outgoing, passage))
+            extensions.update(response.extensions)
+            return Stream(response.status_code, _headers(response), response.iter_bytes(), response.close)
+
+        return self._response(client, request, passage.call(send, self._classify), extensions, began)
+
+    async def asynchronous(self, original: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
+        request = args[0] if args else kwargs["request"]
+        if (router := route(request.method, url := str(request.url))) is None:
+            return await original(request)
+        passage, first = self._planned(router, request, url, await request.aread())
+        if passage is None:
+            return await original(request)
+        if passage.direct:
+            with unseen():
+                return await original(first)
+        began, extensions = time.perf_counter(), {}
+
+        async def send(outgoing: HttpRequest) -> AsyncStream:
+            response = await original(first if outgoing is passage.request else self._as(request, outgoing, passage))
+            extensions.update(response.extensions)
+            chunks = response.aiter_bytes()
+
+            async def close() -> None:
+                await response.aclose()
+                if not chunks.ag_running:
+                    await chunks.aclose()
+
+            return AsyncStream(response.status_code, _headers(response), chunks, close)
+
+        return self._response(client, request, await passage.acall(send, self._classify), extensions, began)
+
+    def _planned(self, router: Router, request: Any, url: str, body: bytes) -> tuple[Passage | None, Any]:
+        """The request's passage, and the client's form of what that sends."""
+        with router:
+            if passage := router.passage(_plain(request, url, body)):
+                return passage, self._as(request, passage.request, passage)
+        return None, request
+
+    def _classify(self, error: Exception) -> Trouble | None:
+        httpx = self._httpx
+        if isinstance(error, httpx.ReadTimeout):
+            return "stalled"
+        lost = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError, httpx.ProxyError)
+        return "dropped" if isinstance(error, (*lost, httpx.DecodingError)) else None
+
+    def _as(self, request: Any, outgoing: HttpRequest, passage: Passage) -> Any:
+        """`outgoing`, in place of the agent's `request`."""
+        asked = passage.asked
+        if outgoing is asked:
+            return request
+        if passage.moved:  # of the extensions, the others are about the agent's own host
+            timeout = {name: value for name, value in request.extensions.items() if name == "timeout"}
+            return self._httpx.Request(
+                outgoing.method, outgoing.url, headers=outgoing.headers, content=outgoing.body, extensions=timeout
+            )
+        # A copy, since making a request anew costs a tenth of a whole call.
+        edited = object.__new__(type(request))
+        vars(edited).update(vars(request))
+        edited.stream = self._httpx.ByteStream(outgoing.body)
+        edited._content = outgoing.body
+        if outgoing.url != asked.url:
+            edited.url = self._httpx.URL(outgoing.url)
+        edited.headers = headers = self._httpx.Headers()
+        headers._list = [header for header in request.headers._list if header[1] not in _FRAMING]
+        headers._list.append((b"Content-Length", b"content-length", b"%d" % len(outgoing.body)))
+        if outgoing.headers is not asked.headers:
+            for name, value in outgoing.headers.items() - asked.headers.items():
+                headers[name] = value
+        return edited
+
+    def _response(
+        self, client: Any, request: Any, result: Whole | Stream | AsyncStream, extensions: dict[str, Any], began: float
+    ) -> Any:
+        if isinstance(result, Whole):
+            stream = self._httpx.ByteStream(result.body)
+        else:
+            stream = self._body(result) if isinstance(result, Stream) else self._async_body(result)
+        response = self._httpx.Response(
+            result.status,
+            headers=[(name.encode("latin-1"), value.encode("latin-1")) for name, value in result.headers],
+            stream=stream,
+            request=request,
+            extensions={name: extensions[name] for name in ("http_version",) if name in extensions},
+            default_encoding=client._default_encoding,
+        )
+        response.elapsed = timedelta(seconds=time.perf_counter() - began)
+        return response
+
+
+class _Body:
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._stream.chunks
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+class _AsyncBody:
+    def __init__(self, stream: AsyncStream) -> None:
+        self._stream = stream
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._stream.chunks
+
+    async def aclose(self) -> None:
+        await self._stream.close()
+
+
+def _plain(request: Any, url: str, body: bytes) -> HttpRequest:
+    raw = request.headers._list
+    headers = {name.decode("latin-1"): value.decode("latin-1") for _, name, value in raw}
+    # httpx's own way is several times as slow, and is needed only to join a name's several values.
+    return HttpRequest(
+        request.method, url, headers if len(headers) == len(raw) else dict(request.headers.items()), body
+    )
+
+
+def _headers(response: Any) -> Headers:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]

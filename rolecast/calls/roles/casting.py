@@ -1,0 +1,121 @@
+"""The rules of an agent's roles, with one candidate for each: all that is needed to say whose a call is. No I/O."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from rolecast import providers
+from rolecast.calls.roles import stack
+from rolecast.calls.roles.marks import marked
+from rolecast.calls.roles.stack import Frames
+from rolecast.core.choice import Choice
+from rolecast.core.errors import ConfigError, unknown
+from rolecast.core.roles import Role
+
+
+@dataclass(slots=True)
+class Casting:
+    """A role that `models` leaves out stays as it is. `searched` are the roles that have other candidates too.
+
+    Without `rewrites` the agent was given `models` itself, and a call's role is only noted. With a `listener`, which
+    is discovery, every call is shown to that and none is changed.
+    """
+
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    models: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    searched: frozenset[str] = frozenset()
+    rewrites: bool = True
+    listener: Callable[[providers.Reading, Frames], None] | None = None
+    wanted: stack.Wanted = field(init=False)  # the frames that a search needs: for rules, for sites, or for discovery
+
+    def __post_init__(self) -> None:
+        names = frozenset(re.split("[.:]", rule.caller)[-1] for rule in self.roles.values() if rule.caller)
+        if names or self.listener:
+            names |= stack.NODE_RUNNERS
+        self.wanted = stack.Wanted(names, bool, agents=True) if self.listener else stack.Wanted(names, stack.is_notable)
+
+    def fitting(self, asked: providers.Reading, frames: Frames) -> list[str]:
+        """The roles that a call fits. Unless there is exactly one, it is to be left alone."""
+        if marks := marked.get():
+            return [marks[-1]]
+        names = [name for name, rule in self.roles.items() if fits(rule, asked, frames)]
+        return ([name for name in names if not self.roles[name].otherwise] or names) if len(names) > 1 else names
+
+    def holder(self, model: str) -> str | None:
+        """For an agent that takes `models`: the role that is marked, or else the only one that was given `model`."""
+        if marks := marked.get():
+            return marks[-1]
+        given = {name: _model_of(candidate) for name, candidate in self.models.items()}
+        # Frameworks put a provider before the name, as in openai/gpt-4o, and send the name alone.
+        holders = [name for name, held in given.items() if held == model or held.endswith((f"/{model}", f":{model}"))]
+        return holders[0] if len(holders) == 1 else None
+
+
+def fits(rule: Role, asked: Any, frames: Frames) -> bool:
+    """Whether a rule, taken alone, holds for a call. `asked` has a `Reading`'s `model`, `system` and `prompt`."""
+    return (
+        (rule.model is None or rule.model == asked.model)
+        and (rule.caller is None or stack.is_beneath(frames, rule.caller))
+        and (rule.prompt is None or rule.prompt in (asked.system or asked.prompt))
+        and (rule.message is None or rule.message in asked.prompt)
+    )
+
+
+def misfit(model: str, site: str | None, fitting: list[str]) -> str:
+    """What to tell the user of a call that fits no rule, or several."""
+    call = f"A call to {model}{f' at {site}' if site else ''}"
+    if fitting:
+        return (
+            f"{call} fits the rules of {' and '.join(map(repr, fitting))}, and was left alone. "
+            "Narrow the rules until it fits one, or mark it with rolecast.role."
+        )
+    return (
+        f"{call} fits no role's rule, and was left alone. If it is part of a role, "
+        "mend the rule, run discovery on more inputs, or mark the call with rolecast.role."
+    )
+
+
+def check_candidates(roles: Mapping[str, Role], models: Mapping[str, Iterable[Any]]) -> None:
+    """Raise a `ConfigError` for a candidate that could be put into none of its role's calls."""
+    for name, candidates in models.items():
+        # A role with no rule may be marked by hand, but hardly under nearly the name of a rule that is not used.
+        if name not in roles and difflib.get_close_matches(name, roles.keys() - models.keys(), 1, 0.8):
+            raise unknown("role", name, roles)
+        rule = roles.get(name, Role())
+        for candidate in candidates:
+            if not isinstance(candidate, Choice) and not (isinstance(candidate, str) and candidate.strip()):
+                raise ConfigError(
+                    f"The role {name!r} has the candidate {candidate!r}. An agent that does not take `models` can "
+                    "only be given a model's name or a rolecast.Choice."
+                )
+            if rule.signed and candidate != rule.model and _stays(candidate):
+                raise ConfigError(signed(name))
+            providers.check(candidate, today=rule.model)
+
+
+def signed(role: str) -> str:
+    """Why a role cannot be searched."""
+    return (
+        f"The requests of the role {role!r} are signed with AWS credentials, so they cannot be edited. Have the agent "
+        "take `models` and pass the candidate to its client, call Bedrock with an API key "
+        "(AWS_BEARER_TOKEN_BEDROCK), or leave the role out of `models`."
+    )
+
+
+def _stays(candidate: str | Choice) -> bool:
+    """Whether the candidate is to be asked at the agent's own host."""
+    return isinstance(candidate, str) or not (candidate.provider or candidate.base_url)
+
+
+def _model_of(candidate: object) -> str:
+    """The name in a candidate of any kind: a name, a `Choice`, a table of settings or a framework's model object."""
+    if isinstance(candidate, Mapping):
+        names = [candidate.get("model")]
+    else:
+        names = [candidate, *(getattr(candidate, field, None) for field in ("model", "model_name", "model_id"))]
+    return next((name for name in names if isinstance(name, str)), "")

@@ -1,0 +1,100 @@
+"""The passage of a call that is made within an evaluation. What cannot be cast is never sent as it is, and scored."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from rolecast import providers
+from rolecast.calls.effects import refusal
+from rolecast.calls.roles import stack
+from rolecast.calls.roles.casting import Casting, misfit, signed
+from rolecast.calls.roles.passage import Metered, Passage
+from rolecast.calls.roles.stack import Frames
+from rolecast.calls.trial import Origin, Trial
+from rolecast.calls.trouble import Refusal
+from rolecast.core.roles import Role
+from rolecast.providers import HttpRequest, recognise
+
+
+def passage(trial: Trial, request: HttpRequest, program: Mapping[str, str] | None = None) -> Passage | None:
+    """How to make a request, or `None` if it is no LLM call.
+
+    `program` is the environment of the command that made it, if one did. Such a call has no stack here.
+    """
+    casting = trial.casting
+    if not isinstance(casting, Casting) or trial.purpose != "agent":
+        return _as_it_is(trial, request, Origin())
+    frames = stack.frames(casting.wanted) if program is None else ()
+    if not casting.rewrites:
+        if (endpoint := recognise(request)) is None:
+            return None
+        origin = Origin(casting.holder(endpoint.model), stack.site(frames))
+        return Passage(request, providers.Rewritten(request), Metered(trial, endpoint, origin))
+    if (asked := providers.read(request)) is not None:
+        if casting.listener is not None:
+            casting.listener(asked, frames)
+        elif len(fitting := casting.fitting(asked, frames)) == 1:
+            site = _site(casting.roles.get(fitting[0]), frames)
+            return _recast(trial, casting, asked, fitting[0], site, os.environ if program is None else program)
+        else:
+            trial.meter.warn(misfit(asked.model, stack.site(frames), fitting))
+            # Named, or its cost would go to whichever role holds the same model.
+            return _as_it_is(trial, request, Origin("other", stack.site(frames)))
+    return _as_it_is(trial, request, Origin(None, stack.site(frames)))
+
+
+def _recast(
+    trial: Trial, casting: Casting, asked: providers.Reading, role: str, site: str | None, environ: Mapping[str, str]
+) -> Passage | None:
+    try:
+        outgoing = providers.rewrite(asked, casting.models.get(role, asked.model), environ)
+    except Exception as error:  # even a fault of rolecast's own must not count as the agent's failure
+        said = str(error) if isinstance(error, providers.Unsendable) else f"Rewriting failed with {error!r}."
+        cause = trial.meter.secrets.redact(f"The role {role!r}: {said}")
+        if trial.cell is not None:  # so that a candidate which can be sent no input at all is dropped
+            trial.meter.reject(trial.cell, Refusal(asked.model, role, trial.purpose, cause, lasting=False))
+        return _refused(trial, asked, cause)
+    # Today's model could be asked, but that money would be lost, since the role's other candidates cannot.
+    if asked.signed and role in casting.searched and not outgoing.moved:
+        return _refused(trial, asked, signed(role))
+    for change in outgoing.changes:
+        trial.meter.warn(f"The role {role!r}: rolecast {change}.")
+    if outgoing.request is asked.request:
+        return _as_it_is(trial, asked.request, Origin(role, site, outgoing.changes))
+    if (endpoint := recognise(outgoing.request)) is None:
+        return _refused(trial, asked, f"The role {role!r}: the request for its candidate cannot be metered.")
+
+    def on_fault(error: Exception) -> None:
+        _excuse(trial, f"The role {role!r}: translating a reply failed with {error!r}.", halt=False)
+
+    origin = Origin(role, site, outgoing.changes, asked.request)
+    return Passage(asked.request, outgoing, Metered(trial, endpoint, origin), on_fault=on_fault)
+
+
+def _as_it_is(trial: Trial, request: HttpRequest, origin: Origin) -> Passage | None:
+    endpoint = recognise(request)
+    return (
+        None if endpoint is None else Passage(request, providers.Rewritten(request), Metered(trial, endpoint, origin))
+    )
+
+
+def _refused(trial: Trial, asked: providers.Reading, cause: str) -> Passage:
+    """After a signed request no other evaluation would get a score either, so the search stops."""
+    cause = _excuse(trial, cause, halt=asked.signed)
+    return Passage(asked.request, providers.Rewritten(asked.request), refusal=refusal(cause))
+
+
+def _excuse(trial: Trial, cause: str, *, halt: bool) -> str:
+    """The evaluation gets no score. Returns the cause as it may be shown."""
+    cause = trial.meter.secrets.redact(cause)
+    trial.skip = trial.skip or ("provider", cause)
+    (trial.meter.halt if halt else trial.meter.warn)(cause)
+    return cause
+
+
+def _site(rule: Role | None, frames: Frames) -> str | None:
+    if rule is None:
+        return stack.site(frames)
+    callers = (frame for frame in frames if frame.file and rule.caller and stack.is_caller(frame, rule.caller))
+    return rule.site or next((frame.site for frame in callers), None) or stack.site(frames)

@@ -1,0 +1,73 @@
+"""Finds an agent's roles in the calls that it made on a few inputs. It makes no call itself.
+
+`sightings` notes each call, and `wording` tells the fixed part of its prompts from what came from the input or an
+earlier reply. `grouping` says which calls play one role, `rules` finds a rule that holds for those calls and no
+others, with `phrases` for its text, and `naming` gives each role a name and a line of source.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from rolecast.core.calls import Call
+from rolecast.core.roles import Role
+from rolecast.discover import grouping, naming, rules
+from rolecast.discover.sightings import Group, Sighting, Watch
+
+__all__ = ["Discovered", "Watch", "discovered"]
+
+_SEEN_ONCE = (
+    "The role {name!r} was reached by one input alone, so the text in its rule may be particular to that input. "
+    "Read the rule, or run discovery on more inputs."
+)
+_SIGNED = "The requests of the role {name!r} are signed with AWS credentials, so they cannot be rewritten."
+_MERGED = (
+    "No rule can tell apart the calls made at {sites}, so they are all the role {name!r}. "
+    "If they are several roles, mark each with rolecast.role."
+)
+
+
+class Discovered(dict[str, Role]):
+    """Each role's rule, in order of first call.
+
+    `calls` are those that each role made, and `spent_usd` is what they cost. `outputs` are those of the runs that
+    finished, and `warnings` say what may be missing.
+    """
+
+    def __init__(self, roles: Mapping[str, Role], calls: Mapping[str, Sequence[Call]], warnings: Sequence[str]) -> None:
+        super().__init__(roles)
+        self.calls = calls
+        self.warnings = tuple(warnings)
+        self.spent_usd = 0.0
+        self.outputs: list[Any] = []
+
+
+def discovered(watches: Sequence[Watch]) -> Discovered:
+    """The roles in some runs, each on a different input. Every call in them fits its own role's rule and no other."""
+    seen = [sighting for run, watch in enumerate(watches) for sighting in watch.sightings(run)]
+    ruled = rules.ruled(grouping.groups(seen))
+    ruled.sort(key=lambda each: _turn(each.calls))
+    roles = {}
+    calls = {}
+    warnings = []
+    for each, name in zip(ruled, naming.names(ruled), strict=True):
+        signed = any(sighting.signed for sighting in each.calls)
+        roles[name] = replace(each.rule, site=naming.site(each, ruled), signed=signed)
+        calls[name] = tuple(sighting.call for sighting in each.calls if sighting.call)
+        if signed:
+            warnings.append(_SIGNED.format(name=name))
+        if len(sites := naming.sites(each.merged)) > 1:
+            warnings.append(_MERGED.format(name=name, sites=" and ".join(sites)))
+        if (each.rule.prompt or each.rule.message) and len({sighting.run for sighting in each.calls}) == 1:
+            warnings.append(_SEEN_ONCE.format(name=name))
+    return Discovered(roles, calls, warnings)
+
+
+def _turn(calls: Group) -> tuple[float, int]:
+    """How far into a run a role is first called, on average: a branch that the first input skips keeps its place."""
+    first: dict[int, Sighting] = {}
+    for sighting in sorted(calls, key=lambda sighting: sighting.turn):
+        first.setdefault(sighting.run, sighting)
+    return sum(sighting.turn for sighting in first.values()) / len(first), min(first)

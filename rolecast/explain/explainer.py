@@ -1,0 +1,244 @@
+"""Names the role behind a loss: by the scores where they can tell, and else by the traces."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
+from itertools import islice
+from statistics import fmean, pvariance
+
+from rolecast.core.explanations import Explanation
+from rolecast.core.results import Findings
+from rolecast.core.space import Space
+from rolecast.core.traces import Trace
+from rolecast.explain.runs import Habits, Run, is_blurred, reduced
+from rolecast.explain.swaps import Scores, Swaps, beyond_luck, distance, steps
+from rolecast.explain.symptoms import Pair, Symptom, symptoms, unreached
+from rolecast.report.notation import Scale, counted
+
+Traces = Callable[[Mapping[str, str], Collection[int]], Iterable[Trace]]  # of one combination, on some datapoints
+
+_MOST_PAIRS = 100  # runs of one arm whose traces are read
+_ENOUGH_PAIRS = 20  # with fewer, other arms that hold the same candidate are read too
+_WORTH_QUOTING = 8  # shared datapoints; a mean of fewer says less than the model does
+_MOST_WITNESSES = 30
+_TEACHERS, _LESSONS = 8, 3  # arms, and runs of each, from which the roles' habits are learnt
+_MOST_SWAPS = 200  # that are fitted at once; the fit is cubic in them
+_LIKELY_Z = 1.5  # that an arm trails, where one of its candidates is known to be worse
+_SHARE_Z = 2.5  # once a loss is clear, only the few swapped roles are in question
+_LEAST_SHARE = 0.2  # of a loss, for a role to be worth naming
+
+
+class Explainer:
+    """`findings` must have a pick. `scores` count each distinct datapoint once."""
+
+    def __init__(self, findings: Findings, scores: Scores, traces: Traces) -> None:
+        assert findings.best is not None
+        self.findings = findings
+        self.space = Space(findings.candidates)
+        self.pick = self.space.find(findings.best.models)
+        self.scores = scores
+        self._traces = traces
+        self._scale = Scale(findings.combos)
+        self._runs: dict[int, dict[int, Run]] = {}
+        self._worse: dict[tuple[str, str], bool] = {}
+
+    def explain(self, arm: int) -> Explanation:
+        """Why any arm of the space trails the pick, whether or not it was run."""
+        if arm == self.pick:
+            return Explanation(self.space.models(arm), None, "This is the pick.")
+        between = [step for role in self._swapped(arm) for step in steps(self.space, self.pick, arm, role)]
+        return self._explain(arm, Swaps(self.findings, self.scores, [arm, *between]))
+
+    @cached_property
+    def neighbours(self) -> dict[tuple[str, str], int]:
+        """By role and candidate, the arms that swap one of the pick's roles for a candidate that was tried."""
+        ours = self.space.models(self.pick)
+        tried = dict.fromkeys(pair for combo in self.findings.combos for pair in combo.models.items())
+        swaps = [(role, label) for role, label in tried if label != ours[role]][:_MOST_SWAPS]
+        return {(role, label): self.space.find(ours | {role: label}) for role, label in swaps}
+
+    @cached_property
+    def nearby(self) -> Swaps:
+        """The model, for questions about `neighbours`."""
+        return Swaps(self.findings, self.scores, [self.pick, *self.neighbours.values()])
+
+    def explain_swap(self, role: str, label: str) -> Explanation:
+        """`explain` for one of `neighbours`, without fitting the model again."""
+        return self._explain(self.neighbours[role, label], self.nearby)
+
+    def loses(self, arm: int, swaps: Swaps) -> bool:
+        """Whether an arm clearly trails. That is never said of one that the findings show as a possible tie."""
+        findings, models = self.findings, self.space.models(arm)
+        compared = (versus for versus in (findings.baseline, findings.runner_up, findings.cheaper) if versus)
+        if any(versus.other.models == models and versus.interval[0] <= 0 for versus in compared):
+            return False
+        contender, loss = findings.decision.contender, swaps.loss(arm)
+        if (contender and contender.models == models) or not loss.exceeds(0 if self._is_thin(arm) else _LIKELY_Z):
+            return False
+        swapped = self._swapped(arm).items()
+        return loss.exceeds(beyond_luck([len(self.scores)])) or any(self._is_worse(*swap) for swap in swapped)
+
+    def runs(self, arm: int, points: Collection[int]) -> dict[int, Run]:
+        """An arm's first run on each of some datapoints."""
+        runs = self._read(arm, points)
+        return {point: self._habits.sharpened(run) if is_blurred(run) else run for point, run in runs.items()}
+
+    def _explain(self, arm: int, swaps: Swaps) -> Explanation:
+        models = self.space.models(arm)
+        if not self.loses(arm, swaps):
+            return Explanation(models, None, self._no_loss(arm))
+        pairs = self._pairs(arm)
+        seen = symptoms(pairs)
+        idle = unreached(pairs)
+        suspects = [role for role in self._swapped(arm) if role not in idle] or list(self._swapped(arm))
+        culprits = self._by_scores(arm, suspects, swaps) or self._by_traces(arm, suspects, swaps, seen)
+        loss = self._loss(arm, swaps, culprits[0] if culprits else None)
+        if not culprits:
+            why = self._untraced(arm, suspects, swaps)
+            return Explanation(models, None, " ".join([loss, why, *map(str, seen[:1])]))
+        role = culprits[0]
+        if len(pairs) < _ENOUGH_PAIRS:
+            seen = symptoms(self._pairs_with(role, models[role])) or seen
+        own = [symptom for symptom in seen if role in symptom.suspects]
+        extent = "the largest part of the loss" if culprits[1:] else "the loss"
+        lead = f"The swap of {role} to {models[role]} accounts for {extent}."
+        if len(self._swapped(arm)) == 1:
+            lead = f"As {role}, {models[role]} loses."
+        words = [lead, *map(str, own[:2]), loss]
+        words += [f"That of {other} to {models[other]} loses too." for other in culprits[1:]]
+        return Explanation(models, role, " ".join(words), own[0].cause if own else None)
+
+    def _by_scores(self, arm: int, suspects: list[str], swaps: Swaps) -> list[str]:
+        """The roles that clearly have a part in the loss, the largest first."""
+        if len(suspects) == 1:
+            return suspects
+        shares = {role: swaps.share(arm, role) for role in suspects}
+        least = _LEAST_SHARE * swaps.loss(arm).size
+        clear = [
+            role
+            for role, share in shares.items()
+            if (share.size >= least and share.exceeds(_SHARE_Z))
+            or ((share.size >= least or self._is_thin(arm)) and self._is_worse(role, self._swapped(arm)[role]))
+        ]
+        return [] if self._only_together(arm, clear, swaps) else sorted(clear, key=lambda role: -shares[role].size)
+
+    def _by_traces(self, arm: int, suspects: list[str], swaps: Swaps, seen: list[Symptom]) -> list[str]:
+        """The one role that the first symptom points at, among those that the scores leave in question."""
+        half = swaps.loss(arm).size / 2
+        shares = {role: swaps.share(arm, role) for role in suspects}
+        possible = {role for role, share in shares.items() if share.size + _SHARE_Z * share.sd >= half}
+        pointed = next((symptom.suspects & possible for symptom in seen if symptom.suspects & possible), frozenset())
+        return list(pointed) if len(pointed) == 1 else []
+
+    def _only_together(self, arm: int, roles: list[str], swaps: Swaps) -> bool:
+        """Whether each of several swaps was seen to lose little when made alone."""
+        alone = [steps(self.space, self.pick, arm, role)[0] for role in roles]
+        third = swaps.loss(arm).size / 3
+        return len(roles) > 1 and all(each in self.scores and swaps.loss(each).size < third for each in alone)
+
+    def _untraced(self, arm: int, suspects: list[str], swaps: Swaps) -> str:
+        names = f"{', '.join(suspects[:-1])} and {suspects[-1]}"
+        if self._only_together(arm, suspects, swaps):
+            return f"The swaps of {names} lose together, and none loses much alone."
+        return f"The evaluations do not tell which of the swaps of {names} accounts for that."
+
+    def _loss(self, arm: int, swaps: Swaps, role: str | None) -> str:
+        """The loss as it was observed: by the arm itself if it ran enough, or else by those with `role`'s candidate."""
+        label = self.space.models(arm).get(role or "")
+        scores, who = [(self.scores[arm][p], self.scores[self.pick][p]) for p in self._shared(arm)], "it scores"
+        if role and label and self._is_thin(arm) and len(pairs := self._pairs_with(role, label)) > len(scores):
+            scores, who = [(pair.other.score, pair.pick.score) for pair in pairs], f"combinations with {label} score"
+        theirs, ours = (fmean(each) for each in zip(*scores or [(0.0, 0.0)], strict=True))
+        if theirs >= ours or (len(scores) < _WORTH_QUOTING and swaps.loss(arm).exceeds(_SHARE_Z)):
+            size = self._scale.score(swaps.loss(arm).size)
+            return f"It trails by an estimated {size}, going by the combinations that share its candidates."
+        return (
+            f"On {counted(len(scores), 'shared datapoint')}, {who} {self._scale.score(theirs)} against the pick's "
+            f"{self._scale.score(ours)}."
+        )
+
+    def _no_loss(self, arm: int) -> str:
+        models = self.space.models(arm)
+        combo = next((combo for combo in self.findings.combos if combo.models == models), None)
+        if combo is None:
+            return "It has no score, and the combinations that share its candidates show no clear loss."
+        words = [
+            f"No loss in score stands out from chance, on {counted(len(self._shared(arm)), 'datapoint')} shared with "
+            f"the pick and among {counted(len(self.scores), 'combination')}."
+        ]
+        if self._is_thin(arm):
+            words.append("That is too few to rule one out.")
+            seen = (s for swap in self._swapped(arm).items() for s in symptoms(self._pairs_with(*swap)))
+            words += [f"More rows might confirm this: {symptom}" for symptom in islice(seen, 1)]
+        best = self.findings.best
+        if combo.unmet:
+            words.append(f"It breaks {', '.join(combo.unmet)}.")
+        elif best and best.cost_usd and combo.cost_usd and combo.cost_usd > 1.01 * best.cost_usd:
+            words.append(f"It costs {combo.cost_usd / best.cost_usd - 1:,.0%} more.")
+        if combo.ungraded:
+            words.append(f"eval_fn gave no score to {combo.ungraded:,} of its outputs.")
+        return " ".join(words)
+
+    def _swapped(self, arm: int) -> dict[str, str]:
+        ours = self.space.models(self.pick)
+        return {role: label for role, label in self.space.models(arm).items() if label != ours[role]}
+
+    def _shared(self, arm: int) -> list[int]:
+        return sorted(self.scores.get(arm, {}).keys() & self.scores[self.pick].keys())
+
+    def _pairs(self, arm: int, but: Collection[int] = ()) -> list[Pair]:
+        shared = [point for point in self._shared(arm) if point not in but]
+        points = shared[:: 1 + len(shared) // (_MOST_PAIRS + 1)]  # evenly, since a file may be sorted by topic
+        ours, theirs, swapped = self.runs(self.pick, points), self.runs(arm, points), self._swapped(arm)
+        return [Pair(point, ours[point], run, swapped) for point, run in theirs.items() if point in ours]
+
+    def _pairs_with(self, role: str, label: str) -> list[Pair]:
+        """Runs of the arms nearest the pick that have a candidate, one for each datapoint."""
+        holders = (arm for arm in self.scores if self.space.models(arm)[role] == label and self._shared(arm))
+        pairs: list[Pair] = []
+        for arm in heapq.nsmallest(_MOST_WITNESSES, holders, key=lambda arm: distance(self.space, arm, self.pick)):
+            if len(pairs) < 2 * _ENOUGH_PAIRS:
+                pairs += self._pairs(arm, but={pair.point for pair in pairs})
+        return pairs
+
+    def _is_worse(self, role: str, label: str) -> bool:
+        """Whether a candidate is clearly worse than the pick's, over all the combinations that have it.
+
+        An adaptive search drops a bad candidate after a row or two in each of them, so none shows it alone.
+        """
+        if (role, label) not in self._worse and (arm := self.neighbours.get((role, label))) is not None:
+            z = beyond_luck(map(len, self.findings.candidates.values()))
+            self._worse[role, label] = self.nearby.loss(arm).exceeds(z) or (
+                self._is_thin(arm) and self._loses_by_a_symptom(role, label, z)
+            )
+        return self._worse.get((role, label), False)
+
+    def _loses_by_a_symptom(self, role: str, label: str, z: float) -> bool:
+        """A few rows leave the scores unsure. They are enough if a symptom picks out runs that nearly all lose."""
+        ours = list(self.scores[self.pick].values())
+        every = [score for own in self.scores.values() for score in own.values()]
+        made_up = (max(every) - min(every)) ** 2 / 2  # as of one more score at each extreme
+        sd = math.sqrt(2 * (pvariance(ours) * len(ours) + made_up) / (len(ours) + 2))  # between two like runs
+        seen = symptoms(self._pairs_with(role, label))
+        return any(each.suspects == {role} and each.lost > z * sd * math.sqrt(each.count) for each in seen)
+
+    def _is_thin(self, arm: int) -> bool:
+        return len(self._shared(arm)) < _ENOUGH_PAIRS
+
+    def _read(self, arm: int, points: Collection[int]) -> dict[int, Run]:
+        known = self._runs.setdefault(arm, {})
+        if unread := set(points) - known.keys():
+            for trace in self._traces(self.space.models(arm), unread):
+                if trace.score is not None and trace.datapoint not in known:
+                    known[trace.datapoint] = reduced(trace)
+        return {point: known[point] for point in points if point in known}
+
+    @cached_property
+    def _habits(self) -> Habits:
+        varied = heapq.nsmallest(_TEACHERS, self.findings.combos, key=lambda combo: -len(set(combo.models.values())))
+        arms = (self.space.find(combo.models) for combo in varied)
+        lessons = (self._read(arm, sorted(self.scores.get(arm, ()))[:_LESSONS]) for arm in arms)
+        return Habits(run for runs in lessons for run in runs.values())

@@ -1,0 +1,149 @@
+"""The router that the user is handed: plain data, and the choice that it makes for an input."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+
+from rolecast.core.errors import ConfigError
+from rolecast.core.roles import Role
+from rolecast.identity.portable import Portable
+from rolecast.route.features import Embed, Familiar, Parsed, Predictor, parse
+
+_log = logging.getLogger("rolecast")
+
+
+@dataclass(frozen=True, slots=True)
+class Gain:
+    """A learnt router's score less that of the best blind mixture of its combinations at the same cost.
+
+    It is measured on `n` distinct inputs, each routed by a fit that never saw it, and `interval` is a 95 % interval.
+    """
+
+    difference: float
+    interval: tuple[float, float]
+    n: int
+
+    @property
+    def claimed(self) -> bool:
+        """Whether the whole interval is above 0. Otherwise routing has not been shown to pay."""
+        return self.interval[0] > 0
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Says which combination a familiar input gets: by `predictor` at `price`, or else blindly.
+
+    `shares` are the parts of the traffic that the combinations get.
+    """
+
+    fixed: int
+    familiar: Familiar
+    shares: tuple[float, ...]
+    predictor: Predictor | None = None
+    price: float = 0.0
+
+    @property
+    def embeds(self) -> bool:
+        """Whether it needs an input's embedding."""
+        return bool(self.predictor and self.predictor.encoder.embedded)
+
+    def choose(self, parsed: Parsed) -> int:
+        """The combination's place."""
+        if not self.familiar.holds(parsed):
+            return self.fixed
+        if self.predictor:
+            return int(self.predictor.choose(self.predictor.predict(parsed), self.price))
+        return int(np.searchsorted(np.cumsum(self.shares)[:-1], parsed.draw, "right"))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Router:
+    """Gives each input a combination. `engine.route` makes one and `load_router` reads one. Any thread may use it.
+
+    `gain` is what was measured for routing, also if that lost to a blind choice. It is `None` if there were too few
+    inputs, or only one combination worth using. `score` and `cost_usd` are the means per run to expect of this router.
+    `combinations` are those that it chooses among, by their labels. `spent_usd` covers the search and its resumes.
+    """
+
+    combinations: tuple[dict[str, str], ...]
+    gain: Gain | None
+    score: float
+    cost_usd: float
+    search_id: str
+    spent_usd: float
+    warnings: tuple[str, ...]
+    _policy: Policy = field(repr=False)
+    _candidates: Sequence[Mapping[str, Any]] = field(repr=False)
+    _portable: Sequence[Mapping[str, Portable]] = field(repr=False)
+    _roles: Mapping[str, Role] = field(repr=False)
+    _embed: Embed | None = field(repr=False)
+    _write_html: Callable[[Router, str | os.PathLike[str]], None] | None = field(default=None, repr=False)
+
+    @property
+    def kind(self) -> Literal["routed", "mixture", "fixed"]:
+        """Whether it reads the input, draws blindly from two combinations, or always gives the same one."""
+        policy = self._policy
+        return "routed" if policy.predictor else "fixed" if policy.shares[policy.fixed] == 1 else "mixture"
+
+    def choose(self, input: Any, tags: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Each role's candidate for one run. The same input and tags always get the same.
+
+        An input that is empty or unlike any that the router learnt from gets the best fixed choice for its cost. So
+        does one that lacks a tag that it learnt from, or has a new value of one.
+        """
+        if not (tags is None or isinstance(tags, Mapping)):
+            raise ConfigError(f"tags must map names to values, as in {{'lang': 'de'}}, not {tags!r}.")
+        for name, values in self._policy.familiar.tags.items():
+            if name not in (tags or ()) and "" not in values:
+                _say_untagged(name)
+        parsed = parse(input, tags or {}, self._embed if self._policy.embeds else None)
+        return dict(self._candidates[self._policy.choose(parsed)])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the router as JSON, whole or not at all. It holds no code, no credential and no input's text."""
+        from rolecast.route.file import write_router
+
+        write_router(self, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as dicts, lists and scalars: what `rolecast route --json` prints."""
+        gain = self.gain
+        return {
+            "kind": self.kind,
+            "gain": gain
+            and {"difference": gain.difference, "interval": list(gain.interval), "n": gain.n, "claimed": gain.claimed},
+            "score": self.score,
+            "cost_usd": self.cost_usd,
+            "combinations": [dict(models) for models in self.combinations],
+            "shares": list(self._policy.shares),
+            "fixed": dict(self.combinations[self._policy.fixed]),
+            "tags": list(self._policy.familiar.tags),
+            "search_id": self.search_id,
+            "spent_usd": self.spent_usd,
+            "warnings": list(self.warnings),
+        }
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the search's report, with the routed curve beside the fixed frontier. It reads the store.
+
+        Raises a `ConfigError` for a router that was loaded from a file.
+        """
+        if not self._write_html:
+            raise ConfigError("A saved router has no evaluations to report. Call to_html on what engine.route returns.")
+        self._write_html(self, path)
+
+
+@cache
+def _say_untagged(name: str) -> None:
+    _log.warning(
+        "The router learnt from the tag %r, and inputs without it get the fixed choice. "
+        "Pass tags= with each input, or leave the tag out with engine.route(tags=[]).",
+        name,
+    )

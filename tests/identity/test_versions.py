@@ -1,0 +1,173 @@
+import sys
+
+import pytest
+
+import rolecast
+from rolecast.engine.names import Identity
+from rolecast.identity.fingerprint import code_version, content, digest
+from tests.identity import sample
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Runs source as a file of its own, and gives its variables."""
+
+    def load(source):
+        path = tmp_path / f"agent_{len(list(tmp_path.iterdir()))}.py"
+        path.write_text(source)
+        scope = {"__name__": "users_module", "path": path}
+        exec(compile(source, str(path), "exec"), scope)
+        return scope
+
+    return load
+
+
+def test_every_python_gives_the_same_names():
+    """These were taken on Python 3.11 to 3.15. Stores hold such names, so a change here drops users' scores."""
+    assert code_version(sample.Agent) == "788ddd5206b3382b8da07040"
+    assert [code_version(scorer) for scorer in sample.SCORERS] == [
+        "d32c1f2156328ca941fa58cf",
+        "fe247534b519ea584a57708d",
+    ]
+    assert digest(content(sample.ROW)) == "96f75cdabdf63a80585338b9"
+
+
+HELD = """
+class Agent:
+    def __init__(self):
+        self.prompt = "Be brief."
+        self.temperature = 0.5
+    def __call__(self, models, given):
+        {call}
+        return self.prompt, self.temperature
+    def other(self, x):
+        {other}
+agent = Agent()
+"""
+
+
+@pytest.mark.parametrize(("old", "new"), [("Be brief.", "Be thorough."), ("0.5", "0.7")])
+@pytest.mark.parametrize(
+    ("call", "other"),
+    [
+        ("given.prompt = self.prompt; given.temperature = self.temperature", "pass"),
+        ("pass", "x.prompt = 'a'; x.temperature = 1"),
+        ("pass", "self.prompt = x; self.temperature = x"),
+        ("self.prompt = self.prompt.strip()", "pass"),
+        ("given.prompt += '!'", "self.client.temperature = self.temperature"),
+    ],
+)
+def test_a_setting_counts_though_something_of_its_name_is_assigned(load, call, other, old, new):
+    source = HELD.format(call=call, other=other)
+    assert code_version(load(source)["agent"]) != code_version(load(source.replace(old, new))["agent"])
+
+
+def test_a_global_prompt_counts_though_the_code_assigns_it(load):
+    source = "PROMPT = 'one'\ndef agent(models, given):\n    global PROMPT\n    PROMPT = PROMPT.strip()\n"
+    assert code_version(load(source)["agent"]) != code_version(load(source.replace("one", "two"))["agent"])
+
+
+STATEFUL = """
+client = None
+class Agent:
+    runs = 0
+    def __init__(self):
+        self.calls, self.peak, self.last, self.ready = 0, 0, "", False
+    def __call__(self, models, given):
+        global client
+        client = client or object()
+        Agent.runs += 1
+        self.calls += 1
+        self.peak = max(self.peak, self.calls)
+        self.last = given
+        if not self.ready:
+            self.ready = True
+agent = Agent()
+"""
+
+
+def test_running_an_agent_that_keeps_state_does_not_change_its_version(load):
+    agent = load(STATEFUL)["agent"]
+    before = code_version(agent)
+    agent({}, "a question")
+    assert code_version(agent) == before
+
+
+def test_layout_comments_and_the_agents_own_name_do_not_count(load):
+    one = load("def agent(models, given):\n    return max(given, 'a')\n")["agent"]
+    other = load('\n\ndef bot(models,\n  given):\n  # why\n  return max(\n    given, "a",\n  )\n')["bot"]
+    assert code_version(one) == code_version(other)
+
+
+def test_lambdas_on_one_line_are_told_apart(load):
+    source = "fs = [lambda x: x + 1, lambda x: x - 1, lambda x: lambda: x + 1, lambda x: 1, lambda x: 2]\n"
+    functions = load(source)["fs"]
+    assert len({code_version(function) for function in functions}) == 5
+    assert code_version(functions[1]) == code_version(load("f = lambda x: x - 1\n")["f"])
+
+
+def test_code_whose_file_was_edited_after_its_import_does_not_pass_for_the_new_code(load):
+    source = "def agent(models, given):\n    return 'unique to this test: old'\n"
+    running = load(source)
+    running["path"].write_text(source.replace("old", "newer"))
+    assert code_version(running["agent"]) != code_version(load(source.replace("old", "newer"))["agent"])
+
+
+def identity(agent=sample.Agent, eval_fn=sample.SCORERS[0], models=("m",), row="q", **options):
+    return Identity(rolecast.Problem(agent, {"solver": models}, [(row, "a")], eval_fn, **options))
+
+
+@pytest.mark.parametrize("version", [None, "v1"])
+def test_a_new_scorer_leaves_the_agents_version(version):
+    before, after = identity(version=version), identity(eval_fn=sample.SCORERS[1], version=version)
+    assert before.agent_version == after.agent_version
+    assert before.scorer_version != after.scorer_version
+
+
+def test_a_given_version_stands_for_the_agents_code_and_renews_both():
+    first, edited, second = identity(version="1"), identity(max, version="1"), identity(version="2")
+    assert (first.agent_version, first.scorer_version) == (edited.agent_version, edited.scorer_version)
+    assert first.agent_version != second.agent_version and first.scorer_version != second.scorer_version
+    assert first.released == "user:1"
+
+
+@pytest.mark.parametrize("version", [None, "v1"])
+def test_the_rules_for_roles_count_in_the_agents_version(version):
+    def named(**roles):
+        return identity(len, roles=roles, version=version)
+
+    solver, critic = rolecast.Role("m", "solve"), rolecast.Role(prompt="Check")
+    first = named(solver=solver, critic=critic)
+    edited = [
+        named(solver=solver),
+        named(solver=rolecast.Role("m", "answer"), critic=critic),
+        named(solver=solver, critic=rolecast.Role(prompt="Check it")),
+        named(solver=critic, critic=solver),
+    ]
+    assert len({found.agent_version for found in (first, *edited)}) == 5
+    assert {found.scorer_version for found in edited} == {first.scorer_version}
+    moved = named(critic=critic, solver=rolecast.Role("m", "solve", site="bot.py:9"))
+    assert moved.agent_version == first.agent_version
+    assert first.released != identity(version=version).released  # format 1 never rewrote a call
+
+
+def test_the_name_in_a_mark_counts_in_the_agents_version(load):
+    source = "import rolecast\nNAME = {!r}\ndef agent(given):\n    return given\nagent = rolecast.role(NAME)(agent)"
+    versions = [code_version(load(source.format(name))["agent"]) for name in ("plan", "plan", "write")]
+    assert versions[0] == versions[1] != versions[2]
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="format 1 has other names on each Python")
+def test_the_names_of_format_1_lead_to_todays(monkeypatch):
+    """The old names were taken from the released code."""
+    monkeypatch.setenv("OPENAI_API_KEY", "lm-studio")
+    found = identity(models=["m", "lm-studio/qwen3", sample.SCORERS[1]], row=sample.ROW)
+    assert found.released == "843206c5d5cea37dda2e1acb"
+    assert found.released_keys == dict(
+        zip(
+            ["[redacted]/qwen3@9461d607d69731700b50e02d", "<lambda>@0c65e161267865c0b30829da"],
+            found.candidate_keys["solver"][1:],
+            strict=True,
+        )
+    )
+    assert found.released_datapoints == {"e9d8635acab292baa8cf67c9": found.datapoint_keys[0]}
