@@ -58,6 +58,11 @@ def as_text(value: object) -> str:
     return "" if data is None else str(data)
 
 
+def as_json(value: object) -> Any:
+    """`value` as `json.loads` would give it, so that a tuple equals a list and a model equals its fields."""
+    return json.loads(json.dumps(as_data(value), default=_part))
+
+
 def answer_text(actual: object, expected: object = None) -> str:
     """An output less the model's thinking, unless the `expected` answer has such tags as well."""
     text = as_text(actual)

@@ -13,7 +13,7 @@ from typing import Any
 from rolecast.core.errors import ConfigError
 from rolecast.inputs.numerals import readings
 from rolecast.inputs.text import brief
-from rolecast.scorers.answers import accepted, answer_text, as_data, as_text, listed
+from rolecast.scorers.answers import accepted, answer_text, as_data, as_json, as_text, listed, without_thinking
 from rolecast.scorers.letters import is_a_word
 
 _TYPOGRAPHY = str.maketrans("‘’“”–−", "''\"\"--")
@@ -21,14 +21,33 @@ _WRAPPED = re.compile(r"(\*\*|[*`\"'])(.+)\1")
 _LETTER = r"[^\W_\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"  # less scripts that run words together
 
 
-def exact(expected: object, actual: object, *, case_sensitive: bool = False, any_of: bool = False) -> bool:
+def exact(
+    expected: object, actual: object, *, case_sensitive: bool = False, any_of: bool = False, verbatim: bool = False
+) -> bool:
     """Whether the output is the expected answer and nothing more.
 
     Case, spacing, a final full stop, and quotes or Markdown emphasis around the whole are ignored. Text is compared
     as text, so `007` is not `7`. An expected number, list or dict, or JSON for one of the last two, is compared by
     value. With `any_of`, an expected list holds the accepted answers. Raises a `ConfigError` if there is no answer.
+
+    With `verbatim`, none of that is ignored, and a model's thinking is not removed: the caller of the agent must be
+    able to use the output in place of the expected one. A search with no labels sets it, unless you have set it or
+    `case_sensitive` yourself.
     """
+    if verbatim:
+        return any(is_verbatim(answer, actual) for answer in (any_of and listed(expected)) or [expected])
     return any(_equals(as_data(answer), actual, case_sensitive) for answer in accepted(expected, any_of))
+
+
+def is_verbatim(expected: object, actual: object) -> bool:
+    """Whether code that reads `expected` would read the same from `actual`. JSON may differ in its layout alone."""
+    if not (isinstance(expected, str) and isinstance(actual, str)):
+        return _same(as_json(expected), as_json(actual))
+    if (answer := without_thinking(expected)) != expected:  # then the caller already has to remove the thinking
+        expected, actual = answer.strip(), without_thinking(actual).strip()
+    if (structure := _structure(expected)) is None:
+        return expected == actual
+    return expected.lstrip().startswith("`") == actual.lstrip().startswith("`") and _same(structure, _structure(actual))
 
 
 def contains(expected: object, actual: object, *, case_sensitive: bool = False, any_of: bool = False) -> bool:

@@ -1,0 +1,25 @@
+"""How a built-in scorer grades in a search with no labels, where the expected answer is today's output."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from rolecast.inputs.problem import Problem
+from rolecast.scorers.matching import exact
+from rolecast.scorers.traits import unwrapped
+
+
+def scorer_of(problem: Problem) -> Callable[..., Any]:
+    """The function that grades `problem`'s outputs. It is `problem.eval_fn` itself if there are labels.
+
+    Without labels, `exact` wants the output spelt as today's is, since the agent's caller may look it up. A user who
+    has set `verbatim` or `case_sensitive` keeps that choice.
+    """
+    scorer = problem.eval_fn
+    if problem.labelled:
+        return scorer
+    if unwrapped(scorer) is exact and not getattr(scorer, "keywords", {}).keys() & {"verbatim", "case_sensitive"}:
+        scorer = functools.partial(scorer, verbatim=True)
+    return scorer
