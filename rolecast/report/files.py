@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Writes a user's file whole or not at all, and by default for its owner alone."""
 
 from __future__ import annotations
 
@@ -17,20 +17,24 @@ _SQLITE = b"SQLite format 3\x00"
 
 
 @contextmanager
-def replacing(path: StrPath, encoding: str = "utf-8") -> Iterator[TextIO]:
-    """A stream that takes the place of `path` when the block ends. After any error, what was there is unchanged."""
+def replacing(path: StrPath, encoding: str = "utf-8", *, private: bool = True) -> Iterator[TextIO]:
+    """A stream that takes the place of `path` when the block ends. After any error, what was there is unchanged.
+
+    A `private` file has mode 0600 from its creation, whatever it replaces. Pass `private=False` only for a file that
+    holds no inputs or outputs. It then gets the mode of the file that it replaces, or the usual one.
+    """
     try:
         target = Path(path).expanduser()
         if target.exists() and not target.is_file():  # a pipe or /dev/stdout cannot be replaced
-            with _open(target, "w", encoding) as file:
+            with _open(target, "w", encoding, private) as file:
                 yield file
             return
         target = target.resolve()
         _spare_a_store(target)
         draft = target.with_name(f".rolecast-{secrets.token_hex(6)}.tmp")
         try:
-            with _open(draft, "x", encoding) as file:
-                if target.exists():
+            with _open(draft, "x", encoding, private) as file:
+                if not private and target.exists():
                     shutil.copymode(target, draft)
                 yield file
                 file.flush()
@@ -45,8 +49,14 @@ def replacing(path: StrPath, encoding: str = "utf-8") -> Iterator[TextIO]:
         ) from error
 
 
-def _open(path: Path, mode: Literal["w", "x"], encoding: str) -> TextIO:
-    return path.open(mode, encoding=encoding, errors="backslashreplace", newline="")
+def owner_only(path: StrPath, flags: int) -> int:
+    """An `opener` for `open` that creates a file with mode 0600, for files that are binary or are added to."""
+    return os.open(path, flags, 0o600)
+
+
+def _open(path: Path, mode: Literal["w", "x"], encoding: str, private: bool) -> TextIO:
+    opener = owner_only if private else None
+    return open(path, mode, encoding=encoding, errors="backslashreplace", newline="", opener=opener)
 
 
 def _spare_a_store(target: Path) -> None:

@@ -13,14 +13,16 @@ from rolecast.core.errors import StoreError
 from rolecast.core.outcomes import Cell, OutputForm
 from rolecast.core.results import ModelUse, Row, Transcript
 from rolecast.core.traces import Trace, roles_of, traced
+from rolecast.store.actions import load_actions
 from rolecast.store.bodies import unpack
 from rolecast.store.reader import SearchReader, Stored
 from rolecast.store.samples import fold
 
 _Text = tuple[str | None, OutputForm]
 
-_DATAPOINT = "SELECT input, input_form, expected, expected_form FROM datapoints WHERE tenant = ? AND key = ?"
-_FORGOTTEN: Any = ("[forgotten]", "text") * 2  # with another search, at the moment when this one began
+_DATAPOINT = "SELECT input, input_form, expected, expected_form, actions FROM datapoints WHERE tenant = ? AND key = ?"
+# Stands in for a datapoint that was deleted with another search at the moment when this one began.
+_FORGOTTEN: Any = "[forgotten]", "text", "[forgotten]", "text", None
 _OUTPUT = "SELECT output, form FROM evaluations WHERE id = ?"
 
 
@@ -64,7 +66,7 @@ class StoredEvidence:
 
     def transcripts(self, models: Mapping[str, str]) -> Iterator[Transcript]:
         """With repeats, each is a datapoint's first run."""
-        for cell, row, given, expected, output in self._runs(models, repeats=1):
+        for cell, row, given, expected, output, _ in self._runs(models, repeats=1):
             score = None if row.status == "ungraded" else self.reader.reward(cell, row).score
             yield Transcript(cell.point, given[0] or "", expected[0] or "", output[0], row.error, score)
 
@@ -82,7 +84,7 @@ class StoredEvidence:
     def traces(self, models: Mapping[str, str], points: Collection[int] | None = None) -> Iterator[Trace]:
         reader = self.reader
         tags = reader.spec.tags
-        for cell, row, given, expected, output in self._runs(models, reader.spec.repeats, points):
+        for cell, row, given, expected, output, expected_actions in self._runs(models, reader.spec.repeats, points):
             [(packed,)] = reader.query("SELECT trace FROM evaluations WHERE id = ?", row.id)
             run = reader.reward(cell, row)
             yield Trace(
@@ -98,6 +100,8 @@ class StoredEvidence:
                 run.cost_usd if run.metered else None,
                 run.latency_s,
                 traced(unpack(reader.calls(row.calls), packed), reader.models(cell.arm)),
+                load_actions(row.actions),
+                load_actions(expected_actions),
             )
 
     def usage(self) -> list[ModelUse]:
@@ -128,8 +132,8 @@ class StoredEvidence:
 
     def _runs(
         self, models: Mapping[str, str], repeats: int, points: Collection[int] | None = None
-    ) -> Iterator[tuple[Cell, Stored, _Text, _Text, _Text]]:
-        """The first `repeats` runs of a combination, each with its input, its expected answer and its output."""
+    ) -> Iterator[tuple[Cell, Stored, _Text, _Text, _Text, str | None]]:
+        """The first `repeats` runs of a combination, and their inputs, labels, outputs and expected actions."""
         reader = self.reader
         spec = reader.spec
         runs = self._latest(spec.space.find(models))
@@ -141,8 +145,9 @@ class StoredEvidence:
                     texts = db.execute(_DATAPOINT, (reader.search.tenant, spec.datapoints[cell.point])).fetchone()
                     texts = texts or _FORGOTTEN
                     reference = references.get(Cell(spec.baseline or 0, cell.point, -1))
-                    expected = db.execute(_OUTPUT, (reference.id,)).fetchone() if reference else texts[2:]
-                    yield cell, row, texts[:2], expected, db.execute(_OUTPUT, (row.id,)).fetchone()
+                    expected = db.execute(_OUTPUT, (reference.id,)).fetchone() if reference else texts[2:4]
+                    actions = reference.actions if reference else texts[4]
+                    yield cell, row, texts[:2], expected, db.execute(_OUTPUT, (row.id,)).fetchone(), actions
 
 
 def _value(stored: _Text) -> Any:

@@ -15,7 +15,7 @@ from psycopg.adapt import AdaptersMap, Buffer, Dumper, Loader
 from psycopg.conninfo import conninfo_to_dict
 
 from rolecast.core.errors import ConfigError, StoreError
-from rolecast.store import schema
+from rolecast.store import migrations
 from rolecast.store.location import Cursor, Queries
 from rolecast.store.records import SearchRow
 
@@ -38,6 +38,12 @@ _DEFAULTS = {
     "keepalives_interval": 5,
     "keepalives_count": 3,
     "tcp_user_timeout": 30_000,
+}
+# Reading leaves an older store as it is, so that replicas of the release that made it keep working. Each query is
+# given the older tables with today's columns.
+_AS_TODAY = {
+    2: """WITH evaluations AS NOT MATERIALIZED (SELECT *, NULL::text AS actions FROM evaluations),
+        datapoints AS NOT MATERIALIZED (SELECT *, NULL::text AS actions FROM datapoints) """
 }
 _BAD_URL = (
     "The store's PostgreSQL URL cannot be read. Write it as postgresql://user:password@host:5432/database, with any "
@@ -83,6 +89,7 @@ class PostgresServer:
         self._connection: psycopg.Connection[Any] | None = None
         self._holders = 0
         self._worked = False
+        self._format = migrations.FORMAT
 
     def __str__(self) -> str:
         user, host, port, name = (self.options.get(key, "") for key in ("user", "host", "port", "dbname"))
@@ -124,17 +131,15 @@ class PostgresServer:
         with self._lock:
             while True:
                 try:
-                    return self._connected().execute(sql.replace("?", "%s"), values)
+                    db = self._connected()
+                    if self._format < migrations.FORMAT:  # a writer may have upgraded it meanwhile
+                        [(self._format,)] = db.execute("SELECT version FROM rolecast_format").fetchall()
+                    return db.execute(_AS_TODAY.get(self._format, "") + sql.replace("?", "%s"), values)
                 except psycopg.Error as error:
                     away = not self._connection or self._connection.closed
                     if not (away and self._worked and time.monotonic() < deadline):
                         raise self.explain(error) from None
                 time.sleep(RETRY_S)
-
-    def check_format(self, found: int) -> None:
-        """Raise if the store is not this release's to touch."""
-        if found > schema.FORMAT:
-            raise StoreError(schema.NEWER.format(store=self, found=found))
 
     def explain(self, error: psycopg.Error) -> StoreError:
         """The driver's error as one that says what to do."""
@@ -158,7 +163,8 @@ class PostgresServer:
             try:
                 if connection.execute(FIND_FORMAT).fetchall() != [(True,)]:
                     raise StoreError(f"The store {self} is empty.")
-                self.check_format(connection.execute("SELECT version FROM rolecast_format").fetchall()[0][0])
+                [(self._format,)] = connection.execute("SELECT version FROM rolecast_format").fetchall()
+                migrations.check_format(self, self._format)
             except StoreError:
                 connection.close()
                 raise

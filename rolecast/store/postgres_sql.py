@@ -5,34 +5,18 @@ Times here are the server's, so replicas need not agree on the time.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import psycopg
 
-from rolecast.store import schema
+from rolecast.store import migrations
 from rolecast.store.postgres_server import FIND_FORMAT, LEASE_S, RUN_OUT, PostgresServer
 from rolecast.store.protocol import Statement
 
 Connection = psycopg.AsyncConnection[Any]
 
 _UNTIL = f"now() + interval '{LEASE_S} s'"
-_TYPES = {
-    "INTEGER PRIMARY KEY": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
-    " AUTOINCREMENT": "",
-    "INTEGER": "BIGINT",
-    "REAL": "DOUBLE PRECISION",
-    "BLOB": "BYTEA",
-}
-_TABLES = (
-    *(re.sub("|".join(_TYPES), lambda word: _TYPES[word[0]], table) for table in schema.TABLES),
-    "CREATE TABLE leases (search BIGINT PRIMARY KEY, token TEXT NOT NULL, until TIMESTAMPTZ NOT NULL)",
-    # Unlogged, so that a claim costs no write to disk. If a crash empties it, a few calls may be sent twice.
-    "CREATE UNLOGGED TABLE flights (key BYTEA PRIMARY KEY, replica TEXT NOT NULL, until TIMESTAMPTZ NOT NULL)",
-    "CREATE TABLE commits (replica TEXT PRIMARY KEY, number BIGINT NOT NULL, at TIMESTAMPTZ NOT NULL)",
-    f"CREATE TABLE rolecast_format AS SELECT {schema.FORMAT} AS version",
-)
 # What killed replicas left. As a write, it also finds out a store that cannot be written before money is spent.
 _SWEEP = """WITH old AS (DELETE FROM flights WHERE until < now() - interval '1 hour')
     DELETE FROM commits WHERE at < now() - interval '1 day'"""
@@ -74,15 +58,18 @@ async def rows_of_each(db: Connection, statements: Sequence[Statement]) -> list[
 
 
 async def create_tables(server: PostgresServer, db: Connection) -> None:
-    """Create the store, or check the format of the one that is there."""
+    """Create the store, or bring the one that is there to today's format."""
     async with db.transaction():
         await db.execute("SELECT pg_advisory_xact_lock(hashtext('rolecast'))")  # replicas often start together
+        found = 0
         if await rows(db, FIND_FORMAT) == [(True,)]:
-            server.check_format((await rows(db, "SELECT version FROM rolecast_format"))[0][0])
-        else:
-            # IF NOT EXISTS would still ask for the right to create one, which a user with a ready schema may lack.
-            if server.own_schema and not await rows(db, "SELECT 1 FROM pg_namespace WHERE nspname = 'rolecast'"):
-                await db.execute("CREATE SCHEMA rolecast")
-            for table in _TABLES:
-                await db.execute(table)
+            [(found,)] = await rows(db, "SELECT version FROM rolecast_format")
+            migrations.check_format(server, found)
+        # IF NOT EXISTS would still ask for the right to create one, which a user with a ready schema may lack.
+        elif server.own_schema and not await rows(db, "SELECT 1 FROM pg_namespace WHERE nspname = 'rolecast'"):
+            await db.execute("CREATE SCHEMA rolecast")
+        if found < migrations.FORMAT:
+            for statement in migrations.statements("postgres", found):
+                await db.execute(statement)
+            await rows(db, "UPDATE rolecast_format SET version = ?", [migrations.FORMAT])
         await db.execute(_SWEEP)

@@ -55,7 +55,7 @@ class Lease:
 
 
 class Store(Protocol):
-    """An open database with the tables of `schema`.
+    """An open database with the tables that `migrations` describes.
 
     - A transaction is kept whole or not at all. Once its future is done, it survives the death of the process, and
       every reader sees it.

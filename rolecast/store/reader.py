@@ -15,6 +15,7 @@ from rolecast.core.messages import ArmPoint, Reward
 from rolecast.core.outcomes import Cell, Outcome, OutputForm, Score, Status
 from rolecast.providers.faults import never_a_score, stored_kind
 from rolecast.providers.pricing import Prices
+from rolecast.store.actions import load_actions
 from rolecast.store.bodies import unpack
 from rolecast.store.location import Location
 from rolecast.store.records import Ending, SearchRow, Spec, load_calls
@@ -25,7 +26,7 @@ from rolecast.store.samples import Samples, reward_of
 _KIN = "searches mine JOIN searches made ON made.tenant = mine.tenant AND made.roles = mine.roles"
 # An output can be graded later also if its judge was stopped by the budget, the provider or a cancellation.
 _EVALUATIONS = f"""SELECT combination, datapoint, repeat, e.id, status, made.scorer = mine.scorer, score, metrics,
-        cost_usd, latency_s, metered, form, calls, error, traceback
+        cost_usd, latency_s, metered, form, calls, error, traceback, actions
     FROM {_KIN} JOIN evaluations e ON e.search = made.id
     WHERE mine.id = ? AND (made.version = mine.version) = ? AND e.id > mine.floor AND e.id <= ?
     AND (status IN ('scored', 'failed', 'ungraded', 'retired') OR form != 'repr')
@@ -50,6 +51,7 @@ class Stored(NamedTuple):
     calls: str | None
     error: str | None
     traceback: str | None
+    actions: str | None
 
 
 @dataclass(frozen=True)
@@ -168,10 +170,12 @@ class SearchReader:
 
     def ungraded(self, row: int, *, judged: bool = False) -> Outcome:
         """One of `History.ungraded`, with the agent's output, calls and their bodies. `judged` adds the scorer's."""
-        query = "SELECT metered, latency_s, calls, trace, output, form FROM evaluations WHERE id = ?"
-        [(metered, latency_s, calls, trace, output, form)] = self.query(query, row)
+        query = "SELECT metered, latency_s, calls, trace, output, form, actions FROM evaluations WHERE id = ?"
+        [(metered, latency_s, calls, trace, output, form, actions)] = self.query(query, row)
         made = [call for call in unpack(self.calls(calls), trace) if judged or call.purpose == "agent"]
-        return Outcome("ungraded", None, cost_of_run(made), bool(metered), latency_s, 0.0, made, output, form)
+        outcome = Outcome("ungraded", None, cost_of_run(made), bool(metered), latency_s, 0.0, made, output, form)
+        outcome.actions = load_actions(actions)
+        return outcome
 
     def spread(self, count: int) -> list[tuple[Cell, Outcome]]:
         """Up to `count` runs that would be reused, evenly from the oldest to the newest, as `ungraded` gives them.
@@ -214,6 +218,7 @@ class SearchReader:
         calls = self.calls(row.calls)
         cost_usd = cost_of_run(calls) if row.metered and self.spec.prices else row.cost_usd
         outcome = Outcome(row.status, row.score, cost_usd, row.metered, row.latency_s, 0.0, calls)
+        outcome.actions = load_actions(row.actions)
         return reward_of(cell, outcome, self.models(cell.arm), self.spec.failure_score)
 
     def calls(self, text: str | None) -> list[Call]:
@@ -226,13 +231,15 @@ class SearchReader:
             return db.execute(query, values).fetchall()
 
     def _stored(self, number: int, status: Status, mine: bool, repeat: int, *columns: Any) -> Stored:
-        value, metrics, cost_usd, latency_s, metered, form, calls, error, traceback = columns
+        value, metrics, cost_usd, latency_s, metered, form, calls, error, traceback, actions = columns
         score = _score(value, json.loads(metrics or "{}"), self.spec.objective.metric) if mine else None
         if status != "failed" and not mine:
             error = traceback = None
         refused = status == "ungraded" and bool(mine) and repeat >= 0
         seen: Status = "failed" if status == "failed" else "scored" if score else "ungraded"
-        return Stored(number, seen, refused, score, cost_usd, latency_s, bool(metered), form, calls, error, traceback)
+        return Stored(
+            number, seen, refused, score, cost_usd, latency_s, bool(metered), form, calls, error, traceback, actions
+        )
 
 
 def _score(value: float | None, metrics: Mapping[str, float], metric: str | None) -> Score | None:

@@ -162,6 +162,7 @@ class SqliteStore:
             )
 
     def _connect(self) -> None:
+        self.location.create()
         db = self._patient = self.location.connect()
         self._inline = self.location.connect()
         self.location.format_of(db)

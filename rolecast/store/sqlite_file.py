@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from rolecast.core.errors import StoreError
-from rolecast.store import schema
+from rolecast.store import migrations
 from rolecast.store.records import SearchRow
 
 if TYPE_CHECKING:
@@ -67,6 +67,13 @@ class SqliteFile:
 
         return await SqliteStore.open(self)
 
+    def create(self) -> None:
+        """Create the file, if there is none, for its owner alone. Its -wal and -shm files get the same mode."""
+        # An existing file is never opened here: closing it would drop the locks that this process's connections hold.
+        if self.path:
+            with suppress(OSError):  # it exists, or else SQLite will say why it cannot
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+
     def connect(self, options: str = "") -> sqlite3.Connection:
         """A connection for any thread, on which a statement is its own transaction unless one is begun."""
         uri = self._uri + options
@@ -87,7 +94,7 @@ class SqliteFile:
                 db.execute("PRAGMA read_uncommitted = 1")  # in memory only: do not lock the writer out
                 if not (found := self.format_of(db)):
                     raise StoreError(f"The store {self} is empty.")
-                yield db if found == schema.FORMAT else self._upgraded(db)
+                yield db if found == migrations.FORMAT else self._upgraded(db)
         except sqlite3.Error as error:
             raise self.explain(error) from error
 
@@ -96,8 +103,7 @@ class SqliteFile:
         application_id, found, tables = db.execute(_IDENTIFY).fetchone()
         if application_id != APPLICATION_ID and (application_id or tables):
             raise StoreError(f"{self} is another program's SQLite database, not a rolecast store. Choose another path.")
-        if found > schema.FORMAT:
-            raise StoreError(schema.NEWER.format(store=self, found=found))
+        migrations.check_format(self, found)
         return int(found)
 
     def upgrade(self, db: sqlite3.Connection) -> None:
@@ -105,12 +111,11 @@ class SqliteFile:
         db.execute("BEGIN IMMEDIATE")
         with db:
             found = self.format_of(db)  # under the lock, since another process may just have done this
-            for step in map(schema.MIGRATIONS.__getitem__, range(found, schema.FORMAT)) if found else [schema.TABLES]:
-                for statement in step:
-                    db.execute(statement)
+            for statement in migrations.statements("sqlite", found):
+                db.execute(statement)
             # Written every time, so that a store that cannot be written is found out before any money is spent.
             db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            db.execute(f"PRAGMA user_version = {schema.FORMAT}")
+            db.execute(f"PRAGMA user_version = {migrations.FORMAT}")
 
     def explain(self, error: Exception) -> Exception:
         """One of SQLite's errors as a `StoreError` that says what to do, and any other as it is."""
@@ -145,7 +150,11 @@ class SqliteFile:
             lock.release()
 
     def _lock_of(self, search: SearchRow) -> BaseFileLock:
-        return FileLock(f"{self.path}-{search.name}.lock", thread_local=False)
+        assert self.path
+        mode = 0o600
+        with suppress(OSError):  # whoever may use the store may take its locks
+            mode = self.path.stat().st_mode & 0o666
+        return FileLock(f"{self.path}-{search.name}.lock", mode=mode, thread_local=False)
 
     def _locked_elsewhere(self, search: SearchRow) -> bool:
         if not self.path or not os.path.exists((lock := self._lock_of(search)).lock_file):

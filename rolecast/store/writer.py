@@ -14,6 +14,7 @@ from rolecast.core.calls import Call, Reply
 from rolecast.core.errors import StoreError
 from rolecast.core.outcomes import Outcome, OutputForm, as_text
 from rolecast.core.secrets import Secrets
+from rolecast.store.actions import dump_actions
 from rolecast.store.bodies import pack
 from rolecast.store.protocol import Lease, Statement, Store, in_thread, result_of
 from rolecast.store.records import Ending, SearchRow, Spec, dump_calls
@@ -26,7 +27,7 @@ _LAST_EVALUATION = "SELECT coalesce(max(id), 0) FROM evaluations"
 _PAYMENT = "INSERT INTO payments (search, paid_at, model, usd, call) VALUES (?, ?, ?, ?, ?)"
 _RESPONSE = "INSERT INTO responses VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _EVALUATIONS = """evaluations (search, combination, datapoint, repeat, finished_at, status, score, cost_usd, metered,
-    latency_s, form, metrics, calls, error, traceback, output, trace)"""
+    latency_s, form, metrics, calls, error, traceback, output, trace, actions)"""
 
 
 class SearchWriter:
@@ -59,7 +60,7 @@ class SearchWriter:
         """
 
         def statements() -> list[Statement]:
-            rows = (self._datapoint(key, *pair) for key, pair in zip(spec.datapoints, dataset, strict=True))
+            rows = (self._datapoint(key, pair) for key, pair in zip(spec.datapoints, dataset, strict=True))
             update = "UPDATE searches SET run_at = ?, ended_at = NULL, ending = NULL, spec = ? WHERE id = ?"
             record = update + " AND spec IS NULL" * keep_record, (time.time(), spec.dumps(), self.search.id)
             return [*_inserts("datapoints", rows), record]
@@ -114,10 +115,12 @@ class SearchWriter:
     async def _write(self, *statements: Statement) -> list[Any]:
         return await result_of(self.store.transact(statements, lease=self.lease))
 
-    def _datapoint(self, key: str, given: object, expected: object) -> tuple[str, ...]:
+    def _datapoint(self, key: str, datapoint: tuple[Any, Any]) -> tuple[str | None, ...]:
+        given, expected = datapoint
+        actions = dump_actions(getattr(datapoint, "_actions", ()), self._secrets.redact)
         given_text, given_form = self._masked(given)
         expected_text, expected_form = self._masked(expected)
-        return self.search.tenant, key, given_text, expected_text, given_form, expected_form
+        return self.search.tenant, key, given_text, expected_text, given_form, expected_form, actions
 
     def _masked(self, value: object) -> tuple[str, OutputForm]:
         text, form = as_text(value)
@@ -139,6 +142,7 @@ class SearchWriter:
             outcome.traceback,
             outcome.output,
             pack(outcome.calls, self._secrets),
+            dump_actions(outcome.actions, self._secrets.redact),
         )
 
 
@@ -185,7 +189,7 @@ async def adopt(store: Store, spec: Spec, released: str, renamed: Mapping[str, s
 
 _RENAME_CANDIDATE = "UPDATE evaluations SET combination = replace(combination, ?, ?) WHERE search = ?"
 _RENAME_DATAPOINT = "UPDATE evaluations SET datapoint = ? WHERE datapoint = ? AND search = ?"
-_COPY_DATAPOINT = """INSERT INTO datapoints SELECT tenant, ?, input, expected, input_form, expected_form
+_COPY_DATAPOINT = """INSERT INTO datapoints SELECT tenant, ?, input, expected, input_form, expected_form, actions
     FROM datapoints WHERE tenant = '' AND key = ? ON CONFLICT DO NOTHING"""
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import rolecast
 from rolecast.engine.results import load_results
-from rolecast.store.schema import FORMAT
+from rolecast.store.migrations import FORMAT
 from tests.loopback import CALL_USD
 from tests.searching import ROOT, problem, search
 
