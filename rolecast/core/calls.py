@@ -11,6 +11,7 @@ from rolecast.core.errors import number, whole
 
 Purpose = Literal["agent", "judge", "selector", "unattributed"]
 LONGEST_BODY = 16 * 2**20  # four times a prompt of a million tokens; a longer one is neither cached nor traced whole
+LAST_SHARE = 0.1  # with less than this share of a budget left, the money is all but gone
 
 
 # Neither a Usage nor a Call may be changed. Several are made for every call, and frozen they cost five times as much.
@@ -52,6 +53,9 @@ class Call:
     `digest` tells one request from another, `site` is where the user's code made the call, and `changes` says what
     was adapted for this model. `request` and `reply` are the bodies, if traces are kept. `held_usd` is what a
     budget sets aside beyond `cost_usd` for a call whose usage was never final.
+
+    Among an evaluation's calls, `usage` and `cost_usd` are those of production: a hit in the provider's prompt cache
+    that only the search caused counts as a miss. `paid_usd` is then what the provider really charged.
     """
 
     provider: str
@@ -71,11 +75,14 @@ class Call:
     request: bytes = field(default=b"", repr=False)
     reply: bytes = field(default=b"", repr=False)
     held_usd: float = 0.0
+    paid_usd: float | None = None
 
     @property
     def spent_usd(self) -> float:
         """What is known to have been paid."""
-        return 0.0 if self.cached else self.cost_usd or 0.0
+        if self.cached:
+            return 0.0
+        return self.cost_usd or 0.0 if self.paid_usd is None else self.paid_usd
 
 
 def cost_of_run(calls: Iterable[Call]) -> float | None:

@@ -1,4 +1,8 @@
-"""Keeps credentials out of whatever is stored, logged or reported."""
+"""The one definition of a credential, and the masking that keeps credentials out of stores, logs and reports.
+
+A credential is known in one of three ways: by the name that it is kept under, by its shape, or by its value, once it
+has been seen in the environment or on a request.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +13,31 @@ from collections.abc import Iterable, Mapping
 
 MASK = "[redacted]"
 _SHORTEST = 8  # a placeholder key such as "none" is an ordinary word too
-_MOST = 256
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_ID)?$", re.IGNORECASE)
-# These also read JSON as it is sent, where a key may follow an escape such as \t, and a quote ends a URL.
-_SHAPES = re.compile(
-    r"(?:\b|(?<=\\[nrt])|(?<=\\u\w{4}))(?:sk-[\w-]{16,}|AIza[\w-]{30,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b)"
+_SHORTEST_PASSWORD = 6
+_MOST_REMEMBERED = 2_048  # tokens rotate, and each input may hold its own
+
+# Stored versions and keys depend on this pattern, so it must never change.
+_NAME = re.compile(
+    r"(api_?key|secret|password|credentials?|authorization|(access|auth|api|secret|session)_?(token|key))\)?$", re.I
+)
+# In code these endings are ambiguous, as in `STOP_TOKEN`. On a request or in the environment they are not.
+_FIELD_ENDING = re.compile(r"(?<!idempotency)(^|_)(auth|key|token|sig|signature)$")
+_VARIABLE_ENDING = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_ID)?$", re.I)
+
+# The shapes also match JSON as it is sent, where a key may follow an escape such as \t, and a quote ends a URL.
+_START = r"(?:\b|(?<=\\[nrt])|(?<=\\u\w{4}))"
+_RELEASED_SHAPES = re.compile(
+    _START + r"(?:sk-[\w-]{16,}|AIza[\w-]{30,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b)"
     r"|(?<=Bearer )(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*|(?<=[?&]key=)[\w-]{12,}"
     r'|(?<=://)[^/\s:@"\\]+:[^/\s@"]+(?=@)'
 )
-_CLUES = ("sk-", "AIza", "AKIA", "ASIA", "Bearer ", "key=", "://")
+_SHAPES = re.compile(
+    _RELEASED_SHAPES.pattern + rf"|{_START}(?:gsk_|sk_(?:live_|test_)?|hf_|xai-|ghp_)[A-Za-z0-9]{{20,}}"
+    r'|(?<=bearer )(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*|(?<=[?&]api_key=)[\w-]{12,}|(?<=://:)[^/\s@"]+(?=@)'
+)
+# Every shape but a URL's password holds one of these. Looking for them is far quicker than running the pattern.
+_CLUES = ("sk-", "AIza", "AKIA", "ASIA", "earer ", "key=", "sk_", "hf_", "xai-", "ghp_")
+
 # Words as a person types them, such as lm-studio, EMPTY or token-abc123. No provider issues such a key.
 _WORD = r"(?:[A-Z]?[a-z]{1,12}|[A-Z]{1,12}|(?=\d))\d{0,6}"
 _TYPED = re.compile(rf"<?{_WORD}(?:[-_. ]{_WORD}){{0,6}}>?")
@@ -27,6 +47,32 @@ _STAND_IN = re.compile(
     re.IGNORECASE,
 )
 _CHOSEN = re.compile("secret|passw", re.IGNORECASE)
+# What documentation writes in a URL where the password goes. Masking these everywhere would alter ordinary text.
+_EXAMPLE_PASSWORD = re.compile(r"password|passwd|secret|example|postgres|changeme|\*+|[<\[{$].*[>\]}]", re.IGNORECASE)
+
+
+def names_credential(name: str) -> bool:
+    """Whether a variable, attribute or parameter with this name holds a credential."""
+    return bool(_NAME.search(name))
+
+
+def carries_credential(field: str) -> bool:
+    """Whether an HTTP header or a URL's query parameter with this name holds a credential."""
+    name = field.lower().replace("-", "_")
+    return names_credential(name) or bool(_FIELD_ENDING.search(name))
+
+
+def looks_like_key(text: str) -> bool:
+    """Whether `text` has something in it that is shaped like a key, a bearer token or a URL's password."""
+    return _has_clue(text) and bool(_SHAPES.search(text))
+
+
+def credentials_in(text: str) -> set[str]:
+    """The keys, bearer tokens and URL passwords in `text`, each without the words that give it its shape."""
+    if not _has_clue(text):
+        return set()
+    values = (found.split(":", 1)[-1] for found in _SHAPES.findall(text))
+    return {value for value in values if len(value) >= _SHORTEST_PASSWORD and not _EXAMPLE_PASSWORD.fullmatch(value)}
 
 
 def is_real(value: str, name: str = "") -> bool:
@@ -43,59 +89,74 @@ def is_real(value: str, name: str = "") -> bool:
     return len(value) >= 2 * _SHORTEST or any(map(str.isdigit, value)) or bool(_CHOSEN.search(name))
 
 
-def _is_credential(name: str, value: str) -> bool:
-    if name.upper().endswith("KEY") and "API" not in name.upper():  # SORT_KEY=question is none
-        return len(value) >= 2 * _SHORTEST
-    return bool(_SECRET_NAME.search(name)) and len(value) >= _SHORTEST
-
-
-def _spellings(secrets: Iterable[str]) -> tuple[str, ...]:
-    """Longest first: each as it is, in JSON, and in JSON within JSON, as a tool's arguments are."""
-    found = set(secrets)
-    for _ in range(2):
-        found |= {json.dumps(text, ensure_ascii=escaped)[1:-1] for text in found for escaped in (True, False)}
-    return tuple(sorted(found, key=len, reverse=True))
-
-
 class Secrets:
     """The credentials in the environment and those seen on requests, plus anything shaped like a key.
 
     A placeholder is no secret, unless `placeholders` is true: masking it would alter labels and outputs.
+    With `released`, only the shapes that the first releases knew are masked, as stored digests depend on them.
     """
 
-    def __init__(self, environ: Mapping[str, str], *, placeholders: bool = False) -> None:
+    def __init__(self, environ: Mapping[str, str], *, placeholders: bool = False, released: bool = False) -> None:
         self._lock = threading.Lock()
-        self._fixed = {
+        self._shapes = _RELEASED_SHAPES if released else _SHAPES
+        self._fixed = _spellings(
             value
             for name, value in environ.items()
-            if _is_credential(name, value) and (placeholders or is_real(value, name))
-        }
-        self._seen: tuple[str, ...] = ()
-        self._known = _spellings(self._fixed)
+            if _is_credential_variable(name, value) and (placeholders or is_real(value, name))
+        )
+        self._seen: dict[str, set[str]] = {}
+        self._known: tuple[str, ...] = ()
+        self._known_bytes: tuple[bytes, ...] = ()
+        self._index()
 
     def add(self, secret: str) -> None:
-        """Remember a credential. Only the latest few hundred are kept, since tokens rotate."""
-        if secret not in self._known and is_real(secret):
-            with self._lock:
-                self._seen = (*self._seen[-_MOST:], secret)
-                self._known = _spellings([*self._fixed, *self._seen])
+        """Remember a request's credential, unless it is a placeholder."""
+        if secret not in self._seen and is_real(secret):
+            self.remember([secret])
+
+    def remember(self, secrets: Iterable[str]) -> None:
+        """Mask these values from now on, wherever they stand. Only the latest two thousand are kept."""
+        with self._lock:
+            if new := {secret: _spellings([secret]) for secret in secrets if secret not in self._seen}:
+                self._seen = dict([*self._seen.items(), *new.items()][-_MOST_REMEMBERED:])
+                self._index()
 
     def found_in(self, data: bytes) -> bool:
         """Whether `data` holds a credential that is known by value."""
-        return any(secret.encode(errors="replace") in data for secret in self._known)
+        return any(map(data.__contains__, self._known_bytes))
 
     def may_be_in(self, data: bytes) -> bool:
-        """A quick look: false only where there is nothing to mask."""
-        return self.found_in(data) or any(clue.encode() in data for clue in _CLUES)
+        """Whether `data` holds a credential, known by its value or by its shape."""
+        return self.found_in(data) or looks_like_key(data.decode(errors="replace"))
 
     def redact(self, text: str) -> str:
         """`text` with each credential masked."""
-        if len(text) < _SHORTEST:
+        if len(text) < _SHORTEST_PASSWORD:
             return text
         for secret in self._known:
             if secret in text:
                 text = text.replace(secret, MASK)
-        for clue in _CLUES:
-            if clue in text:
-                return _SHAPES.sub(MASK, text)
-        return text
+        return self._shapes.sub(MASK, text) if _has_clue(text) else text
+
+    def _index(self) -> None:
+        """Longest first, so that a credential which holds another is masked whole."""
+        self._known = tuple(sorted(self._fixed.union(*self._seen.values()), key=len, reverse=True))
+        self._known_bytes = tuple(secret.encode(errors="replace") for secret in self._known)
+
+
+def _has_clue(text: str) -> bool:
+    return any(map(text.__contains__, _CLUES)) or ("@" in text and "://" in text)
+
+
+def _is_credential_variable(name: str, value: str) -> bool:
+    if name.upper().endswith("KEY") and "API" not in name.upper():  # SORT_KEY=question is none
+        return len(value) >= 2 * _SHORTEST
+    return bool(_VARIABLE_ENDING.search(name)) and len(value) >= _SHORTEST
+
+
+def _spellings(secrets: Iterable[str]) -> set[str]:
+    """Each as it is, in JSON, and in JSON within JSON, as a tool's arguments are."""
+    found = set(secrets)
+    for _ in range(2):
+        found |= {json.dumps(text, ensure_ascii=escaped)[1:-1] for text in found for escaped in (True, False)}
+    return found

@@ -4,7 +4,7 @@ import string
 import pytest
 
 import rolecast
-from rolecast.core.secrets import Secrets
+from rolecast.core.secrets import Secrets, carries_credential, credentials_in, looks_like_key, names_credential
 from rolecast.identity.candidates import name_candidates
 
 PLACEHOLDERS = [
@@ -64,3 +64,40 @@ def test_every_key_that_a_machine_issues_is_masked():
 def test_a_host_and_a_later_address_in_json_are_no_user_and_password():
     text = '{"site":"https://example.com","mail":"ann@example.com","note":"https://example.com\\nto:bo@example.com"}'
     assert Secrets({}).redact(text) == text
+
+
+def test_the_names_that_stored_digests_leave_out_are_the_released_ones():
+    secret = ["api_key", "APIKEY", "client_secret", "DB_PASSWORD", "credentials", "accessToken", "getenv(API_KEY)"]
+    assert all(map(names_credential, secret))
+    assert not any(map(names_credential, ["STOP_TOKEN", "key", "sort_key", "api-key", "signature", "secrets_dir"]))
+
+
+def test_more_names_hold_a_credential_on_a_request_than_in_code():
+    assert all(map(carries_credential, ["Authorization", "x-goog-api-key", "key", "sig", "X-Amz-Security-Token"]))
+    assert not any(map(carries_credential, ["Idempotency-Key", "api-version", "monkey", "alt"]))
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("use sk-abcdefghijklmnop1234 now", "sk-abcdefghijklmnop1234"),
+        ("gsk_" + "a1" * 26, "gsk_" + "a1" * 26),
+        ("Authorization: Bearer t0ken.abcdefghijk", "t0ken.abcdefghijk"),
+        ("postgres://ann:hunter2@db/x", "hunter2"),
+        ("redis://:swordfish@cache", "swordfish"),
+        ("https://x.example/?api_key=0123456789abcdef", "0123456789abcdef"),
+    ],
+)
+def test_a_credential_is_found_by_its_shape_and_masked(text, value):
+    assert looks_like_key(text)
+    assert credentials_in(text) == {value}
+    assert value not in Secrets({}).redact(text)
+
+
+def test_the_word_that_an_example_puts_for_a_password_is_not_taken_for_one():
+    assert not credentials_in("postgres://user:password@host or mysql://root:${DB_PASSWORD}@host")
+
+
+def test_shapes_that_were_added_after_a_release_change_no_stored_digest():
+    label = "gsk_" + "a1" * 26
+    assert Secrets({}, released=True).redact(label) == label
