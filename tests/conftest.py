@@ -57,3 +57,20 @@ def postgres(postgres_server):
 def each_store(request, tmp_path):
     """What `Engine` takes as its store, for each kind that processes can share."""
     return str(tmp_path / "s.db") if request.param == "sqlite" else request.getfixturevalue("postgres")
+
+
+@pytest.fixture(scope="module")
+def running_standins():
+    from tests.standins import Standins
+
+    with Standins() as standins:
+        yield standins
+
+
+@pytest.fixture
+def standins(running_standins, monkeypatch):
+    """Simulated OpenAI, Anthropic and Gemini, with their addresses and keys in the environment."""
+    running_standins.clear()
+    for name, value in running_standins.environ.items():
+        monkeypatch.setenv(name, value)
+    return running_standins
