@@ -78,7 +78,7 @@ class _Comparer:
 
 def _start() -> subprocess.Popen[str]:
     if importlib.util.find_spec("math_verify") is None:
-        raise ConfigError('The math scorer needs its extra. Install it with: pip install "rolecast[math]"')
+        raise ConfigError('The math scorer needs math-verify. In a clone of rolecast, run: pip install ".[math]"')
     process = subprocess.Popen(
         [sys.executable, "-P", str(Path(__file__).with_name("expressions_worker.py"))],
         stdin=subprocess.PIPE,

@@ -16,6 +16,8 @@ from rolecast.inputs.text import brief
 from rolecast.scorers.answers import accepted, answer_text, as_data, as_json, as_text, listed, without_thinking
 from rolecast.scorers.letters import is_a_word
 
+_LABEL_WORDS = 3
+_LABEL_BYTES = 40
 _TYPOGRAPHY = str.maketrans("‘’“”–−", "''\"\"--")
 _WRAPPED = re.compile(r"(\*\*|[*`\"'])(.+)\1")
 _LETTER = r"[^\W_\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"  # less scripts that run words together
@@ -48,6 +50,26 @@ def is_verbatim(expected: object, actual: object) -> bool:
     if (structure := _structure(expected)) is None:
         return expected == actual
     return expected.lstrip().startswith("`") == actual.lstrip().startswith("`") and _same(structure, _structure(actual))
+
+
+def is_label(value: object) -> bool:
+    """Whether a value is short enough to be a label: three words at most, and no sentence."""
+    text = str(value).strip()
+    # In scripts that have no spaces, a whole sentence is one word.
+    is_sentence = re.search(r"[。！？，、]", text) or len(text.encode()) > _LABEL_BYTES
+    return len(text.split()) <= _LABEL_WORDS and "\n" not in text and not is_sentence
+
+
+def is_respelt(expected: object, actual: object) -> bool:
+    """Whether the output, or a field of it, gives the expected label in another spelling, as `**Billing**.` does."""
+    if isinstance(expected, str) and isinstance(actual, str) and _structure(expected) is None:
+        if not expected.strip() or not is_label(without_thinking(expected)):
+            return False
+        return exact(expected, actual) and not is_verbatim(expected, actual)
+    ours, theirs = (_structure(each) if isinstance(each, str) else as_json(each) for each in (actual, expected))
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        return any(is_respelt(theirs[key], ours[key]) for key in theirs.keys() & ours.keys())
+    return isinstance(theirs, list) and isinstance(ours, list) and any(map(is_respelt, theirs, ours))
 
 
 def contains(expected: object, actual: object, *, case_sensitive: bool = False, any_of: bool = False) -> bool:

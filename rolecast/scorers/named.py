@@ -11,20 +11,16 @@ from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError, unknown
 from rolecast.inputs.numerals import ambiguity, readings
 from rolecast.inputs.text import brief
-from rolecast.scorers.expressions import math
 from rolecast.scorers.judges import judge, prefer, rubric
-from rolecast.scorers.letters import choice
-from rolecast.scorers.matching import contains, exact
-from rolecast.scorers.quantities import numeric
+from rolecast.scorers.traits import PLAIN
 
-_PLAIN: list[Callable[..., Any]] = [exact, contains, numeric, choice, math]
 _JUDGES: list[Callable[..., Any]] = [judge, prefer, rubric]
-_EXAMPLES = {"model": '"gpt-4o-mini"', "criteria": '"The reply is polite."'}
+_EXAMPLES = {"model": '"gpt-5.4-mini"', "criteria": '"The reply is polite."'}
 
 
 def by_name(name: str, options: Mapping[str, Any], answers: Sequence[object]) -> Callable[..., Any]:
     """The scorer with its options. Raises a `ConfigError` for a bad option, or one of `answers` that it cannot use."""
-    scorers = {scorer.__name__: scorer for scorer in (*_PLAIN, *_JUDGES)}
+    scorers = {scorer.__name__: scorer for scorer in (*PLAIN, *_JUDGES)}
     if name not in scorers:
         raise unknown("scorer", name, scorers)
     _check_options(name, inspect.signature(scorers[name]).parameters, options)

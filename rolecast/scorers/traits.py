@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from rolecast.scorers.expressions import math
 from rolecast.scorers.judges import Grader, Prefer
@@ -11,7 +13,7 @@ from rolecast.scorers.letters import choice
 from rolecast.scorers.matching import contains, exact
 from rolecast.scorers.quantities import numeric
 
-PLAIN = (exact, contains, numeric, choice, math)
+PLAIN: tuple[Callable[..., Any], ...] = (exact, contains, numeric, choice, math)
 """The built-in scorers that make no call."""
 
 

@@ -1,0 +1,73 @@
+"""Removes from a structured output whatever would tell a judge which model wrote it.
+
+An agent may return its framework's whole state, in which each message records its model, its id and its token counts.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any
+
+from rolecast.scorers.answers import as_data
+
+_METADATA = frozenset({"response_metadata", "usage_metadata", "token_usage", "system_fingerprint", "provider_details"})
+_TOKEN_COUNTS = frozenset({"prompt_tokens", "input_tokens", "promptTokenCount", "inputTokens"})
+# These differ on every run. They are removed only from a dict that is recognised as a model's reply.
+_ABOUT_A_REPLY = frozenset({"id", "created", "created_at", "timestamp", "run_id", "provider_response_id", "usage"})
+_MODEL_KEY = re.compile(r"model|llm|deployment", re.IGNORECASE)
+
+
+def blinded(expected: object, actual: object, models: Collection[str]) -> tuple[Any, Any]:
+    """Both outputs, without models' names and replies' metadata. An output that has none is returned as it is.
+
+    `models` are those that were called to make `actual`. A key such as `model_name` is removed from both outputs if it
+    names one of them, so that the model of a car stays. If no call is known, every such key is removed.
+    """
+    data = [_opened(expected), _opened(actual)]
+    hidden = _METADATA | {
+        key
+        for key, name in _named(data)
+        if not models or any(name in model or model in name for model in models)  # a reply may add a date to the name
+    }
+    kept = [_without(each, hidden) for each in data]
+    return (expected if kept[0] == data[0] else kept[0]), (actual if kept[1] == data[1] else kept[1])
+
+
+def _opened(output: object) -> Any:
+    """As JSON data, down to the fields of a framework's messages. A command prints its state as JSON text."""
+    if isinstance(output, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(output) if output.lstrip().startswith(("{", "[")) else output
+        return output
+    return json.loads(json.dumps(as_data(output), default=_fields, skipkeys=True))
+
+
+def _fields(value: object) -> object:
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        return value.model_dump()
+    with suppress(TypeError):
+        if (data := as_data(value)) is not value:
+            return data
+    return getattr(value, "__dict__", None) or str(value)
+
+
+def _named(data: Any) -> Iterator[tuple[str, str]]:
+    """Each key that may hold a model's name, with its text."""
+    for key, value in data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ():
+        if isinstance(key, str) and _MODEL_KEY.search(key):
+            names = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+            yield from ((key, name) for name in names if isinstance(name, str) and re.fullmatch(r"\S+", name))
+        yield from _named(value)
+
+
+def _without(data: Any, hidden: frozenset[str]) -> Any:
+    if isinstance(data, list):
+        return [_without(item, hidden) for item in data]
+    if not isinstance(data, dict):
+        return data
+    counts_tokens = isinstance(data.get("usage"), dict) and not _TOKEN_COUNTS.isdisjoint(data["usage"])
+    dropped = hidden | _ABOUT_A_REPLY if counts_tokens or not _METADATA.isdisjoint(data) else hidden
+    return {key: _without(value, hidden) for key, value in data.items() if key not in dropped}
