@@ -25,7 +25,8 @@ class Objective:
     """`level` is the margin of `within` and `match`, or the score to reach of `above`.
 
     Ceilings are on the mean per run. `metric` names the one of a scorer's metrics that is the score, and
-    `score_range` is the least and the most that a score can be, where the user has said so.
+    `score_range` is the least and the most that a score can be, where the user has said so. With `allow_slower`,
+    `match` may advise a pick that is much slower than the baseline.
     """
 
     goal: Goal = "best"
@@ -37,6 +38,7 @@ class Objective:
     require: tuple[Requirement, ...] = ()
     score_range: tuple[float, float] | None = None
     metric: str | None = None
+    allow_slower: bool = False
 
     def __post_init__(self) -> None:
         for name in ("lambda_cost", "lambda_latency"):
@@ -51,6 +53,8 @@ class Objective:
             object.__setattr__(self, "score_range", _checked_range(self.score_range))
         if not (self.metric is None or (isinstance(self.metric, str) and self.metric)):
             raise ConfigError(f"metric must be the name of one of eval_fn's metrics, not {self.metric!r}.")
+        if not isinstance(self.allow_slower, bool):
+            raise ConfigError(f"allow_slower must be true or false, not {self.allow_slower!r}.")
         low, high = self.limits
         if self.goal == "match" and self.level >= high - low:
             raise ConfigError(
@@ -69,6 +73,7 @@ class Objective:
         require: Mapping[str, str] | None = None,
         score_range: Sequence[float] | None = None,
         metric: str | None = None,
+        allow_slower: bool = False,
     ) -> Objective:
         """Read a goal as users write it: `best`, `within:0.02`, `above:0.7`, `match:0.03` or `pareto`."""
         name, colon, text = (part.strip() for part in str(goal).lower().partition(":"))
@@ -93,6 +98,7 @@ class Objective:
             parse_requirements(require),
             None if score_range is None else _checked_range(score_range),
             metric,
+            allow_slower,
         )
 
     def __str__(self) -> str:

@@ -69,6 +69,7 @@ class Spec:
         """The same for a search and its resumes, whatever the method, budget, repeats or order of the rows."""
         candidates = {role: sorted(keys) for role, keys in self.keys.items()}
         goal = {name: value for name, value in asdict(self.objective).items() if value}
+        goal.pop("allow_slower", None)  # allowing it carries on the same search, with the same budget
         parts = [self.tenant, self.version, self.scorer, candidates, sorted(self.datapoints), goal]
         if self.objective.goal == "match" and self.baseline is not None:  # another baseline is another question
             parts.append(self.combination(self.baseline))

@@ -36,17 +36,26 @@ class Wager:
     bet: float | None = None
 
 
+def growth(x: Floats) -> Floats:
+    """What each row adds to the log wealth of each bet, as rows by bets."""
+    return np.asarray(np.log1p(np.outer(x, _BETS)))
+
+
+def mixed(logs: Floats, bet: float | None = None) -> Floats:
+    """The log wealth of a stake of 1 that is split over the bets, from each bet's own along the last axis."""
+    top = logs.max(-1, keepdims=True)
+    return np.asarray(top[..., 0] + np.log(np.exp(logs - top) @ _weights(bet)))
+
+
 def log_wealth(x: Floats, wagers: Sequence[Wager]) -> Floats:
     """The log of the wagers' total, before any row and after each. The claim is proven if it ever reaches 0."""
-    growth = np.vstack([np.zeros(len(_BETS)), np.log1p(np.outer(x, _BETS)).cumsum(0)])
-    total = np.full(len(growth), -np.inf)
+    grown = np.vstack([np.zeros(len(_BETS)), growth(x).cumsum(0)])
+    total = np.full(len(grown), -np.inf)
     for wager in wagers:
         start = min(wager.start, len(x))
-        logs = growth - growth[start]
+        logs = grown - grown[start]
         logs[:start] = 0
-        top = logs.max(1)
-        own = top + np.log(np.exp(logs - top[:, None]) @ _weights(wager.bet)) + math.log(wager.alpha)
-        total = np.logaddexp(total, own)
+        total = np.logaddexp(total, mixed(logs, wager.bet) + math.log(wager.alpha))
     return total
 
 
@@ -55,8 +64,7 @@ def final_log_wealth(x: Floats, wagers: Sequence[Wager]) -> float:
     total = -math.inf
     for wager in wagers:
         payoffs, counts = np.unique(x[wager.start :], return_counts=True)
-        logs = counts @ np.log1p(np.outer(payoffs, _BETS)) + np.log(wager.alpha * _weights(wager.bet))
-        total = float(np.logaddexp(total, np.logaddexp.reduce(logs)))
+        total = float(np.logaddexp(total, mixed(counts @ growth(payoffs), wager.bet) + math.log(wager.alpha)))
     return total
 
 
@@ -109,5 +117,5 @@ class Prospect:
             return None
         mean = self.mean + self.sd * NormalDist().inv_cdf(1 - self.chance / 2)
         bet = best_bet(mean, self.square)
-        growth = max(bet * mean - bet**2 * self.square / 2, bet * mean / 2)
-        return math.ceil((self.need + SPLIT_LOSS) / growth)
+        per_row = max(bet * mean - bet**2 * self.square / 2, bet * mean / 2)
+        return math.ceil((self.need + SPLIT_LOSS) / per_row)

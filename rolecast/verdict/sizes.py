@@ -1,0 +1,25 @@
+"""How many rows a proof of `match` takes. This is for forecasts: no proof rests on it."""
+
+from __future__ import annotations
+
+import math
+
+CONTROL_ROWS = 20
+"""The rows on which the controls are graded first. A scorer that plainly works needs no more."""
+LABEL_ROWS = 300
+"""Where the outputs are labels, today's are read on so many rows. A label of 1 in 100 is then seen 95 times in 100."""
+
+_NEED = 3.8  # the log wealth that a contender with its usual share of the error must gain
+_SCREEN_ROWS = 40  # the usual length of the screen, whose rows the test cannot use
+_MOST_BET = 0.9
+
+
+def rows_for_proof(margin: float, disagreement: float = 0.0) -> int:
+    """The median number of distinct rows that prove a candidate which is as good as the baseline.
+
+    `disagreement` is the share of rows that one of the two passes and the other fails. With none, this is about the
+    least that any proof takes. One search in five takes over one and a half times as many.
+    """
+    square = disagreement + margin**2
+    bet = min(_MOST_BET, margin / square)
+    return _SCREEN_ROWS + math.ceil(_NEED / (bet * margin - bet**2 * square / 2))
