@@ -22,10 +22,10 @@ import yaml
 
 from rolecast.core.errors import ConfigError
 from rolecast.inputs.config import load_config
-from rolecast.inputs.dataset import load_dataset, load_inputs
 from rolecast.inputs.search_file import read_search_file
 from rolecast.inputs.table import read_table
 from rolecast.inputs.text import MAX_DATA_BYTES
+from rolecast.problem.loading import load_dataset, load_inputs
 
 
 def pairs(count):

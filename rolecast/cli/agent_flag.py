@@ -11,7 +11,7 @@ from typing import Any
 
 from rolecast.cli.target import import_object
 from rolecast.core.errors import ConfigError
-from rolecast.inputs.problem import check_agent
+from rolecast.problem import check_agent
 
 _REFERENCE = re.compile(r"(?:\S+|.+\.py):[^\W\d]\w*(?:\.\w+)*")
 FORMS = "--agent takes MODULE:NAME, as in support.bot:answer, or a command in quotes, as in 'node bot.js {input}'"

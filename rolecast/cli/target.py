@@ -14,7 +14,7 @@ from typing import Any
 from rolecast.cli import options
 from rolecast.core.errors import ConfigError, RolecastError, unknown
 from rolecast.core.secrets import Secrets
-from rolecast.inputs.problem import Problem, takes_input_alone
+from rolecast.problem import Problem, takes_input_alone
 
 
 @dataclass
@@ -80,8 +80,8 @@ def import_object(reference: str, folder: Path) -> Any:
 
 
 def _from_file(path: Path) -> Setup:
-    from rolecast.inputs.dataset import load_dataset, load_inputs
     from rolecast.inputs.search_file import read_search_file
+    from rolecast.problem.loading import load_dataset, load_inputs
     from rolecast.scorers.named import by_name
 
     file = read_search_file(path)

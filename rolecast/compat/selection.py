@@ -16,7 +16,7 @@ from rolecast.core.errors import ConfigError, whole
 from rolecast.engine.engine import Engine
 from rolecast.engine.results import Results
 from rolecast.engine.search import Search
-from rolecast.inputs.problem import Problem
+from rolecast.problem import Problem
 from rolecast.selectors.arm_elimination import ArmElimination
 from rolecast.selectors.lm_proposal import DEFAULT_PROPOSER
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Self
 
+from rolecast.core.calls import Call
 from rolecast.core.errors import ConfigError
 from rolecast.core.tools import Action
 
@@ -17,6 +18,7 @@ class Datapoint(tuple[Any, Any]):
 
     tags: Mapping[str, str]
     _actions: tuple[Action, ...] = ()  # those of the run that gave `expected`, where today's agent gave it
+    _calls: tuple[Call, ...] = ()  # those of that run, where a log recorded it. They have no price yet.
 
     def __new__(cls, input: Any, expected: Any = None, tags: Mapping[str, Any] | None = None) -> Self:
         if not (tags is None or (isinstance(tags, Mapping) and all(isinstance(name, str) for name in tags))):

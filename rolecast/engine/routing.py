@@ -12,7 +12,7 @@ from rolecast.core.objective import Objective
 from rolecast.engine.names import Identity
 from rolecast.engine.results import Results, scoreboard
 from rolecast.identity.portable import portable_candidates
-from rolecast.inputs.problem import Problem
+from rolecast.problem import Problem
 from rolecast.report.notation import dollars
 from rolecast.route import policies
 from rolecast.route.cases import Sample, distinct_cases

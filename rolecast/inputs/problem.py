@@ -32,7 +32,8 @@ class Problem:
     no labels, and the baseline's output for an input is the expected answer.
 
     `eval_fn` is `(expected, actual)` to a number, a bool or a dict of them, sync or async; higher is better. After
-    those two it may name `input`, `tags` and `calls`. `exclude(models)` rules out any but today's by returning true.
+    those two it may name `input`, `tags`, `calls`, `actions` and `expected_actions`. `exclude(models)` rules out any
+    combination but today's by returning true.
 
     `tools` gives each of the agent's tools a policy, `read`, `run` or `hold`, as in `{"refund": "hold", "*": "read"}`.
     One word stands for all. A tool with no policy stops the search, unless the agent takes `models`: then it runs.
@@ -74,6 +75,7 @@ class Problem:
         self.tools = Tools.parse(tools)
         self._recorded = False  # whether a log gave today's outputs, so that no run has to make them
         self._replayed = False  # whether the agent only repeats the calls of a log
+        self._left_out: dict[str, int] = {}  # how many of a log's runs are not among the rows, by the reason why
         self.roles = {} if roles is None else checked_roles(roles)
         self.models = {role: self._with_todays(role, options) for role, options in _checked_models(models).items()}
         _check_names(self.models, self.roles)
@@ -89,7 +91,9 @@ class Problem:
         return None if None in found.values() else found
 
     def _needs_references(self) -> bool:
-        return not (self.labelled or self._recorded) and getattr(self.eval_fn, "needs_expected", True)
+        """Whether today's agent must be run for outputs, or for actions, to compare with."""
+        acts = any(policy != "read" for _, policy in self.tools.policies)
+        return not (self.labelled or self._recorded) and (acts or getattr(self.eval_fn, "needs_expected", True))
 
     def _as_today(self, role: str, options: tuple[Any, ...]) -> Any:
         model = self.roles[role].model if role in self.roles else None

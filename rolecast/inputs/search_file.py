@@ -194,6 +194,12 @@ class SearchFile(_EngineKeys, _SearchKeys):
         for name in self.env.keys() & _keys.top.values():
             raise misplaced(name, "env")
         self.exclude = self._combinations("exclude", self.exclude)
+        if isinstance(self.baseline, dict):
+            # A role that was deleted from [models] is no longer searched, so it needs no baseline.
+            deleted = (self.roles or {}).keys() - self.models.keys()
+            self.baseline = {role: named for role, named in self.baseline.items() if role not in deleted} or (
+                None if self.baseline else {}
+            )
         if self.baseline is not None:
             [self.baseline] = self._combinations("baseline", [self.baseline])
             if absent := [role for role in self.models if role not in self.baseline and not self._today(role)]:

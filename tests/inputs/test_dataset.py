@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from rolecast.core.errors import ConfigError
 from rolecast.inputs import grid, records, text, workbook
-from rolecast.inputs.dataset import load_dataset, load_inputs
+from rolecast.problem.loading import load_dataset, load_inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UnicodeWarning")
 
