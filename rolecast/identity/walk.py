@@ -6,7 +6,6 @@ import copyreg
 import dataclasses
 import enum
 import functools
-import hashlib
 import inspect
 import json
 import re
@@ -22,6 +21,9 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, get_args, get_origin
 
 from rolecast.identity.code import syntax, variables, without_position
+from rolecast.identity.hashing import digest
+
+__all__ = ["CREDENTIAL", "UNSTABLE", "Walk", "digest"]
 
 # Rotating a key must not make a new search. These names are narrow, since `STOP_TOKEN` may well shape an answer.
 CREDENTIAL = re.compile(
@@ -31,11 +33,6 @@ UNSTABLE = re.compile(r" at 0x[0-9a-fA-F]+|\w+\.(?=\w)")  # addresses, and the n
 _SCALARS = (str, int, float, bool, bytes, type(None))
 _IMMUTABLE = (*_SCALARS, Number, enum.Enum, PurePath, date, timedelta, range)
 _INDIRECT = {"getattr", "vars", "asdict", ".asdict", ".__dict__"}  # ways to read an attribute without naming it
-
-
-def digest(text: str) -> str:
-    """A short name for `text`."""
-    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
 
 
 class Walk:

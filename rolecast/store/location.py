@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
@@ -30,6 +30,11 @@ class Queries(Protocol):
         """Run a query, written as a `Statement` is."""
 
 
+class Transaction(Queries, Protocol):
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> object:
+        """Run a statement once for each of `rows`."""
+
+
 @runtime_checkable
 class Location(Protocol):
     """As text it names the store, with no password. All but `open` block, and any failure is a `StoreError`."""
@@ -39,6 +44,13 @@ class Location(Protocol):
 
     def reading(self) -> AbstractContextManager[Queries]:
         """A way to read that leaves the store as it is, and holds up no writer."""
+
+    def writing(self, *, create: bool = False) -> AbstractContextManager[Transaction]:
+        """One transaction, committed when the block ends, for a program that has no open `Store` or event loop.
+
+        With `create`, the store is first created or brought to today's format; without, it must be of that format.
+        It waits a few seconds at most for another writer, and is never tried again. It is safe after a fork.
+        """
 
     def running(self, searches: Collection[SearchRow]) -> set[int]:
         """The ids of those that somebody holds a lease on."""

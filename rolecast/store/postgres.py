@@ -28,7 +28,7 @@ from rolecast.store import postgres_sql as sql
 from rolecast.store.postgres_link import Link
 from rolecast.store.postgres_server import LEASE_S, PostgresServer
 from rolecast.store.postgres_sql import Connection
-from rolecast.store.protocol import Lease, Statement, deadline, result_of
+from rolecast.store.protocol import Lease, Statement, deadline, in_thread, result_of
 from rolecast.store.records import SearchRow, load_reply
 
 _RENEW_S = 2.0  # so that four renewals in a row must fail before a lease runs out
@@ -75,15 +75,9 @@ class PostgresStore:
     @classmethod
     async def open(cls, location: PostgresServer) -> PostgresStore:
         """See `Location.open`."""
+        await in_thread(location.prepare)
         store = cls(location)
         Context().run(store._thread.start)  # so that it belongs to no evaluation
-        try:
-            creating = store._link.run(partial(sql.create_tables, location))
-            await result_of(Context().run(asyncio.run_coroutine_threadsafe, creating, store._loop))
-        except BaseException:
-            with anyio.CancelScope(shield=True):
-                await store.close()
-            raise
         return store
 
     def transact(

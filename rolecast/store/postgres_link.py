@@ -11,13 +11,10 @@ import anyio
 import psycopg
 
 from rolecast.store import postgres_server, postgres_sql
-from rolecast.store.postgres_server import LEASE_S, RETRY_S, PostgresServer
+from rolecast.store.postgres_server import RETRY_S, PostgresServer
 from rolecast.store.postgres_sql import Connection
 
 T = TypeVar("T")
-
-# A replica that is paused in a transaction holds its lease's row. This lets go of it before the lease runs out.
-_IDLE = f"SET idle_in_transaction_session_timeout = '{LEASE_S - 2}s'"
 
 
 class Link:
@@ -36,8 +33,8 @@ class Link:
     async def run(self, work: Callable[[Connection], Awaitable[T]]) -> T:
         """Do `work`, and again after a deadlock or a broken connection, so it must be safe to repeat.
 
-        Raises a `StoreError` for any other failure, if the first connection fails, and once an outage has lasted
-        `OUTAGE_S`. Later work then tries once each, until the server is back.
+        Raises a `StoreError` for any other failure, and once an outage has lasted `OUTAGE_S`.
+        Later work then tries once each, until the server is back.
         """
         while True:
             try:
@@ -62,7 +59,7 @@ class Link:
             await self._db.close()
 
     def _should_retry(self, error: psycopg.Error) -> bool:
-        if not self._db or not self._db.closed:
+        if self.connected:
             return isinstance(error, psycopg.errors.DeadlockDetected | psycopg.errors.SerializationFailure)
         self._away_since = self._away_since or time.monotonic()
         return time.monotonic() < self._away_since + postgres_server.OUTAGE_S
@@ -70,5 +67,5 @@ class Link:
     async def _connected(self) -> Connection:
         if not self._db or self._db.closed:
             self._db = await psycopg.AsyncConnection.connect(**self._server.options)
-            await self._db.execute(f"{self._server.setup}; {_IDLE}")
+            await self._db.execute(self._server.setup)
         return self._db

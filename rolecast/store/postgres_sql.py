@@ -1,4 +1,4 @@
-"""The tables and statements that only PostgreSQL has: leases, calls in flight, and the count of commits.
+"""The statements that only PostgreSQL has: leases, calls in flight, and the count of commits.
 
 Times here are the server's, so replicas need not agree on the time.
 """
@@ -10,16 +10,12 @@ from typing import Any
 
 import psycopg
 
-from rolecast.store import migrations
-from rolecast.store.postgres_server import FIND_FORMAT, LEASE_S, RUN_OUT, PostgresServer
+from rolecast.store.postgres_server import LEASE_S, RUN_OUT
 from rolecast.store.protocol import Statement
 
 Connection = psycopg.AsyncConnection[Any]
 
 _UNTIL = f"now() + interval '{LEASE_S} s'"
-# What killed replicas left. As a write, it also finds out a store that cannot be written before money is spent.
-_SWEEP = """WITH old AS (DELETE FROM flights WHERE until < now() - interval '1 hour')
-    DELETE FROM commits WHERE at < now() - interval '1 day'"""
 
 # Whether this commit is new, and which of its leases still hold. The first waits for an earlier attempt that is still
 # ending. The second keeps those leases from being taken until the commit, but not from being renewed.
@@ -55,21 +51,3 @@ async def rows_of_each(db: Connection, statements: Sequence[Statement]) -> list[
     async with db.pipeline():
         cursors = [await db.execute(sql.replace("?", "%s"), values) for sql, values in statements]
     return [await cursor.fetchall() if cursor.rownumber is not None else [] for cursor in cursors]
-
-
-async def create_tables(server: PostgresServer, db: Connection) -> None:
-    """Create the store, or bring the one that is there to today's format."""
-    async with db.transaction():
-        await db.execute("SELECT pg_advisory_xact_lock(hashtext('rolecast'))")  # replicas often start together
-        found = 0
-        if await rows(db, FIND_FORMAT) == [(True,)]:
-            [(found,)] = await rows(db, "SELECT version FROM rolecast_format")
-            migrations.check_format(server, found)
-        # IF NOT EXISTS would still ask for the right to create one, which a user with a ready schema may lack.
-        elif server.own_schema and not await rows(db, "SELECT 1 FROM pg_namespace WHERE nspname = 'rolecast'"):
-            await db.execute("CREATE SCHEMA rolecast")
-        if found < migrations.FORMAT:
-            for statement in migrations.statements("postgres", found):
-                await db.execute(statement)
-            await rows(db, "UPDATE rolecast_format SET version = ?", [migrations.FORMAT])
-        await db.execute(_SWEEP)

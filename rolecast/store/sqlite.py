@@ -23,7 +23,7 @@ from rolecast.core.calls import Reply
 from rolecast.core.errors import StoreError
 from rolecast.store.protocol import Lease, Statement, result_of
 from rolecast.store.records import SearchRow, load_reply
-from rolecast.store.sqlite_file import BUSY_TIMEOUT_S, CORRUPT, SqliteFile
+from rolecast.store.sqlite_file import BUSY_TIMEOUT_S, SqliteFile, is_busy
 
 T = TypeVar("T")
 
@@ -119,7 +119,7 @@ class SqliteStore:
         try:
             future.set_result(work(self._inline, argument))
         except sqlite3.Error as error:
-            if _is_busy(error):
+            if is_busy(error):
                 return None
             future.set_exception(self.location.explain(error))
         return future
@@ -162,25 +162,8 @@ class SqliteStore:
             )
 
     def _connect(self) -> None:
-        self.location.create()
-        db = self._patient = self.location.connect()
+        self._patient = self.location.prepare()
         self._inline = self.location.connect()
-        self.location.format_of(db)
-        checked = (path := self.location.path) and path.stat().st_size <= _CHECKED_BYTES
-        if checked and db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
-            raise StoreError(f"The store {path} {CORRUPT}.")
-        # SQLite does not wait for this lock, and two processes that create a store together both want it.
-        deadline = time.monotonic() + BUSY_TIMEOUT_S
-        while True:
-            try:
-                db.execute("PRAGMA journal_mode = WAL").fetchall()
-                break
-            except sqlite3.Error as error:
-                if not _is_busy(error) or time.monotonic() > deadline:
-                    raise
-            time.sleep(0.02)
-        db.execute("PRAGMA synchronous = NORMAL")
-        self.location.upgrade(db)
         # A checkpoint waits for the disk, so no inline commit may start one.
         for setting in ("synchronous = NORMAL", "wal_autocheckpoint = 0", "read_uncommitted = 1", "busy_timeout = 0"):
             self._inline.execute(f"PRAGMA {setting}").fetchall()
@@ -190,10 +173,6 @@ class SqliteStore:
             with self._lock:
                 self._inline.close()
             self._patient.close()  # the last to close makes a checkpoint
-
-
-def _is_busy(error: sqlite3.Error) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
 
 def _look_up(db: sqlite3.Connection, key: bytes) -> Reply | None:

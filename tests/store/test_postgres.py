@@ -11,8 +11,8 @@ import pytest
 import rolecast
 from rolecast.engine.results import load_results
 from rolecast.store.location import locate
-from rolecast.store.protocol import LeaseLost, result_of
 from rolecast.store.migrations import FORMAT
+from rolecast.store.protocol import LeaseLost, result_of
 from rolecast.store.writer import find_search
 from tests import replica
 from tests.loopback import CALL_USD, PRICES

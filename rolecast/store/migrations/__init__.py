@@ -13,10 +13,12 @@ The tables today:
 - `datapoints`. Inputs and expected answers, for reports. `actions` are the expected ones, where a log gave them.
 - `evaluations`. The latest row for a combination, datapoint and repeat is the one that counts. Repeat -1 is a
   reference: an output that others are graded against. A row whose status is `retired` is a marker: no earlier row by
-  the same agent counts.
+  the same agent counts. `tags` is a digest of the datapoint's tags, if the scorer read them. Where the output is an
+  object, `output` is its `repr` and `state` its fields.
 - `payments`. One row for each paid call, written before the agent sees the reply. A null `usd` is an unknown price.
 - `responses`. The cache of replies.
 - `events`. The events of a search's latest run, written only once another process has followed it.
+- `rollouts`, `rollout_runs` and `rollout_workers`. See `rolecast.store.rollouts`.
 - On PostgreSQL only: `leases` (who runs a search), `flights` (calls that a replica is waiting for) and `commits`
   (each replica's count of commits, which tells whether one went through before its connection broke).
 
@@ -41,8 +43,10 @@ def statements(database: Literal["sqlite", "postgres"], found: int) -> list[str]
     return text.split(";\n")[:-1]
 
 
-def check_format(store: object, found: int) -> None:
-    """Raise if a newer release wrote the store."""
+def check_format(store: object, found: int, *, current: bool = False) -> None:
+    """Raise if a newer release wrote the store or, with `current`, if an older one did."""
+    if current and found < FORMAT:
+        raise StoreError(f"The store {store} holds no rollout.")
     if found > FORMAT:
         raise StoreError(
             f"The store {store} has format {found}, from a newer rolecast; this one reads up to {FORMAT}. "
