@@ -228,9 +228,8 @@ class PostgresServer:
         if (first := session(db)) == db.info.backend_pid:  # a pooler makes up the id that it tells its client
             return False
         with psycopg.connect(**self.options) as other:
-            # While `other` is in a transaction, the session that it was given cannot be given to `db` too.
-            other.execute("BEGIN")
-            return session(other) == first or any(session(db) != first for _ in range(3))
+            others = {session(other) for _ in range(3)}
+        return first in others or len(others) > 1 or session(db) != first
 
     def _format_of(self, db: psycopg.Connection[Any]) -> int:
         """The store's format, or 0 if it is empty. Raises if it is not this release's to touch."""
