@@ -8,11 +8,13 @@ from functools import cached_property
 from typing import Any
 
 from rolecast.core.errors import ConfigError
+from rolecast.core.grades import extras_of
 from rolecast.core.space import Space
 from rolecast.identity.candidates import name_candidates
 from rolecast.identity.released import ReleasedWalk
 from rolecast.identity.walk import Walk, digest
-from rolecast.inputs.problem import Problem
+from rolecast.problem import Problem
+from rolecast.scorers.today import scorer_of
 
 
 class Identity:
@@ -30,6 +32,7 @@ class Identity:
         self.candidate_keys = {role: keys for role, (_, keys) in named.items()}
         self.space = Space({role: labels for role, (labels, _) in named.items()}, problem.exclude and self._excluded)
         self.datapoint_keys = _datapoint_keys(problem.dataset, Walk)
+        self.scorer_reads_tags = "tags" in extras_of(scorer_of(problem))
         scorer = Walk(problem.eval_fn)
         if problem.version is None:
             agent = Walk(problem.agent)

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
-from rolecast.core.secrets import Secrets
-from rolecast.identity.walk import CREDENTIAL, Walk, digest
+from rolecast.core.secrets import Secrets, names_credential
+from rolecast.identity.walk import Walk, digest
 
 _NAMING = ("model", "model_name", "model_id", "name")
 _DEPTH = 4
@@ -25,7 +25,7 @@ def name_candidates(role: str, candidates: Sequence[object], walk: type[Walk] = 
 
     A key follows the candidate's settings, so one model at another temperature does not inherit its scores.
     """
-    redact = Secrets(os.environ, placeholders=walk is not Walk).redact  # format 1 masked them
+    redact = Secrets(os.environ, placeholders=walk is not Walk, released=True).redact  # format 1 masked them
     names = [_name(candidate) for candidate in candidates]
     settings = [_route(one) if isinstance(one, Choice) else _settings(one) for one in candidates]
     if any(isinstance(candidate, Choice) for candidate in candidates):
@@ -105,7 +105,7 @@ def _settings(value: object, path: str = "", depth: int = _DEPTH, *, private: bo
         found[f"{path}.base_url".lstrip(".")] = repr(str(address))
     for name, member in _members(value).items() if depth and not path.endswith("client") else ():
         secret = (
-            name.lower() in ("key", "token") or name.endswith("headers") or CREDENTIAL.search(name.replace("-", "_"))
+            name.lower() in ("key", "token") or name.endswith("headers") or names_credential(name.replace("-", "_"))
         )
         if not secret and (private or not name.startswith("_")):
             found |= _settings(member, f"{path}.{name}" if path else name, depth - 1, private=private)

@@ -14,6 +14,21 @@ from types import CodeType
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _GLOBAL_READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+_STORES = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
+_MUTATORS = {
+    "add",
+    "append",
+    "clear",
+    "discard",
+    "extend",
+    "insert",
+    "pop",
+    "popitem",
+    "remove",
+    "setdefault",
+    "update",
+}
 
 
 @dataclass(slots=True)
@@ -23,6 +38,7 @@ class Variables:
     read: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
     globals: set[str] = field(default_factory=set)
+    mutated: set[str] = field(default_factory=set)  # changed in place, as by `log.append(x)` or `cache[key] = x`
 
 
 def variables(code: CodeType) -> Variables:
@@ -30,14 +46,16 @@ def variables(code: CodeType) -> Variables:
     found = Variables()
     for inner in _nested(code):
         before = None
-        for step in dis.get_instructions(inner):
+        steps = list(dis.get_instructions(inner))
+        found.mutated |= _mutated(steps)
+        for step in steps:
             name = step.argval
             if step.opname in _GLOBAL_READS:
                 found.globals.add(name)
                 found.read.add(name)
             elif step.opname == "LOAD_DEREF" and name in code.co_freevars:
                 found.read.add(name)
-            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+            elif step.opname in _ATTRIBUTE_READS:
                 found.read.add(f".{name}")
             elif step.opname == "STORE_GLOBAL" or (step.opname == "STORE_DEREF" and name in code.co_freevars):
                 found.written.add(name)
@@ -47,6 +65,25 @@ def variables(code: CodeType) -> Variables:
                     found.written.add(f".{name}")
             before = before if step.opname == "EXTENDED_ARG" else step
     return found
+
+
+def _mutated(steps: Sequence[dis.Instruction]) -> set[str]:
+    """In the source, a step that changes an object starts at the same place as the name of that object."""
+
+    def start(step: dis.Instruction) -> object:
+        return step.positions and (step.positions.lineno, step.positions.col_offset)
+
+    changes = {
+        start(step)
+        for step in steps
+        if step.opname in _STORES or (step.opname in _ATTRIBUTE_READS and step.argval in _MUTATORS)
+    }
+    names = set()
+    for step in steps:
+        if step.opname.startswith("LOAD_") and start(step) in changes:
+            loaded = step.argval if isinstance(step.argval, tuple) else [step.argval]  # two loads in one
+            names |= {f".{name}" if step.opname in _ATTRIBUTE_READS else str(name) for name in loaded}
+    return names
 
 
 @lru_cache(maxsize=4096)

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from rolecast.identity.walk import CREDENTIAL, Walk, digest
+import re
 
+from rolecast.identity.walk import Walk, digest
+
+CREDENTIAL = re.compile(
+    r"(api_?key|secret|password|credentials?|authorization|(access|auth|api|secret|session)_?(token|key))\)?$", re.I
+)
 __all__ = ["CREDENTIAL", "code_version", "content", "digest"]
 
 

@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
 from rolecast.core.choice import Choice
-from rolecast.core.secrets import Secrets
-from rolecast.identity.fingerprint import CREDENTIAL
+from rolecast.core.secrets import Secrets, names_credential
 
 SECTION = "rolecast"  # the key of an export that is no role
 KINDS: dict[str, Callable[[Any], Any]] = {"choice": Choice.from_dict, "list": list, "tuple": tuple}
@@ -102,11 +101,7 @@ def _plain(value: Any, secrets: Secrets, omitted: list[str]) -> Any:
     table = {}
     for name, item in value.items():
         try:
-            if (
-                name.lower() in ("key", "token")
-                or name.endswith("headers")
-                or CREDENTIAL.search(name.replace("-", "_"))
-            ):
+            if name.lower() in ("key", "token") or name.endswith("headers") or names_credential(name.replace("-", "_")):
                 raise TypeError
             table[name] = _plain(item, secrets, omitted)
         except TypeError:

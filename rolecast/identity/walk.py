@@ -20,15 +20,12 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, get_args, get_origin
 
+from rolecast.core.secrets import names_credential
 from rolecast.identity.code import syntax, variables, without_position
 from rolecast.identity.hashing import digest
 
-__all__ = ["CREDENTIAL", "UNSTABLE", "Walk", "digest"]
+__all__ = ["UNSTABLE", "Walk", "digest"]
 
-# Rotating a key must not make a new search. These names are narrow, since `STOP_TOKEN` may well shape an answer.
-CREDENTIAL = re.compile(
-    r"(api_?key|secret|password|credentials?|authorization|(access|auth|api|secret|session)_?(token|key))\)?$", re.I
-)
 UNSTABLE = re.compile(r" at 0x[0-9a-fA-F]+|\w+\.(?=\w)")  # addresses, and the name by which a module was imported
 _SCALARS = (str, int, float, bool, bytes, type(None))
 _IMMUTABLE = (*_SCALARS, Number, enum.Enum, PurePath, date, timedelta, range)
@@ -101,7 +98,8 @@ class Walk:
 
     def _visit(self, value: object, name: str = "", *, configured: bool = False) -> None:
         """With `configured`, the value is the agent or `eval_fn` itself, so its attributes count too."""
-        if not (isinstance(value, str | bytes | None) and CREDENTIAL.search(name)):
+        # Rotating a key must not make a new search.
+        if not (isinstance(value, str | bytes | None) and names_credential(name)):
             with suppress(Exception):  # a lazy proxy may raise at any look
                 self._value(value, name, configured)
 

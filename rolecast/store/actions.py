@@ -34,6 +34,11 @@ def load_actions(text: str | None) -> tuple[Action, ...]:
     return tuple([Action(**fields) for fields in json.loads(text)]) if text else ()
 
 
+def was_held(text: str | None) -> bool:
+    """Whether any of the stored actions was held."""
+    return text is not None and '"held":true' in text and any(action.held for action in load_actions(text))
+
+
 def _masked(arguments: Any, redact: Callable[[str], str]) -> Any:
     masked = redact(json.dumps(arguments, default=repr))
     try:

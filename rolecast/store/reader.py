@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import math
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from rolecast.core.messages import ArmPoint, Reward
 from rolecast.core.outcomes import Cell, Outcome, OutputForm, Score, Status
 from rolecast.providers.faults import never_a_score, stored_kind
 from rolecast.providers.pricing import Prices
-from rolecast.store.actions import load_actions
+from rolecast.store.actions import load_actions, was_held
 from rolecast.store.bodies import unpack
 from rolecast.store.location import Location
 from rolecast.store.records import Ending, SearchRow, Spec, load_calls
@@ -71,6 +71,7 @@ class History:
     errors: list[tuple[Cell, Status, str, str]] = field(default_factory=list)
     hints: list[Reward] = field(default_factory=list)
     cut_off: dict[int, list[Call]] = field(default_factory=dict)  # by arm, one run with a reply that met its limit
+    held: bool = False  # whether any run or reference was cut short at an action that was held
 
     @cached_property
     def rewards(self) -> list[Reward]:
@@ -112,9 +113,10 @@ class SearchReader:
 
     def history(self, *, hints: bool = False) -> History:
         """Read what there is to reuse. A failure is given the search's `failure_score`."""
-        history = History(self.spec.repeats)
         tracebacks: dict[str, str] = {}  # one copy of each
-        for cell, row in self.latest().items():
+        latest = self.latest()
+        history = History(self.spec.repeats, held=any(was_held(row.actions) for row in latest.values()))
+        for cell, row in latest.items():
             if row.status != "ungraded" and cell.repeat >= 0:
                 history.runs[cell] = self.reward(cell, row)
             elif row.form != "repr":
@@ -161,6 +163,29 @@ class SearchReader:
         unknown = Counter(call.model for call in calls if call.cost_usd is None)
         held_usd = math.fsum(call.held_usd for call in calls if call.cost_usd is None)
         return Spend(math.fsum(total for _, total, _ in rows), dearest, unknown, held_usd)
+
+    def spend_by_purpose(self) -> dict[str, float]:
+        """What the search is known to have paid over all its runs, by each call's `purpose`."""
+        totals: defaultdict[str, float] = defaultdict(float)
+        with self.location.reading() as db:
+            for usd, text in db.execute("SELECT usd, call FROM payments WHERE search = ?", [self.search.id]):
+                # Most calls are the agent's and have a price. Their JSON names no purpose, and need not be parsed.
+                if usd is not None and '"purpose"' not in text:
+                    totals["agent"] += usd
+                else:
+                    [call] = self.calls(text)
+                    totals[call.purpose] += (call.cost_usd or 0.0) if usd is None else usd
+        return dict(totals)
+
+    def outputs(self, rows: Iterable[int]) -> dict[int, Outcome]:
+        """By `Stored.id`, each of those evaluations with its output and actions alone."""
+        query = "SELECT output, form, actions FROM evaluations WHERE id = ?"
+        found = {}
+        with self.location.reading() as db:
+            for row in rows:
+                output, form, actions = db.execute(query, [row]).fetchone()
+                found[row] = Outcome("ungraded", output=output, form=form, actions=load_actions(actions))
+        return found
 
     def working_calls(self, arm: int) -> list[Call]:
         """The calls of an arm's runs whose agent did not raise."""

@@ -161,6 +161,7 @@ def test_the_name_in_a_mark_counts_in_the_agents_version(load):
 def test_the_names_of_format_1_lead_to_todays(monkeypatch):
     """The old names were taken from the released code."""
     monkeypatch.setenv("OPENAI_API_KEY", "lm-studio")
+    monkeypatch.setattr(sample, "__name__", "tests.core.identity.sample")  # format 1 counted a class's module
     found = identity(models=["m", "lm-studio/qwen3", sample.SCORERS[1]], row=sample.ROW)
     assert found.released == "843206c5d5cea37dda2e1acb"
     assert found.released_keys == dict(

@@ -7,9 +7,9 @@ be renamed or removed.
 The tables today:
 
 - `searches`. A search, its resumes and its fresh restarts share a `key`. Only evaluations whose id is above `floor`
-  count for it. `version` is the agent's and `scorer` the scorer's; a search from format 1 has no `scorer` until its
-  problem is searched again. Any process may set `stop_asked` and `followed`, which the search's owner reads. A search
-  that was forgotten has an empty `key`, and keeps its row only while other searches need some of its evaluations.
+  count for it. `version` is the agent's and `scorer` the scorer's, as the release with that `format` computed them;
+  see `rolecast.store.adoption`. Any process may set `stop_asked` and `followed`, which the search's owner reads. A
+  search that was forgotten has an empty `key`, and keeps its row only while others need some of its evaluations.
 - `datapoints`. Inputs and expected answers, for reports. `actions` are the expected ones, where a log gave them.
 - `evaluations`. The latest row for a combination, datapoint and repeat is the one that counts. Repeat -1 is a
   reference: an output that others are graded against. A row whose status is `retired` is a marker: no earlier row by

@@ -1,6 +1,7 @@
 -- Format 3 adds actions, outputs that are objects, the tags behind a score, and rollouts.
 -- Once this file is released, it must never be edited.
 
+ALTER TABLE searches ADD COLUMN format BIGINT NOT NULL DEFAULT 2;
 ALTER TABLE datapoints ADD COLUMN actions TEXT;
 ALTER TABLE evaluations ADD COLUMN actions TEXT;
 ALTER TABLE evaluations ADD COLUMN tags TEXT;
