@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from rolecast.calls.ports import Metering, Skip
 from rolecast.calls.timeline import Timeline
+from rolecast.calls.tools.guard import Guard
 from rolecast.core.calls import Call, Purpose
 from rolecast.core.errors import number
 from rolecast.core.outcomes import Cell
@@ -76,7 +77,7 @@ class Trial:
 
     Trials that differ in `repeat` or `row` share no reply. An `offline` one sends nothing: a call gets the reply of
     the `earlier` one with its digest, or the cache's, or else is refused and noted in `missed`. `casting` is for the
-    hooks, and `cell` for whoever reads the trial.
+    hooks, and `cell` for whoever reads the trial. Only an agent's trial has a `guard`, for its tool policies.
     """
 
     def __init__(
@@ -91,6 +92,7 @@ class Trial:
         earlier: Mapping[str, Call] | None = None,
         cell: Cell | None = None,
         observer: Observer | None = None,
+        guard: Guard | None = None,
     ) -> None:
         self.meter = meter
         self.purpose = purpose
@@ -101,6 +103,8 @@ class Trial:
         self.earlier = earlier or {}
         self.cell = cell
         self.observer = observer or observing.get()
+        self.guard = guard
+        self.prompts: list[Any] = []  # this run's earlier prompts, for pricing hits in the provider's cache
         self.missed: list[Call] = []
         self.hits: list[tuple[str, bytes, bytes]] = []  # the host, key and body of each, in case it has expired there
         self.timeline = Timeline(os.urandom(12), time.perf_counter(), time.perf_counter)
@@ -109,6 +113,7 @@ class Trial:
         self.threads: set[threading.Thread] = set()  # those that the evaluation started, and that made a call
         self.skip: Skip | None = None
         self.rerun = False
+        self.running = False  # whether a function of the user's is still on its thread, also after a timeout
         self.closed = False
         self.aborted = False
         self._sent: dict[bytes, itertools.count[int]] = {}
@@ -129,6 +134,8 @@ class Trial:
 
         They are not refused, since a worker thread or task that began here may now be serving another evaluation.
         """
+        for check in closing:
+            check(self)
         self.closed = True
         for call in list(self.open_calls):
             call.outlive()
@@ -141,6 +148,8 @@ class Trial:
         self.close()
 
 
+closing: list[Callable[[Trial], None]] = []
+"""The hooks' last checks on each trial. They may set its `skip`."""
 current: ContextVar[Trial | None] = ContextVar("rolecast_trial", default=None)
 observing: ContextVar[Observer | None] = ContextVar("rolecast_observing", default=None)
 """The observer of the trials that begin in this context."""

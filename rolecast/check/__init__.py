@@ -1,1 +1,1 @@
-"""Whether an exported combination still does what it did."""
+"""The old name of `rolecast.checking`."""

@@ -42,7 +42,7 @@ def check(
     json: options.Json = False,
 ) -> None:
     """Evaluate an exported combination afresh, and exit with 1 if its score, cost or latency has got worse."""
-    from rolecast.check.comparison import Allowance
+    from rolecast.checking.comparison import Allowance
     from rolecast.engine.check import run_check
 
     allowance = Allowance(max_score_drop, max_cost_rise, max_latency_rise)

@@ -5,14 +5,42 @@ from __future__ import annotations
 import inspect
 import math
 import reprlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from rolecast.core.outcomes import Score
+from rolecast.core.tools import ACTIONS, Action
 
-EXTRAS = ("input", "tags", "calls")
+EXTRAS = ("input", "tags", "calls", "actions", "expected_actions")
 NO_RESULT = "eval_fn returned None, so that output has no score. It must return a number, a bool or a dict of them."
+
+
+@dataclass(frozen=True, slots=True)
+class Compared:
+    """Whether a run's actions were the `same` as today's, or `None` if today's are not known.
+
+    If one of the two runs was held there are no outputs to compare, so the run gets `score` from no scorer.
+    `counted` says that the scorer's own result already takes the actions into account.
+    """
+
+    same: bool | None
+    score: float | None = None
+    counted: bool = False
+
+    def applied_to(self, graded: Score, metric: str | None) -> Score:
+        """The score of the run's output, lowered to 0 if its actions differ, and with the metric `ACTIONS`."""
+        if self.same is None:
+            return graded
+        value = graded.value if self.same or self.counted else min(graded.value, 0.0)
+        ranked = metric or next(iter(graded.metrics), "score")
+        metrics = {**graded.metrics, ranked: value, ACTIONS: float(self.same)}
+        return Score(metrics[ranked], metrics)
+
+
+CompareActions = Callable[[Sequence[Action], Sequence[Action]], Awaitable[Compared | None]]
+"""Takes today's actions and a run's. It returns `None` if the scorer's result is to stand as it is."""
 
 
 def extras_of(eval_fn: Callable[..., Any]) -> tuple[str, ...]:

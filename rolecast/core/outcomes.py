@@ -11,7 +11,7 @@ from rolecast.core.calls import Call
 from rolecast.core.tools import Action
 
 Status = Literal["scored", "failed", "ungraded", "provider", "budget", "stopped", "missing"]
-OutputForm = Literal["text", "json", "repr"]
+OutputForm = Literal["text", "json", "object", "repr"]
 
 
 class Cell(NamedTuple):
@@ -37,7 +37,9 @@ class Outcome:
     It is `missing` where there are no labels and the baseline gave no output to compare with.
 
     Only a `scored` outcome has a `score`. `cost_usd` and `metered` are as in a `Reward`. An `output` whose `form`
-    is `text` or `json` gives back exactly what the agent returned, and can be graded later.
+    is `text` or `json` gives back exactly what the agent returned, and can be graded later. An `object`, such as a
+    dataclass, has its `repr` as `output` and its fields in `state`, from which it is rebuilt. A run that was `held`
+    returned nothing, so its output is `None`.
     No text here holds a secret. Two fields are never stored: `value`, a reference output that no text gives back,
     and `missed`, the calls that an offline run found no reply for.
     """
@@ -56,6 +58,7 @@ class Outcome:
     value: object = None
     missed: Sequence[Call] = ()
     actions: Sequence[Action] = ()
+    state: str | None = None
 
     @property
     def held(self) -> bool:

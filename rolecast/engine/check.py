@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from rolecast.check.comparison import Allowance, Drift, Recheck, drift, stored_reference, table_reference
+from rolecast.checking.comparison import Allowance, Drift, Recheck, drift, stored_reference, table_reference
 from rolecast.core.errors import ConfigError, RolecastError
 from rolecast.core.objective import Objective
 from rolecast.core.results import Decision, plain

@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 
 import anyio
 
+from rolecast.calls.tools.guard import whereabouts
 from rolecast.calls.trial import Trial
 from rolecast.runners.threads import Threads
 
 T = TypeVar("T")
 
+_UNWINDING_S = 1.0  # for a sync agent whose run is over to leave its thread, which cannot be cancelled
 _SHORTEST_WAIT_S = 0.005  # while the trial's clock stands still, the timer would otherwise spin
 
 
@@ -39,6 +41,39 @@ async def call(
     """
     running = _timed(function, trial, threads)
     return await (running if timeout_s is None else _within(timeout_s, trial, running))
+
+
+async def run_agent(
+    agent: Callable[[], Any], trial: Trial, threads: Threads | None, timeout_s: float | None
+) -> tuple[Any, float]:
+    """As `call`, but the trial's guard may end the run. Its output is then `None`, whatever the agent does next."""
+    guard = trial.guard
+    if guard is None or not guard.may_stop:
+        return await call(agent, trial, threads, timeout_s)
+    loop = asyncio.get_running_loop()
+    scope = anyio.CancelScope()
+    ended_at_s = 0.0
+
+    def end() -> None:
+        nonlocal ended_at_s
+        ended_at_s = trial.latency_s()
+        loop.call_soon_threadsafe(setattr, scope, "deadline", loop.time() + (_UNWINDING_S if threads else -1))
+
+    guard.on_end = end
+    try:
+        with scope:
+            result = await call(agent, trial, threads, timeout_s)
+        if guard.over is None:
+            return result
+    except BaseException as error:
+        if guard.over is None or isinstance(error, KeyboardInterrupt | GeneratorExit) or cancelling():
+            raise
+    finally:
+        if guard.over is None:
+            guard.on_end = None
+    await guard.settled()
+    trial.abort()
+    return None, ended_at_s
 
 
 async def in_own_task(function: Callable[[], Awaitable[T]]) -> T:
@@ -69,7 +104,13 @@ async def _timed(function: Callable[[], Any], trial: Trial, threads: Threads | N
 
 
 def _begin(function: Callable[[], Any], trial: Trial) -> tuple[Any, float]:
-    return function(), trial.latency_s()
+    if trial.guard is not None:
+        trial.guard.home = whereabouts()
+    trial.running = True
+    try:
+        return function(), trial.latency_s()
+    finally:
+        trial.running = False
 
 
 async def _within(timeout_s: float, trial: Trial, running: Awaitable[tuple[Any, float]]) -> tuple[Any, float]:

@@ -14,13 +14,14 @@ from typing import Any
 
 from rolecast.calls.ports import Metering
 from rolecast.calls.roles.casting import Casting
+from rolecast.calls.tools.guard import Guard
 from rolecast.calls.trial import Trial, current
-from rolecast.core.calls import Call, cost_of_run
+from rolecast.core.calls import Call, Purpose, cost_of_run
 from rolecast.core.datapoints import Datapoint
-from rolecast.core.grades import NO_RESULT, extras_of, score_of
-from rolecast.core.outcomes import Cell, Outcome, Status
+from rolecast.core.grades import NO_RESULT, CompareActions, extras_of, score_of
+from rolecast.core.outcomes import Cell, Outcome, Score, Status
 from rolecast.core.roles import Role
-from rolecast.core.tools import Tools
+from rolecast.core.tools import ACTIONS, Tools
 from rolecast.core.traces import traced
 from rolecast.runners import calling
 from rolecast.runners.threads import Threads
@@ -39,6 +40,7 @@ class Work:
 
     `arguments` holds all that they may be given, so that a runner can check beforehand that it can carry that.
     `searched` are the roles with more than one candidate. A score must have `metric` and the `needed` metrics.
+    `compare_actions` grades a run's actions where `eval_fn` does not.
     """
 
     agent: Callable[..., Any]
@@ -51,6 +53,7 @@ class Work:
     metric: str | None = None
     needed: tuple[str, ...] = ()
     tools: Tools = field(default_factory=Tools)
+    compare_actions: CompareActions | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +76,7 @@ class Assignment:
 
 
 Evaluation = Callable[[Assignment], Awaitable[Outcome]]
-"""Raises only if it is cancelled, or the runner itself fails."""
+"""Raises only if it is cancelled, a tool has no policy, or the runner itself fails."""
 
 
 class Evaluator:
@@ -102,26 +105,31 @@ class Evaluator:
         return other
 
     async def evaluate(self, assignment: Assignment) -> Outcome:
-        """Evaluate, and again if a stream broke under the agent. Every attempt counts in the spend."""
+        """Evaluate, and again if a stream broke under the agent. Every attempt counts in the spend.
+
+        Raises `MissingPolicy` if the agent has a tool for which the user must first choose a policy.
+        """
         spent_usd = 0.0
         attempts = 0
         while True:
-            trial = self._trial(assignment)
-            current.set(trial)
+            trials = [self._agents_trial(assignment)]
             try:
-                outcome = await self._attempt(trial, assignment)
+                outcome = await self._attempt(trials, assignment)
             finally:
-                trial.close()
+                for trial in trials:
+                    trial.close()
             if self._settled:
                 await self._settled()
-            if trial.calls:
-                _add_calls(outcome, trial)
-            outcome.missed = trial.missed
+            if (guard := trials[0].guard) and guard.missing:
+                raise guard.missing
+            if calls := [call for trial in trials for call in trial.calls]:
+                _add_calls(outcome, calls)
+            outcome.missed = [call for trial in trials for call in trial.missed]
             outcome.spent_usd = spent_usd = spent_usd + outcome.spent_usd
-            if trial.skip:
-                reason, error = trial.skip
+            if skip := trials[0].skip or trials[-1].skip:
+                reason, error = skip
                 status: Status = reason if reason in ("budget", "provider") else "stopped"
-            elif not trial.rerun or outcome.status == "stopped":
+            elif not (trials[0].rerun or trials[-1].rerun) or outcome.status == "stopped":
                 return outcome
             elif (attempts := attempts + 1) <= self._meter.max_retries:
                 continue
@@ -130,21 +138,38 @@ class Evaluator:
                 error = f"A stream broke in each of {attempts} attempts."
             return replace(outcome, status=status, score=None, traceback=None, error=self._meter.secrets.redact(error))
 
-    def _trial(self, assignment: Assignment) -> Trial:
+    def _agents_trial(self, assignment: Assignment) -> Trial:
         work = self._work
-        cell = assignment.cell
         casting = Casting(work.roles, assignment.models, searched=work.searched, rewrites=not work.takes_models)
-        return Trial(
+        return self._trial(assignment, "agent", casting, Guard(work.tools, "run" if work.takes_models else None))
+
+    def _trial(
+        self, assignment: Assignment, purpose: Purpose, casting: Casting | None = None, guard: Guard | None = None
+    ) -> Trial:
+        """A new trial, which becomes the current one."""
+        trial = Trial(
             self._meter,
-            repeat=cell.repeat,
+            purpose,
+            repeat=assignment.cell.repeat,
             row=assignment.row,
             casting=casting,
             offline=assignment.offline,
             earlier=assignment.replies,
-            cell=cell,
+            cell=assignment.cell,
+            guard=guard,
         )
+        current.set(trial)
+        return trial
 
-    async def _attempt(self, trial: Trial, assignment: Assignment) -> Outcome:
+    async def _attempt(self, trials: list[Trial], assignment: Assignment) -> Outcome:
+        """Run the agent under the first of `trials`, and add a second for grading.
+
+        A thread or task that the agent leaves behind keeps the first, and so can never pass for the judge.
+        """
+        trial = trials[0]
+        guard = trial.guard
+        assert guard is not None
+        redact = self._meter.secrets.redact
         if earlier := assignment.earlier:
             outcome = replace(earlier)
             output = outputs.restored(earlier)
@@ -152,39 +177,55 @@ class Evaluator:
             handed = [assignment.models] if self._work.takes_models else []
             agent = partial(self._agent, *handed, _copied(assignment.datapoint.input))
             try:
-                output, latency_s = await calling.call(agent, trial, self._agent_threads, self._work.timeout_s)
+                output, latency_s = await calling.run_agent(agent, trial, self._agent_threads, self._work.timeout_s)
                 if self._meter.stopped and calling.cancelling():  # the agent swallowed it: its output means nothing
                     raise asyncio.CancelledError
             except BaseException as error:
-                return self._raised(Outcome("failed", latency_s=trial.latency_s()), error)
-            outcome = Outcome("ungraded", latency_s=latency_s)
-            outputs.keep(output, outcome, self._meter.secrets.redact)
+                return self._raised(
+                    Outcome("failed", latency_s=trial.latency_s(), actions=guard.actions(redact)), error
+                )
+            outcome = Outcome("ungraded", latency_s=latency_s, actions=guard.actions(redact))
+            outputs.keep(output, outcome, redact)
             if outputs.was_cut(outcome):
                 self._meter.warn(outputs.TOO_LARGE)
-        if trial.skip or trial.rerun:
+        if trial.skip or trial.rerun or guard.missing:
             outcome.form = "repr"  # made without a reply that it asked for, so never to be graded
         elif assignment.grade:
-            await self._grade(trial, assignment, output, outcome)
-        elif outcome.form == "repr" and assignment.cell.repeat < 0:
+            extras = {name: _extra(name, assignment, outcome, trial) for name in self._extras}
+            scorer = partial(self._work.eval_fn, _copied(assignment.datapoint.expected), output, **extras)
+            trials.append(self._trial(assignment, "judge"))
+            await self._grade(scorer, trials[1], assignment, outcome)
+        elif outcome.form in ("repr", "object") and assignment.cell.repeat < 0:
             outcome.value = output
         return outcome
 
-    async def _grade(self, trial: Trial, assignment: Assignment, output: Any, outcome: Outcome) -> None:
+    async def _grade(self, scorer: Callable[[], Any], trial: Trial, assignment: Assignment, outcome: Outcome) -> None:
         work = self._work
-        extras = {name: _extra(name, assignment, outcome, trial) for name in self._extras}
-        trial.purpose = "judge"
-        trial.casting = None  # a judge's call is no role's, whatever rule it fits
-        scorer = partial(work.eval_fn, _copied(assignment.datapoint.expected), output, **extras)
         try:
-            result, _ = await calling.call(scorer, trial, self._scorer_threads, work.timeout_s)
-            if result is None:
-                self._meter.warn(NO_RESULT)
-            outcome.score = score_of(result, work.metric, work.needed)
+            compared = None
+            if work.compare_actions is not None:
+                compare = partial(work.compare_actions, assignment.datapoint._actions, outcome.actions)
+                compared, _ = await calling.call(compare, trial, None, work.timeout_s)
+            if compared is not None and compared.score is not None:
+                score = Score(compared.score)
+            else:
+                score = await self._score(scorer, trial)
+            outcome.score = score if compared is None else compared.applied_to(score, work.metric)
             outcome.status = "scored"
-            if work.metric is None and len(outcome.score.metrics) > 1:
-                self._meter.warn(_FIRST_METRIC.format(next(iter(outcome.score.metrics))))
         except BaseException as error:
             self._raised(outcome, error)
+
+    async def _score(self, scorer: Callable[[], Any], trial: Trial) -> Score:
+        work = self._work
+        result, _ = await calling.call(scorer, trial, self._scorer_threads, work.timeout_s)
+        if result is None:
+            self._meter.warn(NO_RESULT)
+        added = ACTIONS if work.compare_actions else ""  # the scorer need not give this metric itself
+        needed = [name for name in work.needed if name != added]
+        score = score_of(result, None if work.metric == added else work.metric, needed)
+        if work.metric is None and len(score.metrics.keys() - {ACTIONS}) > 1:
+            self._meter.warn(_FIRST_METRIC.format(next(iter(score.metrics))))
+        return score
 
     def _raised(self, outcome: Outcome, error: BaseException) -> Outcome:
         if isinstance(error, KeyboardInterrupt | GeneratorExit):  # meant for the program; they only landed here
@@ -207,6 +248,8 @@ def _extra(name: str, assignment: Assignment, outcome: Outcome, trial: Trial) ->
         return _copied(assignment.datapoint.input)
     if name == "tags":
         return dict(assignment.datapoint.tags)
+    if name in ("actions", "expected_actions"):
+        return list(copy.deepcopy(outcome.actions if name == "actions" else assignment.datapoint._actions))
     named = {role: candidate for role, candidate in assignment.models.items() if isinstance(candidate, str)}
     return traced([*outcome.calls, *trial.calls], named)
 
@@ -223,8 +266,8 @@ def _run_instance(cls: Any, *arguments: Any) -> Any:
     return cls(*handed).run(given)
 
 
-def _add_calls(outcome: Outcome, trial: Trial) -> None:
-    outcome.spent_usd = math.fsum(call.spent_usd for call in trial.calls)
-    outcome.calls = [*outcome.calls, *trial.calls]
+def _add_calls(outcome: Outcome, calls: list[Call]) -> None:
+    outcome.spent_usd = math.fsum(call.spent_usd for call in calls)
+    outcome.calls = [*outcome.calls, *calls]
     outcome.metered = any(call.purpose == "agent" for call in outcome.calls)
     outcome.cost_usd = cost_of_run(outcome.calls)

@@ -21,8 +21,8 @@ from rolecast.calls.gateway.server import ssl_context
 from rolecast.calls.gateway.upstreams import Upstreams, checked_upstreams
 from rolecast.calls.trial import current
 from rolecast.core.errors import ConfigError, RolecastError, unknown
-from rolecast.core.secrets import Secrets
-from rolecast.identity.fingerprint import CREDENTIAL, content, digest
+from rolecast.core.secrets import Secrets, names_credential
+from rolecast.identity.fingerprint import content, digest
 from rolecast.runners.command.launch import Launch, launch
 from rolecast.runners.command.process import MOST_OUTPUT, Process
 
@@ -148,7 +148,7 @@ class Command:
         env = {
             name: value
             for name, value in self._env.items()
-            if name not in self._settings and not CREDENTIAL.search(name) and not name.endswith(("_KEY", "_TOKEN"))
+            if name not in self._settings and not names_credential(name) and not name.endswith(("_KEY", "_TOKEN"))
         }
         named = [self._folder() / part for word in self._argv for part in (word, word.partition("=")[2]) if part]
         return digest(content([self._argv, self._stdin, env, [*filter(None, map(_script_digest, named))]]))

@@ -1,0 +1,193 @@
+"""Decides which of one run's tool calls may go ahead, and keeps the record of its actions."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from rolecast.core.errors import ConfigError
+from rolecast.core.tools import CHOICES, Action, Policy, Tools
+
+
+class MissingPolicy(ConfigError):
+    """The agent has tools for which the user must choose a policy.
+
+    `tools` are their names, and `offered` those of all the tools that were seen. `hosted` are the ones among `tools`
+    that the provider runs itself, for which `hold` is not a choice.
+    """
+
+    def __init__(self, tools: Iterable[str], offered: Iterable[str] = (), hosted: Iterable[str] = ()) -> None:
+        self.tools = tuple(dict.fromkeys(tools))
+        self.offered = tuple(dict.fromkeys([*offered, *self.tools]))
+        self.hosted = tuple(dict.fromkeys(hosted))
+        super().__init__(self.tools, self.offered, self.hosted)
+
+    def __str__(self) -> str:
+        example = {name: "read" if name in self.hosted else "hold" for name in self.tools[:2]}
+        sentences = [
+            f"The agent has tools that need a policy before it can be run: {_listed(self.tools)}.",
+            f"For each, choose {CHOICES}.",
+            f"Pass tools={example!r}, write the same under [tools] in search.toml, or give init --tool NAME=POLICY.",
+            "A * in a name stands for any text, and tools='run' lets every tool run for real.",
+        ]
+        if self.hosted:
+            sentences.append(
+                f"The provider runs {_listed(self.hosted)} itself, where rolecast cannot hold a call back. "
+                "Choose 'read' or 'run' for these, or take them out of the agent's request."
+            )
+        if others := [name for name in self.offered if name not in self.tools]:
+            sentences.append(f"The other tools on offer already have a policy: {_listed(others)}.")
+        return " ".join(sentences)
+
+
+class Held(BaseException):
+    """Unwinds an agent whose run is over. Like a cancellation, it is not caught by `except Exception`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """A call of a tool, with the policy that applies to it."""
+
+    name: str
+    arguments: Any
+    policy: Policy
+
+
+class Guard:
+    """The tool policies of one run. `default` is the policy of a tool that `tools` does not name. Safe from any thread.
+
+    A run is `over` once a call was `held`, or a tool was `missing` its policy. Nothing more may be sent for it then.
+    `on_end` is called when the LLM calls that were still under way have ended too, as their replies are paid for and
+    may hold further actions. `home` is the thread and the task in which the agent was started.
+    """
+
+    def __init__(self, tools: Tools, default: Policy | None = None) -> None:
+        self._tools = tools
+        self._default = default
+        self._steps: list[tuple[Callable[[], Sequence[Use]], str | None, bool]] = []
+        self._lock = threading.Lock()
+        self._under_way = 0
+        self.has_policies = bool(tools.policies)
+        self.holds = any(policy == "hold" for _, policy in tools.policies)
+        self.may_stop = self.holds or not (default or any(name == "*" for name, _ in tools.policies))
+        self.offered: dict[str, None] = {}
+        self.held = False
+        self.missing: MissingPolicy | None = None
+        self.over: Future[None] | None = None
+        self.on_end: Callable[[], None] | None = None
+        self.home: object = None
+        self.refusals = 0
+
+    def policy(self, name: str) -> Policy | None:
+        """What the user chose for a tool."""
+        return self._tools.policy(name) or self._default
+
+    def for_write(self, name: str, alias: str, *, harmless: bool) -> Policy | None:
+        """The policy for an HTTP request, which the user may have written as `name` or, without its port, as `alias`.
+
+        A `harmless` request is `read`, unless the user wrote its whole name.
+        """
+        host, bare_host = name.partition("/")[0].split()[-1], alias.partition("/")[0].split()[-1]
+        named = [(pattern.replace(f"{bare_host}/", f"{host}/", 1), policy) for pattern, policy in self._tools.policies]
+        if harmless:
+            return dict(named).get(name, "read")
+        return Tools(tuple(named)).policy(name) or self._default
+
+    def offer(self, names: Sequence[str], hosted: Sequence[str]) -> None:
+        """Check the tools that a request offers. The provider runs the `hosted` ones, so they cannot be held."""
+        self.offered.update(dict.fromkeys(names))
+        unholdable = [name for name in hosted if self.policy(name) not in ("read", "run")]
+        if lacking := [name for name in names if name in unholdable or self.policy(name) is None]:
+            self.lack(lacking, unholdable)
+
+    def lack(self, names: Sequence[str], hosted: Sequence[str] = ()) -> None:
+        """End the run, and the search, because these tools have no policy that can be followed."""
+        self.missing = self.missing or MissingPolicy(names, list(self.offered), hosted)
+        self._end()
+
+    def step(self, uses: Sequence[Use], role: str | None = None) -> None:
+        """One reply asks for these calls together. If one is held, the agent gets none of them and the run is over."""
+        held = any(use.policy == "hold" for use in uses)
+        self._steps.append((lambda: uses, role, held or self.over is not None))
+        if held:
+            self.held = True
+            self._end()
+
+    def step_later(self, read: Callable[[], Sequence[Use]], role: str | None) -> None:
+        """As `step`, for a stream in which nothing can be held. It is read when the run has ended."""
+        self._steps.append((read, role, False))
+
+    @contextmanager
+    def awaiting_reply(self) -> Iterator[None]:
+        """An LLM call is under way within this block."""
+        with self._lock:
+            self._under_way += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._under_way -= 1
+            if self.over is not None:
+                self._end()
+
+    async def settled(self) -> None:
+        """If the run is over, wait for the LLM calls that are still under way."""
+        if self.over is not None and asyncio._get_running_loop():
+            await asyncio.wait([asyncio.wrap_future(self.over)])
+
+    def actions(self, redact: Callable[[str], str]) -> tuple[Action, ...]:
+        """The calls of `run` and `hold` tools so far, with secrets masked.
+
+        Held calls share the last step even if parallel branches asked for them, since their order is only chance.
+        """
+        steps = [([use for use in read() if use.policy != "read"], role, held) for read, role, held in self._steps[:]]
+        steps = sorted((step for step in steps if step[0]), key=lambda step: step[2])
+        last = sum(not held for _, _, held in steps)
+        return tuple(
+            Action(redact(use.name), _masked(use.arguments, redact), min(number, last), role, held)
+            for number, (uses, role, held) in enumerate(steps)
+            for use in uses
+        )
+
+    def _end(self) -> None:
+        with self._lock:
+            over = self.over = self.over or Future()
+            if self._under_way or over.running() or over.done():
+                return
+            over.set_running_or_notify_cancel()
+        on_end, self.on_end = self.on_end, None
+        if on_end is not None:
+            with suppress(RuntimeError):  # the evaluation's event loop has closed
+                on_end()
+        over.set_result(None)
+
+
+def whereabouts() -> object:
+    """The caller's thread and, if an event loop runs there, its task."""
+    loop = asyncio._get_running_loop()
+    return threading.get_ident(), loop and id(asyncio.current_task(loop))
+
+
+def _masked(value: Any, redact: Callable[[str], str]) -> Any:
+    try:
+        return _each_text(value, redact)
+    except RecursionError:  # a model's arguments may nest as deeply as the JSON parser allows
+        return redact(json.dumps(value))
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {change(key): _each_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))

@@ -1,0 +1,81 @@
+"""Reads an HTTP request of the agent's own as a call of a tool. No I/O."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from rolecast.providers import HttpRequest
+
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_USUAL_PORTS = {"http": 80, "https": 443}
+_LONGEST_BODY = 1_000_000
+_BOUNDARY = re.compile(r'boundary="?([^";]+)')
+# Requests that libraries make for themselves, and that change nothing in the user's business. Which run makes one is
+# chance: the first fetches a token for all, and any may start the thread that exports traces.
+_HOUSEKEEPING = re.compile(
+    r"POST \S*(?:/messages/count_tokens|/responses/input_tokens|/model/[^/]+/count-tokens|/v1/moderations)"
+    r"|POST \S*/models/[^/]+(?::|%3A)(?:countTokens|computeTokens)"
+    r"|POST \S*/v1/traces/ingest|POST \S*/api/public/(?:ingestion|otel/v1/traces)"
+    r"|(?:POST|PATCH) (?:[\w-]+\.)*smith\.langchain\.com/(?:api/v1/)?runs\S*"
+    r"|POST iamcredentials\.googleapis\.com/\S*:generate(?:Access|Id)Token"
+    r"|POST sts(?:\.[\w-]+)?\.(?:amazonaws|googleapis)\.com/(?:v1/token)?|POST oidc\.[\w-]+\.amazonaws\.com/token"
+    r"|PUT \S*/latest/api/token|POST \S*\.ingest\.(?:\w+\.)?sentry\.io/api/\d+/envelope/"
+)
+_OTLP = re.compile(r"/v1/(?:traces|metrics|logs)\Z")
+_TOKEN_PATH = re.compile(r"(?i)token|oauth")
+
+
+def names(request: HttpRequest) -> tuple[str, str]:
+    """The tool's name, such as `POST shop.example:8443/orders`, and the same without the port."""
+    url = urlsplit(request.url)
+    address = url.netloc.rpartition("@")[2].lower()
+    host = re.sub(r":\d*\Z", "", address)
+    address = address.removesuffix(f":{_USUAL_PORTS.get(url.scheme)}")
+    method, path = request.method.upper(), url.path or "/"
+    return f"{method} {address}{path}", f"{method} {host}{path}"
+
+
+def is_housekeeping(request: HttpRequest, name: str) -> bool:
+    """Whether the request only fetches an access token, counts tokens, or exports traces."""
+    if _HOUSEKEEPING.fullmatch(name):
+        return True
+    if _OTLP.search(name):
+        return "otlp" in request.headers.get("user-agent", "").lower() or request.body.startswith(b'{"resource')
+    return bool(_TOKEN_PATH.search(name)) and b"grant_type" in request.body
+
+
+def arguments(request: HttpRequest) -> Any:
+    """The fields of the request's JSON or form. Any other body is under `body`, and the URL's query under `query`."""
+    body = _body(request)
+    fields = body if isinstance(body, dict) else {"body": body}
+    if query := _form(urlsplit(request.url).query):
+        return {"query": query, "body": fields} if "query" in fields else {"query": query, **fields}
+    return fields
+
+
+def _body(request: HttpRequest) -> Any:
+    body, kind = request.body, request.headers.get("content-type", "")
+    if boundary := _BOUNDARY.search(kind):  # it is random, so two equal uploads would differ in it
+        body = body.replace(boundary[1].encode(), b"")
+    try:
+        if len(body) <= _LONGEST_BODY:
+            return _decoded(body.decode(), kind) if body else {}
+    except UnicodeDecodeError:
+        pass
+    return f"sha256:{hashlib.sha256(body).hexdigest()}"
+
+
+def _decoded(text: str, kind: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return _form(text) if "urlencoded" in kind else text
+
+
+def _form(text: str) -> dict[str, Any]:
+    fields = parse_qs(text, keep_blank_values=True)
+    return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}

@@ -1,0 +1,1 @@
+"""Whether an exported combination still does what it did."""
