@@ -18,9 +18,9 @@ from rolecast.engine.names import Identity
 from rolecast.engine.results import Results
 from rolecast.identity.portable import labels_of, portable_candidates
 from rolecast.inputs.config import load_config
-from rolecast.inputs.problem import Problem
 from rolecast.inputs.table import read_table
 from rolecast.inputs.text import read_settings
+from rolecast.problem import Problem
 from rolecast.report.notation import assignment, duration, per_thousand, printable
 
 StrPath = str | os.PathLike[str]

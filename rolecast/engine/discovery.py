@@ -27,8 +27,7 @@ from rolecast.discover import Discovered, Watch, discovered
 from rolecast.engine.ledger import SearchLedger
 from rolecast.engine.run import Shared
 from rolecast.identity.fingerprint import content
-from rolecast.inputs.problem import check_agent
-from rolecast.inputs.rows import checked_inputs
+from rolecast.problem import check_agent, checked_inputs
 from rolecast.runners import calling
 from rolecast.runners.threads import Threads
 from rolecast.store.records import SearchRow

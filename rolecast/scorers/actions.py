@@ -12,10 +12,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rolecast.calls.trial import current
-from rolecast.core.grades import CompareActions, Compared, extras_of
+from rolecast.core.grades import Compared
 from rolecast.core.tools import Action, Tools
-from rolecast.inputs.problem import Problem
-from rolecast.scorers.traits import traits
 
 SameText = Callable[[str, str, str], Awaitable[bool]]
 """Says whether two long texts agree. It gets where they stand, as in `send_mail.body`, then today's, then the new."""
@@ -81,31 +79,14 @@ def under(tools: Tools, actions: Sequence[Action]) -> tuple[Action, ...]:
     return tuple(kept)
 
 
-def unchecked(problem: Problem) -> bool:
-    """Whether a held call would be compared with nothing, since there are labels and the scorer ignores actions."""
-    return problem.labelled and not _reads_actions(problem.eval_fn)
-
-
-def comparison(problem: Problem, same_text: SameText | None = None) -> CompareActions | None:
-    """How a search grades the actions of `problem`'s runs, or `None` if there can be none or its scorer reads them.
-
-    Without labels, a run whose actions are not today's scores 0. Two runs that were held at the same actions have no
-    outputs to compare, and pass. With labels, a run that was held has given no answer, and scores 0.
-    """
-    policies = set(problem.tools.to_dict().values())
-    if _reads_actions(problem.eval_fn):
-        return None
-    if problem.labelled:
-        return _without_reference if "hold" in policies else None
-    acts = bool(policies - {"read"}) or problem._replayed
-    if not acts and not (problem.takes_models and (problem._needs_references() or problem._recorded)):
-        return None
-    return _WithReference(same_text, traits(problem.eval_fn).pass_mark or 1.0, acts, problem._replayed)
-
-
 @dataclass(frozen=True)
-class _WithReference:
-    """Unless `always`, a row on which neither run acted gets no metric, so a search with no tools shows none."""
+class AgainstToday:
+    """Grades a run's actions where there are no labels. A run whose actions are not today's scores 0.
+
+    Two runs that were held at the same actions have no outputs to compare, and get `pass_mark`. Unless `always`, a row
+    on which neither run acted gets no metric, so that a search with no tools shows none. The scorer of `replayed` runs
+    counts their actions itself, so its score stands.
+    """
 
     same_text: SameText | None
     pass_mark: float
@@ -120,15 +101,12 @@ class _WithReference:
         return Compared(same, self.pass_mark * same if held else None, counted=self.replayed)
 
 
-async def _without_reference(expected: Sequence[Action], actual: Sequence[Action]) -> Compared | None:
+async def without_reference(expected: Sequence[Action], actual: Sequence[Action]) -> Compared | None:
+    """Grades a run's actions where there are labels: a run that was held has given no answer, and scores 0."""
     if not (held := [action for action in actual if action.held]):
         return None
     _warn(_UNCHECKED.format(name=held[-1].name))
     return Compared(None, 0.0)
-
-
-def _reads_actions(scorer: Callable[..., Any]) -> bool:
-    return not {"actions", "expected_actions"}.isdisjoint(extras_of(scorer))
 
 
 def _paired(
