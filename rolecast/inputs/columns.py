@@ -31,6 +31,8 @@ _ONE_OF_SEVERAL = re.compile(
     r"|context|passage|document|)(?:[a-j]|\d\d?)"
 )
 _SETTINGS = frozenset({"model", "tools", "functions", "system", "metadata", "temperature", "maxtokens", "stream"})
+_TAGS = ("lang", "language", "locale", "category", "split", "difficulty", "level", "type", "tag", "tags", "date")
+_WORD = re.compile(r"[\w-]{1,20}", re.ASCII)
 _LAST_USER = "last_user_message"
 _LAST_ASSISTANT = "last_assistant_message"
 _BOOKKEEPING = frozenset({"id", "idx", "index", "no", "#", "unnamed0", "note", "notes", "comment", "remarks", "source"})
@@ -152,17 +154,25 @@ def _left_over(sheet: Sheet, columns: Mapping[str, list[int]], log: Log | None) 
         return None  # beside a request's messages stand its settings
     taken = [position for positions in columns.values() for position in positions]
     free = [position for position, name in _free(sheet, taken).items() if name not in _BOOKKEEPING]
-    if len(free) != 1:
+    if len(free) != 1 or (columns.get("expected") and _describes_rows(sheet, free[0])):
         return None
     if columns.get("input") or columns.get("expected"):
         return free[0]
-    if columns.get("expected") != []:
+    if columns.get("expected") != [] or _describes_rows(sheet, free[0]):
         return None
     # A column by itself may have no header, and then its first input would be lost. One word above sentences is a name.
     has_header = sheet.header is None or len(sheet.names) > 1
     if not has_header and " " not in sheet.names[free[0]]:
         has_header = 2 * sum(" " in (cell or "") for cell in sheet.column(free[0])) > len(sheet.rows)
     return free[0] if has_header else None
+
+
+def _describes_rows(sheet: Sheet, position: int) -> bool:
+    """Whether a column is no likely input: it has the name of a tag or an answer, or it repeats a few single words."""
+    if fold(sheet.names[position]) in (*_TAGS, *_known("expected")):
+        return True
+    cells = [str(cell) for cell in sheet.column(position)]
+    return len(sheet.names) > 1 and 2 * len(set(cells)) <= len(cells) and all(_WORD.fullmatch(cell) for cell in cells)
 
 
 def _unclear(sheet: Sheet, absent: Sequence[str], labelled: bool) -> ConfigError:

@@ -53,6 +53,8 @@ def all_lines(text: str, separator: str, path: Path, most: int) -> list[Line]:
             return list(islice(_split(text, separator, strict=True), most))
         except csv.Error as error:
             line = error.args[0]
+        with suppress(csv.Error):
+            return list(islice(_split(_unpadded(text, separator), separator, strict=True), most))
         if separator == "\t":  # many programs write tabs with no quoting, and then a quote is only a character
             lines = list(islice(_split(text, separator, strict=True, quoted=False), most))
             if len({len(cells) for _, cells in lines if len(cells) > 1}) == 1 and len(lines[-1][1]) > 1:
@@ -61,6 +63,12 @@ def all_lines(text: str, separator: str, path: Path, most: int) -> list[Line]:
         f"{path}, line {line}: a cell opens with a quote that does not close at the cell's end. "
         'Put the whole cell in quotes, and write each quote inside it as "".'
     )
+
+
+def _unpadded(text: str, separator: str) -> str:
+    """`text` without the spaces that people type after a cell's closing quote, which the csv module refuses."""
+    edge = rf"{re.escape(separator)}\r\n"
+    return re.sub(rf'(?<![^{edge}])( *+"(?:[^"]++|"")*+") *+(?![^{edge}])', r"\1", text)
 
 
 def _split(text: str, separator: str, *, strict: bool, quoted: bool = True) -> Iterator[Line]:

@@ -103,7 +103,7 @@ def _extra(module: str, what: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise ConfigError(f'{what} needs the parquet extra. Install it with: pip install "rolecast[parquet]"') from None
+        raise ConfigError(f"{what} needs two more packages. Install them with: pip install narwhals pyarrow") from None
 
 
 def _plain(cell: Any) -> Any:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError, ValidationInfo, model_validator
 
@@ -20,7 +20,7 @@ from rolecast.core.errors import ConfigError
 from rolecast.core.objective import Objective
 from rolecast.core.requirements import parse_requirements
 from rolecast.core.roles import PARTS, Role
-from rolecast.core.tools import Tools
+from rolecast.core.tools import Policy, Tools
 from rolecast.inputs import fields
 from rolecast.inputs.keys import BadKey, Keys, at_key, keyword, line_of, misplaced, suggestion, worded
 from rolecast.inputs.text import brief, fold, read_settings
@@ -61,6 +61,36 @@ def _rules(table: object) -> dict[str, Role]:
     return rules
 
 
+def _tools(table: object) -> Tools:
+    if not isinstance(table, dict):
+        return Tools.parse(table)
+    policies: dict[str, Any] = {}
+    for name, policy in _named_policies(table):
+        if fold(name) in _keys.top and not _is_policy(policy):
+            raise misplaced(name, "tools")
+        with at_key(name):
+            if Tools.parse({name: policy}) != Tools.parse({name: policies.setdefault(name, policy)}):
+                raise BadKey(name, f"The tool {name!r} is given two policies. Keep one.")
+    return Tools.parse(policies)
+
+
+def _named_policies(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each tool with its policy, from `refund = "hold"` or from `hold = ["refund", "mail"]`."""
+    for key, value in table.items():
+        if isinstance(value, dict) and value.keys() == {"policy"}:
+            yield prefix + key, value["policy"]
+        elif isinstance(value, dict):  # TOML splits an unquoted name such as shop.refund at the dot
+            yield from _named_policies(value, f"{prefix}{key}.")
+        elif isinstance(value, list) and not prefix and _is_policy(key):
+            yield from ((str(name), key) for name in value)
+        else:
+            yield prefix + key, value
+
+
+def _is_policy(word: object) -> bool:
+    return str(word).strip().lower() in get_args(Policy)
+
+
 def _choice(role: str, table: dict[str, Any]) -> Choice:
     settings = _keys.respelt(f"a candidate of {role!r}", table, Choice.__dataclass_fields__, "setting")
     with at_key(role):
@@ -69,6 +99,11 @@ def _choice(role: str, table: dict[str, Any]) -> Choice:
         )
 
 
+_ONE_OF = {
+    ("agent", "command"): 'agent = "module:function", or command = ["program", "{input}"]',
+    ("scorer", "eval_fn"): 'scorer = "exact" (or numeric, judge, ...), or eval_fn = "module:name"',
+    ("dataset", "inputs", "log"): 'dataset = "questions.csv", or with no answers, inputs = "log.jsonl"',
+}
 _WHERE_CANDIDATES = "Candidates go under [models]."
 _Numerals = dict[str, fields.Numeral]
 _Limit = Annotated[_Numerals, AfterValidator(lambda keys: Limit(**keys))]
@@ -88,6 +123,13 @@ class Source(Inputs):
     """A file of datapoints: the arguments of `load_dataset`."""
 
     expected: fields.Columns = None
+
+
+class LogFile(BaseModel):
+    """A log of the agent's calls: the arguments of `load_log`."""
+
+    path: fields.FilePath
+    model: fields.Text | None = None
 
 
 class Named(BaseModel, extra="allow"):
@@ -122,6 +164,7 @@ class _SearchKeys(BaseModel):
     failure_score: fields.Finite | None = None
     fresh: fields.Switch | None = None
     retry_failures: fields.Switch | None = None
+    allow_slower: fields.Switch | None = None
     metric: fields.Text | None = None
     require: Annotated[dict[str, Any], BeforeValidator(_require)] = {}
     repeats: fields.Count | None = None
@@ -129,7 +172,7 @@ class _SearchKeys(BaseModel):
 
 
 class SearchFile(_EngineKeys, _SearchKeys):
-    """Exactly one is set of `agent` and `command`, of `scorer` and `eval_fn`, and of `dataset` and `inputs`.
+    """Exactly one is set of `agent` and `command`, of `scorer` and `eval_fn`, and of `dataset`, `inputs` and `log`.
 
     Paths are absolute. With `roles`, a candidate that is a table has become a `Choice`.
     """
@@ -143,14 +186,20 @@ class SearchFile(_EngineKeys, _SearchKeys):
     cwd: fields.FilePath | None = None
     roles: Annotated[dict[str, Any] | None, BeforeValidator(_rules)] = None
     models: dict[str, Any] = {}
-    tools: Annotated[Any, AfterValidator(Tools.parse)] = None
+    tools: Annotated[Any, AfterValidator(_tools)] = None
     exclude: Annotated[list[Any], BeforeValidator(lambda value: value if isinstance(value, list) else [value])] = []
     dataset: Annotated[Source | None, _keys.shorthand("dataset", "path", Source.model_fields)] = None
     inputs: Annotated[Inputs | None, _keys.shorthand("inputs", "path", Inputs.model_fields)] = None
+    log: Annotated[LogFile | None, _keys.shorthand("log", "path", LogFile.model_fields)] = None
     scorer: Annotated[Named | None, _keys.shorthand("scorer", "name")] = None
     eval_fn: fields.Reference | None = None
     version: Annotated[str | None, BeforeValidator(lambda value: str(value))] = None
     method: Annotated[Named | None, _keys.shorthand("method", "name")] = None
+
+    @property
+    def replays(self) -> bool:
+        """Whether the search is from a log alone, which needs neither an agent nor a scorer."""
+        return self.log is not None and not (self.agent or self.command)
 
     @property
     def engine(self) -> dict[str, Any]:
@@ -186,11 +235,14 @@ class SearchFile(_EngineKeys, _SearchKeys):
         if not self.models:
             raise ConfigError('There are no roles. Add a [models] table with lines such as solver = ["gpt-4o", "o3"].')
         self.models = {role: self._candidates(role, listed) for role, listed in self.models.items()}
-        self._one_of('agent = "module:function", or command = ["program", "{input}"]', "agent", "command")
-        self._one_of('scorer = "exact" (or numeric, judge, ...), or eval_fn = "module:name"', "scorer", "eval_fn")
-        self._one_of('dataset = "questions.csv", or with no answers, inputs = "log.jsonl"', "dataset", "inputs")
-        for key in self.model_fields_set & {"upstreams", "stdin", "env", "cwd"} if self.agent else ():
-            raise BadKey(key, f"{key} goes with command. A Python agent needs none.")
+        for keys, example in _ONE_OF.items():
+            given = [key for key in keys if key in self.model_fields_set]
+            if len(given) > 1:
+                raise BadKey(given[1], f"Both {given[0]} and {given[1]} are given. Keep one.")
+            if not given and not self.replays:
+                raise ConfigError(f"There is no {keys[0]}. Above the first [table], add {example}.")
+        for key in () if self.command else self.model_fields_set & {"upstreams", "stdin", "env", "cwd"}:
+            raise BadKey(key, f"{key} goes with command. A {'log' if self.replays else 'Python agent'} needs none.")
         for name in self.env.keys() & _keys.top.values():
             raise misplaced(name, "env")
         self.exclude = self._combinations("exclude", self.exclude)
@@ -204,7 +256,7 @@ class SearchFile(_EngineKeys, _SearchKeys):
             [self.baseline] = self._combinations("baseline", [self.baseline])
             if absent := [role for role in self.models if role not in self.baseline and not self._today(role)]:
                 raise BadKey("baseline", f"baseline names no candidate for the role {absent[0]!r}.")
-        if self.roles is not None:
+        if self.roles is not None or self.replays:
             self.make_choices()
         return self
 
@@ -212,16 +264,9 @@ class SearchFile(_EngineKeys, _SearchKeys):
         """The model that the agent asks for, which is a candidate without being listed."""
         return self.roles[role].model if self.roles and role in self.roles else None
 
-    def _one_of(self, example: str, *keys: str) -> None:
-        given = [key for key in keys if key in self.model_fields_set]
-        if len(given) > 1:
-            raise BadKey(given[1], f"Both {given[0]} and {given[1]} are given. Keep one.")
-        if not given:
-            raise ConfigError(f"There is no {keys[0]}. Above the first [table], add {example}.")
-
     def _candidates(self, role: str, listed: Any) -> list[Any]:
         key = _keys.top.get(fold(role))
-        is_role = key is None or key in self.model_fields_set or (key == "agent" and self.command)
+        is_role = key is None or key in self.model_fields_set or (key == "agent" and (self.command or self.log))
         is_role = is_role or role in (self.roles or ())
         if not is_role and (not isinstance(listed, list) or key in ("command", "exclude", "score_range")):
             raise misplaced(role, "models")

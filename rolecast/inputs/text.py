@@ -19,13 +19,14 @@ MAX_ROWS = 2_000_000
 MAX_CELLS = 20_000_000
 MAX_NESTING = 64
 
-_MARKS = (  # UTF-32's begins with UTF-16's, so it goes first
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# Those in which editors and spreadsheets save text. With all that chardet knows, a short file fits some rare one.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *(f"cp{page}" for page in (437, 850, 874, 932, 949, *range(1250, 1259))),
+    *("gb18030", "big5hkscs", "mac_roman"),
 )
+_PRIOR: dict[str | None, float] = {"cp1252": 1.3}  # by far the commonest code page, so it wins a close call
 _NOT_TEXT = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook. Save it as .xlsx with no password",
     b"\x1f\x8b": "compressed with gzip. Unpack it",
@@ -35,12 +36,10 @@ _NOT_TEXT = {
     b"{\\rtf": "rich text. Save it as plain text",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the data with `git lfs pull`",
 }
-# What another script, or UTF-8, looks like when it is taken for a Western code page.
-_GARBLED = re.compile(
-    r"[^\x00-\x7f\xa0«»“”‘’…–—]{4}|[ÂÃ][\xa1-\xbf]|â€|[a-z][À-ÖØ-ÞŠŽŸ]|[A-Za-zó][¡-¦¨¯³¶¸¹¼-¿ƒˆ˜‚„†‡‰][a-z]"
-    r"|[\x00-\x08\ufffd]|[èÈ][aeiouáéíjk]|[ìù][a-z]|[øØ]í"
+_SAVE_AS_UTF8 = (
+    "Save the file as UTF-8 (in Excel: CSV UTF-8, or .xlsx). For a dataset, you can also name its encoding, as in "
+    'encoding="cp1250".'
 )
-_NAME_IT = 'For a dataset, you can name its encoding, as in encoding="cp1250".'
 _FENCED = re.compile(r"\s*```\w*[ \t]*(?=[\r\n])")
 _NOT_ALPHANUMERIC = re.compile(r"[\s_\-.:()\[\]]+")
 
@@ -125,30 +124,25 @@ def brief(value: object) -> str:
 
 
 def _decoded(data: bytes, path: Path, encoding: str | None) -> str:
-    marked = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    declared = marked or encoding or _unmarked_utf16(data)
+    # A byte-order mark is surer than the name that the user gave.
+    name = encoding if encoding and not data.startswith(_MARKS) else _detected(data, path)
     try:
-        return data.decode(declared or "utf-8")
+        return data.decode(name)
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(declared or "utf-8", "replace").count("\n") + 1
+        line = data[: error.start].decode(name, "replace").count("\n") + 1
     except (LookupError, TypeError, ValueError):
         raise ConfigError(f'There is no encoding {brief(encoding)}. Give one such as "cp1250" or "gbk".') from None
-    if not declared:
-        # Any bytes are valid in some code page, so a guess is taken only if the result reads like words.
-        for guess in ("cp1252", "mac_roman") if re.search(rb"[\x80-\x9f]", data) else ("cp1252",):
-            if not _GARBLED.search(text := data.decode(guess, "replace")):
-                if any(text != data.decode(other, "replace") for other in ("cp1250", "cp1254", "cp1257")):
-                    warnings.warn(f"{path} is not UTF-8, and was read as {guess}. {_NAME_IT}", UnicodeWarning, 2)
-                return text
-    raise ConfigError(
-        f"{path}, line {line}: the text is not valid {(declared or 'utf-8').upper()}, and its encoding cannot be told "
-        f"for sure. Save the file as UTF-8 (in Excel: CSV UTF-8, or .xlsx). {_NAME_IT}"
+    raise ConfigError(f"{path}, line {line}: the text is not valid {name.upper()}. {_SAVE_AS_UTF8}")
+
+
+def _detected(data: bytes, path: Path) -> str:
+    import chardet
+
+    guesses = chardet.detect_all(
+        data, ignore_threshold=True, max_bytes=len(data) or 1, compat_names=False, include_encodings=_ENCODINGS
     )
-
-
-def _unmarked_utf16(data: bytes) -> str | None:
-    """In UTF-16, every other byte of separators, digits and Latin letters is zero."""
-    even, odd = data[:400:2].count(0), data[1:400:2].count(0)
-    if max(even, odd) < max(3, len(data[:400]) // 8) or min(even, odd) * 4 > max(even, odd):
-        return None
-    return "utf-16-be" if even > odd else "utf-16-le"
+    best = max(guesses, key=lambda guess: guess["confidence"] * _PRIOR.get(guess["encoding"], 1))
+    name = best["encoding"] or "utf-8"  # chardet has no name for text that holds many control characters
+    if not name.startswith(("utf", "ascii")):
+        warnings.warn(f"{path} is not UTF-8, and was read as {name}. {_SAVE_AS_UTF8}", UnicodeWarning, 2)
+    return name

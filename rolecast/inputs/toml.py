@@ -15,6 +15,7 @@ from rolecast.inputs.text import MAX_NESTING, check_nesting, too_deep
 _TOKEN = re.compile(
     r'''"""(?:\\[\s\S]|[^\\])*?(?:"{3,5}|\\?\Z)|\'\'\'[\s\S]*?(?:'{3,5}|\Z)|"(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?|\#.*'''
     r"|[“„](?P<curly>[^“”„\n\"]*+)[”“\"]"
+    r"|(?m:^)[ \t]*+(?P<pattern>[\w.-]*+\*[\w.*-]*+)(?=[ \t]*+=)"
     r"|(?P<space>[\xa0\u202f\u3000])"
     r"|=\s*+(?P<number>[-+]?\d[\d.]*+,\d++)(?=[ \t]*+(?:[,}#\n]|\Z))"
     r"|=\s*+(?P<switch>(?i:true|false))\b"
@@ -47,6 +48,8 @@ def _mended(token: re.Match[str], path: Path) -> str:
     match token.lastgroup:
         case "curly":
             return f'"{token["curly"]}"'
+        case "pattern":  # a key with a *, as in [tools]
+            return f'"{token["pattern"]}"'
         case "space":
             return " "
         case "switch":

@@ -48,6 +48,7 @@ def xlsx(*rows, hidden=(), **other_sheets):
 SAVED = {
     "clean": CLEAN,
     "semicolons and a decimal comma": SEMICOLONS,
+    "a space after a closing quote": re.sub(r'",', '" ,', CLEAN),
     "a separator hint": "sep=;\r\n" + SEMICOLONS,
     "tabs": "question\tanswer\nCafé, s’il vous plaît; merci\t12.5\nWho is Bond?\t007",
     "bars": "question | answer\nCafé, s’il vous plaît; merci | 12.5\nWho is Bond? | 007",
@@ -212,15 +213,10 @@ def test_columns_are_guessed_where_one_fits(load, header, columns):
         ("x,4\ny,6\n", {"input": 0, "expected": "answer"}, "every column by number"),
         ("x,4\nHello, world,6\nz,8\n", {"input": 0, "expected": 1}, "line 2: the row has 3 cells"),
         ("x;4,5\ny;6,5\n", {"input": 0, "expected": 1}, "could be separated by ',' or ';'"),
-        ("q,a\nčaj,x\n".encode("cp1250"), {}, 'line 2: .* encoding="cp1250"'),
         ("q,a\nčaj,x\n".encode("cp1250"), {"encoding": "utf-8"}, "line 2: the text is not valid UTF-8"),
         (CLEAN, {"encoding": "windows"}, "no encoding 'windows'"),
         ('{"q": 1, "a": 2, "lang": ["de"]}', {"tags": "lang"}, "The tag 'lang' must be one value"),
         (",\n,\n", {}, "is empty"),
-        ("q,a\nx,y\nПривет,мир\n".encode("cp1251"), {}, "line 3: .* Save the file as UTF-8"),
-        ("q,a\n日本語の質問,x\n".encode("shift_jis"), {}, "line 2: .* Save the file as UTF-8"),
-        ("q,a\nżółty,x\n".encode("cp1250"), {}, "line 2: .* Save the file as UTF-8"),
-        ("q,a\ncafé,x\n".encode() + "thé,y\n".encode("cp1252"), {}, "line 3: .* Save the file as UTF-8"),
         ('{"q": 1, "a": 2}\n{"q": 1, "a": 2\n{"q": 1, "a": 2}', {}, "line 2: this is not valid JSON"),
         ('[\n{"q": 1,\n"a": 2,5}]', {}, "line 3, column 8: this is not valid JSON"),
         ('{"q": 1, "a": 2}\n{"q": 1, "a": 2, "a": 3}', {}, "line 2: an object has the key 'a' twice"),
@@ -299,6 +295,38 @@ def test_an_encoding_may_be_named_and_a_doubtful_guess_is_told(load):
     assert load("q,a\nčaj,x\n".encode("utf-8-sig"), encoding="cp1250") == [("čaj", "x")]
     with pytest.warns(UnicodeWarning, match="read as cp1252. .* encoding="):
         assert load("q,a\ncrème,x\n".encode("cp1252")) == [("crème", "x")]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *((text, "cp1252") for text in ("café", "Costs £5", "naïve", "It’s “fine”", "½ cup", "Wo ist die Straße?")),
+        ("café", "cp437"),
+        ("Привет мир", "cp1251"),
+        ("日本語の質問", "shift_jis"),
+        ("Gdzie jest moje zamówienie? Proszę o pomoc", "cp1250"),
+    ],
+)
+def test_a_short_file_in_a_code_page_reads_right_and_the_guess_is_named(load, text, encoding):
+    with pytest.warns(UnicodeWarning, match="was read as"):
+        assert load(f"question,answer\n{text},yes\n".encode(encoding)) == [(text, "yes")]
+
+
+def test_an_accent_far_into_a_file_is_seen(load):
+    assert load("q,a\n" + f"{'x' * 1000},y\n" * 300 + "café,y\n")[-1] == ("café", "y")
+
+
+def test_only_the_space_after_a_cells_closing_quote_is_dropped(load):
+    assert load('q,a\n"Where is it?" ,en\n"say ""x"" ,y" , "a, b" \n') == [
+        ("Where is it?", "en"),
+        ('say "x" ,y', "a, b"),
+    ]
+
+
+@pytest.mark.parametrize("content", ["id,answer,lang\n1,Paris,en\n", "id,answer,region\n1,a,eu\n2,b,eu\n"])
+def test_a_column_that_only_describes_the_rows_is_not_taken_for_the_input(load, content):
+    with pytest.raises(ConfigError, match="not clear which column to take as input"):
+        load(content)
 
 
 def test_what_only_looks_like_an_assertion_or_an_error_is_read(load):

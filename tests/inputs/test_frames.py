@@ -100,5 +100,5 @@ def test_a_small_parquet_file_that_unpacks_past_a_limit_is_refused(tmp_path, mon
 def test_a_missing_extra_names_itself(tmp_path, monkeypatch, module):
     path = parquet(tmp_path)
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ConfigError, match=r"rolecast\[parquet\]"):
+    with pytest.raises(ConfigError, match="pip install narwhals pyarrow"):
         load_dataset(path)

@@ -223,3 +223,48 @@ def test_an_agent_as_it_is_has_rules_and_choices(read):
 def test_a_mistake_in_a_newer_key_gets_its_cause(read, old, new, message):
     with pytest.raises(ConfigError, match=rf"search\.toml.*{message}"):
         read(AS_IT_IS.replace(old, new, 1))
+
+
+HEAD = 'agent = "a:b"\nscorer = "exact"\ninputs = "in.txt"\n'
+MODELS = '[models]\nsolver = ["a", "b"]\n'
+POLICIES = {"shop.refund": "hold", "store": "hold", "*": "read"}
+
+
+@pytest.mark.parametrize(
+    "tools",
+    [
+        '[tools]\n"shop.refund" = "hold"\nstore = "hold"\n"*" = "read"\n',
+        '[Tools]\nshop.refund = "Hold"\nstore = " HOLD"\n"*" = "read"\n',
+        '[tools]\nshop.refund = "hold"\nstore = "hold"\n* = "read"\n',
+        '[tools]\nhold = ["shop.refund", "store"]\nread = ["*"]\n',
+        '[tools]\n"*" = "read"\n[tools.store]\npolicy = "hold"\n[tools.shop.refund]\npolicy = "hold"\n',
+    ],
+)
+def test_tool_policies_are_read_as_people_type_them(read, tools):
+    assert read(HEAD + MODELS + tools).tools.to_dict() == POLICIES
+
+
+@pytest.mark.parametrize(
+    ("tools", "message"),
+    [
+        ('[tools]\nrefund = "block"\n', "line 7: .*'block'. Choose 'read'"),
+        ('[tools]\nrefund = "hold"\nbudget_usd = 5\n', "budget_usd stands below a .table."),
+        ('[tools]\nhold = ["refund"]\nread = ["refund"]\n', "'refund' is given two policies"),
+    ],
+)
+def test_a_bad_tool_policy_gets_its_cause(read, tools, message):
+    with pytest.raises(ConfigError, match=message):
+        read(HEAD + MODELS + tools)
+
+
+def test_a_role_that_was_deleted_from_models_leaves_the_baseline_too(read):
+    roles = '[roles.triage]\nmodel = "a"\ncaller = "triage"\n[roles.solver]\nmodel = "a"\ncaller = "solve"\n'
+    assert read(HEAD + 'baseline = { triage = "a", solver = "a" }\n' + MODELS + roles).baseline == {"solver": "a"}
+
+
+def test_a_log_stands_for_the_agent_the_inputs_and_the_scorer(read, tmp_path):
+    file = read('log = "traces.jsonl"\n' + MODELS)
+    assert file.replays and file.log.path == tmp_path / "traces.jsonl"
+    assert not read('agent = "a:b"\nscorer = "exact"\nlog = "traces.jsonl"\n' + MODELS).replays
+    with pytest.raises(ConfigError, match="Both inputs and log"):
+        read(HEAD + 'log = "traces.jsonl"\n' + MODELS)
