@@ -16,7 +16,7 @@ from rolecast.cli import options, session
 from rolecast.cli.init import SAMPLE, describe_roles, roles_as_json
 from rolecast.cli.report import show
 from rolecast.cli.target import Setup, import_object
-from rolecast.inputs.problem import Problem
+from rolecast.problem import Problem
 
 _TICKETS = 400
 _GOAL = "match:0.05"  # the 0.03 that `init` writes takes nearly twice the rows, and so the time

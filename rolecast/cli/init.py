@@ -137,7 +137,7 @@ def _columns(texts: _Columns) -> str | int | list[str | int] | None:
 
 def _load(inputs: Path | None, dataset: Path | None, reading: dict[str, Any]) -> tuple[list[Any], list[Any] | None]:
     """The inputs, and the answers if there are any."""
-    from rolecast.inputs.dataset import load_dataset
+    from rolecast.problem.loading import load_dataset
 
     if (inputs is None) == (dataset is None):
         raise ConfigError("--agent needs one file: --inputs FILE with no answers, or --dataset FILE with them.")

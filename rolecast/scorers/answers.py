@@ -38,6 +38,8 @@ def as_data(value: object) -> Any:
         return as_data(value.value)
     if value is None or isinstance(value, str | Number | list | tuple | dict):
         return value
+    if type(value).__module__.startswith("crewai") and hasattr(value, "raw"):  # the result of a crew or of a task
+        return as_data(getattr(value, "pydantic", None) or getattr(value, "json_dict", None) or value.raw)
     if not _SDKS.match(f"{type(value).__module__}."):
         if isinstance(value, Mapping):
             return dict(value)

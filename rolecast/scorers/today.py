@@ -5,15 +5,25 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
-from rolecast.inputs.problem import Problem
+from rolecast.core.tools import Tools
 from rolecast.scorers.judges import Grader
 from rolecast.scorers.matching import exact
 from rolecast.scorers.traits import unwrapped
 
 
-def scorer_of(problem: Problem) -> Callable[..., Any]:
+class Graded(Protocol):
+    """The parts of a `Problem` that decide how it is graded."""
+
+    eval_fn: Callable[..., Any]
+    labelled: bool
+    takes_models: bool
+    tools: Tools
+    _replayed: bool
+
+
+def scorer_of(problem: Graded) -> Callable[..., Any]:
     """The function that grades `problem`'s outputs. It is `problem.eval_fn` itself if there are labels.
 
     Without labels, `exact` wants the output spelt as today's is, since the agent's caller may look it up. A user who

@@ -39,6 +39,8 @@ class Traits:
 def traits(eval_fn: object) -> Traits:
     """The traits of any `eval_fn`, also one whose options were set with `functools.partial`."""
     scorer = unwrapped(eval_fn)
+    if isinstance(declared := getattr(scorer, "_traits", None), Traits):
+        return declared
     if isinstance(scorer, Grader):
         return Traits(0.5 if isinstance(scorer, Prefer) else 1.0, judged=True, compares=scorer.needs_expected)
     if any(scorer is plain for plain in PLAIN):
@@ -47,7 +49,6 @@ def traits(eval_fn: object) -> Traits:
 
 
 def unwrapped(eval_fn: object) -> object:
-    """The scorer inside any number of `functools.partial`s."""
-    while isinstance(eval_fn, functools.partial):
-        eval_fn = eval_fn.func
-    return eval_fn
+    """The scorer inside any `functools.partial`, and inside the wrapper that compares actions."""
+    inner = eval_fn.func if isinstance(eval_fn, functools.partial) else getattr(eval_fn, "_wrapped_scorer", None)
+    return eval_fn if inner is None else unwrapped(inner)
