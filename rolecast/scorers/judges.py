@@ -119,6 +119,16 @@ class Grader:
         )
         return [warning] if roles else []
 
+    async def same_text(self, where: str, todays: str, new: str) -> bool:
+        """Whether a long argument of a tool call, such as the body of a mail, is as good as today's."""
+        return await self._ask_for_faults(f"Write the argument {where} of a tool call.", todays, new)
+
+    async def _ask_for_faults(self, input: object, reference: str, answer: str, criteria: str = "") -> bool:
+        task = f"Grade an answer against a reference. {_NO_NEW_FAULT} {criteria}".rstrip()
+        material = {"Input": input, "Reference": reference, "Answer": answer}
+        verdicts = ("correct", "incorrect")
+        return await self._ask(task, material, "Is the answer correct?", verdicts, _PASSES, _VERDICT_TOKENS)
+
     async def _ask(
         self,
         task: str,
@@ -190,13 +200,8 @@ class Judge(Grader):
             return not reference
         if is_respelt(todays, actual) or (_shows_thinking(actual) and not _shows_thinking(todays)):
             return False
-        if output == reference:
-            return True
-        more = "" if self.criteria == _AGREES else f" {self.criteria}"
-        task = f"Grade an answer against a reference. {_NO_NEW_FAULT}{more}"
-        material = {"Input": input, "Reference": reference, "Answer": output}
-        verdicts = ("correct", "incorrect")
-        return await self._ask(task, material, "Is the answer correct?", verdicts, _PASSES, _VERDICT_TOKENS)
+        criteria = "" if self.criteria == _AGREES else self.criteria
+        return output == reference or await self._ask_for_faults(input, reference, output, criteria)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from rolecast.core.tools import Tools
 from rolecast.scorers.judges import Grader
 from rolecast.scorers.matching import exact
 from rolecast.scorers.traits import unwrapped
@@ -18,9 +17,6 @@ class Graded(Protocol):
 
     eval_fn: Callable[..., Any]
     labelled: bool
-    takes_models: bool
-    tools: Tools
-    _replayed: bool
 
 
 def scorer_of(problem: Graded) -> Callable[..., Any]:

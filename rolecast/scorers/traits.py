@@ -49,6 +49,5 @@ def traits(eval_fn: object) -> Traits:
 
 
 def unwrapped(eval_fn: object) -> object:
-    """The scorer inside any `functools.partial`, and inside the wrapper that compares actions."""
-    inner = eval_fn.func if isinstance(eval_fn, functools.partial) else getattr(eval_fn, "_wrapped_scorer", None)
-    return eval_fn if inner is None else unwrapped(inner)
+    """The scorer inside any number of `functools.partial`s."""
+    return unwrapped(eval_fn.func) if isinstance(eval_fn, functools.partial) else eval_fn
