@@ -1,4 +1,4 @@
-"""A rule that says which of an agent's calls make up one role. It is plain data, for a person to read and edit."""
+"""The rule that says which of an agent's calls make up one role, and the record of what those calls were like."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from rolecast.core.errors import ConfigError, unknown
 
 _TEXTS = ("model", "caller", "prompt", "message")
 PARTS = (*_TEXTS, "otherwise")
+_TEMPLATE = re.compile(r"((?:[0-9a-f]{8}\s*)*)(?:/([0-9]{1,9}))?")
 _PYTHON_NAME = re.compile(r"(?:[^:()]+:)?[^:()]*[^:().]")
 
 
@@ -69,6 +70,58 @@ class Role:
 
     def __repr__(self) -> str:
         return f"Role({', '.join(f'{part}={value!r}' for part, value in self.to_dict().items())})"
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """The fixed text of some prompts, as `digests` of runs of three words. The text cannot be read back from them.
+
+    `words` is the prompts' length, if they were all the same text but for dates and numbers.
+    """
+
+    digests: frozenset[int]
+    words: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tested:
+    """What a role's calls were like in a search: its system prompts, its first user messages, and the tools on offer.
+
+    A prompt is like those tested if it fits one of the templates, or if there are none. `tools` are digests of names.
+    """
+
+    system: tuple[Template, ...] = ()
+    message: tuple[Template, ...] = ()
+    tools: frozenset[int] = frozenset()
+
+    def to_dict(self) -> dict[str, Any]:
+        """As an export or a router's file holds it."""
+        data: dict[str, Any] = {
+            part: [_spelt(each.digests) + ("" if each.words is None else f"/{each.words}") for each in templates]
+            for part, templates in (("system", self.system), ("message", self.message))
+        }
+        return {part: value for part, value in (data | {"tools": _spelt(self.tools)}).items() if value}
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Tested:
+        """The inverse of `to_dict`. Raises a `ConfigError` if the record has been damaged."""
+        try:
+            system, message = (tuple(map(_template, data.get(part, ()))) for part in ("system", "message"))
+            if data.keys() <= {"system", "message", "tools"}:
+                return cls(system, message, _template(data.get("tools", "")).digests)
+        except (AttributeError, TypeError, ValueError):
+            pass
+        raise ConfigError("The record of a role's tested calls is damaged. Export it again, or delete the record.")
+
+
+def _spelt(digests: frozenset[int]) -> str:
+    return " ".join(f"{digest:08x}" for digest in sorted(digests))
+
+
+def _template(spelt: str) -> Template:
+    if not (found := _TEMPLATE.fullmatch(spelt)):
+        raise ValueError(spelt)
+    return Template(frozenset(int(digest, 16) for digest in found[1].split()), int(found[2]) if found[2] else None)
 
 
 def checked_roles(roles: object) -> dict[str, Role]:

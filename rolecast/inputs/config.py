@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from rolecast.core.errors import ConfigError, unknown
-from rolecast.core.roles import PARTS, Role
+from rolecast.core.roles import PARTS, Role, Tested
 from rolecast.identity.portable import KINDS, SECTION
 from rolecast.inputs.text import MAX_NESTING, brief, fold, nearest, read_settings, too_deep
 
@@ -21,15 +21,19 @@ _PASTED_SPACE = re.compile(r"^([ -]*+[\w.-]++:)\xa0", re.MULTILINE)
 _WORDS = {"true": True, "false": False, "null": None}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,30}")
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)\.(?:0|[0-9]*[1-9])(?:e[-+][0-9]+)?")
-_PARTS = ("kinds", "roles", "candidates")
+_PARTS = ("kinds", "roles", "candidates", "tested")
 
 
 @dataclass(frozen=True, slots=True)
 class Export:
-    """Each role's candidate, and the rules that find the roles' calls. An agent that takes `models` has no rules."""
+    """Each role's candidate, and the rules that find the roles' calls. An agent that takes `models` has no rules.
+
+    `tested` says what each role's calls were like in the search. The exports of earlier releases do not have it.
+    """
 
     models: dict[str, Any]
     roles: dict[str, Role]
+    tested: dict[str, Tested]
 
 
 class _Fault(ConfigError):
@@ -96,7 +100,7 @@ def _export(document: yaml.Node | None) -> Export:
         candidate = _candidate(role, key, node, kinds.get(role, "choice" if role in rules else None))
         if models.setdefault(role, candidate) != candidate:
             raise _Fault(key, f"The role {brief(role)} has two models, {models[role]!r} and {candidate!r}. Keep one.")
-    return Export(models, rules)
+    return Export(models, rules, {role: _tested(node) for role, node in _entries(parts.get("tested")).items()})
 
 
 def _routes(routes: yaml.SequenceNode, candidates: yaml.Node | None) -> list[tuple[yaml.Node, yaml.Node]]:
@@ -144,6 +148,19 @@ def _rule(node: yaml.Node) -> Role:
             raise _Fault(text, f"A rule's {part} must be text.")
     try:
         return Role.from_dict({part: _part(part, text) for part, text in parts.items()})
+    except ConfigError as error:
+        raise _Fault(node, str(error)) from None
+
+
+def _tested(node: yaml.Node) -> Tested:
+    parts = _entries(node)
+    try:
+        return Tested.from_dict(
+            {
+                part: [item.value for item in texts.value] if isinstance(texts, yaml.SequenceNode) else texts.value
+                for part, texts in parts.items()
+            }
+        )
     except ConfigError as error:
         raise _Fault(node, str(error)) from None
 

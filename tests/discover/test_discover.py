@@ -7,6 +7,7 @@ import linecache
 import pytest
 
 import rolecast
+from rolecast.calls.roles.deployed import Deployment
 from rolecast.live.apply import Applied
 from tests.discover import shapes
 from tests.discover.shapes import SHAPES, TICKETS, UNSEEN, Provider, ask
@@ -37,7 +38,7 @@ async def assert_sorts_calls_truly(provider, agent, found, true_roles, inputs=UN
     """With a model of its own for each role that was found, each true role gets one, and no two the same."""
     provider.calls.clear()
     run = agent().run if isinstance(agent, type) else agent
-    with Applied(found, {name: f"for-{name}" for name in found}):
+    with Applied(Deployment(found, {name: f"for-{name}" for name in found})):
         for given in inputs:
             await (run(given) if inspect.iscoroutinefunction(run) else asyncio.to_thread(run, given))
     pairs = set(provider.calls)

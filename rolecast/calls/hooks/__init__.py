@@ -19,7 +19,7 @@ from typing import Any
 import wrapt
 
 from rolecast.calls.hooks import aiohttp, httpx, tasks, threads, urllib3
-from rolecast.calls.hooks.routing import unhooked, watching
+from rolecast.calls.hooks.dispatch import unhooked, watching
 
 __all__ = ["installed", "watching"]
 

@@ -9,14 +9,15 @@ from __future__ import annotations
 import asyncio
 import http.client
 import inspect
-from collections.abc import AsyncIterable, Callable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from contextlib import suppress
 from types import ModuleType, SimpleNamespace
 from typing import Any
+from urllib.parse import urlencode
 
 from rolecast.calls.drivers import AsyncStream
 from rolecast.calls.effects import Trouble, Whole
-from rolecast.calls.hooks.routing import Patch, route
+from rolecast.calls.hooks.dispatch import Patch, dispatch
 from rolecast.calls.roles.passage import FRAMING, unseen
 from rolecast.providers import HttpRequest
 
@@ -42,18 +43,18 @@ class _Hook:
 
     async def _request(self, original: Any, session: Any, /, method: str, str_or_url: Any, **options: Any) -> Any:
         target = str_or_url if session._base_url is None else f"{str(session._base_url).rstrip('/')}/{str_or_url}"
-        if (router := route(method, target)) is None:
+        if (dispatcher := dispatch(method, target)) is None:
             return await original(method, str_or_url, **options)
         if options.get("data") is not None:
             await self._read_once(options)
         passage = None
-        with router:
+        with dispatcher:
             url = session._build_url(str_or_url)
             if options.get("params"):
                 url = url.update_query(options["params"])
             headers = session._prepare_headers(options.get("headers"))
             lower = {name.lower(): value for name, value in headers.items()}
-            passage = router.passage(HttpRequest(method, str(url), lower, self._body(session, options)))
+            passage = dispatcher.passage(HttpRequest(method, str(url), lower, self._body(session, options)))
         if passage is None:
             return await original(method, str_or_url, **options)
 
@@ -99,12 +100,16 @@ class _Hook:
             options["data"] = data.read()
 
     def _body(self, session: Any, options: dict[str, Any]) -> bytes:
-        """Empty for a form, which is no call."""
+        """A form is no LLM call, but may be a tool's, whose arguments its text fields are."""
         data = options.get("data")
         if options.get("json") is not None:
             data = (getattr(session, "_json_serialize_bytes", None) or session.json_serialize)(options["json"])
         elif isinstance(data, self._aiohttp.BytesPayload):
             data = data._value
+        elif isinstance(data, self._aiohttp.FormData):
+            data = urlencode([(kind["name"], value) for kind, _, value in data._fields if isinstance(value, str)])
+        elif isinstance(data, Mapping | list | tuple):
+            data = urlencode(data, doseq=True)
         if isinstance(data, str):
             return data.encode()
         return bytes(data) if isinstance(data, bytes | bytearray | memoryview) else b""

@@ -14,8 +14,8 @@ from typing import Any
 
 from rolecast.calls.drivers import AsyncStream, Stream
 from rolecast.calls.effects import Headers, Trouble, Whole
-from rolecast.calls.hooks.routing import Patch, Router, route
-from rolecast.calls.roles.passage import FRAMING, Passage, unseen
+from rolecast.calls.hooks.dispatch import AnyPassage, Dispatcher, Patch, dispatch
+from rolecast.calls.roles.passage import FRAMING, unseen
 from rolecast.providers import HttpRequest
 
 _FRAMING = tuple(name.encode() for name in FRAMING)
@@ -37,18 +37,18 @@ class _Hook:
 
     def blocking(self, original: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
-        if (router := route(request.method, url := str(request.url))) is None:
+        if (dispatcher := dispatch(request.method, url := str(request.url))) is None:
             return original(request)
-        passage, first = self._planned(router, request, url, request.read())
+        passage = _passage(dispatcher, request, url, request.read())
         if passage is None:
             return original(request)
         if passage.direct:
             with unseen():
-                return original(first)
+                return original(request)
         began, extensions = time.perf_counter(), {}
 
         def send(outgoing: HttpRequest) -> Stream:
-            response = original(first if outgoing is passage.request else self._as(request, outgoing, passage))
+            response = original(self._as(request, outgoing, passage))
             extensions.update(response.extensions)
             return Stream(response.status_code, _headers(response), response.iter_bytes(), response.close)
 
@@ -56,18 +56,18 @@ class _Hook:
 
     async def asynchronous(self, original: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
-        if (router := route(request.method, url := str(request.url))) is None:
+        if (dispatcher := dispatch(request.method, url := str(request.url))) is None:
             return await original(request)
-        passage, first = self._planned(router, request, url, await request.aread())
+        passage = _passage(dispatcher, request, url, await request.aread())
         if passage is None:
             return await original(request)
         if passage.direct:
             with unseen():
-                return await original(first)
+                return await original(request)
         began, extensions = time.perf_counter(), {}
 
         async def send(outgoing: HttpRequest) -> AsyncStream:
-            response = await original(first if outgoing is passage.request else self._as(request, outgoing, passage))
+            response = await original(self._as(request, outgoing, passage))
             extensions.update(response.extensions)
             chunks = response.aiter_bytes()
 
@@ -80,13 +80,6 @@ class _Hook:
 
         return self._response(client, request, await passage.acall(send, self._classify), extensions, began)
 
-    def _planned(self, router: Router, request: Any, url: str, body: bytes) -> tuple[Passage | None, Any]:
-        """The request's passage, and the client's form of what that sends."""
-        with router:
-            if passage := router.passage(_plain(request, url, body)):
-                return passage, self._as(request, passage.request, passage)
-        return None, request
-
     def _classify(self, error: Exception) -> Trouble | None:
         httpx = self._httpx
         if isinstance(error, httpx.ReadTimeout):
@@ -94,7 +87,7 @@ class _Hook:
         lost = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError, httpx.ProxyError)
         return "dropped" if isinstance(error, (*lost, httpx.DecodingError)) else None
 
-    def _as(self, request: Any, outgoing: HttpRequest, passage: Passage) -> Any:
+    def _as(self, request: Any, outgoing: HttpRequest, passage: AnyPassage) -> Any:
         """`outgoing`, in place of the agent's `request`."""
         asked = passage.asked
         if outgoing is asked:
@@ -158,6 +151,12 @@ class _AsyncBody:
 
     async def aclose(self) -> None:
         await self._stream.close()
+
+
+def _passage(dispatcher: Dispatcher, request: Any, url: str, body: bytes) -> AnyPassage | None:
+    with dispatcher:
+        return dispatcher.passage(_plain(request, url, body))
+    return None
 
 
 def _plain(request: Any, url: str, body: bytes) -> HttpRequest:

@@ -1,4 +1,4 @@
-"""Notes which functions started each asyncio task, so that a call made in it is known to be beneath them."""
+"""Notes which functions and which evaluation started each asyncio task, for the calls that are made in it."""
 
 from __future__ import annotations
 
@@ -7,8 +7,11 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from rolecast.calls.hooks.routing import Patch, starters
+from rolecast.calls.drivers import sending
+from rolecast.calls.hooks.dispatch import Patch, starters
+from rolecast.calls.hooks.workers import Worker, workers
 from rolecast.calls.roles.stack import TASK_STARTERS
+from rolecast.calls.trial import current
 
 
 def patches(module: ModuleType) -> Iterator[Patch]:
@@ -18,7 +21,16 @@ def patches(module: ModuleType) -> Iterator[Patch]:
 
 def _create_task(original: Callable[..., Any], loop: Any, args: Any, kwargs: Any) -> Any:
     frames = starters()
-    task = original(*args, **kwargs)
+    if (trial := current.get()) is None or sending.get():
+        task = original(*args, **kwargs)
+    else:
+        worker = Worker(trial)
+        token = workers.set(worker.with_ancestors())  # the task copies the context as it is now
+        try:
+            task = original(*args, **kwargs)
+        finally:
+            workers.reset(token)
+        worker.runs_in(task)
     if frames:
         with suppress(AttributeError):  # a task factory may make anything
             setattr(task, TASK_STARTERS, frames)

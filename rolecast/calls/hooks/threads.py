@@ -13,17 +13,18 @@ from types import ModuleType
 from typing import Any
 
 from rolecast.calls.drivers import sending
-from rolecast.calls.hooks.routing import Patch, starters
+from rolecast.calls.hooks.dispatch import Patch, starters
+from rolecast.calls.hooks.workers import Worker, workers
 from rolecast.calls.roles.deployed import chosen, in_force
 from rolecast.calls.roles.marks import marked
-from rolecast.calls.roles.stack import Frames, pool_job, thread_starters
+from rolecast.calls.roles.stack import run_job, thread_starters
 from rolecast.calls.trial import current, spawned, witness
 
 _Function = Callable[..., Any]
 _State = dict[ContextVar[Any], Any]
 _for_pool = ContextVar("rolecast_for_pool", default=False)  # a thread that starts now is a pool's
 _NOBODY: _State = {current: None, spawned: None, sending: False, witness: None}
-_NOBODY |= {marked: (), chosen: {}, thread_starters: (), _for_pool: False}
+_NOBODY |= {marked: (), chosen: {}, thread_starters: (), workers: (), _for_pool: False}
 _POOL: _State = _NOBODY | {_for_pool: True}
 _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 
@@ -43,6 +44,8 @@ def patches(module: ModuleType) -> Iterator[Patch]:
 def _start(original: _Function, thread: Any, args: Any, kwargs: Any) -> Any:
     if (current.get() is not None or in_force.deployments) and thread.ident is None and not _for_pool.get():
         begun: _State = {spawned: current.get() and thread, sending: False, thread_starters: starters()}
+        if (trial := current.get()) is not None:
+            begun[workers] = Worker(trial, thread).with_ancestors()
         run = partial(_within, _state() | begun, thread.run)
         own = vars(thread).get("run")
 
@@ -63,15 +66,7 @@ def _hand_over(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
     if (current.get() is None and not in_force.deployments) or type(pool).__name__ == "InterpreterPoolExecutor":
         return original(*args, **kwargs)
     function, *rest = args or [kwargs.pop("func")]
-    return _within(_POOL, original, partial(_job, _state(), starters(), function), *rest, **kwargs)
-
-
-def _job(state: _State, frames: Frames, function: _Function, /, *args: Any, **kwargs: Any) -> Any:
-    pool_job.starters = frames
-    try:
-        return _within(state, function, *args, **kwargs)
-    finally:
-        pool_job.starters = ()
+    return _within(_POOL, original, partial(_within, _state(), run_job, starters(), function), *rest, **kwargs)
 
 
 def _unowned(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:

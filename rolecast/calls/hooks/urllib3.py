@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import http.client
 import io
+import os
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
@@ -16,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 
 from rolecast.calls.drivers import Stream
 from rolecast.calls.effects import Trouble, Whole
-from rolecast.calls.hooks.routing import Patch, route
+from rolecast.calls.hooks.dispatch import Patch, dispatch
 from rolecast.calls.roles.passage import FRAMING, unseen
 from rolecast.providers import HttpRequest
 
@@ -47,16 +48,18 @@ class _Hook:
         options = dict(zip(_POSITIONAL, args, strict=False)) | kwargs
         method = options.pop("method")
         url = options.pop("url")
-        if (router := route(method, url)) is None:
+        if (dispatcher := dispatch(method, url)) is None:
             return original(*args, **kwargs)
         if options.get("body") is not None:
             options |= {"body": _read(options["body"]), "body_pos": None}
         passage = None
-        with router:
+        with dispatcher:
             headers = _lower(pool.headers if options.get("headers") is None else options["headers"])
-            passage = router.passage(HttpRequest(method, _absolute(pool, url), headers, options.get("body") or b""))
+            passage = dispatcher.passage(HttpRequest(method, _absolute(pool, url), headers, options.get("body") or b""))
         if passage is None:
             return original(method, url, **options)
+
+        upstream: list[Any] = []
 
         def begin(outgoing: HttpRequest, **own: Any) -> Any:
             if outgoing is passage.asked:
@@ -65,22 +68,30 @@ class _Hook:
             own |= {"body": outgoing.body, "headers": kept, "chunked": False}
             if passage.moved:
                 own |= {"timeout": options.get("timeout", pool.timeout), "redirect": False}
-                return self._manager(_proxy(outgoing.url), getattr(pool, "ca_certs", None)).urlopen(
+                return self._manager(_proxy(outgoing.url), getattr(pool, "ca_certs", None), os.getpid()).urlopen(
                     method, outgoing.url, **own
                 )
             origin = _absolute(pool, url).removesuffix(url)
             return original(method, outgoing.url.removeprefix(origin), **(options | own))
 
         def send(outgoing: HttpRequest) -> Stream:
-            return _opened(begin(outgoing, retries=self._redirects_only, preload_content=False, release_conn=False))
+            # Under `apply`, today's model is asked with the agent's own retries, and the pick is asked once.
+            is_own = dispatcher.trial is None and passage.request is passage.asked
+            retries = {} if is_own else {"retries": self._redirects_only}
+            response = begin(outgoing, **retries, preload_content=False, release_conn=False)
+            upstream[:] = [] if passage.moved else [response]
+            return _opened(response)
 
         if passage.direct:
             with unseen():
                 return begin(passage.request)
-        return self._response(passage.call(send, self._classify), passage.asked, options)
+        response = self._response(passage.call(send, self._classify), passage.asked, options)
+        for answered in upstream:  # requests reads cookies from `_original_response`
+            response._original_response, response.retries = answered._original_response, answered.retries
+        return response
 
-    def _new_manager(self, proxy: str | None, ca_certs: str | None) -> Any:
-        """For calls to another provider, since the agent's pool reaches one host alone."""
+    def _new_manager(self, proxy: str | None, ca_certs: str | None, process: int) -> Any:
+        """For calls to another provider, since the agent's pool reaches one host. A forked `process` gets its own."""
         options = {"ca_certs": ca_certs, "maxsize": _KEPT_CONNECTIONS}
         if proxy is None:
             return self._urllib3.PoolManager(**options)

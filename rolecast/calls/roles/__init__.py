@@ -1,5 +1,6 @@
 """Whose role a call is, and what is sent in its place. It sits above the pipeline, which sees only what is sent.
 
-`casting` tells the role from the rules, the `marks` and the `stack`. `wire` edits or translates the request. A hook
-gets the result as a `passage`: from `searching` within an evaluation, and from `deployed` under `apply`.
+`casting` tells the role from the rules, the `marks` and the `stack`. A hook then gets a passage, which is the plan for
+one call. Within an evaluation, `searching` makes a `passage`. Under `apply`, `deployed` checks the call's `likeness` to
+the tested ones and the pick's `breaker`, and makes one with a `fallback` to today's model.
 """

@@ -1,11 +1,10 @@
-"""One call as a hook is to make it: the request to send, through the pipeline or not, and its reply translated back."""
+"""One call of a search, as a hook is to make it: the request goes through the pipeline, and the reply is translated."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from rolecast import providers
 from rolecast.calls import drivers
@@ -13,8 +12,6 @@ from rolecast.calls.drivers import AsyncStream, Classify, Stream, sending
 from rolecast.calls.effects import Headers, Whole, decoded, whole
 from rolecast.calls.trial import Origin, Trial
 from rolecast.providers import Endpoint, HttpRequest
-
-_Stream = TypeVar("_Stream", Stream, AsyncStream)
 
 FRAMING = ("content-length", "transfer-encoding")
 """The headers that a client must work out again for another body."""
@@ -27,7 +24,7 @@ class Untranslated(Exception):
 
 
 @dataclass(slots=True)
-class Metered:
+class Billing:
     """What the pipeline needs to know of a call."""
 
     trial: Trial
@@ -35,17 +32,19 @@ class Metered:
     origin: Origin
 
 
+Metered = Billing
+
+
 @dataclass(slots=True)
 class Passage:
     """`asked` is the agent's request. With a `refusal`, nothing is sent and the agent gets that.
 
-    If the reply cannot be translated, `on_fault` is told. Then an unmetered call is made again as the agent asked it,
-    unless the agent has seen a part of the reply.
+    If the reply cannot be translated, `on_fault` is told.
     """
 
     asked: HttpRequest
     outgoing: providers.Rewritten
-    metered: Metered | None = None
+    metered: Billing | None = None
     refusal: Whole | None = None
     on_fault: Callable[[Exception], None] = lambda error: None
 
@@ -62,7 +61,7 @@ class Passage:
     @property
     def direct(self) -> bool:
         """Whether the hook need only send the request, and hand the agent its client's own response."""
-        return self.metered is None and self.refusal is None and not (self.outgoing.moved or self.outgoing.translates)
+        return self.metered is None and self.refusal is None
 
     def call(self, send: Callable[[HttpRequest], Stream], classify: Classify) -> Whole | Stream:
         """Make the call, as `drivers.call` does."""
@@ -72,11 +71,7 @@ class Passage:
             reply = drivers.call(metered.trial, self.request, metered.endpoint, send, classify, metered.origin)
             return self._returned(reply)
         with unseen():
-            stream = send(self.request)
-            try:
-                return self._returned(stream)
-            except Untranslated:
-                return _decoded(send(self.asked))
+            return self._returned(send(self.request))
 
     async def acall(
         self, send: Callable[[HttpRequest], Awaitable[AsyncStream]], classify: Classify
@@ -88,11 +83,7 @@ class Passage:
             reply = await drivers.acall(metered.trial, self.request, metered.endpoint, send, classify, metered.origin)
             return await self._areturned(reply)
         with unseen():
-            stream = await send(self.request)
-            try:
-                return await self._areturned(stream)
-            except Untranslated:
-                return _decoded(await send(self.asked))
+            return await self._areturned(await send(self.request))
 
     def _returned(self, reply: Whole | Stream) -> Whole | Stream:
         if isinstance(reply, Whole):
@@ -100,7 +91,7 @@ class Passage:
         if not self.outgoing.translates:
             return Stream(reply.status, self._headers(reply), reply.chunks, reply.close)
         try:
-            translation = _Translation(self, reply)
+            translation = self._translation(reply)
             pieces = filter(None, map(translation.of, itertools.chain(reply.chunks, [None])))
             first = next(pieces, b"")  # now, while a fault can still be kept from the agent
         except BaseException:
@@ -114,7 +105,7 @@ class Passage:
         if not self.outgoing.translates:
             return AsyncStream(reply.status, self._headers(reply), reply.chunks, reply.close)
         try:
-            translation = _Translation(self, reply)
+            translation = self._translation(reply)
             pieces = _Pieces(reply.chunks, translation)
             pieces.held = await anext(pieces, b"")
         except BaseException:
@@ -125,11 +116,20 @@ class Passage:
     def _whole(self, reply: Whole) -> Whole:
         if not self.outgoing.translates:
             return whole(reply.status, self._headers(reply), reply.body) if self.moved else reply
-        translation = _Translation(self, reply)
+        translation = self._translation(reply)
         return whole(reply.status, translation.headers, translation.of(reply.body) + translation.of(None))
 
     def _headers(self, reply: Whole | Stream | AsyncStream) -> Headers:
-        return [pair for pair in decoded(reply.headers) if not self.moved or pair[0].lower() not in _NOT_FROM_ELSEWHERE]
+        return returned_headers(reply.headers, self.moved)
+
+    def _translation(self, reply: Whole | Stream | AsyncStream) -> Translation:
+        return Translation(self.outgoing, reply.status, self._headers(reply), self.on_fault)
+
+
+def returned_headers(headers: Headers, moved: bool) -> Headers:
+    """Those of a response's headers that the agent gets, with the decoded body."""
+    kept = decoded(headers)
+    return [pair for pair in kept if pair[0].lower() not in _NOT_FROM_ELSEWHERE] if moved else kept
 
 
 class unseen:
@@ -142,17 +142,19 @@ class unseen:
         sending.set(False)  # not by a token, which fails if a lost task is collected in another context
 
 
-class _Translation:
-    """Of one response. `headers` are those of the result. Raises `Untranslated`."""
+class Translation:
+    """Puts one response into the agent's format. `headers` are those of the result. Raises `Untranslated`."""
 
-    def __init__(self, passage: Passage, reply: Whole | Stream | AsyncStream) -> None:
-        self._on_fault = passage.on_fault
-        content_type = next((value for name, value in reply.headers if name.lower() == "content-type"), "")
+    def __init__(
+        self, outgoing: providers.Rewritten, status: int, headers: Headers, on_fault: Callable[[Exception], None]
+    ) -> None:
+        self._on_fault = on_fault
+        content_type = next((value for name, value in headers if name.lower() == "content-type"), "")
         try:
-            self._translator = passage.outgoing.translator(reply.status, content_type)
+            self._translator = outgoing.translator(status, content_type)
         except Exception as error:
             raise self._fault(error) from error
-        kept = [pair for pair in passage._headers(reply) if pair[0].lower() != "content-type"]
+        kept = [pair for pair in headers if pair[0].lower() != "content-type"]
         self.headers = [*kept, ("content-type", self._translator.content_type)]
 
     def of(self, chunk: bytes | None) -> bytes:
@@ -170,7 +172,7 @@ class _Translation:
 class _Pieces:
     """Not a generator, which would need closing when the agent leaves a stream unread. `held` comes first."""
 
-    def __init__(self, chunks: AsyncIterator[bytes], translation: _Translation) -> None:
+    def __init__(self, chunks: AsyncIterator[bytes], translation: Translation) -> None:
         self._chunks = chunks
         self._translation = translation
         self._ended = False
@@ -188,8 +190,3 @@ class _Pieces:
         if not piece:
             raise StopAsyncIteration
         return piece
-
-
-def _decoded(stream: _Stream) -> _Stream:
-    stream.headers = decoded(stream.headers)
-    return stream

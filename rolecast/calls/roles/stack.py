@@ -12,11 +12,10 @@ import os
 import re
 import sys
 import sysconfig
-import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Frame(NamedTuple):
@@ -63,15 +62,6 @@ TASK_STARTERS = "_rolecast_starters"  # the attribute of a task that holds them
 # A context variable, so that a worker which runs each job in its sender's context does not pass its own starters on.
 thread_starters: ContextVar[Frames] = ContextVar("rolecast_starters", default=())
 
-
-class _PoolJob(threading.local):
-    """A pool's job often enters a context that was copied before the hook saw it, so its starters go by the thread."""
-
-    starters: Frames = ()
-
-
-pool_job = _PoolJob()
-
 _ROLECAST = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _RUNNERS = f"{_ROLECAST}runners{os.sep}"
 _NOT_OWN = (sysconfig.get_path("stdlib") + os.sep, _ROLECAST, "<frozen ")
@@ -96,16 +86,16 @@ def frames(wanted: Wanted) -> Frames:
     """Those of the caller's frames and its starters' that are `wanted`, innermost first."""
     loop = asyncio._get_running_loop()
     task = loop and asyncio.current_task(loop)
-    starters = getattr(task, TASK_STARTERS, None)
+    starters: Frames = getattr(task, TASK_STARTERS, ())
     # Above a task's own coroutine are only the loop and whoever runs it.
     top = getattr(task.get_coro(), "cr_frame", None) if task and starters else None
-    if starters is None:
-        starters = pool_job.starters or thread_starters.get()
     found = []
     names, in_file, agents = wanted
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
+        if code is _JOB:  # above it is only the pool's worker, which may have been forked beneath any function
+            return _joined(found, frame.f_locals["starters"] or thread_starters.get())
         if code.co_name in names or (in_file and in_file(code.co_filename)):
             if code.co_name in NODE_RUNNERS and "langgraph" in code.co_filename:
                 found.append(_node(frame))
@@ -118,7 +108,26 @@ def frames(wanted: Wanted) -> Frames:
                 relays = not _SYSTEM.isdisjoint(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
                 agent = _agent_in(frame) if agents else ""
                 found.append(Frame(code.co_qualname, code.co_filename, frame.f_lineno, module, relays, agent))
-        frame = None if frame is top else frame.f_back
+        if frame is top:
+            return _joined(found, starters)
+        frame = frame.f_back
+    # If the task's coroutine was not met, this is another greenlet, which only shares the task's thread.
+    return _joined(found, starters if starters and top is None else thread_starters.get())
+
+
+def run_job(starters: Frames, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Run a pool's job so that its calls are known to be beneath `starters`, which `frames` reads from this frame.
+
+    A context variable would not do, since a job often enters a context that was copied before it was submitted. Nor
+    would a thread-local, which greenlets share if it was made before gevent patched `threading`.
+    """
+    return function(*args, **kwargs)
+
+
+_JOB = run_job.__code__
+
+
+def _joined(found: list[Frame], starters: Frames) -> Frames:
     # Without repeats, or a chain of tasks that each start the next would grow without end.
     return tuple(dict.fromkeys([*found, *starters])) if starters else tuple(found)
 

@@ -7,6 +7,7 @@ from aiohttp import web
 
 import rolecast
 from rolecast import Choice, Role
+from rolecast.calls.roles.deployed import Deployment
 from rolecast.live.apply import Applied
 from rolecast.providers.wire import translation
 from tests.calls.roles.clients import CLIENTS, IN_PYTHON, by_httpx, post
@@ -50,7 +51,7 @@ async def searched(candidate, *arguments):
 
 
 async def applied(candidate, *arguments):
-    with Applied(ROLES, {"solver": candidate}):
+    with Applied(Deployment(ROLES, {"solver": candidate})):
         return await post(*arguments)
 
 
@@ -116,7 +117,8 @@ async def test_another_providers_redirect_takes_no_key_anywhere(standins, client
     with Redirecting(f"{standins.gemini.url}/v1/chat/completions") as other:
         choice = Choice("theirs", base_url=f"{other.url}/v1", api_key_env="ANTHROPIC_API_KEY")
         status, _ = await applied(choice, client, chat_url(standins), BODY, HEADERS)
-    assert (status, standins.gemini.requests) == (307, [])
+    assert (status, standins.gemini.requests) == (200, [])
+    assert [seen.body for seen in standins.openai.requests] == [BODY]
 
 
 @each_hook
@@ -124,7 +126,7 @@ async def test_under_apply_a_call_that_fits_no_rule_is_sent_byte_for_byte(standi
     body = BODY | {"messages": [{"role": "user", "content": "Hello ☀"}]}
     await post(client, chat_url(standins), body, HEADERS)
     for _ in range(2):
-        with Applied(ROLES, {"solver": CLAUDE}):
+        with Applied(Deployment(ROLES, {"solver": CLAUDE})):
             await post(client, chat_url(standins), body, HEADERS)
             await post(client, chat_url(standins), body, HEADERS)
     bare, *others = [(seen.path, list(seen.headers.items()), seen.raw) for seen in standins.openai.requests]
@@ -136,7 +138,7 @@ async def test_under_apply_a_call_that_fits_no_rule_is_sent_byte_for_byte(standi
 @pytest.mark.parametrize(
     "broken",
     [
-        "rolecast.providers.wire.read",
+        "rolecast.providers.read",
         "rolecast.calls.roles.casting.fits",
         "rolecast.providers.wire.translation.carry",
         "rolecast.providers.wire.translation.Translator.feed",

@@ -1,8 +1,9 @@
-"""Whose request is this? The first question of every hook, answered without reading the body."""
+"""Whose request is this: an evaluation's, a deployment's or nobody's? Every hook asks that before it reads a body."""
 
 from __future__ import annotations
 
 import functools
+import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,35 +11,45 @@ from dataclasses import dataclass
 from typing import Any
 
 from rolecast.calls.drivers import sending
+from rolecast.calls.hooks.workers import SHARED_WORKER, may_be_shared, workers
 from rolecast.calls.ports import Metering
 from rolecast.calls.roles import deployed, searching, stack
 from rolecast.calls.roles.casting import Casting
 from rolecast.calls.roles.deployed import in_force
+from rolecast.calls.roles.fallback import LivePassage
 from rolecast.calls.roles.passage import Passage
-from rolecast.calls.trial import Trial, current, spawned
-from rolecast.providers import HttpRequest, might_be_call, unread
+from rolecast.calls.trial import Trial, current
+from rolecast.providers import HttpRequest, might_be_call, recognise, unread
 
 Patch = tuple[type, str, Callable[..., Any]]
+AnyPassage = Passage | LivePassage
 
 _OUTSIDE = (
     "LLM calls were made outside any evaluation while this search ran, and are not in its spend, budget or limits. "
     "That is right if they are your application's own. If the agent hands calls to a worker that was started "
     "earlier, have the worker run each in the sender's context (contextvars.copy_context), or use a ThreadPoolExecutor."
 )
+_READING = ("GET", "HEAD", "OPTIONS")
 
 _running: set[Metering] = set()
 _unwarned: set[Metering] = set()
 _unhooked: set[str] = set()
 _over: weakref.WeakSet[Metering] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):  # the parent's searches do not run in a child
+    os.register_at_fork(after_in_child=_running.clear)
+    os.register_at_fork(after_in_child=_unwarned.clear)
 
 
 @dataclass(slots=True)
-class Router:
-    """Decides for a trial, or with none for `apply`. Then, as a `with` block, it logs and swallows any fault."""
+class Dispatcher:
+    """Decides on the requests of a trial, or with no trial on those of the host, for `apply`.
+
+    As a `with` block for the host, it logs and swallows any fault of rolecast's own.
+    """
 
     trial: Trial | None
 
-    def passage(self, request: HttpRequest) -> Passage | None:
+    def passage(self, request: HttpRequest) -> AnyPassage | None:
         """How to make the request, or `None` to pass it on untouched."""
         return deployed.passage(request) if self.trial is None else searching.passage(self.trial, request)
 
@@ -52,7 +63,22 @@ class Router:
         return True
 
 
-_DEPLOYED = Router(None)
+@dataclass(slots=True)
+class _SharedWorker(Dispatcher):
+    """For a worker that the evaluation `born_in` has left behind. Its requests may be anybody's."""
+
+    born_in: Trial
+
+    def passage(self, request: HttpRequest) -> AnyPassage | None:
+        trial = self.born_in
+        guard = getattr(trial, "guard", None)
+        if not (guard is not None and guard.held) and recognise(request) is not None:
+            trial.meter.halt(SHARED_WORKER)
+        late = getattr(searching, "late", None)
+        return (late and late(trial, request)) or (deployed.passage(request) if in_force.deployments else None)
+
+
+_HOST = Dispatcher(None)
 _might_be_call = functools.lru_cache(maxsize=256)(might_be_call)
 
 
@@ -80,36 +106,43 @@ def unhooked(client: str, error: Exception) -> None:
         meter.warn(message)
 
 
-def route(method: str, url: object) -> Router | None:
-    """Who decides on a request, if it may be an LLM call. With `None`, pass it on untouched."""
-    trial = current.get() and _trial()
+def dispatch(method: str, url: object) -> Dispatcher | None:
+    """Who decides on a request, if it may be an LLM call or a tool's write. With `None`, pass it on untouched."""
+    trial = current.get() and live_trial()
     if (trial is None and not _unwarned and not in_force.deployments) or sending.get():
         return None
     if not _might_be_call(method, str(url)):
-        if trial is not None and (warning := unread(method, str(url))):
+        if trial is None:
+            return None
+        if warning := unread(method, str(url)):
             trial.meter.warn(warning)
-        return None
-    if trial is not None:
-        return Router(trial)
-    for meter in _unwarned.copy() if _unwarned else ():
-        _unwarned.discard(meter)
-        meter.warn(_OUTSIDE)
-    return _DEPLOYED if in_force.deployments else None
+        if getattr(trial, "guard", None) is None or method.upper() in _READING:
+            return None
+    elif trial is None:
+        for meter in _unwarned.copy() if _unwarned else ():
+            _unwarned.discard(meter)
+            meter.warn(_OUTSIDE)
+        return _HOST if in_force.deployments else None
+    elif not trial.closed:
+        for worker in workers.get():
+            worker.called = True
+    return _SharedWorker(None, trial) if trial.closed and _running and may_be_shared(trial) else Dispatcher(trial)
 
 
 def starters() -> stack.Frames:
     """The frames that a task or a thread which starts here should remember, for its calls' roles to be told."""
     if sending.get():  # the client's own, such as aiohttp's task that writes the body
         return ()
-    if (trial := _trial()) is None:
+    if (trial := live_trial()) is None:
         wanted = in_force.wanted
     else:
         wanted = trial.casting.wanted if isinstance(trial.casting, Casting) and trial.casting.rewrites else None
     return stack.frames(wanted) if wanted else ()
 
 
-def _trial() -> Trial | None:
+def live_trial() -> Trial | None:
+    """The current trial, unless its search is over and this is a worker that now serves the host."""
     trial = current.get()
-    if trial is not None and trial.closed and trial.meter in _over and (spawned.get() or not trial.aborted):
-        return None  # a worker left by a search that has ended now works for someone else
+    if trial is not None and trial.closed and trial.meter in _over and (not trial.aborted or may_be_shared(trial)):
+        return None
     return trial

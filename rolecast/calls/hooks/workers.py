@@ -1,0 +1,67 @@
+"""Tells a task or thread that an evaluation started for itself from a worker that it started for everyone.
+
+A worker keeps the context in which it was started, so every call that it makes later looks like that evaluation's,
+whoever it is for. The sign of one is that it made calls during the evaluation, and is still making them afterwards.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import weakref
+from contextvars import ContextVar
+from typing import Any
+
+from rolecast.calls.trial import Trial
+
+SHARED_WORKER = (
+    "A task or thread that one evaluation started went on making LLM calls after that evaluation had ended, so calls "
+    "cannot be told apart from those of other evaluations or of your application. Its later calls were sent as they "
+    "were. If it is a shared worker, run each job in its sender's context (contextvars.copy_context), or have the "
+    "agent call the model itself. If it is the agent's own, have the agent wait for it or cancel it."
+)
+
+
+class Worker:
+    """A task or a thread that was started within `trial`. It has `called` if it, or one that it started, has."""
+
+    __slots__ = ("_runner", "called", "trial")
+
+    def __init__(self, trial: Trial, thread: threading.Thread | None = None) -> None:
+        self.trial = trial
+        self.called = False
+        self._runner: weakref.ref[Any] | None = thread and weakref.ref(thread)
+
+    def runs_in(self, task: asyncio.Future[Any]) -> None:
+        """Name its task, which is made after its context."""
+        self._runner = weakref.ref(task)
+
+    def is_alive(self) -> bool:
+        """Whether it has yet to end."""
+        if self._runner is None:
+            return True
+        runner = self._runner()
+        if isinstance(runner, threading.Thread):
+            return runner.ident is None or runner.is_alive()
+        return runner is not None and not runner.done()
+
+    def with_ancestors(self) -> tuple[Worker, ...]:
+        """The value of `workers` for its own context."""
+        return (*[worker for worker in workers.get() if worker.trial is self.trial and worker.is_alive()], self)
+
+
+workers: ContextVar[tuple[Worker, ...]] = ContextVar("rolecast_workers", default=())
+"""The task or thread that is running, and those that started it, up to the evaluation itself."""
+
+
+def may_be_shared(trial: Trial) -> bool:
+    """Whether a call of a trial that has closed comes from a worker that may be serving others.
+
+    A task that the agent left to make its first call in the background is not taken for one. Nor are the tasks and
+    threads of a sync agent that has timed out and is still running.
+    """
+    if getattr(trial, "running", False):
+        return False
+    return any(
+        worker.trial is trial and (worker.called or trial.aborted) and worker.is_alive() for worker in workers.get()
+    )

@@ -1,0 +1,406 @@
+"""One call in production: it goes to the pick, and to today's model if the pick fails before the agent has seen a reply.
+
+A plain reply is read whole before the agent gets it. A stream is held until its first content, and then passed on as it
+comes. Nothing here is stored, and nothing waits but for the provider.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from rolecast import providers
+from rolecast.calls.drivers import AsyncStream, Classify, Stream
+from rolecast.calls.effects import Headers, Whole, decoded, whole
+from rolecast.calls.roles.breaker import Breaker
+from rolecast.calls.roles.passage import Translation, Untranslated, returned_headers, unseen
+from rolecast.core.calls import Usage
+from rolecast.providers import HttpRequest
+
+Handling = Literal["swapped", "untouched", "fallen_back"]
+
+_log = logging.getLogger("rolecast")
+_ABOUT_THE_REQUEST = (400, 413, 422)  # the next request may well be accepted
+_refusing_usage: set[str] = set()  # the providers that refuse to be asked for a stream's usage
+
+
+@dataclass(slots=True)
+class LiveCall:
+    """A call in production that has ended.
+
+    `asked` is the agent's own request and `request` the one that was answered; both hold keys. `asked_model` and
+    `model` are the models that they name. `pick_failure` says why the call fell back, and `error` why the agent got no
+    whole reply; neither quotes a body. `latency_s` includes the time lost on a pick that failed.
+    """
+
+    role: str | None
+    handling: Handling
+    pick_failure: str | None
+    asked: HttpRequest
+    request: HttpRequest
+    asked_model: str
+    model: str
+    provider: str
+    status: int | None
+    error: str | None
+    latency_s: float
+    reply_model: str | None
+    usage: Usage | None
+    reply: bytes
+
+
+@dataclass(slots=True)
+class Pick:
+    """The request for a role's candidate, and the breaker that is told how it went."""
+
+    outgoing: providers.Rewritten
+    breaker: Breaker
+
+
+class _PickFailed(Exception):
+    """A reply that the agent is not to get. With no `retry_after_s`, the request alone may be at fault."""
+
+    def __init__(self, cause: str, retry_after_s: float | None = 0.0) -> None:
+        super().__init__(cause)
+        self.retry_after_s = retry_after_s
+
+
+class _UsageRefused(Exception):
+    """The provider refused a request to which a request for usage had been added."""
+
+
+@dataclass(slots=True)
+class LivePassage:
+    """How to make a call under `apply`. With no `pick`, it goes to today's model, and `pick_failure` may say why.
+
+    `count` is told how the call was handled, and `on_call` is given the whole record. Each is called once,
+    unless the passage is `direct`.
+    """
+
+    reading: providers.Reading
+    role: str | None
+    pick: Pick | None
+    pick_failure: str | None
+    count: Callable[[Handling], None]
+    on_call: Callable[[LiveCall], None] | None
+    keep_reply: bool
+    on_fault: Callable[[Exception], None]
+    _began: float = 0.0
+    _asks_for_usage: bool = True
+
+    @property
+    def asked(self) -> HttpRequest:
+        """The agent's own request."""
+        return self.reading.request
+
+    @property
+    def request(self) -> HttpRequest:
+        """What is to be sent next."""
+        return self.pick.outgoing.request if self.pick else self.reading.request
+
+    @property
+    def moved(self) -> bool:
+        """Whether that goes to another provider, which must get nothing that the agent's client holds for its own."""
+        return self.pick is not None and self.pick.outgoing.moved
+
+    @property
+    def direct(self) -> bool:
+        """Whether the hook need only send the agent's request. It is never given to `call`."""
+        return self.pick is None and self.on_call is None
+
+    @property
+    def handling(self) -> Handling:
+        """How the call is being handled, so far."""
+        return "swapped" if self.pick else "fallen_back" if self.pick_failure else "untouched"
+
+    def call(self, send: Callable[[HttpRequest], Stream], classify: Classify) -> Whole | Stream:
+        """Make the call, blocking. It raises only what `send` raises for today's model."""
+        self._began = time.perf_counter()
+        with unseen():
+            while True:
+                attempt = _Attempt(self)
+                stream = None
+                try:
+                    stream = send(attempt.outgoing())
+                    attempt.begin(stream.status, stream.headers)
+                    while attempt.holding:
+                        attempt.hold(next(stream.chunks, None))
+                except BaseException as error:
+                    if stream is not None:
+                        stream.close()
+                    if attempt.is_last(error):
+                        raise
+                    continue
+                if attempt.ended:
+                    stream.close()
+                    return attempt.whole()
+                relay = _Relay(attempt, stream)
+                return Stream(stream.status, attempt.release(), relay, relay.close)
+
+    async def acall(
+        self, send: Callable[[HttpRequest], Awaitable[AsyncStream]], classify: Classify
+    ) -> Whole | AsyncStream:
+        """As `call`."""
+        self._began = time.perf_counter()
+        with unseen():
+            while True:
+                attempt = _Attempt(self)
+                stream = None
+                try:
+                    stream = await send(attempt.outgoing())
+                    attempt.begin(stream.status, stream.headers)
+                    while attempt.holding:
+                        attempt.hold(await anext(stream.chunks, None))
+                except BaseException as error:
+                    is_last = attempt.is_last(error)  # first, since a cancellation may strike again in `close`
+                    if stream is not None:
+                        await stream.close()
+                    if is_last:
+                        raise
+                    continue
+                if attempt.ended:
+                    reply = attempt.whole()
+                    await stream.close()
+                    return reply
+                relay = _AsyncRelay(attempt, stream)
+                return AsyncStream(stream.status, attempt.release(), relay, relay.close)
+
+
+class _Attempt:
+    """One request of a passage, and its response. No I/O."""
+
+    def __init__(self, passage: LivePassage) -> None:
+        self._passage = passage
+        self._pick = passage.pick
+        self._request = passage.request
+        self._endpoint: providers.Endpoint | None = None
+        self._asked_for_usage = False
+        self._status: int | None = None
+        self._headers: Headers = []
+        self._reader: providers.Reader | None = None
+        self._translation: Translation | None = None
+        self._held: list[bytes] = []
+        self._kept: list[bytes] = []
+        self._reported = False
+        self.holding = True
+        self.ended = False
+
+    def outgoing(self) -> HttpRequest:
+        """The request to send. A stream that is observed asks for its usage, where the format needs that."""
+        passage = self._passage
+        if not passage.direct:
+            endpoint = self._endpoint = providers.recognise(self._request)
+            if endpoint and passage.on_call and passage._asks_for_usage and endpoint.streamed:
+                self._asked_for_usage = endpoint.body != self._request.body and endpoint.provider not in _refusing_usage
+                if self._asked_for_usage:
+                    return replace(self._request, body=endpoint.body)
+        return self._request
+
+    def begin(self, status: int, headers: Headers) -> None:
+        """The response's head has come."""
+        self._status = status
+        self._headers = returned_headers(headers, self._passage.moved) if self._pick else decoded(headers)
+        endpoint = self._endpoint
+        if not 200 <= status < 300:
+            return
+        if endpoint is not None:
+            named = {name.lower(): value for name, value in headers}
+            self._reader = endpoint.reader(named.get("content-type", ""), named)
+        if self._pick is None:
+            self.holding = endpoint is not None and not endpoint.streamed
+        elif self._pick.outgoing.translates:
+            self._translation = Translation(self._pick.outgoing, status, self._headers, self._passage.on_fault)
+            self._headers = self._translation.headers
+
+    def hold(self, chunk: bytes | None) -> None:
+        """Take a chunk, or with `None` the end, while another attempt can still be made. Raises to ask for one."""
+        self._held.append(self.passed(chunk))
+        reader, status = self._reader, self._status or 0
+        if self._pick is not None and reader is not None:
+            if reader.fault is not None:
+                raise self._failure(reader.fault.status, "an error inside a 200, standing for ")
+            if self.ended and not reader.complete:
+                raise _PickFailed("a reply that was cut short")
+            if reader.started and self._endpoint is not None and self._endpoint.streamed:
+                self.holding = False
+        if not self.ended:
+            return
+        self.holding = False
+        if self._asked_for_usage and status in _ABOUT_THE_REQUEST and self._endpoint is not None:
+            names_it = any(word in b"".join(self._held) for word in (b"stream_options", b"include_usage"))
+            if names_it:
+                _refusing_usage.add(self._endpoint.provider)
+            if names_it or self._pick is None:
+                raise _UsageRefused
+        if self._pick is not None and not 200 <= status < 300:
+            raise self._failure(status)
+
+    def passed(self, chunk: bytes | None) -> bytes:
+        """What the agent gets for a chunk, or with `None` for the end."""
+        self.ended = chunk is None
+        piece = chunk or b""
+        if (reader := self._reader) is not None:
+            shown = reader.close() if chunk is None else reader.feed(chunk)
+            piece = shown if self._asked_for_usage else piece
+        if (translation := self._translation) is not None:
+            piece = translation.of(piece) + (translation.of(None) if chunk is None else b"")
+        if self._passage.keep_reply:
+            self._kept.append(piece)
+        return piece
+
+    def whole(self) -> Whole:
+        """The response, once it has ended while it was held."""
+        self.release()
+        self.finish()
+        return whole(self._status or 0, self._headers, self.first())
+
+    def release(self) -> Headers:
+        """The agent is to get this response, whose headers these are."""
+        passage = self._passage
+        passage.count(passage.handling)
+        if self._pick is not None and self._pick.breaker.succeeded():
+            _log.warning("The pick for the role %r answers again, and has its calls back.", passage.role)
+        if passage.on_call is None and not self.ended:
+            self._reader = None  # nobody needs the rest of the stream read
+        return self._headers
+
+    def first(self) -> bytes:
+        """What was held back. It is given once."""
+        held, self._held = self._held, []
+        return b"".join(held)
+
+    def is_last(self, error: BaseException) -> bool:
+        """Note an error that came before the agent had a response. If it is not the last, the passage tries again."""
+        passage = self._passage
+        if isinstance(error, _UsageRefused):
+            passage._asks_for_usage = False
+            return False
+        if self._pick is not None:
+            cause = str(error) if isinstance(error, _PickFailed) else type(error).__name__
+            self._blame_pick(error, cause)
+            if isinstance(error, Exception):
+                passage.pick, passage.pick_failure = None, cause
+                return False
+        passage.count(passage.handling)
+        self.finish(error)
+        return True
+
+    def broke(self, error: BaseException) -> None:
+        """The stream failed after the agent had seen a part of it."""
+        if self._pick is not None and isinstance(error, Exception):
+            self._blame_pick(_PickFailed("", None), f"{type(error).__name__} within a stream")
+        self.finish(error)
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """Give the observer its record, unless it has had it."""
+        passage, reader, endpoint = self._passage, self._reader, self._endpoint
+        if passage.on_call is None or self._reported:
+            return
+        self._reported = True
+        inner_error = f"HTTP {reader.fault.status} inside a 200" if reader and reader.fault else None
+        call = LiveCall(
+            passage.role,
+            passage.handling,
+            passage.pick_failure,
+            passage.asked,
+            self._request,
+            passage.reading.model,
+            endpoint.model if endpoint else passage.reading.model,
+            endpoint.provider if endpoint else "",
+            self._status,
+            type(error).__name__ if error else inner_error,
+            time.perf_counter() - passage._began,
+            reader.model if reader else None,
+            reader.usage if reader else None,
+            b"".join(self._kept),
+        )
+        try:
+            passage.on_call(call)
+        except Exception as fault:
+            passage.on_fault(fault)
+
+    def _failure(self, status: int, prefix: str = "") -> _PickFailed:
+        if status in _ABOUT_THE_REQUEST:
+            return _PickFailed(f"{prefix}HTTP {status}", None)
+        retry_after_s = 0.0
+        with suppress(ValueError, StopIteration):
+            retry_after_s = float(int(next(value for name, value in self._headers if name.lower() == "retry-after")))
+        return _PickFailed(f"{prefix}HTTP {status}", retry_after_s)
+
+    def _blame_pick(self, error: BaseException, cause: str) -> None:
+        assert self._pick is not None
+        breaker = self._pick.breaker
+        if isinstance(error, _PickFailed):
+            paused = breaker.doubted() if error.retry_after_s is None else breaker.failed(error.retry_after_s)
+        elif isinstance(error, Exception) and not isinstance(error, Untranslated):
+            paused = breaker.failed()
+        else:  # a pick that hangs shows only as calls that the host cancels
+            paused = breaker.doubted()
+        if paused:
+            _log.warning(
+                "The pick for the role %r failed (%s). Its calls go to today's model until it answers again.",
+                self._passage.role,
+                cause,
+            )
+
+
+class _Relay:
+    """The rest of a stream. It is not a generator, whose `finally` would not run if the agent never read from it."""
+
+    def __init__(self, attempt: _Attempt, stream: Stream) -> None:
+        self._attempt = attempt
+        self._stream = stream
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self
+
+    def __next__(self) -> bytes:
+        attempt = self._attempt
+        piece = attempt.first()
+        try:
+            while not piece and not attempt.ended:
+                piece = attempt.passed(next(self._stream.chunks, None))
+        except BaseException as error:
+            attempt.broke(error)
+            raise
+        if not piece:
+            self.close()
+            raise StopIteration
+        return piece
+
+    def close(self) -> None:
+        self._attempt.finish()
+        self._stream.close()
+
+
+class _AsyncRelay:
+    """As `_Relay`."""
+
+    def __init__(self, attempt: _Attempt, stream: AsyncStream) -> None:
+        self._attempt = attempt
+        self._stream = stream
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        attempt = self._attempt
+        piece = attempt.first()
+        try:
+            while not piece and not attempt.ended:
+                piece = attempt.passed(await anext(self._stream.chunks, None))
+        except BaseException as error:
+            attempt.broke(error)
+            raise
+        if not piece:
+            await self.close()
+            raise StopAsyncIteration
+        return piece
+
+    async def close(self) -> None:
+        self._attempt.finish()
+        await self._stream.close()
