@@ -13,6 +13,7 @@ from typing import Any
 
 from rolecast.core.calls import Call
 from rolecast.core.roles import Role
+from rolecast.core.tools import Action
 from rolecast.discover import grouping, naming, rules
 from rolecast.discover.sightings import Group, Sighting, Watch
 
@@ -33,7 +34,8 @@ class Discovered(dict[str, Role]):
     """Each role's rule, in order of first call.
 
     `calls` are those that each role made, and `spent_usd` is what they cost. `outputs` are those of the runs that
-    finished, and `warnings` say what may be missing.
+    finished, with `None` for a run that ended at a held tool, and `actions` are those runs' actions. `tools` names the
+    tools that were on offer, and `warnings` say what may be missing.
     """
 
     def __init__(self, roles: Mapping[str, Role], calls: Mapping[str, Sequence[Call]], warnings: Sequence[str]) -> None:
@@ -42,6 +44,8 @@ class Discovered(dict[str, Role]):
         self.warnings = tuple(warnings)
         self.spent_usd = 0.0
         self.outputs: list[Any] = []
+        self.actions: list[tuple[Action, ...]] = []
+        self.tools: tuple[str, ...] = ()
 
 
 def discovered(watches: Sequence[Watch]) -> Discovered:

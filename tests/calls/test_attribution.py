@@ -73,13 +73,14 @@ class Worker:
         self.thread.join()
 
 
-async def test_a_worker_born_in_one_evaluation_is_billed_and_reported_when_it_serves_others(chat):
+async def test_a_worker_born_in_one_evaluation_stops_the_search_when_it_serves_others(chat):
     with Worker(chat) as worker, hooks.installed():
-        results = await search(lambda models, x: worker.ask(x), 4, max_concurrent=1)
+        results = await search(lambda models, x: worker.ask(x), 40, max_concurrent=1)
         assert worker.ask("the host's own") == "a:the host's own"
     assert results.best.score == 1
-    assert results.spent_usd == pytest.approx(4 * CALL_USD)
-    assert any("unattributed" in warning for warning in results.warnings)
+    assert results.spent_usd == pytest.approx(CALL_USD)
+    assert "went on making LLM calls" in results.stop_detail
+    assert len(chat.requests) < 10
 
 
 async def test_a_worker_that_outlives_its_evaluation_is_reported_even_if_it_makes_no_later_call(chat):

@@ -71,7 +71,7 @@ class _SharedWorker(Dispatcher):
 
     def passage(self, request: HttpRequest) -> AnyPassage | None:
         trial = self.born_in
-        guard = getattr(trial, "guard", None)
+        guard = trial.guard
         if not (guard is not None and guard.held) and recognise(request) is not None:
             trial.meter.halt(SHARED_WORKER)
         late = getattr(searching, "late", None)
@@ -116,7 +116,7 @@ def dispatch(method: str, url: object) -> Dispatcher | None:
             return None
         if warning := unread(method, str(url)):
             trial.meter.warn(warning)
-        if getattr(trial, "guard", None) is None or method.upper() in _READING:
+        if trial.guard is None or method.upper() in _READING:
             return None
     elif trial is None:
         for meter in _unwarned.copy() if _unwarned else ():

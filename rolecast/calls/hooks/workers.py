@@ -30,7 +30,7 @@ class Worker:
     def __init__(self, trial: Trial, thread: threading.Thread | None = None) -> None:
         self.trial = trial
         self.called = False
-        self._runner: weakref.ref[Any] | None = thread and weakref.ref(thread)
+        self._runner: weakref.ref[Any] | None = None if thread is None else weakref.ref(thread)
 
     def runs_in(self, task: asyncio.Future[Any]) -> None:
         """Name its task, which is made after its context."""
@@ -60,7 +60,7 @@ def may_be_shared(trial: Trial) -> bool:
     A task that the agent left to make its first call in the background is not taken for one. Nor are the tasks and
     threads of a sync agent that has timed out and is still running.
     """
-    if getattr(trial, "running", False):
+    if trial.running:
         return False
     return any(
         worker.trial is trial and (worker.called or trial.aborted) and worker.is_alive() for worker in workers.get()

@@ -29,6 +29,8 @@ class Breaker:
 
     def succeeded(self) -> bool:
         """The pick has answered. Returns whether that ends a pause."""
+        if self._pause_s == FIRST_PAUSE_S:  # no trial call has been let through, so this one began before the failure
+            return False
         was_paused = bool(self._pause_s)
         self._pause_s = 0.0
         self._doubts = 0

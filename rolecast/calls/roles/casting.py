@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from rolecast import providers
@@ -15,6 +16,8 @@ from rolecast.calls.roles.stack import Frames
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError, unknown
 from rolecast.core.roles import Role
+
+_DATED = re.compile(r"(.+)-20\d\d-?\d\d-?\d\d")
 
 
 @dataclass(slots=True)
@@ -44,6 +47,10 @@ class Casting:
         if marks := marked.get():
             return [marks[-1]]
         names = [name for name, rule in self.roles.items() if fits(rule, asked, frames)]
+        if not names:  # some logs have only the dated name that the reply gave, where the agent asks for the alias
+            names = [
+                name for name, rule in self.roles.items() if (alias := _undated(rule)) and fits(alias, asked, frames)
+            ]
         return ([name for name in names if not self.roles[name].otherwise] or names) if len(names) > 1 else names
 
     def holder(self, model: str) -> str | None:
@@ -105,6 +112,14 @@ def signed(role: str) -> str:
         "take `models` and pass the candidate to its client, call Bedrock with an API key "
         "(AWS_BEARER_TOKEN_BEDROCK), or leave the role out of `models`."
     )
+
+
+@functools.lru_cache(maxsize=256)
+def _undated(rule: Role) -> Role | None:
+    """The rule without the date at the end of its model's name, if it has one and also names some text."""
+    if rule.model and (rule.prompt or rule.message) and (dated := _DATED.fullmatch(rule.model)):
+        return replace(rule, model=dated[1])
+    return None
 
 
 def _stays(candidate: str | Choice) -> bool:

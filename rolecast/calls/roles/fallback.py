@@ -1,4 +1,4 @@
-"""One call in production: it goes to the pick, and to today's model if the pick fails before the agent has seen a reply.
+"""One call in production: it goes to the pick, and to today's model if that fails before the agent has a reply.
 
 A plain reply is read whole before the agent gets it. A stream is held until its first content, and then passed on as it
 comes. Nothing here is stored, and nothing waits but for the provider.
@@ -6,6 +6,7 @@ comes. Nothing here is stored, and nothing waits but for the provider.
 
 from __future__ import annotations
 
+import functools
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -346,6 +347,13 @@ class _Attempt:
                 self._passage.role,
                 cause,
             )
+        elif isinstance(error, _PickFailed) and error.retry_after_s is None:
+            _say_failed(self._passage.role, cause)
+
+
+@functools.lru_cache(maxsize=256)
+def _say_failed(role: str | None, cause: str) -> None:
+    _log.warning("The pick for the role %r failed on a call (%s). This is logged once.", role, cause)
 
 
 class _Relay:

@@ -89,7 +89,7 @@ def frames(wanted: Wanted) -> Frames:
     starters: Frames = getattr(task, TASK_STARTERS, ())
     # Above a task's own coroutine are only the loop and whoever runs it.
     top = getattr(task.get_coro(), "cr_frame", None) if task and starters else None
-    found = []
+    found: list[Frame] = []
     names, in_file, agents = wanted
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
