@@ -7,14 +7,17 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from rolecast.core.datapoints import Datapoint
 from rolecast.core.errors import ConfigError
 from rolecast.core.grades import extras_of
 from rolecast.core.space import Space
 from rolecast.identity.candidates import name_candidates
 from rolecast.identity.released import ReleasedWalk
+from rolecast.identity.versions import agent_version, scorer_version
 from rolecast.identity.walk import Walk, digest
 from rolecast.problem import Problem
 from rolecast.scorers.today import scorer_of
+from rolecast.store.adoption import EarlierNames
 
 
 class Identity:
@@ -23,7 +26,7 @@ class Identity:
     An output counts while `agent_version` stays, and its score while `scorer_version` does too. A `version` that the
     user gives stands for the agent's code. The scorer's code counts even then, since grading again is cheap and a
     stale score is wrong; and a new `version` renews both, since it may be the scorer's files that changed.
-    The rules for roles are no code, and always count: they decide which calls a candidate stands in.
+    The rules for roles and the tools' policies always count, as they decide which calls are swapped and what runs.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -32,18 +35,23 @@ class Identity:
         self.candidate_keys = {role: keys for role, (_, keys) in named.items()}
         self.space = Space({role: labels for role, (labels, _) in named.items()}, problem.exclude and self._excluded)
         self.datapoint_keys = _datapoint_keys(problem.dataset, Walk)
-        self.scorer_reads_tags = "tags" in extras_of(scorer_of(problem))
-        scorer = Walk(problem.eval_fn)
-        if problem.version is None:
-            agent = Walk(problem.agent)
-            self.agent_version = agent.version()
-            self.scorer_version = scorer.version()
-            self.tables = agent.tables | scorer.tables
-        else:
-            self.agent_version = f"user:{problem.version}"
-            self.scorer_version = digest(f"{self.agent_version} {scorer.version()}")
-            self.tables = {}
-        self.agent_version = _with_rules(self.agent_version, problem)
+        eval_fn = scorer_of(problem)
+        self.scorer_reads_tags = "tags" in extras_of(eval_fn)
+        agent, scorer = Walk(problem.agent), Walk(eval_fn)
+        self._in_format_2 = EarlierNames(*_versions(problem, agent.version(), scorer.version()))
+        version, self.scorer_version = _versions(problem, agent_version(agent), scorer_version(scorer, agent))
+        self.agent_version = _with_tools(version, problem)
+        if problem._recorded:  # a log's outputs are today's answers, where the same values as labels are right ones
+            self.scorer_version = digest(f"{self.scorer_version} recorded")
+        self.tables = agent.tables if problem.version is None else {}
+
+    def names_in(self, format: int) -> EarlierNames:
+        """This problem's names in a store of an older format. None fits if those releases could not have run it."""
+        if _with_tools("", self._problem) or self._problem._recorded:
+            return EarlierNames("")
+        if format == 1:
+            return EarlierNames(self.released, renamed=self.released_keys | self.released_datapoints)
+        return self._in_format_2
 
     @cached_property
     def released(self) -> str:
@@ -96,6 +104,20 @@ class Identity:
             raise ConfigError(f"exclude raised {error!r} for {self.space.models(arm)}.") from error
 
 
+def _versions(problem: Problem, agent: str, scorer: str) -> tuple[str, str]:
+    """The agent's and the scorer's version, given those of their code."""
+    if problem.version is not None:
+        agent = f"user:{problem.version}"
+        scorer = digest(f"{agent} {scorer}")
+    return _with_rules(agent, problem), scorer
+
+
+def _with_tools(version: str, problem: Problem) -> str:
+    """Letting every tool run is what searches did before there were policies, so it adds nothing to the version."""
+    policies = problem.tools.to_dict()
+    return version if set(policies.values()) <= {"run"} else f"{version}+{digest(Walk.content(policies))}"
+
+
 def _with_rules(version: str, problem: Problem) -> str:
     if problem.takes_models:
         return version
@@ -103,9 +125,12 @@ def _with_rules(version: str, problem: Problem) -> str:
     return f"{version}+{digest(Walk.content(rules))}"
 
 
-def _datapoint_keys(dataset: Sequence[tuple[Any, Any]], walk: type[Walk]) -> list[str]:
+def _datapoint_keys(dataset: Sequence[Datapoint], walk: type[Walk]) -> list[str]:
     """A row that repeats is a datapoint of its own each time, as it is in the user's mean."""
-    keys = [digest(f"{walk.content(given)}\n{walk.content(expected)}") for given, expected in dataset]
+    keys = []
+    for row in dataset:
+        actions = [(action.name, action.arguments, action.step) for action in row._actions]
+        keys.append(digest("\n".join(map(walk.content, [*row, actions] if actions else row))))
     if len(set(keys)) < len(keys):
         seen = Counter[str]()
         for i, key in enumerate(keys):

@@ -11,13 +11,13 @@ import anyio
 
 from rolecast.core.errors import RolecastError
 from rolecast.core.events import Event
-from rolecast.engine.names import Identity
 from rolecast.engine.plan import Plan
 from rolecast.engine.recall import specify
 from rolecast.engine.results import Results
 from rolecast.engine.run import Run, Shared
 from rolecast.runners.threads import Threads
-from rolecast.store.writer import adopt, find_search, has_format_1
+from rolecast.store.adoption import adopt
+from rolecast.store.writer import find_search
 
 _THREAD_PATIENCE_S = 3.0
 
@@ -125,8 +125,7 @@ class Search:
         threads = Threads()
         try:
             identity, spec = await threads.run(specify, self._plan, shared.prices)
-            if await has_format_1(shared.store):
-                await adopt(shared.store, spec, *await threads.run(_released_names, identity))
+            await adopt(shared.store, spec, identity.names_in)
             row = await find_search(shared.store, spec, fresh=self._plan.fresh)
             self._id, self._run = row.name, Run(shared, self._plan, identity, spec, row, threads)
             if self._stopped:
@@ -162,10 +161,6 @@ class Search:
 
     def _twins(self) -> list[Search]:
         return [other for other in self._running if other is not self and other._id == self._id != ""]
-
-
-def _released_names(identity: Identity) -> tuple[str, dict[str, str]]:
-    return identity.released, identity.released_keys | identity.released_datapoints
 
 
 class _Stopping:

@@ -2,22 +2,25 @@
 
 A prompt can live where no fingerprint of the code sees it: in a file, a dict, a database. So a few stored evaluations
 are run again on their stored replies, with nothing sent, and their requests are compared with those that were stored.
+A date, a time or a UUID in a request is no difference.
 """
 
 from __future__ import annotations
 
+import os
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle, islice
 
 import anyio
 
 from rolecast.actors.executor import Material
 from rolecast.core.calls import Call
 from rolecast.core.outcomes import Cell, Outcome
-from rolecast.core.secrets import MASK
+from rolecast.core.secrets import MASK, Secrets
+from rolecast.identity.dates import steady_digest, steady_text
 from rolecast.runners.calling import in_own_task
 from rolecast.runners.evaluator import Assignment, Evaluation
 from rolecast.runners.references import REFERENCE, labelled
@@ -27,32 +30,113 @@ from rolecast.store.reader import SearchReader
 _READ = 100  # runs among which a rare branch is looked for
 _FEWEST = 3
 _MOST = 8  # each runs the agent's tools, and delays the start
-_CONFIRMING = 6  # runs; a prompt drawn at random from two passes for an edit once in 64 times
-_CLOCK_S = 1.05  # a prompt that tells the time to the second has moved on by then
+_CONFIRMING = 6  # runs; a prompt drawn at random from two passes for an edit once in 128 times
+_CLOCK_S = 1.05  # a prompt that tells the time to the second, in an unusual spelling, has moved on by then
+_WORD_BREAK = re.compile(r'\\[nrt]|[\s"]+')
 _CHANGED = (
     "The agent's requests have changed since its scores were stored{where}, so those scores no longer count. "
     "Calls that are the same come from the cache, if it is on."
 )
-_UNSTEADY = (
-    "The agent's requests differ on every run, as a time or a random id in a prompt makes them, so its stored scores "
-    "cannot be checked. They are reused. If the agent has changed, run again with fresh=True (--fresh)."
+_REMEDY = (
+    "They are reused. If the agent has changed, run again with fresh=True (--fresh). To say yourself when it changes, "
+    "give the problem a version."
 )
+_UNSTEADY = f"The agent's requests differ from run to run, so its stored scores cannot be checked. {_REMEDY}"
 _RAISES = (
-    "An evaluation that used to work now raises, so the stored scores cannot be checked. They are reused. "
-    "If the agent has changed, run again with fresh=True (--fresh). The error: {error}"
+    "An evaluation that used to work now raises, so the stored scores cannot be checked. {remedy} The error: {error}"
 )
 
 
 @dataclass(frozen=True, slots=True)
 class Staleness:
-    """`stale` means that no stored score may be reused. `warning` is what to tell the user, if anything."""
+    """`stale` means that no stored score may be reused. A `warning` without it means that this could not be checked."""
 
     stale: bool = False
     warning: str | None = None
 
 
-def sample_stored(reader: SearchReader, material: Material) -> list[tuple[Assignment, Outcome]]:
-    """A few stored runs, each with the offline assignment that would make it again. It blocks.
+class StoredRun:
+    """A stored run, with the offline `assignment` that makes it again, and the means to compare the two.
+
+    `needs_actions` says that runs are graded by their actions, which an earlier release did not store.
+    """
+
+    def __init__(self, then: Outcome, assignment: Assignment, needs_actions: bool) -> None:
+        self._then = then
+        self._needs_actions = needs_actions
+        self._secrets = Secrets(os.environ)
+        self._names = [{call.digest, self._name(call)} for call in then.calls]
+        self._known = set[str | None]().union(*self._names)
+        self.assignment = replace(assignment, offline=True, replies=self._replies())
+
+    def new_calls(self, now: Outcome) -> dict[str | None, Call]:
+        """The calls of a rerun that the stored run did not make, each under a name that stands for its request."""
+        if now.missed and self._is_known(now.missed[0]):
+            return {}  # its reply was never stored, and all that follows is the agent's answer to the refusal
+        return {
+            self._name(call): call for call in (*now.missed, *now.calls) if call.digest and not self._is_known(call)
+        }
+
+    def differs(self, now: Outcome) -> bool:
+        """Whether a rerun made a new call, or finished without one of the stored run's calls."""
+        if self.new_calls(now):
+            return True
+        if now.missed or now.status not in ("scored", "ungraded"):
+            return False
+        return bool(self._not_made(now) or (self._needs_actions and now.actions and not self._then.actions))
+
+    def shows_edit(self, calls: Sequence[Call]) -> bool | None:
+        """Given one call from several reruns: whether the words that they all agree on are in no stored request.
+
+        The other words are noise, such as a counter or a random id. `None` if the words cannot be lined up.
+        """
+        reruns = [self._words(call) for call in calls]
+        if len({len(words) for words in reruns}) > 1 or not all(call.request for call in (*calls, *self._then.calls)):
+            return None
+        agreed = [(place, words[0]) for place, words in enumerate(zip(*reruns, strict=True)) if len(set(words)) == 1]
+        stored = (words for words in map(self._words, self._then.calls) if len(words) == len(reruns[0]))
+        return not any(all(words[place] == word for place, word in agreed) for words in stored)
+
+    def reaches_the_end(self, now: Outcome) -> bool:
+        """Whether a rerun that was stopped by a new call had come to the stored run's last one."""
+        return len(self._not_made(now)) <= 1
+
+    def _not_made(self, now: Outcome) -> list[set[str | None]]:
+        made = {name for call in now.calls for name in (call.digest, self._name(call))}
+        return [names for names in self._names if names.isdisjoint(made)]
+
+    def _is_known(self, call: Call) -> bool:
+        return call.digest in self._known or self._name(call) in self._known
+
+    def _name(self, call: Call) -> str | None:
+        """Without traces there is only the digest of the exact request."""
+        return steady_digest(call.model, self._text(call)) if call.request else call.digest
+
+    def _words(self, call: Call) -> list[str]:
+        return _WORD_BREAK.split(steady_text(self._text(call)))
+
+    def _text(self, call: Call) -> str:
+        return self._secrets.redact(call.request.decode(errors="replace"))
+
+    def _replies(self) -> dict[str, Call]:
+        """The traced replies that are just as the agent got them. Any other could change its next request.
+
+        Where requests are alike, it is not known which got which reply. A call with no finish reason may be an error
+        or half a stream.
+        """
+        made = Counter(name for names in self._names for name in names)
+        return {
+            name: call
+            for call, names in zip(self._then.calls, self._names, strict=True)
+            if call.finish_reason and call.reply
+            if not call.reply.endswith(CUT.encode()) and MASK.encode() not in call.reply
+            for name in names
+            if name and made[name] == 1
+        }
+
+
+def sample_stored(reader: SearchReader, material: Material) -> list[StoredRun]:
+    """A few stored runs to check. It blocks.
 
     A run is graded again only if a judge was called, so that the judge's requests are compared too.
     """
@@ -66,56 +150,54 @@ def sample_stored(reader: SearchReader, material: Material) -> list[tuple[Assign
                 then.calls = [call for call in then.calls if call.purpose == "agent"]
             else:
                 datapoint = labelled(datapoint, material.recall(row))
-        models = material.candidates(cell.arm)
-        sample.append((Assignment(models, datapoint, cell, grade=grade, offline=True, replies=_replies(then)), then))
+        assignment = Assignment(material.candidates(cell.arm), datapoint, cell, grade=grade)
+        sample.append(StoredRun(then, assignment, needs_actions=material.referee is not None))
     return sample
 
 
-async def check_stored(evaluation: Evaluation, stored: Sequence[tuple[Assignment, Outcome]]) -> Staleness:
+async def check_stored(evaluation: Evaluation, stored: Sequence[StoredRun]) -> Staleness:
     """Compare the runs of `sample_stored` with what the agent asks for today, one at a time."""
     suspects = []
-    error = None
-    for assignment, then in stored:
-        now = await in_own_task(partial(evaluation, assignment))
-        if now.error and not now.missed and not _new_calls(then, now):
-            error = error or now.error  # as likely a missing key or service as an edit
-        elif _differs(then, now):
-            suspects.append((assignment, then, now))
-    if not suspects:
-        return Staleness(warning=error and _RAISES.format(error=error))
-    await anyio.sleep(_CLOCK_S)
-    for assignment, then, now in islice(cycle(suspects), max(_CONFIRMING, len(suspects))):
-        again = await in_own_task(partial(evaluation, assignment))
-        first = _new_calls(then, now).keys()
-        second = _new_calls(then, again).keys()
-        if not _differs(then, again) or ((first or second) and first.isdisjoint(second)):
-            return Staleness(warning=_UNSTEADY)
-    _, then, now = suspects[0]
-    call = next(iter(_new_calls(then, now).values()), None)
-    where = call and (call.site or call.role or call.model)
-    return Staleness(True, _CHANGED.format(where=f" (first seen at {where})" if where else ""))
+    doubt = None
+    for run in stored:
+        now = await in_own_task(partial(evaluation, run.assignment))
+        if now.error and not now.missed and not run.new_calls(now):  # as likely a missing key or service as an edit
+            doubt = doubt or _RAISES.format(remedy=_REMEDY, error=now.error)
+        elif run.differs(now):
+            suspects.append((run, now))
+    if suspects:
+        await anyio.sleep(_CLOCK_S)
+    for run, now in suspects:
+        match await _was_edited(evaluation, run, now):
+            case True:
+                call = next(iter(run.new_calls(now).values()), None)
+                where = call and (call.site or call.role or call.model)
+                return Staleness(True, _CHANGED.format(where=f" (first seen at {where})" if where else ""))
+            case None:
+                return Staleness(warning=_UNSTEADY)
+        if not run.reaches_the_end(now):
+            doubt = doubt or _UNSTEADY
+    return Staleness(warning=doubt)
 
 
-def _replies(then: Outcome) -> dict[str, Call]:
-    """The traced replies that are just as the agent got them. Any other could change its next request.
-
-    Of like requests it is not known which got which, and a call with no finish reason may be an error or half a stream.
-    """
-    made = Counter(call.digest for call in then.calls)
-    return {
-        call.digest: call
-        for call in then.calls
-        if call.digest
-        and made[call.digest] == 1
-        and call.finish_reason
-        and call.reply
-        and not call.reply.endswith(CUT.encode())
-        and MASK.encode() not in call.reply
-    }
+async def _was_edited(evaluation: Evaluation, run: StoredRun, now: Outcome) -> bool | None:
+    """Run it several times more, to tell an edit from a request that varies by itself. `None` if that is unclear."""
+    first = run.new_calls(now)
+    calls = list(first.values())[:1]
+    for _ in range(_CONFIRMING):
+        again = await in_own_task(partial(evaluation, run.assignment))
+        new = run.new_calls(again)
+        if not run.differs(again) or bool(first) != bool(new):
+            return None
+        if first and first.keys().isdisjoint(new):
+            calls.append(next(iter(new.values())))
+            if not (edited := run.shows_edit(calls)):
+                return edited
+    return True
 
 
 def _varied(stored: Sequence[tuple[Cell, Outcome]]) -> list[tuple[Cell, Outcome]]:
-    """A few that between them reach every role and calling line, since the edit may be in a rare branch."""
+    """A few runs that between them reach every role and calling line, since the edit may be in a rare branch."""
     usable = [pair for pair in stored if pair[1].calls and all(call.digest for call in pair[1].calls)]
     seen: set[object] = set()
     novel: list[tuple[Cell, Outcome]] = []
@@ -126,17 +208,3 @@ def _varied(stored: Sequence[tuple[Cell, Outcome]]) -> list[tuple[Cell, Outcome]
         (others if marks <= seen else novel).append(pair)
         seen |= marks
     return (novel + others[:: max(1, len(others) // _FEWEST)])[: min(_MOST, len(novel) + _FEWEST - 1)]
-
-
-def _new_calls(then: Outcome, now: Outcome) -> dict[str, Call]:
-    known = {call.digest for call in then.calls}
-    if now.missed and now.missed[0].digest in known:
-        return {}  # a reply that was never cached: all that follows is the agent's answer to its refusal
-    return {call.digest: call for call in (*now.missed, *now.calls) if call.digest and call.digest not in known}
-
-
-def _differs(then: Outcome, now: Outcome) -> bool:
-    if _new_calls(then, now):
-        return True
-    finished = not now.missed and now.status in ("scored", "ungraded")
-    return finished and not {call.digest for call in then.calls} <= {call.digest for call in now.calls}

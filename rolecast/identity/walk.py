@@ -11,7 +11,7 @@ import json
 import re
 import string
 import sys
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import suppress
 from datetime import date, timedelta
 from fractions import Fraction
@@ -35,12 +35,19 @@ _INDIRECT = {"getattr", "vars", "asdict", ".asdict", ".__dict__"}  # ways to rea
 class Walk:
     """Visits all that some callables reach, and collects a text for each part.
 
+    `version` is what format 2 of the store holds, and is part of some keys, so what it computes may never change.
+    `rolecast.identity.versions` builds today's versions from the same walk.
+
     `tables` has a digest of each list or dict that is named in capitals. These are likely to be prompts, but may be
     logs or counters, so a change earns a warning and not a new version.
     """
 
     def __init__(self, *callables: object) -> None:
         self.tables: dict[str, str] = {}
+        self.data: list[tuple[str, object]] = []  # lists, dicts, sets and records, by their variables' names
+        self.parameters: list[tuple[str, object]] = []  # those with a default, or a value from `partial`
+        self.mutated: set[str] = set()  # the names that the code assigns, or changes in place
+        self.files: set[str] = set()
         self._parts: list[tuple[str, object, str]] = []  # a variable's name, its value, and the text of both
         self._read: set[str] = set()
         self._written: set[str] = set()
@@ -51,8 +58,9 @@ class Walk:
         for root in callables:
             self._visit(root, configured=True)
 
-    def version(self) -> str:
-        text = "\n".join(text for name, value, text in self._parts if not self._is_state(name, value))
+    def version(self, rewrite: Callable[[object, str], str] = lambda _, text: text) -> str:
+        """A digest of all the parts. `rewrite` is given each one's value, if it is a value, and its text."""
+        text = "\n".join(rewrite(value, text) for name, value, text in self._parts if not self._is_state(name, value))
         # Which characters `repr` escapes depends on the Python's version of Unicode.
         return digest(text.encode("ascii", "backslashreplace").decode())
 
@@ -104,11 +112,13 @@ class Walk:
                 self._value(value, name, configured)
 
     def _value(self, value: object, name: str, configured: bool) -> None:
-        if (text := self._plain(value)) is not None:
+        if (text := self.plain(value)) is not None:
             self._parts.append((name, value, f"{name}={text}"))
             return
         if type(value) in (dict, list) and value and name.isupper():
             self.tables[name.lstrip(".")] = digest(json.dumps(value, default=lambda _: None, skipkeys=True))
+        if isinstance(value, list | dict | set) or (self.is_record(value) and not configured):
+            self.data.append((name, value))
         if id(value) in self._seen:
             return
         self._seen[id(value)] = value
@@ -121,6 +131,8 @@ class Walk:
             self._visit(value.func, configured=configured)
             for key, argument in [*enumerate(value.args), *sorted(value.keywords.items())]:
                 self._visit(argument, f"({key})")
+            bound = inspect.signature(value.func).bind_partial(*value.args, **value.keywords).arguments
+            self.parameters += bound.items()
         elif isinstance(value, staticmethod | classmethod):
             self._visit(value.__func__)
         elif isinstance(value, property):
@@ -136,20 +148,26 @@ class Walk:
             self._instance(value, configured)
 
     def _function(self, function: FunctionType) -> None:
+        ours = self._ours(function.__globals__.get("__name__"))
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # not assigned yet
                 self._visit(cell.cell_contents, name)
-        if not self._ours(function.__globals__.get("__name__")):
+            if not ours:  # its code is not read, so it may change anything that it holds
+                self.mutated.add(name)
+        if not ours:
             self._add(_name(function))
             return
         self._visit(function.__defaults__)
         for name, default in sorted((function.__kwdefaults__ or {}).items()):
             self._visit(default, name)
         self._code(function.__code__, function.__globals__)
+        self.parameters += [(name, each.default) for name, each in inspect.signature(function).parameters.items()]
 
     def _code(self, code: CodeType, scope: dict[str, Any]) -> None:
         self._add(syntax(code, code.co_filename) or self._bytecode(code))
         used = variables(code)
+        self.files.add(code.co_filename)
+        self.mutated |= used.mutated | used.written
         self._read |= used.read
         self._written |= used.written
         self._updated |= used.read & used.written
@@ -225,6 +243,11 @@ class Walk:
             for name, attribute in sorted(attributes.items()):
                 self._visit(attribute, f".{name}")
 
+    def is_record(self, value: object) -> bool:
+        """Whether it is an instance of one of the user's own dataclasses or pydantic models."""
+        kind = type(value)
+        return (hasattr(kind, "__pydantic_fields__") or dataclasses.is_dataclass(kind)) and self._ours(kind.__module__)
+
     def _ours(self, module: str | None) -> bool:
         package = (module or "").partition(".")[0]
         if package in sys.stdlib_module_names or package == "rolecast":
@@ -232,7 +255,7 @@ class Walk:
         file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
         return package in self._packages or not ("site-packages" in file or "dist-packages" in file)
 
-    def _plain(self, value: object) -> str | None:
+    def plain(self, value: object) -> str | None:
         """The text of a value that cannot change, else `None`."""
         if isinstance(value, re.Pattern):
             return f"{value.pattern!r}{value.flags}"
@@ -240,7 +263,7 @@ class Walk:
             return repr(value.template)
         if isinstance(value, _IMMUTABLE):
             return repr(value)
-        if isinstance(value, frozenset) and all(self._plain(item) is not None for item in value):
+        if isinstance(value, frozenset) and all(self.plain(item) is not None for item in value):
             return self.content(value)
         return None
 

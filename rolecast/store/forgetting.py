@@ -13,18 +13,16 @@ import json
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AsyncExitStack
-from typing import Any
 
 from rolecast.core.errors import StoreError
 from rolecast.store.catalogue import stored_search
 from rolecast.store.location import Location, Queries
-from rolecast.store.protocol import Statement, Store, in_thread, result_of
+from rolecast.store.protocol import Statement, Store, for_each, in_thread, result_of
 from rolecast.store.reader import SearchReader
 from rolecast.store.records import Ending, SearchRow, Spec
 from rolecast.store.relay import Follower
 
 _LEASES_AT_ONCE = 100  # on SQLite each is an open file
-_KEYS_PER_STATEMENT = 900
 
 
 async def forget(
@@ -78,9 +76,9 @@ def _matching(location: Location, tenant: str | None, search_id: str | None, bef
 def _deletions(location: Location, searches: Sequence[SearchRow]) -> list[Statement]:
     ids = [search.id for search in searches]
     statements = [
-        *_each("DELETE FROM payments WHERE search", ids),
-        *_each("DELETE FROM events WHERE search", ids),
-        *_each("UPDATE searches SET name = 'forgotten-' || id, key = '', spec = NULL, ending = NULL WHERE id", ids),
+        *for_each("DELETE FROM payments WHERE search", ids),
+        *for_each("DELETE FROM events WHERE search", ids),
+        *for_each("UPDATE searches SET name = 'forgotten-' || id, key = '', spec = NULL, ending = NULL WHERE id", ids),
     ]
     with location.reading() as db:
         for tenant in {search.tenant for search in searches}:
@@ -130,10 +128,10 @@ def _unneeded(
     loose = [(number, paid_at, _marks(call)[0]) for number, paid_at, call in db.execute(_LOOSE)]
     used.update(mark for _, paid_at, mark in loose if paid_at >= loose_before and mark not in given)
     unused = {mark for _, mark in responses} - used
-    yield from _each("DELETE FROM payments WHERE id", [number for number, _, mark in loose if mark in unused])
-    yield from _each("DELETE FROM evaluations WHERE id", evaluations)
-    yield from _each("DELETE FROM datapoints WHERE tenant = ? AND key", list(datapoints), tenant)
-    yield from _each("DELETE FROM responses WHERE key", [key for key, mark in responses if mark in unused])
+    yield from for_each("DELETE FROM payments WHERE id", [number for number, _, mark in loose if mark in unused])
+    yield from for_each("DELETE FROM evaluations WHERE id", evaluations)
+    yield from for_each("DELETE FROM datapoints WHERE tenant = ? AND key", list(datapoints), tenant)
+    yield from for_each("DELETE FROM responses WHERE key", [key for key, mark in responses if mark in unused])
 
 
 _NOT_BEGUN = "SELECT id, name, floor, tenant FROM searches WHERE key != '' AND spec IS NULL"
@@ -146,9 +144,3 @@ _EVALUATIONS = """SELECT e.id, search, key = '', version, status, calls
 
 def _marks(calls: str | None) -> list[tuple[str, float]]:
     return [(call["model"], call["started_at"]) for call in json.loads(calls or "[]")]
-
-
-def _each(head: str, keys: Sequence[Any], *values: object) -> Iterator[Statement]:
-    for start in range(0, len(keys), _KEYS_PER_STATEMENT):
-        some = keys[start : start + _KEYS_PER_STATEMENT]
-        yield f"{head} IN ({','.join('?' * len(some))})", [*values, *some]

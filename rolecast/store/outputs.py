@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rolecast.core.outcomes import Outcome, as_text
+from rolecast.store import objects
 
 MOST_CHARS = 1_000_000
 CUT = " [cut short]"
@@ -32,6 +33,10 @@ def keep(output: object, outcome: Outcome, redact: Callable[[str], str]) -> None
     safe = cut_short(text, redact) if large or len(text) > MOST_CHARS else redact(text)
     outcome.output = safe
     outcome.form = form if safe == text else "repr"
+    if form == "repr" and safe == text:
+        state = objects.dumps(output, MOST_CHARS)
+        if state is not None and redact(state) == state:
+            outcome.form, outcome.state = "object", state
 
 
 def cut_short(text: str, redact: Callable[[str], str]) -> str:
@@ -45,9 +50,11 @@ def was_cut(outcome: Outcome) -> bool:
 
 
 def restored(outcome: Outcome) -> Any:
-    """What the agent returned. Only an outcome whose `form` is `text` or `json`, or that has a `value`, can say."""
-    if outcome.form == "repr":
+    """What the agent returned. An outcome whose `form` is `repr` can say only if it has a `value`."""
+    if outcome.form == "repr" or outcome.value is not None:
         return outcome.value
+    if outcome.form == "object":
+        return objects.loads(outcome.state or "")
     return json.loads(outcome.output or "") if outcome.form == "json" else outcome.output
 
 

@@ -6,7 +6,7 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextvars import Context
 from dataclasses import dataclass
@@ -21,6 +21,13 @@ T = TypeVar("T")
 
 Statement = tuple[str, Sequence[Any]]
 """SQL that SQLite and PostgreSQL both take, with a `?` for each of its values, of which there are at most 999."""
+
+
+def for_each(head: str, keys: Sequence[Any], *values: object) -> Iterator[Statement]:
+    """`head`, which ends in a column's name and takes `values`, for the rows where that column is one of `keys`."""
+    for start in range(0, len(keys), 900):
+        some = keys[start : start + 900]
+        yield f"{head} IN ({','.join('?' * len(some))})", [*values, *some]
 
 
 class LeaseLost(StoreError):

@@ -20,13 +20,14 @@ from rolecast.store.bodies import unpack
 from rolecast.store.location import Location
 from rolecast.store.records import Ending, SearchRow, Spec, load_calls
 from rolecast.store.samples import Samples, reward_of
+from rolecast.store.tags import tag_digests
 
 # `mine` is the search that reads, and `made` any that may share its evaluations. The versions are taken from its row
 # and not from its `Spec`, since those of a search from format 1 can change while its results are held.
 _KIN = "searches mine JOIN searches made ON made.tenant = mine.tenant AND made.roles = mine.roles"
 # An output can be graded later also if its judge was stopped by the budget, the provider or a cancellation.
-_EVALUATIONS = f"""SELECT combination, datapoint, repeat, e.id, status, made.scorer = mine.scorer, score, metrics,
-        cost_usd, latency_s, metered, form, calls, error, traceback, actions
+_EVALUATIONS = f"""SELECT combination, datapoint, repeat, e.id, status, made.scorer = mine.scorer, tags, score,
+        metrics, cost_usd, latency_s, metered, form, calls, error, traceback, actions
     FROM {_KIN} JOIN evaluations e ON e.search = made.id
     WHERE mine.id = ? AND (made.version = mine.version) = ? AND e.id > mine.floor AND e.id <= ?
     AND (status IN ('scored', 'failed', 'ungraded', 'retired') OR form != 'repr')
@@ -179,12 +180,12 @@ class SearchReader:
 
     def outputs(self, rows: Iterable[int]) -> dict[int, Outcome]:
         """By `Stored.id`, each of those evaluations with its output and actions alone."""
-        query = "SELECT output, form, actions FROM evaluations WHERE id = ?"
+        query = "SELECT output, form, actions, state FROM evaluations WHERE id = ?"
         found = {}
         with self.location.reading() as db:
             for row in rows:
-                output, form, actions = db.execute(query, [row]).fetchone()
-                found[row] = Outcome("ungraded", output=output, form=form, actions=load_actions(actions))
+                output, form, actions, state = db.execute(query, [row]).fetchone()
+                found[row] = Outcome("ungraded", output=output, form=form, actions=load_actions(actions), state=state)
         return found
 
     def working_calls(self, arm: int) -> list[Call]:
@@ -195,11 +196,12 @@ class SearchReader:
 
     def ungraded(self, row: int, *, judged: bool = False) -> Outcome:
         """One of `History.ungraded`, with the agent's output, calls and their bodies. `judged` adds the scorer's."""
-        query = "SELECT metered, latency_s, calls, trace, output, form, actions FROM evaluations WHERE id = ?"
-        [(metered, latency_s, calls, trace, output, form, actions)] = self.query(query, row)
+        query = "SELECT metered, latency_s, calls, trace, output, form, actions, state FROM evaluations WHERE id = ?"
+        [(metered, latency_s, calls, trace, output, form, actions, state)] = self.query(query, row)
         made = [call for call in unpack(self.calls(calls), trace) if judged or call.purpose == "agent"]
         outcome = Outcome("ungraded", None, cost_of_run(made), bool(metered), latency_s, 0.0, made, output, form)
         outcome.actions = load_actions(actions)
+        outcome.state = state
         return outcome
 
     def spread(self, count: int) -> list[tuple[Cell, Outcome]]:
@@ -222,15 +224,18 @@ class SearchReader:
         spec = self.spec
         values = self.search.id, same_agent, self._ceiling, None if arm is None else spec.combination(arm)
         points = {key: point for point, key in enumerate(spec.datapoints)}
+        tags_now = tag_digests(spec) if getattr(spec, "scorer_reads_tags", False) else None
         arm_of = cache(spec.arm)
         excluded = {None, *spec.excluded}
         latest: dict[Cell, Stored] = {}
         with self.location.reading() as db:
-            for combination, datapoint, repeat, number, status, mine, *rest in db.execute(_EVALUATIONS, values):
+            for combination, datapoint, repeat, number, status, mine, tags, *rest in db.execute(_EVALUATIONS, values):
                 if status == "retired":
                     latest.clear()
                 elif datapoint in points and repeat < spec.repeats and arm_of(combination) not in excluded:
                     cell = Cell(arm_of(combination) or 0, points[datapoint], repeat)
+                    if tags_now is not None and tags != tags_now.get(datapoint):
+                        mine = False  # the scorer saw other tags
                     # A hint may be any scorer's, since format 1 did not tell the scorer's version.
                     row = self._stored(number, status, mine or not same_agent, repeat, *rest)
                     # What another scorer made of an output later takes nothing from this one's score.

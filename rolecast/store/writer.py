@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from secrets import token_hex
 from typing import Any
 
@@ -16,8 +15,10 @@ from rolecast.core.outcomes import Outcome, OutputForm, as_text
 from rolecast.core.secrets import Secrets
 from rolecast.store.actions import dump_actions
 from rolecast.store.bodies import pack
+from rolecast.store.migrations import FORMAT
 from rolecast.store.protocol import Lease, Statement, Store, in_thread, result_of
 from rolecast.store.records import Ending, SearchRow, Spec, dump_calls
+from rolecast.store.tags import tag_digests
 
 _VALUES_PER_STATEMENT = 999  # the limit of SQLite before 3.32, and of some builds since
 _BYTES_PER_STATEMENT = 64 * 2**10  # a prepared statement keeps a copy of what was last bound to it
@@ -27,7 +28,7 @@ _LAST_EVALUATION = "SELECT coalesce(max(id), 0) FROM evaluations"
 _PAYMENT = "INSERT INTO payments (search, paid_at, model, usd, call) VALUES (?, ?, ?, ?, ?)"
 _RESPONSE = "INSERT INTO responses VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _EVALUATIONS = """evaluations (search, combination, datapoint, repeat, finished_at, status, score, cost_usd, metered,
-    latency_s, form, metrics, calls, error, traceback, output, trace, actions)"""
+    latency_s, form, metrics, calls, error, traceback, output, trace, actions, state, tags)"""
 
 
 class SearchWriter:
@@ -41,6 +42,7 @@ class SearchWriter:
         self.search = search
         self.lease: Lease | None = None
         self._secrets = secrets or Secrets({})
+        self._tags: dict[str, str] = {}
 
     async def take_charge(self) -> None:
         """Clear the stop that was asked of the search's last owner, and what that relayed.
@@ -60,6 +62,7 @@ class SearchWriter:
         """
 
         def statements() -> list[Statement]:
+            self._tags = tag_digests(spec) if getattr(spec, "scorer_reads_tags", False) else {}
             rows = (self._datapoint(key, pair) for key, pair in zip(spec.datapoints, dataset, strict=True))
             update = "UPDATE searches SET run_at = ?, ended_at = NULL, ending = NULL, spec = ? WHERE id = ?"
             record = update + " AND spec IS NULL" * keep_record, (time.time(), spec.dumps(), self.search.id)
@@ -86,7 +89,10 @@ class SearchWriter:
 
         def statements() -> list[Statement]:
             now = time.time()
-            rows = ((self.search.id, *cell, now, *self._columns(outcome)) for *cell, outcome in entries)
+            rows = (
+                (self.search.id, *cell, now, *self._columns(outcome), self._tags.get(cell[1]))
+                for *cell, outcome in entries
+            )
             return list(_inserts(_EVALUATIONS, rows))
 
         traced = sum(len(call.request) + len(call.reply) for *_, outcome in entries for call in outcome.calls)
@@ -95,7 +101,7 @@ class SearchWriter:
 
     async def retire(self) -> None:
         """Have none of the agent's stored evaluations count from now on. Searches that have ended keep theirs."""
-        row = self.search.id, "", "", 0, time.time(), "retired", *self._columns(Outcome("stopped"))[1:]
+        row = self.search.id, "", "", 0, time.time(), "retired", *self._columns(Outcome("stopped"))[1:], None
         await self._write(*_inserts(_EVALUATIONS, [row]))
 
     async def void_failures(self, after: int) -> None:
@@ -129,13 +135,16 @@ class SearchWriter:
 
     def _columns(self, outcome: Outcome) -> tuple[Any, ...]:
         score = outcome.score
+        # An evaluation that ran in another process was masked without the secrets that only this one knows.
+        leaks = outcome.state is not None and self._secrets.redact(outcome.state) != outcome.state
+        form = "repr" if leaks else outcome.form
         return (
             outcome.status,
             score and score.value,
             outcome.cost_usd,
             int(outcome.metered),
             outcome.latency_s,
-            outcome.form,
+            form,
             json.dumps(dict(score.metrics)) if score and score.metrics else None,
             dump_calls(outcome.calls) if outcome.calls else None,
             outcome.error,
@@ -143,6 +152,7 @@ class SearchWriter:
             outcome.output,
             pack(outcome.calls, self._secrets),
             dump_actions(outcome.actions, self._secrets.redact),
+            outcome.state if form == "object" else None,
         )
 
 
@@ -151,46 +161,12 @@ async def find_search(store: Store, spec: Spec, *, fresh: bool) -> SearchRow:
     name = spec.key[:12] + (f"-{token_hex(3)}" if fresh else "")
     which = "name = ?" if fresh else "key = ?"
     latest = f"SELECT id, name, floor, tenant FROM searches WHERE {which} ORDER BY id DESC LIMIT 1"
-    create = f"""INSERT INTO searches (name, key, tenant, version, scorer, roles, created_at, floor)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ({_LAST_EVALUATION if fresh else "SELECT 0"})) ON CONFLICT DO NOTHING"""
-    about = name, spec.key, spec.tenant, spec.version, spec.scorer, spec.roles, time.time()
+    create = f"""INSERT INTO searches (name, key, tenant, version, scorer, roles, created_at, format, floor)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ({_LAST_EVALUATION if fresh else "SELECT 0"})) ON CONFLICT DO NOTHING"""
+    about = name, spec.key, spec.tenant, spec.version, spec.scorer, spec.roles, time.time(), FORMAT
     while not (rows := await result_of(store.transact([(latest, [name if fresh else spec.key])]))):
         await result_of(store.transact([(create, about)]))
     return SearchRow(*rows[0])
-
-
-async def has_format_1(store: Store) -> bool:
-    """Whether there is a search that `adopt` may apply to."""
-    return bool(await result_of(store.transact([("SELECT id FROM searches WHERE scorer = '' LIMIT 1", ())])))
-
-
-async def adopt(store: Store, spec: Spec, released: str, renamed: Mapping[str, str]) -> None:
-    """Give the searches of format 1 whose version is `released` the versions of `spec`, which is the same code.
-
-    `renamed` gives today's key for each candidate or datapoint that had another then.
-    """
-    query = """SELECT id, spec FROM searches
-        WHERE version = ? AND scorer = '' AND tenant = ? AND roles = ? AND spec IS NOT NULL"""
-    for search, text in await result_of(store.transact([(query, (released, spec.tenant, spec.roles))])):
-        old = Spec.loads(text)
-        keys = {role: [renamed.get(key, key) for key in keys] for role, keys in old.keys.items()}
-        datapoints = [renamed.get(key, key) for key in old.datapoints]
-        new = replace(old, version=spec.version, scorer=spec.scorer, keys=keys, datapoints=datapoints)
-        update = "UPDATE searches SET key = ?, version = ?, scorer = ?, spec = ? WHERE id = ?"
-        statements: list[Statement] = [(update, (new.key, new.version, new.scorer, new.dumps(), search))]
-        for was, now in renamed.items():
-            statements += [
-                (_RENAME_CANDIDATE, (f":{json.dumps(was)}", f":{json.dumps(now)}", search)),
-                (_RENAME_DATAPOINT, (now, was, search)),
-                (_COPY_DATAPOINT, (now, was)),
-            ]
-        await result_of(store.transact(statements))
-
-
-_RENAME_CANDIDATE = "UPDATE evaluations SET combination = replace(combination, ?, ?) WHERE search = ?"
-_RENAME_DATAPOINT = "UPDATE evaluations SET datapoint = ? WHERE datapoint = ? AND search = ?"
-_COPY_DATAPOINT = """INSERT INTO datapoints SELECT tenant, ?, input, expected, input_form, expected_form, actions
-    FROM datapoints WHERE tenant = '' AND key = ? ON CONFLICT DO NOTHING"""
 
 
 def _inserts(table: str, rows: Iterable[tuple[Any, ...]]) -> Iterator[Statement]:

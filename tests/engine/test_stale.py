@@ -1,6 +1,8 @@
 import itertools
+import secrets
 import time
 import uuid
+from datetime import datetime
 from types import SimpleNamespace
 
 import pytest
@@ -90,11 +92,37 @@ async def test_an_edit_in_a_frameworks_graph_is_noticed(chat, engine):
         assert [combo.score for combo in results.combos] == [score, score]
 
 
-@pytest.mark.parametrize("varying", [uuid.uuid4, lambda: time.strftime("%H:%M:%S")])
-async def test_an_agent_whose_requests_always_differ_resumes_and_is_told(chat, engine, varying):
-    unsteady = two_steps(chat, lambda _: f"{varying()} Answer")
+@pytest.mark.parametrize("varying", [uuid.uuid4, datetime.now, time.time, secrets.token_urlsafe])
+async def test_a_time_or_an_id_in_a_prompt_is_no_edit_and_hides_none(chat, engine, tmp_path, varying):
+    read, write = in_a_file(tmp_path)
+    unsteady = two_steps(chat, lambda given: f"{varying()} {read(given)}")
+    write("Answer")
     await search(unsteady, engine=engine)
-    time.sleep(1)
+    again = await search(unsteady, engine=engine)
+    assert (len(chat.requests), again.best.score, again.warnings) == (CALLS, 1, ())
+    write("Broken")
+    assert [combo.score for combo in (await search(unsteady, engine=engine)).combos] == [0, 0]
+
+
+async def test_scores_are_kept_on_the_next_day_and_an_edit_after_the_dated_call_is_noticed(chat, engine):
+    def run(models, given):
+        hidden = globals()["HID" + "DEN"]
+        plan = hidden["chat"].ask(models["solver"], f"Today is {hidden['day']:%A, %B %d, %Y}. Plan {given}")
+        return hidden["chat"].ask(models["solver"], f"{plan} {hidden['word']} {given}")
+
+    found = []
+    for day, word in ((30, "Answer"), (31, "Answer"), (31, "Broken")):
+        HIDDEN.update(chat=chat, day=datetime(2030, 1, day), word=word)
+        results = await search(problem(run, MODELS, eval_fn=ends_with), engine=engine)
+        found.append((len(chat.requests), results.combos[0].score, len(results.warnings)))
+    assert found[:2] == [(CALLS, 1, 0)] * 2
+    assert found[2][:2] == (2 * CALLS, 0)
+
+
+async def test_an_agent_whose_requests_cannot_be_lined_up_resumes_and_is_told(chat, engine):
+    counter = itertools.count()
+    unsteady = two_steps(chat, lambda _: f"{'very ' * next(counter)} Answer")
+    await search(unsteady, engine=engine)
     again = await search(unsteady, engine=engine)
     assert (len(chat.requests), again.best.score) == (CALLS, 1)
     assert any("cannot be checked" in warning for warning in again.warnings)

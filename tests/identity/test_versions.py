@@ -1,8 +1,10 @@
 import sys
+from datetime import date, timedelta
 
 import pytest
 
 import rolecast
+from rolecast.core.tools import Action
 from rolecast.engine.names import Identity
 from rolecast.identity.fingerprint import code_version, content, digest
 from tests.identity import sample
@@ -172,3 +174,90 @@ def test_the_names_of_format_1_lead_to_todays(monkeypatch):
         )
     )
     assert found.released_datapoints == {"e9d8635acab292baa8cf67c9": found.datapoint_keys[0]}
+
+
+SCORER = """
+import dataclasses, functools
+@dataclasses.dataclass
+class Limits:
+    most: int = 0
+class Scorer:
+    def __init__(self, words):
+        self.words, self.seen = words, {}
+    def __call__(self, expected, actual):
+        self.seen[actual] = True
+        return actual in self.words
+def among(words, expected, actual, log=[], more=()):
+    log.append(actual)
+    return expected == actual or bool(words)
+def make(words):
+    return lambda expected, actual: actual in words
+WORDS = {"banned": ["one"], "api_key": "key-1"}
+"""
+
+
+@pytest.mark.parametrize(
+    "scorer",
+    [
+        "functools.partial(among, ['one'])",
+        "functools.partial(among, [], log=[], more={'one'})",
+        "functools.partial(among, Limits(len('one')))",
+        "functools.partial(among, [lambda text: text == 'one'])",
+        "Scorer(['one'])",
+        "make({'one': 1})",
+        "lambda expected, actual: actual in WORDS['banned']",
+    ],
+)
+def test_data_that_a_scorer_reads_is_in_its_version_and_what_it_writes_is_not(load, scorer):
+    source = f"{SCORER}scorer = {scorer}\n"
+    used, edited, rekeyed = (
+        load(text)["scorer"] for text in (source, source.replace("one", "three"), source.replace("key-1", "key-2"))
+    )
+    before = identity(eval_fn=used).scorer_version
+    used("a", "b")
+    assert before == identity(eval_fn=used).scorer_version == identity(eval_fn=rekeyed).scorer_version
+    assert before != identity(eval_fn=edited).scorer_version
+
+
+def test_state_that_the_agent_writes_for_its_scorer_is_in_no_version(load):
+    scope = load("DB = {}\ndef agent(models, given):\n    DB[given] = 1\nscorer = lambda expected, actual: len(DB)\n")
+    before = identity(scope["agent"], scope["scorer"]).scorer_version
+    scope["agent"]({}, "q")
+    assert identity(scope["agent"], scope["scorer"]).scorer_version == before
+
+
+def test_a_date_put_into_a_constant_at_import_is_no_change_but_one_typed_in_the_code_is(load):
+    def version(value, source="def agent(models, given):\n    return SETTING\n"):
+        scope = load(source)
+        scope.setdefault("SETTING", value)
+        return identity(scope["agent"]).agent_version
+
+    today, tomorrow = date.today(), date.today() + timedelta(1)
+    assert version("Today is 2030-01-01. Be brief.") == version("Today is 2030-01-02. Be brief.")
+    assert version("Today is 2030-01-01. Be brief.") != version("Today is 2030-01-01. Be kind.")
+    assert (version(today), version(str(today))) == (version(tomorrow), version(str(tomorrow)))
+    for old, new in [
+        (date(2001, 1, 1), date(2001, 1, 2)),
+        ("2001-01-01", "2001-01-02"),
+        ("a/2001-01-01", "a/2001-01-02"),
+    ]:
+        assert version(old) != version(new)
+    typed = "SETTING = 'Refund until 2030-01-01.'\ndef agent(models, given):\n    return SETTING\n"
+    assert version(None, typed) != version(None, typed.replace("01.", "02."))
+
+
+@pytest.mark.parametrize("version", [None, "v1"])
+def test_tool_policies_count_unless_every_tool_runs(version):
+    policies = None, "run", {"refund": "run"}, "read", {"refund": "hold"}, {"refund": "hold", "*": "read"}
+    versions = [identity(tools=tools, version=version).agent_version for tools in policies]
+    assert (len(set(versions[:3])), len(set(versions))) == (1, 4)
+
+
+def test_a_logs_actions_are_part_of_a_datapoint():
+    def key(*amounts):
+        problem = rolecast.Problem(sample.Agent, {"solver": ["m"]}, [("q", "a")], sample.SCORERS[0])
+        problem.dataset[0]._actions = tuple(Action("refund", {"usd": usd}) for usd in amounts)
+        return Identity(problem).datapoint_keys[0]
+
+    assert len({key(), key(5), key(6)}) == 3
+    assert key() == identity().datapoint_keys[0]

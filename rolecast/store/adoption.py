@@ -1,0 +1,93 @@
+"""The last step of a migration: gives an older release's searches the versions that their code has today.
+
+SQL cannot do this, since a version is computed from the user's code. It is done when that code is next searched.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from rolecast.identity.hashing import digest
+from rolecast.store.location import Location, Queries
+from rolecast.store.migrations import FORMAT
+from rolecast.store.protocol import Statement, Store, for_each, in_thread, result_of
+from rolecast.store.records import Spec
+from rolecast.store.tags import tag_digests
+
+_RENAME_CANDIDATE = "UPDATE evaluations SET combination = replace(combination, ?, ?) WHERE search = ?"
+_RENAME_DATAPOINT = "UPDATE evaluations SET datapoint = ? WHERE datapoint = ? AND search = ?"
+_COPY_DATAPOINT = """INSERT INTO datapoints SELECT tenant, ?, input, expected, input_form, expected_form, actions
+    FROM datapoints WHERE tenant = '' AND key = ? ON CONFLICT DO NOTHING"""
+
+
+@dataclass(frozen=True, slots=True)
+class EarlierNames:
+    """What one format called a problem's agent and scorer. Format 1 has no `scorer`: its `version` covers both.
+
+    `renamed` gives today's key for each candidate or datapoint that had another then.
+    """
+
+    version: str
+    scorer: str = ""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+
+
+async def adopt(store: Store, spec: Spec, names_in: Callable[[int], EarlierNames]) -> None:
+    """Let `spec` resume older searches of the same code. `names_in` may block, and is called only if needed."""
+    query = """SELECT id, format, version FROM searches
+        WHERE format < ? AND tenant = ? AND roles = ? AND spec IS NOT NULL"""
+    older = await result_of(store.transact([(query, (FORMAT, spec.tenant, spec.roles))]))
+    names = {number: await in_thread(names_in, number) for number in {number for _, number, _ in older}}
+    for search, number, version in older:
+        same_agent = version in (names[number].version, spec.version if number > 1 else None)
+        if same_agent and (statements := await in_thread(_statements, store.location, search, spec, names[number])):
+            await result_of(store.transact(statements))
+
+
+def _statements(location: Location, search: int, spec: Spec, names: EarlierNames) -> list[Statement]:
+    renamed = names.renamed
+    with location.reading() as db:
+        text, number = db.execute("SELECT spec, format FROM searches WHERE id = ?", [search]).fetchone() or (None, 0)
+        if text is None or number == FORMAT:  # another process has just forgotten or adopted it
+            return []
+        old = Spec.loads(text)
+        # Without labels, the baseline is part of the scorer's version.
+        judged_by = "" if spec.labelled or spec.baseline is None else spec.combination(spec.baseline)
+        same_scorer = number == 1 or old.scorer == (
+            digest(f"{names.scorer} {judged_by}") if judged_by else names.scorer
+        )
+        if old.version == spec.version and not same_scorer:
+            return []
+        new = replace(
+            old,
+            version=spec.version,
+            scorer=spec.scorer if same_scorer else old.scorer,
+            keys={role: [renamed.get(key, key) for key in keys] for role, keys in old.keys.items()},
+            datapoints=[renamed.get(key, key) for key in old.datapoints],
+        )
+        update = "UPDATE searches SET key = ?, version = ?, scorer = ?, spec = ?, format = ? WHERE id = ?"
+        values = new.key, new.version, new.scorer, new.dumps(), FORMAT if same_scorer else number, search
+        statements: list[Statement] = [(update, values)]
+        if same_scorer and getattr(spec, "scorer_reads_tags", False):
+            statements += _note_tags(db, search, old)
+    for was, now in renamed.items():
+        statements += [
+            (_RENAME_CANDIDATE, (f":{json.dumps(was)}", f":{json.dumps(now)}", search)),
+            (_RENAME_DATAPOINT, (now, was, search)),
+            (_COPY_DATAPOINT, (now, was)),
+        ]
+    return statements
+
+
+def _note_tags(db: Queries, search: int, old: Spec) -> Iterator[Statement]:
+    """Format 2 did not note which tags a score was given under. They are taken to be those of the search's last run."""
+    digests = tag_digests(old)
+    rows: defaultdict[str, list[int]] = defaultdict(list)
+    for row, datapoint in db.execute("SELECT id, datapoint FROM evaluations WHERE search = ?", [search]):
+        if datapoint in digests:
+            rows[digests[datapoint]].append(row)
+    for tags, ids in rows.items():
+        yield from for_each("UPDATE evaluations SET tags = ? WHERE id", ids, tags)
