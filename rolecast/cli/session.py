@@ -26,7 +26,7 @@ NO_ANSWER = ("failing", "provider", "unpriced")
 def search(setup: Setup, *, json_logs: bool) -> tuple[Results, int]:
     """The results, and the exit code that goes with them."""
     live = sys.stderr.isatty() and not json_logs
-    _configure_logs(json_logs, logging.ERROR if live else logging.INFO)
+    configure_logs(json_logs, logging.ERROR if live else logging.INFO)
     caught: list[int] = []
     with redirect_stdout(sys.stderr):  # whatever the agent prints is no part of the result
         results = asyncio.run(_search(setup, live, caught))
@@ -43,7 +43,7 @@ def discover(agent: Any, inputs: list[Any], engine: dict[str, Any], *, json_logs
         async with Engine(**engine) as opened:
             return await opened.discover(agent, inputs, **keywords)
 
-    _configure_logs(json_logs, logging.ERROR)
+    configure_logs(json_logs, logging.ERROR)
     # Without a handler Python prints each warning, which the caller does too, as part of the result.
     logger, quiet = logging.getLogger("rolecast"), logging.NullHandler()
     logger.addHandler(quiet)
@@ -90,7 +90,8 @@ def _draining(stop: Callable[[], object], caught: list[int]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _configure_logs(json_logs: bool, level: int) -> None:
+def configure_logs(json_logs: bool, level: int = logging.INFO) -> None:
+    """Send the log to stderr, as JSON lines or as lines for a person."""
     processors: list[Any] = [structlog.processors.add_log_level]
     if json_logs:
         processors += [structlog.processors.TimeStamper("iso"), structlog.processors.JSONRenderer()]
