@@ -1,4 +1,5 @@
 import json
+import os
 import re
 
 import pytest
@@ -90,3 +91,39 @@ def test_a_judge_with_no_key_is_refused_before_any_call(standins, monkeypatch):
     monkeypatch.delenv("GEMINI_API_KEY", raising=False)
     with pytest.raises(ConfigError, match="GEMINI_API_KEY"):
         check_ready(Choice("gemini-2.5-flash", provider="gemini"))
+
+
+async def test_openais_organization_and_project_go_with_its_key_alone(standins, monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-1")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "proj-1")
+    monkeypatch.setenv("OTHER_KEY", os.environ["OPENAI_API_KEY"])
+    for model in (
+        "gpt-4o",
+        Choice("gpt-4o", api_key_env="OTHER_KEY"),
+        Choice("claude-haiku-4-5", provider="anthropic"),
+    ):
+        await complete(model, "hello")
+    seen = [{name.lower(): value for name, value in each.headers.items()} for each in standins.openai.requests]
+    assert (seen[0]["openai-organization"], seen[0]["openai-project"]) == ("org-1", "proj-1")
+    assert not any("openai" in name.lower() for name in (*seen[1], *standins.anthropic.requests[0].headers))
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        (200, "application/json", b'{"choices": [{"message": {"content": "Hm"}, "finish_reason": "length"}]}'),
+        (400, "application/json", b'{"error": "max_tokens is larger than this model allows"}'),
+    ],
+)
+async def test_a_limit_that_is_too_small_or_refused_is_lifted(standins, first):
+    standins.openai.script.append(first)
+    assert await complete("gpt-4o", "hello", max_tokens=64) == ANSWER
+    assert [each.body.get("max_tokens") for each in standins.openai.requests] == [64, None]
+
+
+@pytest.mark.parametrize("model", ["gpt-5-mini", "claude-haiku-4-5", "gemini-3-flash-preview"])
+async def test_a_picture_and_a_limit_reach_any_provider(standins, model):
+    picture = "data:image/png;base64,iVBORw0KGgoAAAAN"
+    assert await complete(Choice(model, provider=MODELS[model]), "hello", pictures=[picture], max_tokens=2048) == ANSWER
+    (seen,) = getattr(standins, MODELS[model]).requests
+    assert b"iVBORw0KGgoAAAAN" in seen.raw and b"2048" in seen.raw
