@@ -17,21 +17,22 @@ _METADATA = frozenset({"response_metadata", "usage_metadata", "token_usage", "sy
 _TOKEN_COUNTS = frozenset({"prompt_tokens", "input_tokens", "promptTokenCount", "inputTokens"})
 # These differ on every run. They are removed only from a dict that is recognised as a model's reply.
 _ABOUT_A_REPLY = frozenset({"id", "created", "created_at", "timestamp", "run_id", "provider_response_id", "usage"})
+_BODY_OF_A_REPLY = frozenset({"content", "choices", "parts"})
 _MODEL_KEY = re.compile(r"model|llm|deployment", re.IGNORECASE)
 
 
 def blinded(expected: object, actual: object, models: Collection[str]) -> tuple[Any, Any]:
     """Both outputs, without models' names and replies' metadata. An output that has none is returned as it is.
 
-    `models` are those that were called to make `actual`. A key such as `model_name` is removed from both outputs if it
-    names one of them, so that the model of a car stays. If no call is known, every such key is removed.
+    `models` are those that were called to make `actual`. A key such as `model` is removed from both outputs if it names
+    one of them, so that the model of a car stays. If no call is known, `model_name` is removed from a dict, as
+    frameworks use that key.
     """
     data = [_opened(expected), _opened(actual)]
-    hidden = _METADATA | {
-        key
-        for key, name in _named(data)
-        if not models or any(name in model or model in name for model in models)  # a reply may add a date to the name
-    }
+    # A provider's reply may add a date to the name that was asked for.
+    hidden = _METADATA | {key for key, name in _named(data) if any(name in m or m in name for m in models)}
+    if not models and not isinstance(actual, str):
+        hidden |= {"model_name"}
     kept = [_without(each, hidden) for each in data]
     return (expected if kept[0] == data[0] else kept[0]), (actual if kept[1] == data[1] else kept[1])
 
@@ -69,5 +70,6 @@ def _without(data: Any, hidden: frozenset[str]) -> Any:
     if not isinstance(data, dict):
         return data
     counts_tokens = isinstance(data.get("usage"), dict) and not _TOKEN_COUNTS.isdisjoint(data["usage"])
-    dropped = hidden | _ABOUT_A_REPLY if counts_tokens or not _METADATA.isdisjoint(data) else hidden
+    is_reply = not _BODY_OF_A_REPLY.isdisjoint(data) and (counts_tokens or not _METADATA.isdisjoint(data))
+    dropped = hidden | _ABOUT_A_REPLY if is_reply else hidden
     return {key: _without(value, hidden) for key, value in data.items() if key not in dropped}

@@ -4,6 +4,7 @@ import base64
 import json
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -140,7 +141,8 @@ async def test_a_judge_is_blind_to_the_models_in_a_frameworks_state(endpoint):
 
     for scorer in (judge("a"), prefer("a"), rubric("a", "Is kind.")):
         await scorer(state("gpt-4o", REPLY), state("tiny-7", REWORDED))
-    await judge("a")(json.dumps({"llm": "gpt-4o", "text": REPLY}), json.dumps({"llm": "tiny-7", "text": REWORDED}))
+    printed = [json.dumps({"llm": model, "text": text}) for model, text in (("gpt-4o", REPLY), ("tiny-7", REWORDED))]
+    await judge("a")(*printed, calls=[SimpleNamespace(model="tiny-7", purpose="agent")])
     assert all(
         REWORDED in prompt and "gpt-4o" not in prompt and "tiny" not in prompt for _, prompt in endpoint.requests
     )
@@ -159,6 +161,8 @@ async def test_the_model_of_a_car_is_still_graded(endpoint):
         await search.results()
     prompt = endpoint.requests[-1][1]
     assert "Yaris" in prompt and "Golf" in prompt and "llm" not in prompt
+    await judge("a", faults=True)({"model": "Golf"}, {"model": "Yaris"})
+    assert "Yaris" in endpoint.requests[-1][1] != prompt
 
 
 def test_traits_say_which_scores_pass(endpoint):
