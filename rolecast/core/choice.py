@@ -16,12 +16,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rolecast.core.errors import ConfigError, number, unknown, whole
+from rolecast.core.secrets import looks_like_key, names_credential
 
 PROVIDERS = ("openai", "anthropic", "gemini")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")  # in rising order
 
-_VARIABLE = re.compile(r"(?!AIza|AKIA|ASIA|(?:sk|gsk|hf)_\w{20})[A-Za-z_][A-Za-z0-9_]*")  # less the keys that would fit
-_CREDENTIAL = re.compile(r"(api[-_]?key|secret|password|authorization|(access|auth)[-_]?token|headers)$", re.IGNORECASE)
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # The agent's code depends on these, or a field of Choice already sets them.
 _NOT_PARAMS = ("model", "messages", "input", "contents", "stream")
 _LONGEST_SHOWN = 24  # characters of one setting in a label
@@ -39,6 +39,11 @@ class Choice:
     `api_key_env` (the name of a variable) says otherwise. `openai` with a `base_url`, or a `base_url` alone, means
     Chat Completions there. `name` is the label in results.
 
+    rolecast tells from a model's name which settings it accepts, and fits each request to that. `profile` corrects it
+    where the name misleads, as an Azure deployment's may. It is the name of the model that this one really is, such as
+    `"gpt-5.4-mini"`, or a mapping of facts, such as `{"most_output": 32768, "accepts": ["temperature"]}`. The mapping
+    may name the real model too, under `like`.
+
     Raises a `ConfigError` that names the setting that is wrong.
     """
 
@@ -53,6 +58,7 @@ class Choice:
     base_url: str | None = None
     api_key_env: str | None = None
     name: str | None = None
+    profile: str | Mapping[str, Any] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "model", _text("model", self.model))
@@ -62,7 +68,7 @@ class Choice:
 
     @property
     def label(self) -> str:
-        """`name`, or else the model and its settings, as in `gpt-5-mini (effort=low)`."""
+        """`name`, or else the model and its settings, as in `gpt-5.4-mini (effort=low)`."""
         if self.name:
             return self.name
         settings = {"effort": self.effort, "temperature": self.temperature, "max_tokens": self.max_tokens}
@@ -70,6 +76,8 @@ class Choice:
         if self.system is not None:
             shown.append(f"system=#{_digest(self.system)[:6]}")
         shown += [f"{param}={_shown(value)}" for param, value in sorted((self.params or {}).items())]
+        if self.profile is not None:
+            shown.append(f"profile={_shown(self.profile)}")
         return f"{self.model} ({', '.join(shown)})" if shown else self.model
 
     @property
@@ -93,7 +101,7 @@ class Choice:
             if setting not in known:
                 raise unknown("setting of a Choice:", setting, known)
         if "model" not in data:
-            raise ConfigError('A Choice needs a model, as in {model = "gpt-5-mini", effort = "low"}.')
+            raise ConfigError('A Choice needs a model, as in {model = "gpt-5.4-mini", effort = "low"}.')
         return cls(**data)
 
     def __str__(self) -> str:
@@ -134,21 +142,36 @@ def _system(value: object) -> str:
 
 
 def _params(value: object) -> dict[str, Any] | None:
-    """A copy, so that the caller's later edits cannot change what a stored score stands for."""
     if not isinstance(value, Mapping) or not all(isinstance(param, str) for param in value):
         raise ConfigError(f"params must map names to values, as in {{'top_p': 0.9}}, not be a {type(value).__name__}.")
     for param in value:
-        if _CREDENTIAL.search(param):
+        if names_credential(param.replace("-", "_")) or param.lower().endswith("headers"):
             raise ConfigError(
                 f"params go into the request's body and are stored, so they cannot hold {param!r}. "
                 "Put a key in an environment variable, and name that in api_key_env."
             )
         if param in _NOT_PARAMS:
             raise ConfigError(f"params cannot set {param!r}: the Choice names the model, and the agent sends the rest.")
+    return _copied("params", value)
+
+
+def _profile(value: object) -> str | dict[str, Any] | None:
+    """Only the shape is checked here. `providers.check` knows the facts that a profile can have."""
+    if isinstance(value, Mapping):
+        return _copied("profile", value)
+    if isinstance(value, str):
+        return _text("profile", value)
+    raise ConfigError(
+        f"profile must be a model's name, or facts such as {{'most_output': 8192}}, not a {type(value).__name__}."
+    )
+
+
+def _copied(setting: str, value: Mapping[str, Any]) -> dict[str, Any] | None:
+    """A copy, so that the caller's later edits cannot change what a stored score stands for."""
     try:
         copied: dict[str, Any] = json.loads(json.dumps(dict(value), allow_nan=False, sort_keys=True))
     except (TypeError, ValueError, RecursionError) as error:
-        raise ConfigError(f"params must hold JSON values alone: {error}.") from None
+        raise ConfigError(f"{setting} must hold JSON values alone: {error}.") from None
     return copied or None
 
 
@@ -171,7 +194,7 @@ def _base_url(value: object) -> str:
 
 
 def _api_key_env(value: object) -> str:
-    if not isinstance(value, str) or not _VARIABLE.fullmatch(value):
+    if not isinstance(value, str) or not _VARIABLE.fullmatch(value) or looks_like_key(value):
         raise ConfigError("api_key_env must be the name of an environment variable, such as GROQ_API_KEY, not a key.")
     return value
 
@@ -186,6 +209,7 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "base_url": _base_url,
     "api_key_env": _api_key_env,
     "name": lambda value: _text("name", value),
+    "profile": _profile,
 }
 
 

@@ -1,29 +1,64 @@
 """All that is known of providers: their wire formats, their models and their prices. Nothing here does I/O.
 
+Each wire format has a package, which reads its requests and replies into the values of `conversation` and writes them
+from those. `recognition` picks the package for a live request, and `bodies` for a body from a trace or a log.
+`rewriting` puts a candidate into a request, by the facts in `profiles.toml`.
+
 Other packages import the names below, and the modules `faults`, `pricing` and `suggest`.
 """
 
-from rolecast.providers.dialogue import ToolCall, Turn, answered, asked, offered
-from rolecast.providers.formats import might_be_call, recognise, unread
-from rolecast.providers.formats.fields import Json, mapping, mappings, parse, text
-from rolecast.providers.formats.protocol import Endpoint, HttpRequest, Reader
-from rolecast.providers.wire import Reading, Rewritten, Unsendable, check, read, rewrite, rewrite_again
-from rolecast.providers.wire.destinations import find_key, maker_at, usual
-from rolecast.providers.wire.translation.conversation import Output
+from rolecast.providers.bodies import read_reply, read_request
+from rolecast.providers.conversation import (
+    Conversation,
+    Fault,
+    Media,
+    ModelReply,
+    Output,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Turn,
+)
+from rolecast.providers.destinations import find_key, maker_at, usual
+from rolecast.providers.draft import Unsendable
+from rolecast.providers.fields import Json, mapping, mappings, parse, text
+from rolecast.providers.fitting import check
+from rolecast.providers.profiles import Profile, profile_for, profile_of
+from rolecast.providers.reader import Reader
+from rolecast.providers.recognition import might_be_call, read, recognise, unread
+from rolecast.providers.request import FormatName, HttpRequest, ModelRequest
+from rolecast.providers.rewriting import Rewritten, request_for, rewrite, rewrite_again, write_request
+
+Endpoint = ModelRequest
+Reading = ModelRequest
+answered = read_reply
+
+
+def offered(request: object) -> dict[str, Json]:
+    return {tool.name: tool.schema for tool in read_request(request).tools}
+
 
 __all__ = [
+    "Conversation",
     "Endpoint",
+    "Fault",
+    "FormatName",
     "HttpRequest",
     "Json",
+    "Media",
+    "ModelReply",
+    "ModelRequest",
     "Output",
+    "Profile",
     "Reader",
     "Reading",
     "Rewritten",
+    "Tool",
     "ToolCall",
+    "ToolResult",
     "Turn",
     "Unsendable",
     "answered",
-    "asked",
     "check",
     "find_key",
     "maker_at",
@@ -32,11 +67,17 @@ __all__ = [
     "might_be_call",
     "offered",
     "parse",
+    "profile_for",
+    "profile_of",
     "read",
+    "read_reply",
+    "read_request",
     "recognise",
+    "request_for",
     "rewrite",
     "rewrite_again",
     "text",
     "unread",
     "usual",
+    "write_request",
 ]

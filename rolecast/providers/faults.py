@@ -31,6 +31,8 @@ _CODES: tuple[tuple[Kind, re.Pattern[str]], ...] = (
             "insufficient(user)?(quota|credit|balance|fund)|billing|spendlimit|budgetexceeded|arrearage|payment|perday"
             "|servicequota|currentquota|usagelimit|apikey|authentication|unrecognizedclient|expiredtoken|residency"
             "|unsupportedcountry|blockedapi|(account|organization)(deactivated|suspended|restricted)|termsrequired"
+            "|inferencegeo|cmek(notapproved|keydisabled|keynetworkblocked)|onhold|parentorganization|organizationtype"
+            r"|(organization|workspace)\w+disabled|keycreatornotmember"
         ),
     ),
     (
@@ -38,6 +40,7 @@ _CODES: tuple[tuple[Kind, re.Pattern[str]], ...] = (
         re.compile(
             "context(length|size|window)|too(large|long)|abovemax|contentfilter|moderation|policyviolation|guardrail"
             "|(bio|cyber|content)policy|invalidprompt|datainspection|image|toolusefailed|jsonvalidatefailed"
+            "|valueslimit"
         ),
     ),
     (
@@ -102,6 +105,13 @@ _OF_THE_INPUT = _any(
     "flagged|moderation|guardrail|content (?:management |filtering )?(?:policy|filter)|safety (?:system|check)",
     "violates? (?:our |the )?usage|prompt injection",
 )
+# These are worded and coded like an input that is too long, but they name something that is not the prompt.
+_PARAMETER = r"(?:tools|functions|tool_calls|stop|metadata|name|description|id|call_id|tool_call_id|user|schema)"
+_OF_A_PARAMETER = _any(
+    rf"^Invalid '(?:[\w\[\].]*\.)?{_PARAMETER}'",
+    r"^[`']?max_(?:completion_|output_)?tokens[`']?(?::| is too| must)",
+    r"\b(?:schema|grammar|tool(?:'s)? (?:name|description)|function name)s? (?:is |are )?too (?:long|large|complex)",
+)
 _GONE = _any(
     _near(
         r"previous[ _](?:response|message|interaction)|(?:response|item) with id|cached ?content|container\b|thread\b"
@@ -129,6 +139,8 @@ def kind_of(status: int, codes: Iterable[str], message: str, *, may_wait: bool =
     if status < 400:
         return "input"
     words = _words(codes)
+    if status in (400, 422) and _OF_A_PARAMETER.search(message[:_MESSAGE_CHARS]):
+        return "request"
     message = _QUOTED.sub(" ", message[:_MESSAGE_CHARS])
     if status in (400, 403) and "Signature expired" in message:
         return "stale"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
@@ -10,7 +11,7 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from rolecast.core.results import Combo, Evidence
 from rolecast.core.traces import TracedCall
-from rolecast.providers import Turn, answered, asked
+from rolecast.providers import read_reply, read_request
 from rolecast.report.notation import abridged, counted, dollars, duration, printable
 from rolecast.report.transcripts import Excerpt
 
@@ -94,20 +95,26 @@ class _Writer:
         return None
 
     def _call(self, call: TracedCall) -> _Call:
-        turns = asked(call.request)
+        turns: list[tuple[str, str]] = [
+            (turn.role if turn.content or not turn.results else "tool", str(turn))
+            for turn in read_request(call.request).turns
+        ]
+        if not turns and call.request is not None:  # such as a request for embeddings
+            body = call.request
+            turns = [("request", body if isinstance(body, str) else json.dumps(body, ensure_ascii=False))]
         if (skipped := len(turns) - _FIRST_TURNS - _LAST_TURNS) > 0:
-            turns[_FIRST_TURNS:-_LAST_TURNS] = [Turn(f"{counted(skipped, 'message')} left out", "")]
+            turns[_FIRST_TURNS:-_LAST_TURNS] = [(f"{counted(skipped, 'message')} left out", "")]
         if call.changes:
-            turns.insert(0, Turn("adapted", f"rolecast {'; '.join(call.changes)}"))
+            turns.insert(0, ("adapted", f"rolecast {'; '.join(call.changes)}"))
         if call.reply is not None:
-            turns.append(Turn("reply", str(answered(call.reply) or call.reply)))
+            turns.append(("reply", str(read_reply(call.reply) or call.reply)))
         tokens = (
             f"{call.input_tokens:,} tokens in, {call.output_tokens:,} out" if call.output_tokens is not None else ""
         )
         ending = "cut short" if call.finish_reason == "length" else abridged(call.finish_reason or "", 40)
         price = "unknown cost" if call.cost_usd is None else dollars(call.cost_usd)
         figures = " · ".join(filter(None, (tokens, price, duration(call.latency_s), ending, call.site)))
-        messages = [(self._text(turn.speaker), self._text(str(turn))) for turn in turns]
+        messages = [(self._text(speaker), self._text(said)) for speaker, said in turns]
         return self._text(f"{call.role}: {call.model}"), printable(figures), messages
 
     def _text(self, text: str) -> int:

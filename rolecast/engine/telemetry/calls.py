@@ -94,8 +94,11 @@ class CallSpans:
 
     def _content(self, call: Call) -> dict[str, Any]:
         [made] = traced([call], {})
-        reply = providers.answered(made.reply)
-        turns = {"gen_ai.input.messages": providers.asked(made.request), "gen_ai.output.messages": reply and [reply]}
+        reply = providers.read_reply(made.reply)
+        turns = {
+            "gen_ai.input.messages": providers.read_request(made.request).turns,
+            "gen_ai.output.messages": [reply.turn] if reply else [],
+        }
         return {
             name: self._redact(json.dumps([_message(turn) for turn in said], ensure_ascii=False))
             for name, said in turns.items()
@@ -143,9 +146,12 @@ def _described(call: Call, reply_model: str | None, counted: bool) -> dict[str, 
 
 
 def _message(turn: providers.Turn) -> dict[str, Any]:
-    text = [{"type": "text", "content": turn.text}] if turn.text else []
-    tools = [{"type": "tool_call", "name": call.name, "arguments": call.arguments} for call in turn.tool_calls]
-    return {"role": turn.speaker, "parts": [*text, *tools]}
+    results = [{"type": "tool_call_response", "id": result.call_id, "response": result.text} for result in turn.results]
+    text = [{"type": "text", "content": str(part)} for part in turn.content if part]
+    calls = [
+        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments} for call in turn.calls
+    ]
+    return {"role": "tool" if results and not text else turn.role, "parts": [*results, *text, *calls]}
 
 
 def _host_counts_it() -> bool:

@@ -9,7 +9,7 @@ import pytest
 
 import rolecast
 from rolecast.core.calls import Call
-from rolecast.providers.formats import HttpRequest, recognise, unread
+from rolecast.providers import HttpRequest, recognise, unread
 from rolecast.providers.pricing import Prices
 from rolecast.store.records import dump_calls, load_calls
 from tests.billing import search

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rolecast.core.calls import Usage
-from rolecast.providers.formats import HttpRequest, recognise
+from rolecast.providers import HttpRequest, recognise
 from rolecast.providers.pricing import Prices
 from tests.wire_server import AWS, JSON, NDJSON, SSE, answer, aws_chunk, aws_event, dump, sse
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rolecast.providers.formats import HttpRequest, might_be_call, recognise
+from rolecast.providers import HttpRequest, might_be_call, recognise
 
 MESSAGES = [{"role": "user", "content": "hi"}]
 CHAT = {"model": "m", "messages": MESSAGES}

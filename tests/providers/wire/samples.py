@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 
-from rolecast.providers import wire
-from rolecast.providers.formats.protocol import HttpRequest
+from rolecast import providers
+from rolecast.providers import HttpRequest
 
 ENVIRON = {"OPENAI_API_KEY": "for-openai", "ANTHROPIC_API_KEY": "for-anthropic", "GEMINI_API_KEY": "for-gemini"}
 USER = {"role": "user", "content": "Hello"}
@@ -43,7 +43,7 @@ def request(kind, *, url=None, headers=None, **more):
 
 @dataclass
 class Sent:
-    done: wire.Rewritten
+    done: providers.Rewritten
 
     def __post_init__(self):
         self.url = self.done.request.url
@@ -53,8 +53,8 @@ class Sent:
 
 
 def sent(kind, candidate, *, environ=ENVIRON, **more):
-    asked = wire.read(request(kind, **more))
-    before = json.dumps(asked.body)
-    done = wire.rewrite(asked, candidate, environ)
-    assert json.dumps(asked.body) == before
+    asked = providers.read(request(kind, **more))
+    before = json.dumps(asked.fields)
+    done = providers.rewrite(asked, candidate, environ)
+    assert json.dumps(asked.fields) == before
     return Sent(done)

@@ -6,8 +6,8 @@ import anthropic
 import httpx2
 import openai
 
-from rolecast.providers import wire
-from rolecast.providers.formats.protocol import HttpRequest
+from rolecast import providers
+from rolecast.providers import HttpRequest
 from tests.loopback import SSL
 from tests.standins import CITIES
 
@@ -30,8 +30,8 @@ class Rewriting(httpx2.HTTPTransport):
         self.changes = []
 
     def handle_request(self, request):
-        asked = wire.read(HttpRequest(request.method, str(request.url), dict(request.headers), request.read()))
-        done = wire.rewrite(asked, self.candidate)
+        asked = providers.read(HttpRequest(request.method, str(request.url), dict(request.headers), request.read()))
+        done = providers.rewrite(asked, self.candidate)
         self.changes += done.changes
         sent = done.request
         response = super().handle_request(httpx2.Request("POST", sent.url, headers=sent.headers, content=sent.body))

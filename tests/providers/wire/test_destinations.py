@@ -2,8 +2,8 @@
 
 import pytest
 
+from rolecast import providers
 from rolecast.core.choice import Choice
-from rolecast.providers import wire
 from tests.providers.wire.samples import ENVIRON, FORMATS, GEMINI, sent
 
 PROXY = "https://proxy.example/v1/chat/completions"
@@ -95,14 +95,14 @@ def test_another_server_gets_the_spellings_that_all_know():
     ],
 )
 def test_a_candidate_that_cannot_be_reached_is_refused_by_the_check_and_by_the_call(choice, environ, message):
-    for attempt in (lambda: wire.check(choice, environ, "gpt-4o"), lambda: sent("chat", choice, environ=environ)):
-        with pytest.raises(wire.Unsendable, match=message) as caught:
+    for attempt in (lambda: providers.check(choice, environ, "gpt-4o"), lambda: sent("chat", choice, environ=environ)):
+        with pytest.raises(providers.Unsendable, match=message) as caught:
             attempt()
         assert "hunter2" not in str(caught.value)
 
 
 def test_the_check_asks_no_key_of_the_maker_that_the_agent_already_calls():
     choice = Choice("gpt-4.1", provider="openai")
-    wire.check(choice, {}, today="gpt-4o")
-    with pytest.raises(wire.Unsendable, match="OPENAI_API_KEY"):
-        wire.check(choice, {}, today="claude-haiku-4-5")
+    providers.check(choice, {}, today="gpt-4o")
+    with pytest.raises(providers.Unsendable, match="OPENAI_API_KEY"):
+        providers.check(choice, {}, today="claude-haiku-4-5")

@@ -3,9 +3,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rolecast import Choice
-from rolecast.providers import wire
-from rolecast.providers.formats.protocol import HttpRequest
+from rolecast import Choice, providers
+from rolecast.providers import HttpRequest
 
 # Whatever could be taken for the start or the end of the messages.
 NAMES = st.sampled_from(["messages", "model", "tools", "temperature", "content", "é"])
@@ -22,6 +21,6 @@ def test_the_quick_way_sends_what_the_plain_one_does(data, metadata, tools, cont
         values = {"model": "gpt-4o", "messages": [{"role": "user", "content": content}], "temperature": 0.5}
         values |= {"metadata": metadata, "tools": [tools]}
         body = json.dumps({field: values[field] for field in fields}, separators=(",", ":") if compact else None)
-        asked = wire.read(HttpRequest("POST", "http://127.0.0.1/v1/chat/completions", {}, body.encode()))
-        quick, plain = (rewrite(asked, candidate) for rewrite in (wire.rewrite_again, wire.rewrite))
+        asked = providers.read(HttpRequest("POST", "http://127.0.0.1/v1/chat/completions", {}, body.encode()))
+        quick, plain = (rewrite(asked, candidate) for rewrite in (providers.rewrite_again, providers.rewrite))
         assert (json.loads(quick.request.body), quick.changes) == (json.loads(plain.request.body), plain.changes)

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
+from rolecast import providers
 from rolecast.core.choice import Choice
-from rolecast.providers import wire
 from tests.providers.wire.samples import USER, sent
 from tests.wire_server import JSON, SSE, Turn, chat, dump, gemini, messages, responses, sse
 
@@ -158,7 +158,7 @@ def test_a_format_that_cannot_be_enforced_is_asked_for_after_the_candidates_own_
     ],
 )
 def test_what_cannot_be_carried_over_is_refused_by_name(kind, more, named):
-    with pytest.raises(wire.Unsendable, match=named):
+    with pytest.raises(providers.Unsendable, match=named):
         sent(kind, Choice(GEMINI, provider="gemini"), **more)
 
 
@@ -232,7 +232,7 @@ def test_a_request_of_any_shape_is_translated_or_refused(kind, candidate):
         more = damaged(whole, rng)
         try:
             outcomes.add(isinstance(more.get("messages", []), list) and sent(kind, candidate, **more).done.translates)
-        except wire.Unsendable:
+        except providers.Unsendable:
             outcomes.add("refused")
     assert {True, "refused"} <= outcomes
 
