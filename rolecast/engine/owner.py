@@ -11,8 +11,8 @@ import anyio
 from rolecast.core.errors import StoreError
 from rolecast.core.events import Event
 from rolecast.report.feed import Feed
-from rolecast.store import relay
-from rolecast.store.protocol import Lease
+from rolecast.store.leases import Lease
+from rolecast.store.relay import POLL_S
 from rolecast.store.writer import SearchWriter
 
 T = TypeVar("T")
@@ -25,6 +25,7 @@ class Ownership:
         self._writer = writer
         self._store = writer.store
         self._search = writer.search
+        self._relay = writer.store.relay(writer.search)
         self._feed = feed
         self._stop = stop
         self._cancel = cancel
@@ -37,7 +38,7 @@ class Ownership:
         """Stop the search, whoever owns it, so that no replica carries on with it."""
         if self._in_line:
             self._stop_asked = True
-            relay.ask_to_stop(self._store, self._search)
+            self._relay.ask_to_stop()
 
     def leave(self) -> None:
         """Wait for no other owner."""
@@ -51,14 +52,13 @@ class Ownership:
         False if there is nothing left to do by then: the search was asked to stop or is `settled`, or after `leave`.
         """
         self._in_line = True
-        follower = relay.Follower(self._store, self._search)
         with self._following:
             while not await self._try_lease():
-                await follower.begun()
+                await self._relay.begun()
                 on_wait()
-                async for event in follower.events():
+                async for event in self._relay.events():
                     on_event(event)
-                if (await relay.requests(self._store, self._search))[0] or await settled():
+                if (await self._relay.requests()).stop or await settled():
                     break
             else:
                 return True
@@ -102,16 +102,16 @@ class Ownership:
 
     async def _keep_heeding(self, lease: Lease) -> None:
         while not lease.lost:
-            await anyio.sleep(relay.POLL_S)
+            await anyio.sleep(POLL_S)
             await self._heed(lease)
         self._cancel()
 
     async def _heed(self, lease: Lease) -> None:
         # If the store has failed, the search's own writes say so.
         with suppress(StoreError), anyio.CancelScope(shield=True):
-            stop_asked, followed = await relay.requests(self._store, self._search)
+            stop_asked, followed = await self._relay.requests()
             if stop_asked:
                 self._stop()
             if followed and (events := self._feed.since(self._relayed)):
                 self._relayed = self._feed.published
-                await relay.send(self._store, lease, events)
+                await self._relay.send(lease, events)

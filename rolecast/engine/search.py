@@ -16,8 +16,6 @@ from rolecast.engine.recall import specify
 from rolecast.engine.results import Results
 from rolecast.engine.run import Run, Shared
 from rolecast.runners.threads import Threads
-from rolecast.store.adoption import adopt
-from rolecast.store.writer import find_search
 
 _THREAD_PATIENCE_S = 3.0
 
@@ -125,8 +123,8 @@ class Search:
         threads = Threads()
         try:
             identity, spec = await threads.run(specify, self._plan, shared.prices)
-            await adopt(shared.store, spec, identity.names_in)
-            row = await find_search(shared.store, spec, fresh=self._plan.fresh)
+            await shared.store.adopt(spec, identity.names_in)
+            row = await shared.store.find_search(spec, fresh=self._plan.fresh)
             self._id, self._run = row.name, Run(shared, self._plan, identity, spec, row, threads)
             if self._stopped:
                 self._run.stop()

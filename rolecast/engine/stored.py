@@ -10,9 +10,10 @@ import anyio
 from rolecast.core.errors import ConfigError, number
 from rolecast.core.events import Event, Finished, Warned
 from rolecast.engine.results import Results, load_results
-from rolecast.store import relay
 from rolecast.store.catalogue import stored_search
-from rolecast.store.protocol import Store, in_thread, result_of
+from rolecast.store.relay import POLL_S
+from rolecast.store.store import Store
+from rolecast.store.waiting import in_thread, result_of
 
 _HANDOVER_S = 2.0  # for a waiting replica to take over from an owner that has gone
 _LONGEST_TENANT = 200
@@ -21,18 +22,18 @@ _LONGEST_TENANT = 200
 async def follow(store: Store, search_id: str, tenant: str | None) -> AsyncIterator[Event]:
     """See `Engine.follow`."""
     search, _, _ = await in_thread(stored_search, store.location, search_id, tenant)
-    follower = relay.Follower(store, search)
+    relay = store.relay(search)
     warned = set()
     given_up = False  # unless a new owner is heard from, which may have ended already
     while True:
-        async for event in follower.events():
+        async for event in relay.events():
             given_up = False
             if isinstance(event, Warned):
                 warned.add(event.message)
             yield event
         _, _, ending = await in_thread(stored_search, store.location, search_id, tenant)
-        cut_short = ending.stop_reason in ("stopped", "unfinished") and not (await relay.requests(store, search))[0]
-        if given_up or not (store.shared and follower.attached and cut_short):
+        cut_short = ending.stop_reason in ("stopped", "unfinished") and not (await relay.requests()).stop
+        if given_up or not (store.shared and relay.attached and cut_short):
             break
         await anyio.sleep(_HANDOVER_S)
         given_up = True
@@ -46,10 +47,11 @@ async def follow(store: Store, search_id: str, tenant: str | None) -> AsyncItera
 async def stop(store: Store, search_id: str, tenant: str | None) -> Results:
     """See `Engine.stop`."""
     search, _, _ = await in_thread(stored_search, store.location, search_id, tenant)
-    await result_of(relay.ask_to_stop(store, search))
+    relay = store.relay(search)
+    await result_of(relay.ask_to_stop())
     # A new run clears the request, and is not waited for.
-    while await in_thread(store.location.running, [search]) and (await relay.requests(store, search))[0]:
-        await anyio.sleep(relay.POLL_S)
+    while await relay.has_owner() and (await relay.requests()).stop:
+        await anyio.sleep(POLL_S)
     return await in_thread(load_results, store.location, search_id, tenant)
 
 

@@ -1,5 +1,7 @@
-"""Where searches, evaluations, payments and responses are kept. It knows rows, and not how a search runs.
+"""Where searches, evaluations, payments and responses are kept. No SQL stands outside this package.
 
-`protocol` says what a store guarantees, and `sqlite` and `postgres` are the two. The SQL that they share is in
-`writer`, `reader`, `evidence`, `catalogue` and `forgetting`.
+- `store.Store` is an open store, and `writer.SearchWriter` writes one search's records to it.
+- `location.Location` is where a store is. `reader`, `evidence` and `catalogue` read one without opening it.
+- `database.Database` is what those need of a database. `sqlite` and `postgres` are the two.
+- `migrations` has the tables, and `adoption` the part of a migration that needs the user's code.
 """

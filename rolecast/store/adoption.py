@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from rolecast.identity.hashing import digest
+from rolecast.store.database import Database, Statement, for_each
 from rolecast.store.location import Location, Queries
 from rolecast.store.migrations import FORMAT
-from rolecast.store.protocol import Statement, Store, for_each, in_thread, result_of
 from rolecast.store.records import Spec
 from rolecast.store.tags import tag_digests
+from rolecast.store.waiting import in_thread, result_of
 
 _RENAME_CANDIDATE = "UPDATE evaluations SET combination = replace(combination, ?, ?) WHERE search = ?"
 _RENAME_DATAPOINT = "UPDATE evaluations SET datapoint = ? WHERE datapoint = ? AND search = ?"
@@ -35,16 +36,16 @@ class EarlierNames:
     renamed: Mapping[str, str] = field(default_factory=dict)
 
 
-async def adopt(store: Store, spec: Spec, names_in: Callable[[int], EarlierNames]) -> None:
-    """Let `spec` resume older searches of the same code. `names_in` may block, and is called only if needed."""
+async def adopt(database: Database, location: Location, spec: Spec, names_in: Callable[[int], EarlierNames]) -> None:
+    """See `Store.adopt`."""
     query = """SELECT id, format, version FROM searches
         WHERE format < ? AND tenant = ? AND roles = ? AND spec IS NOT NULL"""
-    older = await result_of(store.transact([(query, (FORMAT, spec.tenant, spec.roles))]))
+    older = await result_of(database.transact([(query, (FORMAT, spec.tenant, spec.roles))]))
     names = {number: await in_thread(names_in, number) for number in {number for _, number, _ in older}}
     for search, number, version in older:
         same_agent = version in (names[number].version, spec.version if number > 1 else None)
-        if same_agent and (statements := await in_thread(_statements, store.location, search, spec, names[number])):
-            await result_of(store.transact(statements))
+        if same_agent and (statements := await in_thread(_statements, location, search, spec, names[number])):
+            await result_of(database.transact(statements))
 
 
 def _statements(location: Location, search: int, spec: Spec, names: EarlierNames) -> list[Statement]:

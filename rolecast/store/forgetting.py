@@ -13,49 +13,58 @@ import json
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AsyncExitStack
+from typing import Any
 
 from rolecast.core.errors import StoreError
 from rolecast.store.catalogue import stored_search
+from rolecast.store.database import Database, Statement, for_each
 from rolecast.store.location import Location, Queries
-from rolecast.store.protocol import Statement, Store, for_each, in_thread, result_of
 from rolecast.store.reader import SearchReader
 from rolecast.store.records import Ending, SearchRow, Spec
-from rolecast.store.relay import Follower
+from rolecast.store.relay import Relay
+from rolecast.store.waiting import in_thread, result_of
 
 _LEASES_AT_ONCE = 100  # on SQLite each is an open file
 
 
-async def forget(
-    store: Store, tenant: str | None, search_id: str | None, before: float | None, starting: Collection[str] = ()
-) -> list[str]:
-    """Forget the searches that meet every condition given, and return their ids. `before` is a Unix time.
+async def forget(store: Any, *conditions: Any) -> list[str]:
+    """Use `Store.forget`."""
+    return list(await store.forget(*conditions))
 
-    If any of them is running, or among those `starting`, none is touched.
-    """
-    searches = await in_thread(_matching, store.location, tenant, search_id, before)
-    running = await in_thread(store.location.running, searches)
+
+async def forget_searches(
+    database: Database,
+    location: Location,
+    tenant: str | None,
+    search_id: str | None,
+    before: float | None,
+    starting: Collection[str],
+) -> list[str]:
+    """See `Store.forget`."""
+    searches = await in_thread(_matching, location, tenant, search_id, before)
+    running = await in_thread(location.running, searches)
     if busy := [search for search in searches if search.id in running or search.name in starting]:
         raise _refusal(busy[0])
     # What a search needs is known only once it has begun, and it may already have read the scores that it will reuse.
     tenants = {search.tenant for search in searches}
-    for row in await result_of(store.transact([(_NOT_BEGUN, ())])):
+    for row in await result_of(database.transact([(_NOT_BEGUN, ())])):
         if (other := SearchRow(*row)).tenant in tenants:
-            await Follower(store, other).begun()
+            await Relay(database, location, other).begun()
     for start in range(0, len(searches), _LEASES_AT_ONCE):
         some = searches[start : start + _LEASES_AT_ONCE]
         async with AsyncExitStack() as leases:  # so that none can start meanwhile
             for search in some:
-                if not (lease := await store.acquire(search)):
+                if not (lease := await database.acquire(search)):
                     raise _refusal(search)
-                leases.push_async_callback(store.release, lease)
-            await result_of(store.transact(await in_thread(_deletions, store.location, some)))
+                leases.push_async_callback(database.release, lease)
+            await result_of(database.transact(await in_thread(_deletions, location, some)))
     loose = []
     if search_id is None:
-        loose = await in_thread(_loose_deletions, store.location, tenant, math.inf if before is None else before)
+        loose = await in_thread(_loose_deletions, location, tenant, math.inf if before is None else before)
     if loose:
-        await result_of(store.transact(loose))
+        await result_of(database.transact(loose))
     if searches or loose or before is None:  # asking again finishes a purge that was cut short
-        await store.purge()
+        await database.purge()
     return [search.name for search in searches]
 
 

@@ -6,13 +6,11 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from rolecast.core.errors import ConfigError
 from rolecast.store.records import SearchRow
-
-if TYPE_CHECKING:
-    from rolecast.store.protocol import Store
+from rolecast.store.sqlite_file import SqliteFile
 
 _POSTGRES = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)  # SQLAlchemy's URLs name a driver too
 # A URL, of whose two slashes a Path makes one, or libpq's `host=... dbname=...`.
@@ -39,7 +37,7 @@ class Transaction(Queries, Protocol):
 class Location(Protocol):
     """As text it names the store, with no password. All but `open` block, and any failure is a `StoreError`."""
 
-    async def open(self) -> Store:
+    async def open(self) -> Any:
         """Open or create the store, and bring it to today's format. One that is refused is not changed."""
 
     def reading(self) -> AbstractContextManager[Queries]:
@@ -58,8 +56,6 @@ class Location(Protocol):
 
 def locate(store: object) -> Location:
     """The location that a user names: a SQLite file, a PostgreSQL URL, or `None` for memory. Nothing is opened."""
-    from rolecast.store.sqlite_file import SqliteFile
-
     if isinstance(store, Location):
         return store
     if store is None:
@@ -71,7 +67,7 @@ def locate(store: object) -> Location:
         try:
             from rolecast.store.postgres_server import PostgresServer
         except ImportError as error:
-            raise ConfigError("A PostgreSQL store needs its extra: pip install 'rolecast[postgres]'.") from error
+            raise ConfigError("A PostgreSQL store needs psycopg: pip install 'psycopg[binary]'.") from error
         return PostgresServer("postgresql://" + url[scheme.end() :])
     if _NO_FILE.search(text):
         raise ConfigError(

@@ -1,4 +1,4 @@
-"""The store in PostgreSQL, which replicas share.
+"""The store's database in PostgreSQL, which replicas share.
 
 It works on a thread and an event loop of its own, so that neither a sync call on the host's loop nor a lease waits for
 that loop. Whatever has been asked meanwhile goes into one round: one commit for the writes, and one query for the
@@ -10,12 +10,10 @@ from __future__ import annotations
 import asyncio
 import itertools
 import secrets
-import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import Context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -25,11 +23,13 @@ import anyio
 from rolecast.core.calls import Reply
 from rolecast.core.errors import StoreError
 from rolecast.store import postgres_sql as sql
+from rolecast.store.database import Statement
+from rolecast.store.leases import Lease, deadline
 from rolecast.store.postgres_link import Link
 from rolecast.store.postgres_server import LEASE_S, PostgresServer
 from rolecast.store.postgres_sql import Connection
-from rolecast.store.protocol import Lease, Statement, deadline, in_thread, result_of
 from rolecast.store.records import SearchRow, load_reply
+from rolecast.store.waiting import LoopThread, in_thread, result_of
 
 _RENEW_S = 2.0  # so that four renewals in a row must fail before a lease runs out
 _MARGIN_S = 1.0  # an owner stops spending this long before its lease ends, for the calls that it is about to send
@@ -47,22 +47,18 @@ class _Transaction:
     rows: list[Any] | None = None  # stays `None` if it is fenced off
 
 
-class PostgresStore:
-    """A `Store`. Made by `open`, and ended by `close`."""
+class PostgresDatabase:
+    """A `Database`."""
 
     shared = True
 
     def __init__(self, location: PostgresServer) -> None:
-        self.location = location
+        self._location = location
         self._replica = secrets.token_hex(8)
         self._numbers = itertools.count(1)
         self._link = Link(location)
         self._renewals = Link(location)  # its own, so that no long write lets a lease run out
-        self._lock = threading.Lock()
-        self._closed = False
-        self._ended: Future[None] = Future()
-        self._loop = asyncio.SelectorEventLoop()  # psycopg cannot use the default one on Windows
-        self._thread = threading.Thread(target=self._run, name="rolecast-store", daemon=True)
+        self._loop = LoopThread(location)
         # The rest belongs to that thread.
         self._asked = asyncio.Event()
         self._transactions: list[_Transaction] = []
@@ -71,27 +67,29 @@ class PostgresStore:
         self._landed: set[bytes] = set()
         self._leases: dict[str, Lease] = {}
         self._closing = False
+        self._serving = self._loop.start(self._serve())
 
     @classmethod
-    async def open(cls, location: PostgresServer) -> PostgresStore:
-        """See `Location.open`."""
+    async def open(cls, location: PostgresServer) -> PostgresDatabase:
+        """See `Store.open`."""
         await in_thread(location.prepare)
-        store = cls(location)
-        Context().run(store._thread.start)  # so that it belongs to no evaluation
-        return store
+        return cls(location)
 
     def transact(
         self, statements: Sequence[Statement], *, lease: Lease | None = None, brief: bool = False
     ) -> Future[list[Any]]:
         transaction = _Transaction(statements, lease, brief)
         if not self._ask(lambda: self._transactions.append(transaction)):
-            transaction.future.set_exception(StoreError(f"The store {self.location} is closed."))
+            transaction.future.set_exception(self._loop.closed_error())
         return transaction.future
+
+    def insert(self, statements: Sequence[Statement], size: int, lease: Lease | None) -> Future[Any]:
+        return self.transact(statements, lease=lease, brief=True)
 
     def look_up(self, key: bytes) -> Future[Reply | None]:
         future: Future[Reply | None] = Future()
         if not self._ask(partial(self._want, key, future)):
-            future.set_exception(StoreError(f"The store {self.location} is closed."))
+            future.set_exception(self._loop.closed_error())
         return future
 
     def landed(self, key: bytes) -> None:
@@ -122,11 +120,12 @@ class PostgresStore:
             await result_of(self.transact([("SELECT", ())]))
 
     async def close(self) -> None:
-        self._ask(partial(setattr, self, "_closing", True))
-        with self._lock:
-            self._closed = True
-        await result_of(self._ended)
-        self._thread.join()  # it has nothing left to do
+        await self._loop.close(self._finish())
+
+    async def _finish(self) -> None:
+        self._closing = True
+        self._asked.set()
+        await result_of(self._serving)
 
     def _ask(self, change: Callable[[], object]) -> bool:
         """Make a change on the store's thread, and start a round. False if the store is closed."""
@@ -135,10 +134,7 @@ class PostgresStore:
             change()
             self._asked.set()
 
-        with self._lock:
-            if not self._closed:
-                self._loop.call_soon_threadsafe(run, context=Context())
-            return not self._closed
+        return self._loop.call(run)
 
     def _want(self, key: bytes, future: Future[Reply | None]) -> None:
         if earlier := self._wanted.get(key):  # its flight has ended with a reply that came another way
@@ -150,14 +146,11 @@ class PostgresStore:
             self._claimed.remove(key)
             self._landed.add(key)
 
-    def _run(self) -> None:
-        try:
-            with asyncio.Runner(loop_factory=lambda: self._loop) as runner, self.location.reading():
-                runner.run(self._serve())
-        finally:
-            self._ended.set_result(None)
-
     async def _serve(self) -> None:
+        with self._location.reading():  # keeps the readers' connection open for as long as the store is
+            await self._work_in_rounds()
+
+    async def _work_in_rounds(self) -> None:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_renewing)
             while not self._closing or self._transactions:
@@ -172,7 +165,7 @@ class PostgresStore:
                 await self._look_up()
             tasks.cancel_scope.cancel()
         for future, _ in self._wanted.values():
-            future.set_exception(StoreError(f"The store {self.location} is closed."))
+            future.set_exception(self._loop.closed_error())
         await self._link.close(sql.LEAVE, [self._replica] * 2)
         await self._renewals.close()
 

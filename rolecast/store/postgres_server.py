@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import re
 import threading
@@ -9,7 +10,7 @@ import time
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import psycopg
@@ -18,11 +19,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from rolecast.core.errors import ConfigError, StoreError
 from rolecast.store import migrations
-from rolecast.store.location import Cursor, Queries, Transaction
 from rolecast.store.records import SearchRow
-
-if TYPE_CHECKING:
-    from rolecast.store.protocol import Store
 
 OUTAGE_S = 120.0  # how long a server that has worked may be away; a managed one's failover takes about a minute
 RETRY_S = 0.25
@@ -118,10 +115,8 @@ class PostgresServer:
     def __deepcopy__(self, memo: object) -> PostgresServer:
         return self
 
-    async def open(self) -> Store:
-        from rolecast.store.postgres import PostgresStore
-
-        return await PostgresStore.open(self)
+    async def open(self) -> Any:
+        return await importlib.import_module("rolecast.store.store").Store.open(self)
 
     def prepare(self) -> None:
         """Create the store, or bring the one that is there to today's format."""
@@ -142,7 +137,7 @@ class PostgresServer:
         self._worked = True
 
     @contextmanager
-    def writing(self, *, create: bool = False) -> Iterator[Transaction]:
+    def writing(self, *, create: bool = False) -> Iterator[_Transaction]:
         """The connection is kept for the next call, as a new one costs more than a transaction."""
         if create:
             self.prepare()
@@ -163,7 +158,7 @@ class PostgresServer:
         idle.append(db)
 
     @contextmanager
-    def reading(self) -> Iterator[Queries]:
+    def reading(self) -> Iterator[PostgresServer]:
         """All threads read through one connection, which stays open for as long as any is inside this block."""
         with _COUNTING:
             self._holders += 1
@@ -180,7 +175,7 @@ class PostgresServer:
         with self.reading() as db:
             return {search for (search,) in db.execute(query, [[search.id for search in searches]])}
 
-    def execute(self, sql: str, values: Sequence[Any] = (), /) -> Cursor:
+    def execute(self, sql: str, values: Sequence[Any] = (), /) -> psycopg.Cursor[Any]:
         """See `Queries`. It waits for a server that is restarting."""
         deadline = time.monotonic() + OUTAGE_S
         with self._lock:
@@ -257,7 +252,7 @@ class _Transaction:
     def __init__(self, db: psycopg.Connection[Any]) -> None:
         self._db = db
 
-    def execute(self, sql: str, values: Sequence[Any] = (), /) -> Cursor:
+    def execute(self, sql: str, values: Sequence[Any] = (), /) -> psycopg.Cursor[Any]:
         return self._db.execute(sql.replace("?", "%s"), values)
 
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:

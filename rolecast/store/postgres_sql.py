@@ -10,8 +10,8 @@ from typing import Any
 
 import psycopg
 
+from rolecast.store.database import Statement
 from rolecast.store.postgres_server import LEASE_S, RUN_OUT
-from rolecast.store.protocol import Statement
 
 Connection = psycopg.AsyncConnection[Any]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sqlite3
 import threading
@@ -21,8 +22,6 @@ from rolecast.store.records import SearchRow
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
-
-    from rolecast.store.protocol import Store
 
 APPLICATION_ID = 0x524F4C45  # "ROLE"
 BUSY_TIMEOUT_S = 30.0
@@ -60,7 +59,7 @@ class SqliteFile:
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         self.path = None if path is None or path == ":memory:" else Path(path).expanduser().resolve()
         self._upgraded_copy: sqlite3.Connection | None = None
-        self._locks: dict[int, BaseFileLock | None] = {}
+        self._locks: dict[int, object] = {}
         if self.path:
             self._uri = self.path.as_uri()
         else:
@@ -76,10 +75,8 @@ class SqliteFile:
     def __deepcopy__(self, memo: object) -> SqliteFile:
         return self
 
-    async def open(self) -> Store:
-        from rolecast.store.sqlite import SqliteStore
-
-        return await SqliteStore.open(self)
+    async def open(self) -> Any:
+        return await importlib.import_module("rolecast.store.store").Store.open(self)
 
     def prepare(self) -> sqlite3.Connection:
         """Create the store or bring it to today's format, and return a connection to it.
@@ -178,20 +175,19 @@ class SqliteFile:
         """Take the lock that is a search's lease, if it is free. The system lets go of it when the process dies."""
         if search.id in self._locks:
             return False
-        lock = self._lock_of(search) if self.path else None
+        lock = self._lock_of(search) if self.path else object()
         try:
-            if lock:
+            if isinstance(lock, FileLock):
                 lock.acquire(timeout=_PROBE_S)
         except Timeout:
             return False
         except OSError as error:
             raise StoreError(f"The folder of the store {self} is not writable: {error.strerror}.") from error
-        self._locks[search.id] = lock
-        return True
+        return self._locks.setdefault(search.id, lock) is lock  # in memory, another thread may have come first
 
     def unlock(self, search: SearchRow) -> None:
         """Undo `lock`."""
-        if lock := self._locks.pop(search.id):
+        if isinstance(lock := self._locks.pop(search.id), FileLock):
             with suppress(OSError):
                 os.unlink(lock.lock_file)
             lock.release()

@@ -1,4 +1,4 @@
-"""Everything that a search writes, as transactions for a `Store`."""
+"""Everything that a search writes, to an open `Store`."""
 
 from __future__ import annotations
 
@@ -6,19 +6,22 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from secrets import token_hex
+from dataclasses import fields
+from operator import attrgetter
 from typing import Any
 
-from rolecast.core.calls import Call, Reply
+from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.errors import StoreError
 from rolecast.core.outcomes import Outcome, OutputForm, as_text
 from rolecast.core.secrets import Secrets
 from rolecast.store.actions import dump_actions
 from rolecast.store.bodies import pack
-from rolecast.store.migrations import FORMAT
-from rolecast.store.protocol import Lease, Statement, Store, in_thread, result_of
-from rolecast.store.records import Ending, SearchRow, Spec, dump_calls
+from rolecast.store.database import Statement
+from rolecast.store.leases import Lease
+from rolecast.store.records import Ending, SearchRow, Spec
+from rolecast.store.store import Store
 from rolecast.store.tags import tag_digests
+from rolecast.store.waiting import in_thread, result_of
 
 _VALUES_PER_STATEMENT = 999  # the limit of SQLite before 3.32, and of some builds since
 _BYTES_PER_STATEMENT = 64 * 2**10  # a prepared statement keeps a copy of what was last bound to it
@@ -39,6 +42,7 @@ class SearchWriter:
 
     def __init__(self, store: Store, search: SearchRow, secrets: Secrets | None = None) -> None:
         self.store = store
+        self._database = store._database
         self.search = search
         self.lease: Lease | None = None
         self._secrets = secrets or Secrets({})
@@ -81,7 +85,7 @@ class SearchWriter:
 
     async def last_evaluation(self) -> int:
         """The id of the store's last evaluation, whichever search made it."""
-        return int((await result_of(self.store.transact([(_LAST_EVALUATION, ())], brief=True)))[0][0])
+        return int((await result_of(self._database.transact([(_LAST_EVALUATION, ())], brief=True)))[0][0])
 
     async def add_evaluations(self, entries: Iterable[tuple[str, str, int, Outcome]]) -> None:
         """Keep outcomes, each given with its combination, datapoint and repeat."""
@@ -97,7 +101,8 @@ class SearchWriter:
 
         traced = sum(len(call.request) + len(call.reply) for *_, outcome in entries for call in outcome.calls)
         made = statements() if traced < _PACKED_INLINE_BYTES else await in_thread(statements)
-        await result_of(self.store.transact(made, lease=self.lease, brief=True))
+        size = sum([len(value) for _, values in made for value in values if type(value) in (str, bytes)])
+        await result_of(self._database.insert(made, size, self.lease))
 
     async def retire(self) -> None:
         """Have none of the agent's stored evaluations count from now on. Searches that have ended keep theirs."""
@@ -109,17 +114,20 @@ class SearchWriter:
         update = "UPDATE evaluations SET status = 'stopped' WHERE search = ? AND id > ? AND status = 'failed'"
         await self._write((update, (self.search.id, after)))
 
-    def add_payment(self, call: Call, key: bytes | None = None, reply: Reply | None = None) -> Future[list[Any]]:
-        """Write down a call that was paid for, and cache its reply. The first reply stored under a key stays."""
-        text = dump_calls([call])
-        statements: list[Statement] = [(_PAYMENT, (self.search.id, time.time(), call.model, call.cost_usd, text))]
-        if key and reply:
-            row = key, text, json.dumps(reply.notes), json.dumps(reply.headers), reply.body, self.search.tenant
-            statements.append((_RESPONSE, row))
-        return self.store.transact(statements, lease=self.lease, brief=True)
+    def add_payment(self, call: Call, key: bytes | None = None, reply: Reply | None = None) -> Future[Any] | None:
+        """Write down a call that was paid for, and cache its reply. The first reply stored under a key stays.
+
+        It is safe from any thread, and does not block. It gives `None` if all is committed, and else a future.
+        """
+        text = dump_calls((call,))
+        payment = _PAYMENT, (self.search.id, time.time(), call.model, call.cost_usd, text)
+        if not (key and reply):
+            return self._database.insert((payment,), 0, self.lease)
+        row = key, text, _to_json(reply.notes), _to_json(reply.headers), reply.body, self.search.tenant
+        return self._database.insert((payment, (_RESPONSE, row)), len(reply.body), self.lease)
 
     async def _write(self, *statements: Statement) -> list[Any]:
-        return await result_of(self.store.transact(statements, lease=self.lease))
+        return await result_of(self._database.transact(statements, lease=self.lease))
 
     def _datapoint(self, key: str, datapoint: tuple[Any, Any]) -> tuple[str | None, ...]:
         given, expected = datapoint
@@ -156,17 +164,29 @@ class SearchWriter:
         )
 
 
-async def find_search(store: Store, spec: Spec, *, fresh: bool) -> SearchRow:
-    """The search that `spec` resumes, or a new one. A `fresh` one is always new, and counts no earlier score."""
-    name = spec.key[:12] + (f"-{token_hex(3)}" if fresh else "")
-    which = "name = ?" if fresh else "key = ?"
-    latest = f"SELECT id, name, floor, tenant FROM searches WHERE {which} ORDER BY id DESC LIMIT 1"
-    create = f"""INSERT INTO searches (name, key, tenant, version, scorer, roles, created_at, format, floor)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ({_LAST_EVALUATION if fresh else "SELECT 0"})) ON CONFLICT DO NOTHING"""
-    about = name, spec.key, spec.tenant, spec.version, spec.scorer, spec.roles, time.time(), FORMAT
-    while not (rows := await result_of(store.transact([(latest, [name if fresh else spec.key])]))):
-        await result_of(store.transact([(create, about)]))
-    return SearchRow(*rows[0])
+def dump_calls(calls: Sequence[Call]) -> str:
+    """Calls as a JSON list, without their requests and replies. `records.load_calls` reads it."""
+    return _to_json([_changed_fields(call) for call in calls])
+
+
+def _changed_fields(record: Call | Usage) -> dict[str, Any]:
+    """The fields that differ from their defaults, which is half of them."""
+    names, defaults, values_of = _FIELDS[type(record)]
+    return {
+        name: value
+        for name, default, value in zip(names, defaults, values_of(record), strict=False)
+        if value != default
+    }
+
+
+def _stored_fields(kind: Any) -> tuple[list[str], list[Any], attrgetter[Any]]:
+    stored = [field for field in fields(kind) if field.name not in ("request", "reply")]
+    names = [field.name for field in stored]
+    return names, [field.default for field in stored], attrgetter(*names)
+
+
+_FIELDS = {kind: _stored_fields(kind) for kind in (Call, Usage)}
+_to_json = json.JSONEncoder(separators=(",", ":"), default=_changed_fields, check_circular=False).encode
 
 
 def _inserts(table: str, rows: Iterable[tuple[Any, ...]]) -> Iterator[Statement]:

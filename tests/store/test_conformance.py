@@ -1,4 +1,4 @@
-"""Holds every store to the guarantees of `rolecast.store.protocol`."""
+"""Holds every store to the guarantees of `rolecast.store.database`."""
 
 import asyncio
 import json
@@ -16,13 +16,13 @@ from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.errors import StoreError
 from rolecast.core.objective import Objective
 from rolecast.core.outcomes import Cell, Outcome, Score
-from rolecast.store.forgetting import forget
 from rolecast.store.location import locate
-from rolecast.store.protocol import in_thread, result_of
 from rolecast.store.reader import SearchReader
 from rolecast.store.records import Ending, Spec
 from rolecast.store.sqlite_file import SqliteFile
-from rolecast.store.writer import SearchWriter, find_search
+from rolecast.store.store import Store
+from rolecast.store.waiting import in_thread, result_of
+from rolecast.store.writer import SearchWriter
 from tests.searching import problem, search
 
 INSERT = "INSERT INTO events (search, batch) VALUES (?, ?)"
@@ -31,11 +31,12 @@ CALL = Call("openai", "a", Usage(1000, 100), 0.25, 1.5, 0.5)
 DYING = """
 import asyncio, os, sys
 from rolecast.store.location import locate
+from rolecast.store.store import Store
 
 async def main():
-    store = await locate(sys.argv[1]).open()
+    store = await Store.open(locate(sys.argv[1]))
     for number in range(50):
-        store.transact([(sys.argv[2], [number, "kept"])], brief=number % 2 == 0).result()
+        store._database.transact([(sys.argv[2], [number, "kept"])], brief=number % 2 == 0).result()
     os._exit(9)
 
 asyncio.run(main())
@@ -60,7 +61,7 @@ def location(request, tmp_path, monkeypatch):
 
 @pytest.fixture
 async def store(location):
-    opened = await location.open()
+    opened = await Store.open(location)
     yield opened
     await opened.close()
 
@@ -77,7 +78,7 @@ def spec_of(rows=2, **changes):
 
 
 async def opened(store, spec, fresh=False):
-    writer = SearchWriter(store, await find_search(store, spec, fresh=fresh))
+    writer = SearchWriter(store, await store.find_search(spec, fresh=fresh))
     await writer.begin_run(spec, [(key, key) for key in spec.datapoints], keep_record=False)
     return writer, SearchReader(store.location, writer.search, spec)
 
@@ -104,16 +105,16 @@ def scores(reader):
 @pytest.mark.parametrize("brief", [True, False])
 async def test_a_transaction_is_kept_whole_or_not_at_all(store, brief):
     statements = [(INSERT, [1, "first"]), ("SELECT count(*) FROM events", ())]
-    assert await result_of(store.transact(statements, brief=brief)) == [(1,)]
+    assert await result_of(store._database.transact(statements, brief=brief)) == [(1,)]
     with pytest.raises(StoreError):
-        await result_of(store.transact([(INSERT, [2, "undone"]), (INSERT, [3, None])], brief=brief))
-    await result_of(store.transact([(INSERT, [4, "after"])], brief=brief))
+        await result_of(store._database.transact([(INSERT, [2, "undone"]), (INSERT, [3, None])], brief=brief))
+    await result_of(store._database.transact([(INSERT, [4, "after"])], brief=brief))
     assert read(store.location) == [(1, "first"), (4, "after")]
 
 
 async def test_a_transaction_that_fails_takes_no_other_with_it(store):
     rows = [(number, None if number == 7 else "fine") for number in range(20)]
-    futures = [store.transact([(INSERT, row)], brief=True) for row in rows]
+    futures = [store._database.transact([(INSERT, row)], brief=True) for row in rows]
     await store.flushed()
     assert [number for number, future in enumerate(futures) if future.exception(0)] == [7]
     assert sorted(read(store.location)) == [row for row in rows if row[1]]
@@ -129,19 +130,22 @@ async def test_values_come_back_as_they_were_written(store):
         "\ufdd0 \ufdd00",
         "x" * 2**20,
     ]
-    await result_of(store.transact([(INSERT, [2**62 + i, text]) for i, text in enumerate(texts)]))
+    await result_of(store._database.transact([(INSERT, [2**62 + i, text]) for i, text in enumerate(texts)]))
     assert read(store.location) == [(2**62 + i, text) for i, text in enumerate(texts)]
 
 
 async def test_half_a_surrogate_pair_is_kept_as_its_escape(store):
-    await result_of(store.transact([(INSERT, [1, "cut \ud83d"])]))
+    await result_of(store._database.transact([(INSERT, [1, "cut \ud83d"])]))
     assert read(store.location) == [(1, "cut \\ud83d")]
 
 
 async def test_threads_are_answered_while_the_loop_is_held(store):
     def write(number):
-        store.transact([(INSERT, [number, "x" * random.Random(number).choice([1, 300_000])])], brief=True).result(60)
-        return store.look_up(b"key %d" % number).result(60)
+        size = random.Random(number).choice([1, 300_000])
+        if pending := store._database.insert([(INSERT, [number, "x" * size])], size, None):
+            pending.result(60)
+        found = store.look_up(b"key %d" % number)
+        return found and found.result(60)
 
     with ThreadPoolExecutor(8) as threads:
         assert list(threads.map(write, range(40))) == [None] * 40
@@ -157,12 +161,12 @@ async def test_soon_runs_on_another_thread(store):
 
 async def test_closing_commits_what_was_begun_and_refuses_what_comes_later(location):
     before = set(threading.enumerate())
-    store = await location.open()
-    begun = [store.transact([(INSERT, [number, "x"])]) for number in range(20)]
+    store = await Store.open(location)
+    begun = [store._database.transact([(INSERT, [number, "x"])]) for number in range(20)]
     await store.close()
     assert [future.result(0) for future in begun] == [[]] * 20
     assert len(read(location)) == 20
-    for late in (store.transact([(INSERT, [0, "late"])]), store.look_up(b"key")):
+    for late in (store._database.transact([(INSERT, [0, "late"])]), store.look_up(b"key")):
         assert isinstance(late.exception(0), StoreError)
     assert [thread for thread in set(threading.enumerate()) - before if thread.name == "rolecast-store"] == []
 
@@ -173,8 +177,8 @@ def test_what_is_committed_survives_the_process(each_store):
 
 
 async def test_engines_that_create_a_store_together_find_one_search(each_store):
-    stores = await asyncio.gather(*(locate(each_store).open() for _ in range(4)))
-    rows = await asyncio.gather(*(find_search(store, spec_of(), fresh=False) for store in stores))
+    stores = await asyncio.gather(*(Store.open(locate(each_store)) for _ in range(4)))
+    rows = await asyncio.gather(*(store.find_search(spec_of(), fresh=False) for store in stores))
     for store in stores:
         await store.close()
     assert len(set(rows)) == 1
@@ -192,8 +196,8 @@ async def test_the_first_reply_under_a_key_stays_and_both_are_billed(store):
 
 
 async def test_a_search_has_one_lease_at_a_time(store):
-    other = await (locate(store.location.path) if getattr(store.location, "path", None) else store.location).open()
-    first, second = [await find_search(store, spec_of(rows), fresh=False) for rows in (1, 2)]
+    other = await Store.open(locate(store.location.path) if getattr(store.location, "path", None) else store.location)
+    first, second = [await store.find_search(spec_of(rows), fresh=False) for rows in (1, 2)]
     lease = await store.acquire(first)
     assert lease.sure
     assert (await store.acquire(first), await other.acquire(first)) == (None, None)
@@ -215,8 +219,8 @@ async def test_batches_of_thousands_are_written_and_forgotten(location):
 async def test_forgetting_waits_to_learn_what_a_starting_search_needs(store):
     old, _ = await opened(store, spec := spec_of())
     await add(old, spec, {Cell(0, 0): scored(1.0)})
-    lease = await store.acquire(await find_search(store, spec_of(3), fresh=False))
-    forgetting = asyncio.create_task(forget(store, None, old.search.name, None))
+    lease = await store.acquire(await store.find_search(spec_of(3), fresh=False))
+    forgetting = asyncio.create_task(store.forget(None, old.search.name, None))
     await asyncio.sleep(0.2)
     _, reader = await opened(store, spec_of(3))
     assert (await forgetting, scores(reader)) == ([old.search.name], {Cell(0, 0): 1})

@@ -10,10 +10,11 @@ import pytest
 
 import rolecast
 from rolecast.engine.results import load_results
+from rolecast.store.leases import LeaseLost
 from rolecast.store.location import locate
 from rolecast.store.migrations import FORMAT
-from rolecast.store.protocol import LeaseLost, result_of
-from rolecast.store.writer import find_search
+from rolecast.store.store import Store
+from rolecast.store.waiting import result_of
 from tests import replica
 from tests.loopback import CALL_USD, PRICES
 from tests.postgres import PASSWORD, free_port, sql
@@ -51,7 +52,7 @@ async def test_replicas_join_each_others_calls_and_share_their_scores(postgres, 
 
 
 async def test_a_call_that_one_replica_gives_up_passes_to_the_next(postgres):
-    one, two = [await locate(postgres).open() for _ in range(2)]
+    one, two = [await Store.open(locate(postgres)) for _ in range(2)]
     assert await result_of(one.look_up(b"key")) is None
     waiting = two.look_up(b"key")
     await asyncio.sleep(0.2)
@@ -150,12 +151,15 @@ async def test_a_paused_owner_is_taken_over_under_the_same_cap_and_then_neither_
 
 
 async def test_a_write_under_a_lease_that_was_taken_is_refused_alone(postgres):
-    one, two = [await locate(postgres).open() for _ in range(2)]
-    row = await find_search(one, spec_of(), fresh=False)
+    one, two = [await Store.open(locate(postgres)) for _ in range(2)]
+    row = await one.find_search(spec_of(), fresh=False)
     old = await one.acquire(row)
     sql(postgres, "DELETE FROM leases")
     new = await two.acquire(row)
-    late, free = one.transact([(INSERT, [1, "late"])], lease=old, brief=True), one.transact([(INSERT, [2, "free"])])
+    late, free = (
+        one._database.transact([(INSERT, [1, "late"])], lease=old, brief=True),
+        one._database.transact([(INSERT, [2, "free"])]),
+    )
     with pytest.raises(LeaseLost):
         await result_of(late)
     await result_of(free)
@@ -189,7 +193,7 @@ async def test_a_search_carries_on_through_a_restart(postgres_server, postgres, 
 
 async def test_writes_are_made_once_however_often_the_connection_breaks(postgres, monkeypatch):
     monkeypatch.setattr("rolecast.store.postgres_link.RETRY_S", 0)
-    store = await locate(postgres).open()
+    store = await Store.open(locate(postgres))
     cut = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
         WHERE datname = current_database() AND application_name = 'rolecast'"""
 
@@ -200,7 +204,7 @@ async def test_writes_are_made_once_however_often_the_connection_breaks(postgres
 
     cutting, written = asyncio.create_task(asyncio.to_thread(keep_cutting)), 0
     while not cutting.done():
-        await result_of(store.transact([(INSERT, [written, ""])], brief=True))
+        await result_of(store._database.transact([(INSERT, [written, ""])], brief=True))
         written += 1
     await cutting
     assert read(store.location) == [(number, "") for number in range(written)]
