@@ -24,7 +24,7 @@ Give your reason in one sentence. Then end with a line that reads VERDICT: CORRE
 class ReleasedWalk(Walk):
     """Goes by bytecode, and takes any variable that shares a name with an assigned one for state."""
 
-    def version(self) -> str:
+    def version(self, rewrite: object = None) -> str:
         return digest("\n".join(text for name, _, text in self._parts if name not in self._written))
 
     @staticmethod

@@ -7,19 +7,22 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextvars import Context
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from rolecast.core.errors import StoreError
 
 T = TypeVar("T")
 
 
-async def result_of(pending: Future[T] | T) -> T:
+@overload
+async def result_of(pending: Future[T]) -> T: ...
+@overload
+async def result_of(pending: Future[T] | None) -> T | None: ...
+async def result_of(pending: Any) -> Any:
     """Wait for what a store gave, if that is a future. Cancelling the wait leaves the work to go on."""
     if not isinstance(pending, Future):
         return pending
-    future: Future[T] = pending
-    return future.result() if future.done() else await asyncio.shield(asyncio.wrap_future(future))
+    return pending.result() if pending.done() else await asyncio.shield(asyncio.wrap_future(pending))
 
 
 async def in_thread(function: Callable[..., T], *args: object) -> T:

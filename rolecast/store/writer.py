@@ -94,8 +94,8 @@ class SearchWriter:
         def statements() -> list[Statement]:
             now = time.time()
             rows = (
-                (self.search.id, *cell, now, *self._columns(outcome), self._tags.get(cell[1]))
-                for *cell, outcome in entries
+                (self.search.id, combination, point, repeat, now, *self._columns(outcome), self._tags.get(point))
+                for combination, point, repeat, outcome in entries
             )
             return list(_inserts(_EVALUATIONS, rows))
 
