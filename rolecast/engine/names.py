@@ -13,7 +13,7 @@ from rolecast.core.grades import extras_of
 from rolecast.core.space import Space
 from rolecast.identity.candidates import name_candidates
 from rolecast.identity.released import ReleasedWalk
-from rolecast.identity.versions import agent_version, scorer_version
+from rolecast.identity.versions import data_version, undated_version
 from rolecast.identity.walk import Walk, digest
 from rolecast.problem import Problem
 from rolecast.scorers.today import scorer_of
@@ -39,7 +39,8 @@ class Identity:
         self.scorer_reads_tags = "tags" in extras_of(eval_fn)
         agent, scorer = Walk(problem.agent), Walk(eval_fn)
         self._in_format_2 = EarlierNames(*_versions(problem, agent.version(), scorer.version()))
-        version, self.scorer_version = _versions(problem, agent_version(agent), scorer_version(scorer, agent))
+        version, self.scorer_version = _versions(problem, undated_version(agent), undated_version(scorer))
+        self.scorer_data = data_version(scorer, agent)
         self.agent_version = _with_tools(version, problem)
         if problem._recorded:  # a log's outputs are today's answers, where the same values as labels are right ones
             self.scorer_version = digest(f"{self.scorer_version} recorded")

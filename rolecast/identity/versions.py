@@ -17,24 +17,23 @@ from rolecast.identity.hashing import digest
 from rolecast.identity.walk import Walk
 
 
-def agent_version(agent: Walk) -> str:
-    """Of its code and constants. Data that can change is left to the check for stale scores, which sees its effect."""
-    return agent.version(_undating(agent))
+def undated_version(walk: Walk) -> str:
+    """A digest of code and constants that stays the same from one day to the next."""
+    return walk.version(_undating(walk))
 
 
-def scorer_version(scorer: Walk, agent: Walk) -> str:
-    """Of its code and constants, and also of the lists, dicts, sets and records that it is given or names.
+def data_version(scorer: Walk, agent: Walk) -> str:
+    """A digest of the lists, dicts, sets and records that a scorer is given or names, or '' if there are none.
 
-    A scorer need make no call, so no later check would see an edit to those. One that the scorer or the agent changes,
-    such as a log, a cache or a sandbox's state, is left out.
+    An edit to the agent's data shows in its requests, but a scorer need make none. Data that the scorer or the agent
+    changes, such as a log, a cache or a sandbox's state, is left out.
     """
     undated = _undating(scorer)
     changing = {
         id(value) for walk in (scorer, agent) for name, value in (*walk.data, *walk.parameters) if name in walk.mutated
     }
     texts = [f"{name}={_text(value, scorer, undated)}" for name, value in scorer.data if id(value) not in changing]
-    version = scorer.version(undated)
-    return digest(ascii([version, texts])) if texts else version
+    return digest(ascii(texts)) if texts else ""
 
 
 def _undating(walk: Walk) -> Callable[[object, str], str]:

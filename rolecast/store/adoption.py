@@ -12,10 +12,10 @@ from dataclasses import dataclass, field, replace
 
 from rolecast.identity.hashing import digest
 from rolecast.store.database import Database, Statement, for_each
+from rolecast.store.grading import graded_under
 from rolecast.store.location import Location, Queries
 from rolecast.store.migrations import FORMAT
 from rolecast.store.records import Spec
-from rolecast.store.tags import tag_digests
 from rolecast.store.waiting import in_thread, result_of
 
 _RENAME_CANDIDATE = "UPDATE evaluations SET combination = replace(combination, ?, ?) WHERE search = ?"
@@ -72,8 +72,8 @@ def _statements(location: Location, search: int, spec: Spec, names: EarlierNames
         update = "UPDATE searches SET key = ?, version = ?, scorer = ?, spec = ?, format = ? WHERE id = ?"
         values = new.key, new.version, new.scorer, new.dumps(), FORMAT if same_scorer else number, search
         statements: list[Statement] = [(update, values)]
-        if same_scorer and getattr(spec, "scorer_reads_tags", False):
-            statements += _note_tags(db, search, old)
+        if same_scorer:
+            statements += _note_grading(db, search, replace(spec, datapoints=old.datapoints, tags=old.tags))
     for was, now in renamed.items():
         statements += [
             (_RENAME_CANDIDATE, (f":{json.dumps(was)}", f":{json.dumps(now)}", search)),
@@ -83,12 +83,12 @@ def _statements(location: Location, search: int, spec: Spec, names: EarlierNames
     return statements
 
 
-def _note_tags(db: Queries, search: int, old: Spec) -> Iterator[Statement]:
-    """Format 2 did not note which tags a score was given under. They are taken to be those of the search's last run."""
-    digests = tag_digests(old)
+def _note_grading(db: Queries, search: int, spec: Spec) -> Iterator[Statement]:
+    """Older formats did not note what a score was given under: take today's data, and the last run's tags."""
+    digests = graded_under(spec)
     rows: defaultdict[str, list[int]] = defaultdict(list)
     for row, datapoint in db.execute("SELECT id, datapoint FROM evaluations WHERE search = ?", [search]):
         if datapoint in digests:
             rows[digests[datapoint]].append(row)
-    for tags, ids in rows.items():
-        yield from for_each("UPDATE evaluations SET tags = ? WHERE id", ids, tags)
+    for under, ids in rows.items():
+        yield from for_each("UPDATE evaluations SET graded_under = ? WHERE id", ids, under)

@@ -41,7 +41,7 @@ _DEFAULTS = {
 # given the older tables with today's columns.
 _AS_TODAY = {
     2: """WITH evaluations AS NOT MATERIALIZED (
-            SELECT *, NULL::text AS actions, NULL::text AS tags, NULL::text AS state FROM evaluations),
+            SELECT *, NULL::text AS actions, NULL::text AS graded_under, NULL::text AS state FROM evaluations),
         datapoints AS NOT MATERIALIZED (SELECT *, NULL::text AS actions FROM datapoints) """
 }
 # Every statement here is written for READ COMMITTED, whatever the server's default. A replica that is paused in a

@@ -17,17 +17,17 @@ from rolecast.providers.faults import never_a_score, stored_kind
 from rolecast.providers.pricing import Prices
 from rolecast.store.actions import load_actions, was_held
 from rolecast.store.bodies import unpack
+from rolecast.store.grading import graded_under
 from rolecast.store.location import Location
 from rolecast.store.records import Ending, SearchRow, Spec, load_calls
 from rolecast.store.samples import Samples, reward_of
-from rolecast.store.tags import tag_digests
 
 # `mine` is the search that reads, and `made` any that may share its evaluations. The versions are taken from its row
 # and not from its `Spec`, since those of a search from format 1 can change while its results are held.
 _KIN = "searches mine JOIN searches made ON made.tenant = mine.tenant AND made.roles = mine.roles"
 # An output can be graded later also if its judge was stopped by the budget, the provider or a cancellation.
-_EVALUATIONS = f"""SELECT combination, datapoint, repeat, e.id, status, made.scorer = mine.scorer, tags, score,
-        metrics, cost_usd, latency_s, metered, form, calls, error, traceback, actions
+_EVALUATIONS = f"""SELECT combination, datapoint, repeat, e.id, status, made.scorer = mine.scorer, graded_under,
+        score, metrics, cost_usd, latency_s, metered, form, calls, error, traceback, actions
     FROM {_KIN} JOIN evaluations e ON e.search = made.id
     WHERE mine.id = ? AND (made.version = mine.version) = ? AND e.id > mine.floor AND e.id <= ?
     AND (status IN ('scored', 'failed', 'ungraded', 'retired') OR form != 'repr')
@@ -224,18 +224,18 @@ class SearchReader:
         spec = self.spec
         values = self.search.id, same_agent, self._ceiling, None if arm is None else spec.combination(arm)
         points = {key: point for point, key in enumerate(spec.datapoints)}
-        tags_now = tag_digests(spec) if getattr(spec, "scorer_reads_tags", False) else None
+        under_now = None if getattr(spec, "scorer_data", None) is None else graded_under(spec)
         arm_of = cache(spec.arm)
         excluded = {None, *spec.excluded}
         latest: dict[Cell, Stored] = {}
         with self.location.reading() as db:
-            for combination, datapoint, repeat, number, status, mine, tags, *rest in db.execute(_EVALUATIONS, values):
+            for combination, datapoint, repeat, number, status, mine, under, *rest in db.execute(_EVALUATIONS, values):
                 if status == "retired":
                     latest.clear()
                 elif datapoint in points and repeat < spec.repeats and arm_of(combination) not in excluded:
                     cell = Cell(arm_of(combination) or 0, points[datapoint], repeat)
-                    if tags_now is not None and tags != tags_now.get(datapoint):
-                        mine = False  # the scorer saw other tags
+                    if under_now is not None and under != under_now.get(datapoint):
+                        mine = False  # the scorer saw other tags or data
                     # A hint may be any scorer's, since format 1 did not tell the scorer's version.
                     row = self._stored(number, status, mine or not same_agent, repeat, *rest)
                     # What another scorer made of an output later takes nothing from this one's score.

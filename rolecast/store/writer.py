@@ -17,10 +17,10 @@ from rolecast.core.secrets import Secrets
 from rolecast.store.actions import dump_actions
 from rolecast.store.bodies import pack
 from rolecast.store.database import Statement
+from rolecast.store.grading import graded_under
 from rolecast.store.leases import Lease
 from rolecast.store.records import Ending, SearchRow, Spec
 from rolecast.store.store import Store
-from rolecast.store.tags import tag_digests
 from rolecast.store.waiting import as_future, in_thread, result_of
 
 _VALUES_PER_STATEMENT = 999  # the limit of SQLite before 3.32, and of some builds since
@@ -31,7 +31,7 @@ _LAST_EVALUATION = "SELECT coalesce(max(id), 0) FROM evaluations"
 _PAYMENT = "INSERT INTO payments (search, paid_at, model, usd, call) VALUES (?, ?, ?, ?, ?)"
 _RESPONSE = "INSERT INTO responses VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _EVALUATIONS = """evaluations (search, combination, datapoint, repeat, finished_at, status, score, cost_usd, metered,
-    latency_s, form, metrics, calls, error, traceback, output, trace, actions, state, tags)"""
+    latency_s, form, metrics, calls, error, traceback, output, trace, actions, state, graded_under)"""
 
 
 class SearchWriter:
@@ -46,7 +46,7 @@ class SearchWriter:
         self.search = search
         self.lease: Lease | None = None
         self._secrets = secrets or Secrets({})
-        self._tags: dict[str, str] = {}
+        self._under: dict[str, str] = {}
 
     async def take_charge(self) -> None:
         """Clear the stop that was asked of the search's last owner, and what that relayed.
@@ -66,7 +66,7 @@ class SearchWriter:
         """
 
         def statements() -> list[Statement]:
-            self._tags = tag_digests(spec) if getattr(spec, "scorer_reads_tags", False) else {}
+            self._under = graded_under(spec)
             rows = (self._datapoint(key, pair) for key, pair in zip(spec.datapoints, dataset, strict=True))
             update = "UPDATE searches SET run_at = ?, ended_at = NULL, ending = NULL, spec = ? WHERE id = ?"
             record = update + " AND spec IS NULL" * keep_record, (time.time(), spec.dumps(), self.search.id)
@@ -94,7 +94,7 @@ class SearchWriter:
         def statements() -> list[Statement]:
             now = time.time()
             rows = (
-                (self.search.id, combination, point, repeat, now, *self._columns(outcome), self._tags.get(point))
+                (self.search.id, combination, point, repeat, now, *self._columns(outcome), self._under.get(point))
                 for combination, point, repeat, outcome in entries
             )
             return list(_inserts(_EVALUATIONS, rows))

@@ -210,7 +210,9 @@ async def test_a_changed_dict_of_prompts_is_warned_of_until_the_search_is_fresh(
     assert [await warned(), await warned(), await warned(fresh=True), await warned()] == [True, True, False, False]
 
 
-@pytest.mark.parametrize(("wrap", "reruns"), [(str, 0), (lambda i: {"answer": [i]}, 0), (lambda i: (i,), 2)])
+@pytest.mark.parametrize(
+    ("wrap", "reruns"), [(str, 0), (lambda i: {"answer": [i]}, 0), (lambda i: (i,), 0), (range, 20)]
+)
 async def test_an_ungraded_output_is_graded_again_without_running_the_agent(store, wrap, reruns):
     down, runs = {3}, []
 

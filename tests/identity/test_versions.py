@@ -213,17 +213,17 @@ def test_data_that_a_scorer_reads_is_in_its_version_and_what_it_writes_is_not(lo
     used, edited, rekeyed = (
         load(text)["scorer"] for text in (source, source.replace("one", "three"), source.replace("key-1", "key-2"))
     )
-    before = identity(eval_fn=used).scorer_version
+    before = identity(eval_fn=used).scorer_data
     used("a", "b")
-    assert before == identity(eval_fn=used).scorer_version == identity(eval_fn=rekeyed).scorer_version
-    assert before != identity(eval_fn=edited).scorer_version
+    assert before == identity(eval_fn=used).scorer_data == identity(eval_fn=rekeyed).scorer_data
+    assert before != identity(eval_fn=edited).scorer_data
 
 
 def test_state_that_the_agent_writes_for_its_scorer_is_in_no_version(load):
     scope = load("DB = {}\ndef agent(models, given):\n    DB[given] = 1\nscorer = lambda expected, actual: len(DB)\n")
-    before = identity(scope["agent"], scope["scorer"]).scorer_version
+    before = identity(scope["agent"], scope["scorer"]).scorer_data
     scope["agent"]({}, "q")
-    assert identity(scope["agent"], scope["scorer"]).scorer_version == before
+    assert identity(scope["agent"], scope["scorer"]).scorer_data == before
 
 
 def test_a_date_put_into_a_constant_at_import_is_no_change_but_one_typed_in_the_code_is(load):

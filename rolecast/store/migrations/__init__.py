@@ -13,7 +13,7 @@ The tables today:
 - `datapoints`. Inputs and expected answers, for reports. `actions` are the expected ones, where a log gave them.
 - `evaluations`. The latest row for a combination, datapoint and repeat is the one that counts. Repeat -1 is a
   reference: an output that others are graded against. A row whose status is `retired` is a marker: no earlier row by
-  the same agent counts. `tags` is a digest of the datapoint's tags, if the scorer read them. Where the output is an
+  the same agent counts. `rolecast.store.grading` explains `graded_under`. Where the output is an
   object, `output` is its `repr` and `state` its fields.
 - `payments`. One row for each paid call, written before the agent sees the reply. A null `usd` is an unknown price.
 - `responses`. The cache of replies.

@@ -1,10 +1,10 @@
--- Format 3 adds actions, outputs that are objects, the tags behind a score, and rollouts.
+-- Format 3 adds actions, outputs that are objects, the data behind a score, and rollouts.
 -- Once this file is released, it must never be edited.
 
 ALTER TABLE searches ADD COLUMN format BIGINT NOT NULL DEFAULT 2;
 ALTER TABLE datapoints ADD COLUMN actions TEXT;
 ALTER TABLE evaluations ADD COLUMN actions TEXT;
-ALTER TABLE evaluations ADD COLUMN tags TEXT;
+ALTER TABLE evaluations ADD COLUMN graded_under TEXT;
 ALTER TABLE evaluations ADD COLUMN state TEXT;
 
 CREATE TABLE rollouts (

@@ -1,11 +1,11 @@
--- Format 3 adds actions, outputs that are objects, the tags behind a score, and rollouts.
+-- Format 3 adds actions, outputs that are objects, the data behind a score, and rollouts.
 -- Once this file is released, it must never be edited.
 
 ALTER TABLE searches ADD COLUMN format INTEGER NOT NULL DEFAULT 2;
 UPDATE searches SET format = 1 WHERE scorer = '';
 ALTER TABLE datapoints ADD COLUMN actions TEXT;
 ALTER TABLE evaluations ADD COLUMN actions TEXT;
-ALTER TABLE evaluations ADD COLUMN tags TEXT;
+ALTER TABLE evaluations ADD COLUMN graded_under TEXT;
 ALTER TABLE evaluations ADD COLUMN state TEXT;
 
 CREATE TABLE rollouts (
