@@ -21,7 +21,7 @@ from rolecast.core.secrets import looks_like_key, names_credential
 PROVIDERS = ("openai", "anthropic", "gemini")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")  # in rising order
 
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_VARIABLE = re.compile(r"(?!AIza|AKIA|ASIA)[A-Za-z_][A-Za-z0-9_]*")  # not the start of a key that was cut short
 # The agent's code depends on these, or a field of Choice already sets them.
 _NOT_PARAMS = ("model", "messages", "input", "contents", "stream")
 _LONGEST_SHOWN = 24  # characters of one setting in a label
