@@ -6,43 +6,102 @@ made on the host's loop must be answered while that loop stands still.
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from rolecast.calls.ports import Caller, Later, Lead
 from rolecast.core.calls import Call, Reply
+from rolecast.core.errors import StoreError
+from rolecast.core.results import StopReason
 from rolecast.store.protocol import Store
 from rolecast.store.writer import SearchWriter
 
-Failed = Callable[[Any], None]  # is told the store's error
+_Failed = Callable[[Any], None]  # is told the store's error
 
 
 @dataclass(frozen=True, slots=True)
 class _Waiter:
     caller: Caller
     answer: Future[Reply | Lead]
-    failed: Failed
+    failed: _Failed
 
 
 @dataclass(slots=True)
 class _Flight:
     """The calls that want one reply. It has no `lead` while the store is being asked."""
 
-    waiters: list[_Waiter] = field(default_factory=list)
+    waiters: list[_Waiter]
     lead: Lead | None = None
     leader: Caller | None = None
 
 
-class Cache:
-    """Its methods are those of a `Ledger`, and are safe from any thread.
+class CacheLedger:
+    """One search's `Ledger`. A subclass passes on its warnings and its reasons to stop.
 
-    A caller may hold its meter's lock, and an answer takes the lock of the meter that waits for it. So that two
-    searches cannot deadlock, a caller answers only itself, and any other is answered from the store's thread.
+    `error` is the store's first failure, and `unrecorded` are the paid calls that it failed to write.
+    """
+
+    def __init__(self, cache: Cache, writer: SearchWriter, caching: bool) -> None:
+        self._cache = cache
+        self._writer = writer
+        self._tenant = writer.search.tenant.encode()
+        self._leased = writer.store.shared  # only there can another replica take the search over
+        self.caching = caching
+        self.error: StoreError | None = None
+        self.unrecorded: list[Call] = []
+
+    @property
+    def may_spend(self) -> bool:
+        return not self._leased or self._writer.lease is None or self._writer.lease.sure
+
+    def lookup(self, key: bytes, caller: Caller) -> Later[Reply | Lead]:
+        if self._tenant:  # so that tenants share no reply, stored or in flight
+            key = hashlib.sha256(key + self._tenant).digest()
+        return self._cache.lookup(key, caller, self._fail)
+
+    def abandon(self, lead: Lead) -> None:
+        self._cache.end_flight(lead, None)
+
+    def record(self, call: Call, lead: Lead | None = None, reply: Reply | None = None) -> Later[None]:
+        """If the store cannot be written, the calls that joined still get the reply."""
+        transaction = self._writer.add_payment(call, lead.key if lead else None, reply)
+        if transaction is None or transaction.done():
+            self._recorded(call, lead, reply, transaction)
+            return None
+        answer = Future[None]()
+        transaction.add_done_callback(partial(self._recorded, call, lead, reply))
+        transaction.add_done_callback(lambda _: _resolve(answer, None))
+        return answer
+
+    def warn(self, message: str) -> None:
+        """Here there is nobody to tell."""
+
+    def halt(self, reason: StopReason, detail: str) -> None:
+        """Here there is no search to stop."""
+
+    def _recorded(self, call: Call, lead: Lead | None, reply: Reply | None, ended: Future[Any] | None) -> None:
+        if ended is not None and (error := ended.exception()):
+            self.unrecorded.append(call)
+            self._fail(error)
+        if lead:
+            self._cache.end_flight(lead, reply)
+
+    def _fail(self, error: Any) -> None:
+        self.error = self.error or error
+        self.halt("stopped", str(error))
+
+
+class Cache:
+    """Its methods are safe from any thread.
+
+    A caller may hold its meter's lock. So that two searches cannot deadlock, a caller answers only itself, and any
+    other is answered from the store's thread.
     """
 
     def __init__(self, store: Store) -> None:
@@ -51,43 +110,29 @@ class Cache:
         self._tickets = itertools.count(1)
         self._lock = threading.Lock()
 
-    def lookup(self, key: bytes, caller: Caller, failed: Failed) -> Later[Reply | Lead]:
-        """If the store cannot be read, `failed` is told and the caller leads."""
+    def lookup(self, key: bytes, caller: Caller, failed: _Failed) -> Later[Reply | Lead]:
+        """As `Ledger.lookup`. If the store cannot be read, `failed` is told and the caller leads."""
         with self._lock:
             if flight := self._flights.get(key):
                 if _would_deadlock(caller, flight):
                     return Lead(key, 0)
                 flight.waiters.append(waiter := _Waiter(caller, Future(), failed))
                 return waiter.answer
-            found = self._store.look_up(key)
-            if found.done() and not found.exception():
-                if reply := found.result():
-                    self._store.landed(key)
-                return reply or self._lead(key, self._flights.setdefault(key, _Flight()), caller)
+            found: Later[Reply | None] = self._store.look_up(key)
+            if isinstance(found, Future) and found.done() and not found.exception():
+                found = found.result()
+            if found is None:
+                return self._lead(key, self._flights.setdefault(key, _Flight([])), caller)
+            if isinstance(found, Reply):
+                self._store.landed(key)
+                return found
             self._flights[key] = _Flight([waiter := _Waiter(caller, Future(), failed)])
         found.add_done_callback(partial(self._looked_up, key, waiter))
         return waiter.answer
 
-    def abandon(self, lead: Lead) -> None:
-        self._land(lead.key, lead, None)
-
-    def record(
-        self, writer: SearchWriter, call: Call, lead: Lead | None, reply: Reply | None, failed: Failed
-    ) -> Later[None]:
-        """If the store cannot be written, `failed` is told, and the calls that joined still get the reply."""
-        transaction = writer.add_payment(call, lead.key if lead else None, reply)
-        answer = None if transaction.done() else Future[None]()
-
-        def committed(ended: Future[Any]) -> None:
-            if error := ended.exception():
-                failed(error)
-            if lead:
-                self._land(lead.key, lead, reply)
-            if answer:
-                _resolve(answer, None)
-
-        transaction.add_done_callback(committed)
-        return answer
+    def end_flight(self, lead: Lead, reply: Reply | None) -> None:
+        """Give the calls that joined `lead` its reply. With none, the lead passes to one of them."""
+        self._land(lead.key, lead, reply)
 
     def _lead(self, key: bytes, flight: _Flight, caller: Caller) -> Lead:
         flight.leader = caller
@@ -108,9 +153,13 @@ class Cache:
                 self._store.landed(key)
             if not flight or not (reply or flight.lead == lead):
                 return
+            if not flight.waiters:
+                del self._flights[key]
+                self._store.landed(key)
+                return
             # A blocking caller leads, if there is one: an async caller on its thread could not run.
             waiters = sorted(flight.waiters, key=lambda waiter: not waiter.caller.blocking)
-            if reply or not waiters:
+            if reply:
                 del self._flights[key]
                 self._store.landed(key)
             flight.waiters = []
@@ -130,7 +179,7 @@ class Cache:
 
     def _answer(self, waiter: _Waiter, answer: Reply | Lead) -> None:
         if not _resolve(waiter.answer, answer) and isinstance(answer, Lead):
-            self.abandon(answer)
+            self.end_flight(answer, None)
 
 
 def _would_deadlock(caller: Caller, flight: _Flight) -> bool:

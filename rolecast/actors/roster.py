@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from rolecast.calls.trouble import Refusal
+from rolecast.calls.ports import Refusal
 from rolecast.core.calls import Call
 from rolecast.core.choice import holds
 from rolecast.core.outcomes import Cell
@@ -58,7 +58,7 @@ class _Doubt:
     refusal: Refusal
     common: Part
     points: set[int] = field(default_factory=set)
-    waiting: list[Callable[[bool], None]] = field(default_factory=list)
+    waiting: list[tuple[Refusal, Callable[[bool], None]]] = field(default_factory=list)
 
 
 class Roster:
@@ -110,17 +110,20 @@ class Roster:
             self._drop(part, refusal.model, refusal.cause)
 
     def rejected(self, cell: Cell, refusal: Refusal, verdict: Callable[[bool], None]) -> None:
-        """An evaluation's request was rejected. `weigh` will tell `verdict` whether that was the input's fault."""
+        """An evaluation's request was rejected. `weigh` will tell `verdict` whether that was the input's fault.
+
+        It never is if rolecast had changed the request: the provider would have named a long or filtered input.
+        """
         whole = self._whole(cell.arm)
         key = self._holders(cell.arm, refusal) or whole, refusal.model
         doubt = self._doubts.setdefault(key, _Doubt(refusal, whole))
         doubt.common = tuple(pair for pair in doubt.common if pair in whole)
         doubt.points.add(cell.point)
-        doubt.waiting.append(verdict)
+        doubt.waiting.append((refusal, verdict))
 
     def is_known_to_work(self, arm: int, refusal: Refusal) -> bool:
-        """Whether the candidate whose request was rejected has had others answered."""
-        return self._works(self._holders(arm, refusal) or self._whole(arm), refusal)
+        """Whether the candidate whose request was rejected has had others answered, so that the input was at fault."""
+        return not refusal.changed and self._works(self._holders(arm, refusal) or self._whole(arm), refusal)
 
     def weigh(self, *, last: bool = False) -> None:
         """Give the verdicts that can be given. With `last`, no more evidence will come than is under way."""
@@ -137,7 +140,8 @@ class Roster:
             elif not last:
                 continue
             while doubt.waiting:
-                doubt.waiting.pop()(works)
+                refusal, verdict = doubt.waiting.pop()
+                verdict(works and not refusal.changed)
 
     def _works(self, part: Part, refusal: Refusal) -> bool:
         """A role's calls are known by the role where they have one, and else by the model."""

@@ -27,7 +27,7 @@ from rolecast.calls.effects import Broken, Flow, Head, Headers, Pause, Read, Sen
 from rolecast.calls.pipeline import Exchange
 from rolecast.calls.ports import Caller
 from rolecast.calls.trial import UNKNOWN_ORIGIN, Origin, Trial
-from rolecast.providers import Endpoint, HttpRequest
+from rolecast.providers import HttpRequest, ModelRequest
 
 Classify = Callable[[Exception], Trouble | None]
 
@@ -63,7 +63,7 @@ class AsyncStream:
 def call(
     trial: Trial,
     request: HttpRequest,
-    endpoint: Endpoint,
+    endpoint: ModelRequest,
     send: Callable[[HttpRequest], Stream],
     classify: Classify,
     origin: Origin = UNKNOWN_ORIGIN,
@@ -80,7 +80,7 @@ def call(
 async def acall(
     trial: Trial,
     request: HttpRequest,
-    endpoint: Endpoint,
+    endpoint: ModelRequest,
     send: Callable[[HttpRequest], Awaitable[AsyncStream]],
     classify: Classify,
     origin: Origin = UNKNOWN_ORIGIN,

@@ -8,14 +8,14 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from rolecast.calls.ports import Later
 from rolecast.providers import HttpRequest
 
 Headers = list[tuple[str, str]]
 Trouble = Literal["dropped", "stalled"]
 """A failure of the connection. After a stall, the provider may have gone on to finish the call, and bill it."""
 
-_ENCODING = frozenset({"content-encoding", "content-length", "transfer-encoding"})
+ENCODING = frozenset({"content-encoding", "content-length", "transfer-encoding"})
+"""The headers that describe a body as it was on the wire."""
 
 
 @dataclass(slots=True)
@@ -68,10 +68,8 @@ Flow = Generator[Pause | Send | Read | Head | bytes, Any, T]
 READ = Read()
 
 
-def answer_to(asked: Later[T]) -> Flow[T]:
-    """The meter's answer, waited for only if it is not at hand."""
-    if not isinstance(asked, Future):
-        return asked
+def answer_to(asked: Future[T]) -> Flow[T]:
+    """Wait for an answer of the meter's that was not at hand."""
     while not asked.done():
         yield Pause(asked, None)
     return asked.result()
@@ -79,7 +77,7 @@ def answer_to(asked: Later[T]) -> Flow[T]:
 
 def decoded(headers: Headers) -> Headers:
     """`headers` without those that describe the body as it was on the wire."""
-    return [pair for pair in headers if pair[0].lower() not in _ENCODING]
+    return [pair for pair in headers if pair[0].lower() not in ENCODING]
 
 
 def whole(status: int, headers: Headers, body: bytes) -> Whole:

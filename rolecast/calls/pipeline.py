@@ -5,7 +5,6 @@ It is a generator that does no I/O. It yields what it needs done (effects.py), a
 
 from __future__ import annotations
 
-import json
 import threading
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from dataclasses import replace
 
 from rolecast.calls import faults, keys, retry
 from rolecast.calls.effects import (
+    ENCODING,
     READ,
     Broken,
     Flow,
@@ -27,23 +27,36 @@ from rolecast.calls.effects import (
     refusal,
     whole,
 )
+from rolecast.calls.health import Route
 from rolecast.calls.limits import quota
-from rolecast.calls.ports import GIVEN_UP, LONGEST_CAUSE, RENEWED, Caller, Receipt, Setback, Skip, Target, Verdict
-from rolecast.calls.retry import Failure
+from rolecast.calls.masking import masked_reply
+from rolecast.calls.ports import (
+    GIVEN_UP,
+    LONGEST_CAUSE,
+    OFFLINE,
+    RENEWED,
+    Caller,
+    Later,
+    Receipt,
+    Setback,
+    Skip,
+    Target,
+    Verdict,
+)
+from rolecast.calls.prompt_cache import LONG_PROMPT_TOKENS, EarlierTurn, Prompt, prompt_of
+from rolecast.calls.retry import FailedAttempt
 from rolecast.calls.trial import Observation, Origin, Trial, spawned, witness
-from rolecast.calls.trouble import Route
-from rolecast.core.calls import LONGEST_BODY, Call, Purpose, Reply
+from rolecast.core.calls import LONGEST_BODY, Call, Purpose, Reply, Usage
 from rolecast.core.errors import RolecastError
-from rolecast.core.traces import parsed_body
-from rolecast.providers import Endpoint, HttpRequest, Reader, answered
+from rolecast.identity.dates import steady_digest
+from rolecast.providers import HttpRequest, ModelRequest, Reader
 
-_CHECK_S = 1.0  # how often a long wait looks for a deadlock
+_UNREAD_S = 0.5  # an agent that leaves a stream unread for this long may be waiting for another call
 _STRAY = (
     "A thread or task outlived the evaluation that started it and called {model}. Such calls are in the spend as "
     "unattributed, but in no combination's cost. If it serves several evaluations, costs are mixed up: "
     "give each its own thread or task, or use a ThreadPoolExecutor."
 )
-_OFFLINE: Skip = ("stopped", "The cache has no reply to this request, and this run may send nothing.")
 _UNFINISHED = (
     "Some streams from {model} ended with no finish reason. They are scored as they came, and may have been cut short."
 )
@@ -54,8 +67,25 @@ _LATE = "Code from an evaluation that had timed out or was cancelled went on to 
 class Exchange:
     """One call. `locate` says where its caller waits."""
 
+    # What a call starts with. Most calls change few of these.
+    unread_since: float | None = None
+    _reader: Reader | None = None
+    _quotas: tuple[quota.Quota, ...] | None = None  # of a response that the meter has not heard of
+    _sent: tuple[float, float] | None = None  # Unix time and clock, while an attempt is open
+    _handover: threading.Lock | None = None  # held while the agent has the stream; whoever releases it owns the call
+    _abandoned = False
+    _dropped = False  # the agent had the stream when the call ended
+    _settled = False  # the meter has closed the call, and its bills are committed
+    _observation: Observation | None = None
+    _billing: Future[None] | None = None  # resolves once a distant meter's answer to the last bill is counted
+    _counted: Call | None = None
+    _usage: Usage | None = None  # as the provider gave it
+    _prompt: Prompt | None = None
+    _reply_model: str | None = None
+    _error: str | None = None
+
     def __init__(
-        self, trial: Trial, request: HttpRequest, endpoint: Endpoint, origin: Origin, locate: Callable[[], Caller]
+        self, trial: Trial, request: HttpRequest, endpoint: ModelRequest, origin: Origin, locate: Callable[[], Caller]
     ) -> None:
         self._trial = trial
         self._request = request
@@ -63,23 +93,11 @@ class Exchange:
         self._origin = origin
         self._locate = locate
         self._timeline = trial.timeline
+        self._body = endpoint.body
         # These are read now, as a stream may be finished later and from elsewhere.
         self._purpose = trial.purpose
         self._spawned = spawned.get()
         self._witness = witness.get()
-        self._body = endpoint.body
-        self._key = b""  # in the cache, once it has been looked up
-        self._reader: Reader | None = None
-        self._sent: tuple[float, float] | None = None  # Unix time and clock, while an attempt is open
-        self._handover = threading.Lock()  # held while the agent has the stream; whoever releases it owns the call
-        self._abandoned = False
-        self._dropped = False  # the agent had the stream when the call ended
-        self._observation: Observation | None = None
-        self._billing: Future[Call | None] | None = None  # a distant meter's answer to the last bill
-        self._counted: Call | None = None
-        self._reply_model: str | None = None
-        self._error: str | None = None
-        self.unread_since: float | None = None
 
     def run(self) -> Flow[Whole | None]:
         """Return the response, or `None` after yielding it as a stream. Closing the generator abandons the call."""
@@ -91,11 +109,13 @@ class Exchange:
             return refusal(trial.skip[1])
         self._open()
         try:
-            yield from answer_to(trial.meter.load_price(self._endpoint.model, self._endpoint.provider))
-            reply = None if self._endpoint.stateful else (yield from self._look_up())
-            if trial.offline and (reply := self._as_it_was(reply)) is None:
-                return self._miss()
-            return (yield from self._call() if reply is None else self._replay(reply))
+            answer = yield from self._start()
+            if trial.offline:
+                answer = self._as_it_was(answer if isinstance(answer, Reply) else None) or self._miss()
+            if answer is None:
+                result = yield from self._attempt()
+                return (yield from self._retry(result)) if isinstance(result, FailedAttempt) else result
+            return (yield from self._replay(answer)) if isinstance(answer, Reply) else self._skip(answer)
         except GeneratorExit:
             self._abandoned = self.unread_since is not None
             raise
@@ -120,64 +140,82 @@ class Exchange:
             self._metered.quit()
 
     def _open(self) -> None:
-        trial = self._trial
-        endpoint = self._endpoint
+        trial, endpoint, meter = self._trial, self._endpoint, self._trial.meter
         for other in list(trial.open_calls):
             other.sweep()
         if self._spawned is not None:
             trial.threads.add(self._spawned)
         self._span = self._timeline.begin()
-        host = keys.host(self._request)
-        credentials = keys.credentials(self._request)
+        address = self._address = meter.addresses.of(self._request)
         if self._origin.asked is not None:  # the agent's own key is a secret too, though it is not sent
-            for secret in keys.credentials(self._origin.asked):
-                trial.meter.secrets.add(secret)
-        self._digest = keys.digest(self._request)
+            meter.addresses.of(self._origin.asked)
+        key = None
+        if not endpoint.stateful:
+            digest = keys.digest(address, self._request.body)
+            key = keys.key(digest, trial.times_sent(digest), trial.repeat, trial.row)
+        self._turns = len(trial.prompts)
+        input_tokens = endpoint.input_tokens
+        if input_tokens >= LONG_PROMPT_TOKENS:
+            self._read_prompt()
         self._target = Target(
-            Route(host, endpoint.model, keys.account(self._request, credentials)),
+            Route(address.host, endpoint.model, address.account),
             endpoint.provider,
             endpoint.alias,
-            endpoint.input_tokens,
+            input_tokens,
             endpoint.output_limit,
-            None if (assumed := trial.meter.assumed_output_tokens) is None else endpoint.ceiling(assumed),
+            None if meter.assumed_output_tokens is None else endpoint.ceiling(meter.assumed_output_tokens),
             endpoint.cache_reads_exempt,
-            credentials,
+            address.credentials,
             trial.cell,
             self._origin.role,
             self._purpose,
+            key,
+            trial.offline,
+            self._prompt,
         )
-        self._metered = trial.meter.open(self._target)
+        self._metered = meter.open(self._target)
         trial.open_calls[self] = True
         if trial.observer is not None:
-            self._observation = trial.observer(endpoint, host, self._origin)
+            self._observation = trial.observer(endpoint, address.host, self._origin)
 
-    def _look_up(self) -> Flow[Reply | None]:
-        key = self._key = keys.key(
-            self._digest, self._trial.times_sent(self._digest), self._trial.repeat, self._trial.row
-        )
-        caller = self._locate()
-        found = self._metered.look_up(key, caller)
-        while isinstance(found, Future):  # it has joined an identical call, which may turn out to be waiting for it
-            if not found.done():
-                yield Pause(found, _CHECK_S)
-            if found.done():
-                return found.result()
-            if self._nested():
-                found = self._metered.look_up(None, caller)
-            elif (now := self._locate()) != caller:
-                caller = now
-                found = self._metered.look_up(key, caller)
-        return found
+    def _read_prompt(self) -> None:
+        """Only a combination's own calls are priced as production would pay for them."""
+        trial = self._trial
+        if trial.cell is not None and self._purpose == "agent":
+            self._prompt = prompt_of(self._endpoint, trial.cell.point, self._timeline.run, trial.prompts[: self._turns])
+
+    def _prompt_for(self, usage: Usage | None) -> Prompt | None:
+        self._usage = usage
+        if self._prompt is None and usage is not None and usage.cache_read_tokens:
+            self._read_prompt()
+        return self._prompt
+
+    def _start(self) -> Flow[Reply | Skip | None]:
+        """Wait until the cache has answered the call, or the meter has refused it, or it may be sent."""
+        while not self._given_up():
+            asked = self._metered.start(self._locate(), self._nested())
+            answer = (yield from answer_to(asked)) if isinstance(asked, Future) else asked
+            if not isinstance(answer, float):
+                self._settled = isinstance(answer, Reply)
+                return answer
+            yield Pause(self._metered.woken(), answer)
+        return GIVEN_UP
 
     def _replay(self, reply: Reply) -> Flow[Whole]:
+        trial = self._trial
         yield Pause(None, 0)  # hits that are awaited together must be seen to overlap
         self._timeline.replay(self._span, reply.call.duration_s, reply.notes)
         if (purpose := self._purpose_now()) != "unattributed":
             self._reply_model = reply.notes.get("model")
-            self._count(self._with_finish_reason(reply), purpose, reply.body)
-            if RENEWED not in reply.notes and self._trial.cell is not None:
-                self._trial.hits.append((self._target.host, self._key, reply.body))
-        return whole(200, list(reply.headers), reply.body)
+            call = self._with_finish_reason(reply)
+            if not trial.offline and (prompt := self._prompt_for(call.usage)):
+                priced = trial.meter.in_production(self._target, prompt, call, reply.notes)
+                call = (yield from answer_to(priced)) if isinstance(priced, Future) else priced
+            self._count(call, purpose, reply.body, self._masked(reply.body), reply.notes.get("run", ""))
+            if RENEWED not in reply.notes and trial.cell is not None and self._target.key is not None:
+                trial.hits.append((self._address.host, self._target.key, reply.body))
+        length = ("content-length", str(len(reply.body)))
+        return Whole(200, [*reply.headers, length], reply.body)
 
     def _with_finish_reason(self, reply: Reply) -> Call:
         """A store of format 1 kept none."""
@@ -191,56 +229,54 @@ class Exchange:
 
     def _as_it_was(self, cached: Reply | None) -> Reply | None:
         """The reply that the earlier run got, which the cache lacks if it was off or the call could not be cached."""
-        call = self._trial.earlier.get(keys.wording(self._request))
+        trial, body = self._trial, self._request.body
+        call = trial.earlier.get(keys.wording(self._address, body))
+        if call is None and trial.earlier:  # a date or a time in the prompt is no change
+            text = trial.meter.secrets.redact(body.decode(errors="replace"))
+            call = trial.earlier.get(steady_digest(self._endpoint.model, text))
         if call is None or (cached and cached.body == call.reply):
             return cached
         return Reply((("content-type", _content_type(call.reply)),), call.reply, call, {})
 
-    def _miss(self) -> Whole:
-        unsent = Call(self._target.provider, self._target.model, None, None, time.time(), 0.0)
+    def _miss(self) -> Skip:
+        unsent = Call(self._target.provider, self._endpoint.model, None, None, time.time(), 0.0)
         self._trial.missed.append(self._described(unsent, self._purpose, b""))
-        return self._skip(_OFFLINE)
+        return OFFLINE
 
-    def _call(self) -> Flow[Whole | None]:
+    def _retry(self, failure: FailedAttempt) -> Flow[Whole | None]:
+        """Send the call again for as long as that may help."""
         retries = retry.Retries(self._trial.meter.max_retries)
-        while (skip := (yield from self._admit())) is None:
-            result = yield from self._attempt()
-            if not isinstance(result, Failure):
-                return result
-            said = result.response.body if result.response else b""
+        while True:
+            said = failure.response.body if failure.response else b""
             unwelcome = self._body != self._request.body and b"stream_options" in said
-            if result.verdict in _THE_AGENTS and not unwelcome:
-                return result.response
+            if failure.verdict in _THE_AGENTS and not unwelcome:
+                return failure.response
             self._timeline.discard(self._span)
-            if result.verdict in _THE_AGENTS:  # the server will not be asked for usage, which was not the agent's idea
+            if failure.verdict in _THE_AGENTS:  # the server will not be asked for usage, which was not the agent's idea
                 self._body = self._request.body
-            elif result.verdict == "stale" or (result.verdict == "expired" and self._renew()):
+            elif failure.verdict == "stale" or (failure.verdict == "expired" and self._renew()):
                 self._trial.rerun = True  # only the agent's own SDK can sign anew, or name another response
-                return result.response
-            elif (delay_s := retries.delay_s(result)) is None:
+                return failure.response
+            elif (delay_s := retries.delay_s(failure)) is None:
                 self._metered.exhausted()
-                return self._skip(("provider", result.cause), result.response)
+                return self._skip(("provider", failure.cause), failure.response)
             else:
                 yield Pause(self._metered.woken(), delay_s)
-        return self._skip(skip)
+            if isinstance(skip := (yield from self._start()), tuple):
+                return self._skip(skip)
+            if not isinstance(result := (yield from self._attempt()), FailedAttempt):
+                return result
+            failure = result
 
     def _renew(self) -> bool:
         """Have the cached replies fetched again that the provider may have forgotten. Returns whether there are any."""
         named = (self._endpoint.continues or "").encode()
-        hits = [key for host, key, body in self._trial.hits if host == self._target.host and named in body]
+        hits = [key for host, key, body in self._trial.hits if host == self._address.host and named in body]
         self._trial.meter.expire(hits)
         return bool(hits)
 
-    def _admit(self) -> Flow[Skip | None]:
-        while not self._given_up():
-            answer = yield from answer_to(self._metered.admit(self._locate(), self._nested()))
-            if not isinstance(answer, float):
-                return answer
-            yield Pause(self._metered.woken(), answer)
-        return GIVEN_UP
-
-    def _attempt(self) -> Flow[Whole | Failure | None]:
-        self._reader = self._error = None
+    def _attempt(self) -> Flow[Whole | FailedAttempt | None]:
+        self._reader = self._error = self._quotas = None
         self._sent = time.time(), time.perf_counter()
         self._timeline.attempt(self._span)
         request = self._request
@@ -248,9 +284,9 @@ class Exchange:
         if isinstance(head, Broken):
             return self._broke(head)
         headers = {name.lower(): value for name, value in head.headers}
-        quotas = quota.quotas(headers, time.time())
+        quotas = () if quota.LIMIT_HEADERS.isdisjoint(headers) else quota.quotas(headers, time.time())
         if 200 <= head.status < 300:
-            self._metered.heard(head.status, quotas)
+            self._quotas = quotas
             return (yield from self._receive(head, headers))
         self._sent = None  # a refusal costs nothing, even if the call is cancelled while it is read
         chunks = []
@@ -261,10 +297,13 @@ class Exchange:
         self._release()
         return failure
 
-    def _receive(self, head: Head, headers: dict[str, str]) -> Flow[Whole | Failure | None]:
+    def _receive(self, head: Head, headers: dict[str, str]) -> Flow[Whole | FailedAttempt | None]:
         """Follow a 2xx response. The agent sees none of it before its first content, nor its end before the commit."""
         streamed = self._endpoint.streamed
         reader = self._reader = self._endpoint.reader(headers.get("content-type", ""), headers)
+        if streamed:  # it may run for minutes, and the calls that follow need its quotas now
+            self._metered.heard(head.status, self._quotas or ())
+            self._quotas = None
         chunks: list[bytes] = []
         shown = 0
         while isinstance(chunk := (yield READ), bytes):
@@ -278,10 +317,13 @@ class Exchange:
                 shown = len(chunks)
         if chunk is None:
             chunks.append(reader.close())
-        response = whole(head.status, head.headers, b"".join(chunks))
+        body = b"".join(chunks)
+        kept = [pair for pair in head.headers if pair[0].lower() not in ENCODING]
+        response = Whole(head.status, [*kept, ("content-length", str(len(body)))], body)
         broken = chunk if isinstance(chunk, Broken) and not reader.complete else None
         failure = None
         if (fault := reader.fault) is not None:
+            self._quotas = None
             failure = yield from self._judge(fault.status, headers, fault.body, (), response)
         elif broken is not None and not shown:
             return self._broke(broken)
@@ -289,8 +331,8 @@ class Exchange:
             failure = self._failure("transient", 0, "The response ended early.")
         if failure is None:
             if streamed and reader.finish_reason is None:
-                self._trial.meter.warn(_UNFINISHED.format(model=self._target.model))
-            self._bill(final=True, seen=response.body, keep=response if reader.complete else None)
+                self._trial.meter.warn(_UNFINISHED.format(model=self._endpoint.model))
+            self._bill(final=True, seen=response.body, keep=response if reader.complete else None, last=True)
         elif shown or reader.usage is not None or reader.started:
             seen = response.body if shown or failure.verdict in _THE_AGENTS else None
             self._bill(final=not streamed and reader.usage is not None, seen=seen, ran_on=broken is not None)
@@ -301,7 +343,11 @@ class Exchange:
                 return failure
             self._trial.rerun = True
         self._timeline.keep(self._span)
-        yield from answer_to(self._metered.close())
+        if self._billing is not None:
+            yield from answer_to(self._billing)
+        if not self._settled and (committed := self._metered.close()) is not None:
+            yield from answer_to(committed)
+        self._settled = True
         if not shown:
             return response
         self._close()
@@ -313,17 +359,19 @@ class Exchange:
 
     def _judge(
         self, status: int, headers: dict[str, str], body: bytes, quotas: tuple[quota.Quota, ...], response: Whole
-    ) -> Flow[Failure]:
+    ) -> Flow[FailedAttempt]:
         wait_s = quota.retry_after_s(headers, body, time.time())
         verdict = retry.judge(status, headers, body, wait_s)
         cause = faults.describe(status, body)
+        self._masked(body)  # an error may quote the request too
         heard = 400 if status == 429 and verdict != "throttled" else status  # such a 429 says nothing of the rate
-        refusing_s = (yield from answer_to(self._metered.heard(heard, quotas, wait_s))) or 0.0
+        told = self._metered.heard(heard, quotas, wait_s)
+        refusing_s = ((yield from answer_to(told)) or 0.0) if isinstance(told, Future) else told
         if verdict == "throttled" and refusing_s > retry.patience_s(self._trial.meter.max_retries):
             return self._failure("account", status, f"Every call was refused for {refusing_s:.0f} s. {cause}", response)
         return self._failure(verdict, status, cause, response, wait_s)
 
-    def _broke(self, broken: Broken) -> Failure:
+    def _broke(self, broken: Broken) -> FailedAttempt:
         if broken.trouble == "stalled" or self._reader is not None:
             self._bill(final=False, seen=None, ran_on=True)
         else:
@@ -335,16 +383,17 @@ class Exchange:
 
     def _failure(
         self, verdict: Verdict, status: int, cause: str, response: Whole | None = None, wait_s: float | None = None
-    ) -> Failure:
+    ) -> FailedAttempt:
         """Tell the meter of a failed attempt."""
-        named = f"{self._target.model} at {self._target.host}: {cause}"
+        named = f"{self._endpoint.model} at {self._address.host}: {cause}"
         self._error = cause = self._trial.meter.secrets.redact(named)[:LONGEST_CAUSE]
-        self._metered.failed(Setback(verdict, status, cause))
-        return Failure(verdict, cause, response, wait_s)
+        self._metered.failed(Setback(verdict, status, cause, changed=self._origin.asked is not None))
+        return FailedAttempt(verdict, cause, response, wait_s)
 
     def _hand_over(self, piece: Head | bytes) -> Flow[None]:
         self._timeline.end(self._span)
         self.unread_since = time.perf_counter()
+        self._handover = self._handover or threading.Lock()
         self._handover.acquire()
         self._dropped = True
         yield piece
@@ -354,6 +403,8 @@ class Exchange:
         self._timeline.resume(self._span)
 
     def _take_back(self) -> bool:
+        if self._handover is None:
+            return False
         try:
             self._handover.release()
         except RuntimeError:
@@ -366,47 +417,74 @@ class Exchange:
         self._metered.release()
 
     def _bill(
-        self, *, final: bool, seen: bytes | None, keep: Whole | None = None, ran_on: bool = False, in_time: bool = False
+        self,
+        *,
+        final: bool,
+        seen: bytes | None,
+        keep: Whole | None = None,
+        ran_on: bool = False,
+        in_time: bool = False,
+        last: bool = False,
     ) -> None:
         """End the open attempt. It is part of the combination's cost only if the agent has `seen` its body."""
         assert self._sent is not None
         started_at, began = self._sent
         self._sent = None
         purpose = self._purpose if in_time else self._purpose_now()
-        receipt = Receipt(purpose, None, None, started_at, time.perf_counter() - began, final, ran_on)
+        duration_s = time.perf_counter() - began
+        receipt = Receipt(purpose, None, None, started_at, duration_s, final, ran_on, quotas=self._quotas, last=last)
         if (reader := self._reader) is not None:
             receipt.usage = reader.usage
             receipt.finish_reason = reader.finish_reason
             receipt.replied = seen is not None and self._error is None
             receipt.reply_model = self._reply_model = reader.model
-        if keep is not None and keep.status == 200 and len(keep.body) <= LONGEST_BODY:
-            headers = keys.storable(keep.headers)
-            spelt_out = self._trial.meter.secrets.found_in(self._spelt_out(keep.body).encode(errors="replace"))
-            if not spelt_out and not keys.leaks(self._target.credentials, headers, keep.body):
+            receipt.prompt = None if seen is None else self._prompt_for(reader.usage)
+        masked = self._masked(seen) if seen else None
+        if keep is not None and masked is None and keep.status == 200 and len(keep.body) <= LONGEST_BODY:
+            headers = tuple([pair for pair in keep.headers if keys.is_worth_storing(pair[0])])
+            if not self._trial.meter.secrets.found_in("\n".join(dict(headers).values()).encode(errors="replace")):
                 notes = self._timeline.notes(self._span)
                 receipt.keep = headers, keep.body, notes | {"model": self._reply_model} if self._reply_model else notes
-        billed = self._metered.bill(receipt)
-        if seen is None or purpose == "unattributed":
-            return
-        if isinstance(billed, Future):
-            self._billing = billed
-            billed.add_done_callback(lambda done: self._count(done.result(), purpose, seen))
-        else:
-            self._count(billed, purpose, seen)
+        self._take_bill(self._metered.bill(receipt), purpose, seen, masked)
 
-    def _count(self, call: Call | None, purpose: Purpose, body: bytes) -> None:
-        if call is not None:
-            self._counted = call = self._described(call, purpose, body)
-            self._trial.calls.append(call)
-            if self._witness is not None:
-                self._witness(self._request, call, body)
+    def _take_bill(
+        self, billed: Later[tuple[Call | None, bool]], purpose: Purpose, seen: bytes | None, masked: bytes | None
+    ) -> None:
+        if isinstance(billed, Future):
+            self._billing = counted = Future[None]()
+            billed.add_done_callback(lambda done: self._take_bill(done.result(), purpose, seen, masked))
+            billed.add_done_callback(lambda _: counted.set_result(None))
+            return
+        call, settled = billed
+        self._settled |= settled
+        if call is not None and seen is not None and purpose != "unattributed":
+            self._count(call, purpose, seen, masked, self._timeline.run)
+
+    def _masked(self, body: bytes) -> bytes | None:
+        """What a trace may keep of a reply that holds a credential. It is `None` for any other reply."""
+        secrets, endpoint = self._trial.meter.secrets, self._endpoint
+        # A stream may spell one out in pieces, but only if the model was given it, now or in a turn that is not seen.
+        if secrets.may_be_in(self._request.body + body) or (
+            endpoint.streamed and (endpoint.stateful or endpoint.continues)
+        ):
+            return masked_reply(secrets, endpoint, body)
+        return None
+
+    def _count(self, call: Call, purpose: Purpose, body: bytes, masked: bytes | None, paid_by: str) -> None:
+        """Add the call to its evaluation's. `paid_by` names the run that sent it."""
+        trial = self._trial
+        self._counted = call = self._described(call, purpose, masked or body)
+        trial.calls.append(call)
+        if call.usage is not None and trial.cell is not None and purpose == "agent":
+            blocks, request = (self._prompt.blocks, b"") if self._prompt else (None, self._request.body)
+            trial.prompts.append(EarlierTurn(call.model, blocks, request, call.usage, paid_by))
+        if self._witness is not None:
+            self._witness(self._request, call, body)
 
     def _described(self, bill: Call, purpose: Purpose, body: bytes) -> Call:
         """The call as this evaluation made it. A cached reply's bill is that of another."""
         origin = self._origin
         traces = self._trial.meter.traces
-        if traces and (said := self._spelt_out(body)) != (safe := self._trial.meter.secrets.redact(said)):
-            body = json.dumps({"message": {"content": safe}}).encode()  # its events cannot be masked one by one
         return Call(
             bill.provider,
             bill.model,
@@ -419,24 +497,20 @@ class Exchange:
             role=origin.role,
             finish_reason=bill.finish_reason,
             output_limit=self._endpoint.output_limit,
-            digest=keys.wording(self._request),
+            digest=keys.wording(self._address, self._request.body),
             site=origin.site,
             changes=origin.changes,
             request=self._request.body if traces else b"",
             reply=body if traces else b"",
+            paid_usd=bill.paid_usd,
         )
-
-    def _spelt_out(self, body: bytes) -> str:
-        """What a stream says in pieces, where that may be a secret. A model can repeat only one that it was given."""
-        if not (self._endpoint.streamed and self._trial.meter.secrets.may_be_in(self._request.body)):
-            return ""
-        return str(answered(parsed_body(body)) or "")
 
     def _close(self, in_time: bool = False) -> None:
         if self._trial.open_calls.pop(self, False):  # only one thread can take it out
             if self._sent is not None:
                 self._bill(final=False, seen=b"", ran_on=not self._dropped, in_time=in_time)
-            self._metered.close()
+            if not self._settled:
+                self._metered.close()
             self._timeline.end(self._span)
             if self._observation is not None and self._billing is not None:
                 self._billing.add_done_callback(self._observed)
@@ -445,7 +519,10 @@ class Exchange:
 
     def _observed(self, _: object = None) -> None:
         assert self._observation is not None
-        self._observation(self._counted, self._reply_model, self._error)
+        call = self._counted
+        if call is not None and call.paid_usd is not None and not call.cached:  # telemetry is of what really happened
+            call = replace(call, usage=self._usage, cost_usd=call.paid_usd)
+        self._observation(call, self._reply_model, self._error)
 
     def _skip(self, skip: Skip, response: Whole | None = None) -> Whole:
         self._error = skip[1]
@@ -466,7 +543,7 @@ class Exchange:
         """Whether the agent has stopped reading a stream, perhaps to wait for this call."""
         if len(self._trial.open_calls) < 2:
             return False
-        before = time.perf_counter() - _CHECK_S / 2
+        before = time.perf_counter() - _UNREAD_S
         return any((call.unread_since or before) < before for call in list(self._trial.open_calls))
 
 

@@ -10,8 +10,10 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
+from rolecast.calls.health import Route
+from rolecast.calls.keys import Addresses
 from rolecast.calls.limits.quota import Quota
-from rolecast.calls.trouble import Refusal, Route
+from rolecast.calls.prompt_cache import Prompt
 from rolecast.core.calls import Call, Purpose, Reply, Usage
 from rolecast.core.messages import SkipReason
 from rolecast.core.outcomes import Cell
@@ -31,6 +33,7 @@ LONGEST_CAUSE = 600
 RENEWED = "renewed"
 """Among a reply's notes if it was fetched in this run, in place of one that had expired."""
 GIVEN_UP: Skip = ("stopped", "This evaluation has timed out or was cancelled.")
+OFFLINE: Skip = ("stopped", "The cache has no reply to this request, and this run may send nothing.")
 
 
 @dataclass(slots=True)
@@ -47,9 +50,10 @@ class Caller:
 
 @dataclass(slots=True)
 class Target:
-    """What the meter knows of a call. Most of it is as in the call's `Endpoint`, and `ceiling` is set under a cap.
+    """What the meter knows of a call. Most of it is as in the call's `ModelRequest`, and `ceiling` is set under a cap.
 
-    `cell` is the evaluation that makes it, if one does.
+    `cell` is the evaluation that makes it, if one does. `key` is its place in the cache, if it may be cached, and an
+    `offline` call is answered from there or not at all. `prompt` is set if the provider is likely to cache that.
     """
 
     route: Route
@@ -63,14 +67,9 @@ class Target:
     cell: Cell | None
     role: str | None
     purpose: Purpose
-
-    @property
-    def host(self) -> str:
-        return self.route.host
-
-    @property
-    def model(self) -> str:
-        return self.route.model
+    key: bytes | None
+    offline: bool
+    prompt: Prompt | None
 
 
 @dataclass(slots=True)
@@ -79,7 +78,8 @@ class Receipt:
 
     The provider may then have `ran_on` to the end, which it does not for a stream that the agent closes. It `replied`
     if it gave content and no error. `keep` is the response to cache, if it may be: its headers, its body, and the
-    notes of its `Reply`.
+    notes of its `Reply`. `quotas` are those of a response that has not been `heard`. With a `prompt`, the call is also
+    priced as production would pay. The `last` receipt of a call closes it.
     """
 
     purpose: Purpose
@@ -92,37 +92,62 @@ class Receipt:
     replied: bool = False
     finish_reason: str | None = None
     keep: tuple[tuple[tuple[str, str], ...], bytes, dict[str, str]] | None = None
+    quotas: tuple[Quota, ...] | None = None
+    prompt: Prompt | None = None
+    last: bool = False
 
 
 @dataclass(slots=True)
 class Setback:
-    """An attempt that failed. `status` is 0 if its connection did, and `cause` names the model and the host."""
+    """An attempt that failed. `status` is 0 if its connection did, and `cause` names the model and the host.
+
+    `changed` says that the request was rewritten by rolecast, and so is not the agent's own.
+    """
 
     verdict: Verdict
     status: int
     cause: str
+    changed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Why an evaluation got no reply from `model`.
+
+    A `lasting` one holds for every call on that route. Otherwise the request was rejected. If rolecast had `changed`
+    it, the fault may be rolecast's. If not, only other inputs can show whether the fault is the candidate's.
+    """
+
+    model: str
+    role: str | None
+    purpose: Purpose
+    cause: str
+    lasting: bool
+    changed: bool = False
 
 
 class Metered(Protocol):
-    """One call at the meter. Its methods stand in the order of use; from `admit` to `bill` they repeat on a retry."""
+    """One call at the meter. A call that need not wait uses `start` before it is sent, and `bill` after."""
 
-    def look_up(self, key: bytes | None, caller: Caller) -> Later[Reply | None]:
-        """The cached reply at today's prices, or `None` if the call must be sent.
+    def start(self, caller: Caller, nested: bool) -> Later[Reply | Skip | float | None]:
+        """Look the call up, and ask to send it if the cache lacks it. It is asked again before each retry.
 
-        It replaces an earlier look-up by this call. With no `key`, it only withdraws that one.
+        The answer is the cached reply at today's prices, which closes the call; a `Skip` if it may never be sent; the
+        seconds after which to ask again; or `None` to send it now. A `nested` caller has left a stream unread, and is
+        never made to wait for calls that cannot end before it does.
         """
 
-    def admit(self, caller: Caller, nested: bool) -> Later[float | Skip | None]:
-        """Ask to send now: `None` for yes, a `Skip` for never, or the seconds after which to ask again.
+    def bill(self, receipt: Receipt) -> Later[tuple[Call | None, bool]]:
+        """Price the attempt and have it recorded. Returns the call, unless it has been written off.
 
-        A `nested` caller has left a stream unread. None is made to wait for calls that cannot end before it does.
+        The flag says whether the call is closed and its bills are committed. If not, `close` waits for that.
         """
 
     def woken(self) -> Future[None]:
         """Resolves once a waiting call should ask again. That may be never, so wait for it with a timeout."""
 
     def heard(self, status: int, quotas: tuple[Quota, ...], retry_after_s: float | None = None) -> Later[float]:
-        """A response has begun. Returns for how many seconds the model has refused every call."""
+        """An error or a stream has begun. Returns for how many seconds the model has refused every call."""
 
     def failed(self, setback: Setback) -> None:
         """The attempt has failed. If that shows the route to be of no use, further calls on it are refused."""
@@ -132,9 +157,6 @@ class Metered(Protocol):
 
     def release(self) -> None:
         """The attempt cost nothing."""
-
-    def bill(self, receipt: Receipt) -> Later[Call | None]:
-        """Price the attempt and have it recorded. Returns `None` if the call has been written off."""
 
     def quit(self) -> None:
         """Its evaluation was given up: stop the call from waiting, and let no other wait for its reply."""
@@ -148,23 +170,25 @@ class Metering(Protocol):
 
     `max_retries` is how often a failed call is sent again; refusals by a rate limit do not count. With `traces`,
     a trial's calls keep their requests and replies. `assumed_output_tokens` stands in for a missing output limit,
-    and is `None` where there is no cap.
+    and is `None` unless the search is `capped` by a budget.
     """
 
     max_retries: int
     traces: bool
     assumed_output_tokens: int | None
+    capped: bool
     secrets: Secrets
+    addresses: Addresses
 
     @property
     def stopped(self) -> bool:
         """Whether every further call is refused."""
 
-    def load_price(self, model: str, provider: str) -> Later[None]:
-        """Done once calls to the model can be priced without delay."""
-
     def open(self, target: Target) -> Metered:
-        """Begin a call, which must be closed."""
+        """A handle for a call. The meter hears of it at its `start`, after which it must be closed."""
+
+    def in_production(self, target: Target, prompt: Prompt, call: Call, notes: dict[str, str]) -> Later[Call]:
+        """The `call` of a cached reply with these `notes`, priced as production would pay for it."""
 
     def charge(self, call: Call) -> None:
         """Count money that was spent on something other than an LLM call."""
@@ -182,7 +206,7 @@ class Metering(Protocol):
         """Stop the search, which the provider will not serve however long it waits."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Lead:
     """A cache miss. Identical calls wait until its holder passes it to `record` or to `abandon`."""
 

@@ -17,7 +17,7 @@ _jitter = random.Random()  # of its own, so that retries leave the host's seeded
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class FailedAttempt:
     """An attempt that failed. It has no `response` if its connection did."""
 
     verdict: Verdict
@@ -34,7 +34,7 @@ class Retries:
         self._failures = 0
         self._refusals = 0
 
-    def delay_s(self, failure: Failure) -> float | None:
+    def delay_s(self, failure: FailedAttempt) -> float | None:
         """How long to wait before sending the call again, or `None` to give it up."""
         if failure.verdict == "throttled" and self._refusals < most_refusals(self._most):
             self._refusals += 1

@@ -20,7 +20,7 @@ class Span:
     that paid for it, and when the call began and ended there.
     """
 
-    run: bytes
+    run: str
     began: float
     follows: float
     ideal: float = 0.0
@@ -36,15 +36,15 @@ class Timeline:
     """The calls of the evaluation `run`. Each span is changed by one thread at a time; any thread may read."""
 
     def __init__(self, run: bytes, started: float, clock: Callable[[], float]) -> None:
-        self._run, self._started, self._clock = run, started, clock
+        self.run, self._started, self._clock = run.hex(), started, clock
         self._spans: list[Span] = []
         self._last_ended: Span | None = None
 
     def begin(self) -> Span:
         """A call is made. It waits until `attempt`."""
         before = _previous.get()
-        follows = before.ended if before is not None and before.run == self._run else None
-        span = Span(self._run, self._now(), follows or 0.0)
+        follows = before.ended if before is not None and before.run == self.run else None
+        span = Span(self.run, self._now(), follows or 0.0)
         span.ideal = self._place(span, span.began)
         self._spans.append(span)
         _previous.set(span)
@@ -79,7 +79,7 @@ class Timeline:
 
     def notes(self, span: Span) -> dict[str, str]:
         """What to store with a reply, for `replay`."""
-        return {"run": self._run.hex(), "began": repr(span.began), "ended": repr(self._now())}
+        return {"run": self.run, "began": repr(span.began), "ended": repr(self._now())}
 
     def replay(self, span: Span, duration_s: float, notes: Mapping[str, str]) -> None:
         """The call is a cache hit."""

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 MASK = "[redacted]"
 _SHORTEST = 8  # a placeholder key such as "none" is an ordinary word too
 _SHORTEST_PASSWORD = 6
-_MOST_REMEMBERED = 2_048  # tokens rotate, and each input may hold its own
+_MOST_REMEMBERED = 1_024  # of each kind, since tokens rotate, and each input may hold its own
 
 # Stored versions and keys depend on this pattern, so it must never change.
 _NAME = re.compile(
@@ -34,6 +34,7 @@ _RELEASED_SHAPES = re.compile(
 _SHAPES = re.compile(
     _RELEASED_SHAPES.pattern + rf"|{_START}(?:gsk_|sk_(?:live_|test_)?|hf_|xai-|ghp_)[A-Za-z0-9]{{20,}}"
     r'|(?<=bearer )(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*|(?<=[?&]api_key=)[\w-]{12,}|(?<=://:)[^/\s@"]+(?=@)'
+    r'|(?<=:\\/\\/)[^/\s:@"\\]*:[^/\s@"]+(?=@)'
 )
 # Every shape but a URL's password holds one of these. Looking for them is far quicker than running the pattern.
 _CLUES = ("sk-", "AIza", "AKIA", "ASIA", "earer ", "key=", "sk_", "hf_", "xai-", "ghp_")
@@ -104,22 +105,20 @@ class Secrets:
             for name, value in environ.items()
             if _is_credential_variable(name, value) and (placeholders or is_real(value, name))
         )
-        self._seen: dict[str, set[str]] = {}
+        self._sent: dict[str, set[str]] = {}  # each with its spellings
+        self._repeated: dict[str, set[str]] = {}
         self._known: tuple[str, ...] = ()
         self._known_bytes: tuple[bytes, ...] = ()
         self._index()
 
     def add(self, secret: str) -> None:
-        """Remember a request's credential, unless it is a placeholder."""
-        if secret not in self._seen and is_real(secret):
-            self.remember([secret])
+        """Remember the credential that a request is sent with, unless it is a placeholder."""
+        if secret not in self._sent and is_real(secret):
+            self._keep(self._sent, [secret])
 
     def remember(self, secrets: Iterable[str]) -> None:
-        """Mask these values from now on, wherever they stand. Only the latest two thousand are kept."""
-        with self._lock:
-            if new := {secret: _spellings([secret]) for secret in secrets if secret not in self._seen}:
-                self._seen = dict([*self._seen.items(), *new.items()][-_MOST_REMEMBERED:])
-                self._index()
+        """Remember credentials that a model has repeated from its input."""
+        self._keep(self._repeated, secrets)
 
     def found_in(self, data: bytes) -> bool:
         """Whether `data` holds a credential that is known by value."""
@@ -138,14 +137,23 @@ class Secrets:
                 text = text.replace(secret, MASK)
         return self._shapes.sub(MASK, text) if _has_clue(text) else text
 
+    def _keep(self, kept: dict[str, set[str]], secrets: Iterable[str]) -> None:
+        with self._lock:
+            if new := {secret: _spellings([secret]) for secret in secrets if secret not in kept}:
+                kept.update(new)
+                for oldest in list(kept)[:-_MOST_REMEMBERED]:
+                    del kept[oldest]
+                self._index()
+
     def _index(self) -> None:
         """Longest first, so that a credential which holds another is masked whole."""
-        self._known = tuple(sorted(self._fixed.union(*self._seen.values()), key=len, reverse=True))
+        known = self._fixed.union(*self._sent.values(), *self._repeated.values())
+        self._known = tuple(sorted(known, key=len, reverse=True))
         self._known_bytes = tuple(secret.encode(errors="replace") for secret in self._known)
 
 
 def _has_clue(text: str) -> bool:
-    return any(map(text.__contains__, _CLUES)) or ("@" in text and "://" in text)
+    return any(map(text.__contains__, _CLUES)) or ("@" in text and ("://" in text or ":\\/" in text))
 
 
 def _is_credential_variable(name: str, value: str) -> bool:

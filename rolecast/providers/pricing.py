@@ -6,8 +6,10 @@ A price that is not known is `None`, never zero. Nothing here uses the network.
 from __future__ import annotations
 
 import re
+import time
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
 
@@ -23,6 +25,8 @@ _SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d{3,4}|latest)$")
 # Multiples of a listed price that the list leaves out.
 _REGIONS = {"us": 1.1}  # of every token, for Anthropic's `inference_geo`
 _WRITE_12H = 2.5  # of input, for what OpenAI keeps in its cache for twelve hours
+_LONGEST_PROMPT = 2**24  # tokens
+_NO_TOKENS = Usage()
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +58,13 @@ class _Rates:
             + usage.output_tokens * (self.output or 0.0)
         )
         return micro_usd / 1e6 + self.call_usd + usage.web_searches * self.search_usd
+
+    def worst(self, ceiling: Usage) -> float | None:
+        """A cache write may cost less than plain input, and the provider may not make it."""
+        if (cost_usd := self.cost(ceiling)) is None:
+            return None
+        plain = Usage(ceiling.input_tokens, ceiling.output_tokens, web_searches=ceiling.web_searches)
+        return max(cost_usd, self.cost(plain) or 0.0)
 
 
 class Prices:
@@ -103,11 +114,10 @@ class Prices:
         """The most that a call within an endpoint's `ceiling` can cost, or `None` if `model` has no price."""
         total = 0.0
         for part, asked, named in _parts(ceiling, model, reply_model):
-            # A cache write or a tier may cost less than the plain price, and the provider may not grant it.
-            plain = replace(part, cache_write_tokens=0, cache_write_1h_tokens=0, cache_write_12h_tokens=0)
-            ways = [part, plain]
-            ways += [replace(way, service_tier=None) for way in ways if way.service_tier]
-            costs = [usd for way in ways if (usd := self._cost(way, asked, provider, named)) is not None]
+            # A tier may cost less than the plain price, and the provider may not grant it.
+            ways = [part, replace(part, service_tier=None)] if part.service_tier else [part]
+            rates = [self._own_rates(asked, named) or _listed_rates(asked, provider, named, way) for way in ways]
+            costs = [usd for each in rates if each and (usd := each.worst(part)) is not None]
             if not costs and part is ceiling:
                 return None
             total += max(costs, default=total)  # a helper with no price is taken to cost as much again
@@ -132,14 +142,24 @@ class Prices:
                 )
         return None
 
+    def converted(self, usage: Usage, like: Usage, model: str, provider: str, reply_model: str | None) -> Usage:
+        """`usage` with the price that the provider would report for it, judged by what it reported for `like`."""
+        if like.reported_usd is None:
+            return usage
+        # Where the list lacks the model, a cache read is taken to cost a tenth of other input, as most do.
+        rates = _listed_rates(model, provider, reply_model, like) or _Rates(1.0, 4.0, 0.1)
+        listed_usd = rates.cost(like)
+        factor = (rates.cost(usage) or 0.0) / listed_usd if listed_usd else 1.0
+        return replace(usage, reported_usd=like.reported_usd * factor)
+
     def rates(self, model: str, provider: str | None = None) -> tuple[float, float] | None:
         """Dollars per million input and output tokens, for a short prompt with nothing cached."""
-        rates = self._own.get(model) or _listed_rates(_listing(model, provider, None), Usage())
+        rates = self._own.get(model) or _listed_rates(model, provider, None, _NO_TOKENS)
         return None if rates is None else (rates.input, rates.output or 0.0)
 
     def _own_rates(self, model: str, reply_model: str | None) -> _Rates | None:
         rates = self._own.get(model)
-        if rates is None and reply_model:
+        if rates is None and reply_model and self._own:
             return self._own.get(reply_model) or self._own.get(_SNAPSHOT.sub("", reply_model))
         return rates
 
@@ -147,15 +167,14 @@ class Prices:
         rates = self._own_rates(model, reply_model)
         if rates is None and usage.reported_usd is not None:
             return usage.reported_usd
-        rates = rates or _listed_rates(_listing(model, provider, reply_model), usage)
+        rates = rates or _listed_rates(model, provider, reply_model, usage)
         return None if rates is None else rates.cost(usage)
 
 
-def _parts(usage: Usage, model: str, reply_model: str | None) -> Iterator[tuple[Usage, str, str | None]]:
+def _parts(usage: Usage, model: str, reply_model: str | None) -> list[tuple[Usage, str, str | None]]:
     """Each model's share of a call: its tokens, the name asked for, and the name in the reply."""
-    yield usage, usage.answered_by or model, usage.answered_by or reply_model
-    for other, part in usage.others:
-        yield part, other, other
+    parts = [(usage, usage.answered_by or model, usage.answered_by or reply_model)]
+    return parts + [(part, other, other) for other, part in usage.others] if usage.others else parts
 
 
 def _checked(name: object, entry: object) -> _Rates:
@@ -184,21 +203,39 @@ def _names(model: str, provider: str | None, reply_model: str | None) -> tuple[s
     return reply_model, model
 
 
+@lru_cache(maxsize=4096)
 def _listing(model: str, provider: str | None, reply_model: str | None) -> Listing | None:
     return next(filter(None, (find(name, provider) for name in _names(model, provider, reply_model))), None)
 
 
-def _listed_rates(listing: Listing | None, usage: Usage) -> _Rates | None:
-    if listing is None:
+def _listed_rates(model: str, provider: str | None, reply_model: str | None, usage: Usage) -> _Rates | None:
+    minute = time.time() // 60  # some prices change with the time of day
+    sheet = _sheet(model, provider, reply_model, usage.service_tier, usage.region, minute)
+    if sheet is None:
         return None
-    listed = listing.prices(usage.input_tokens, usage.service_tier)
-    if listing.seller.id == "openai-decisions":  # its output is free, which the list says by giving no price
-        listed.setdefault("output_mtok", 0.0)
-    return _as_rates(_REGIONS.get(usage.region or "", 1.0), **listed)
+    listing, rates, long_from = sheet
+    if usage.input_tokens < long_from:
+        return rates
+    return _as_rates(listing, usage.input_tokens, usage.service_tier, usage.region)
 
 
 @lru_cache(maxsize=1024)
-def _as_rates(premium: float, /, **listed: float) -> _Rates:
+def _sheet(
+    model: str, provider: str | None, reply_model: str | None, tier: str | None, region: str | None, minute: float
+) -> tuple[Listing, _Rates, int] | None:
+    """A model's listing, its rates for a short prompt, and the number of tokens from which they no longer hold."""
+    if (listing := _listing(model, provider, reply_model)) is None:
+        return None
+    short = listing.prices(0, tier)
+    long_from = bisect_left(range(_LONGEST_PROMPT), True, key=lambda tokens: listing.prices(tokens, tier) != short)
+    return listing, _as_rates(listing, 0, tier, region), long_from
+
+
+def _as_rates(listing: Listing, input_tokens: int, tier: str | None, region: str | None) -> _Rates:
+    listed = listing.prices(input_tokens, tier)
+    if listing.seller.id == "openai-decisions":  # its output is free, which the list says by giving no price
+        listed.setdefault("output_mtok", 0.0)
+    premium = _REGIONS.get(region or "", 1.0)
     per_token = {key.removesuffix("_mtok"): usd * premium for key, usd in listed.items()}
     return _Rates(
         per_token["input"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from rolecast.core.affordable import LAST_SHARE
+from rolecast.core.calls import LAST_SHARE
 from rolecast.core.grades import is_misshapen
 from rolecast.core.messages import Advice, Answer, ArmPoint, Done, Reward, Skipped
 from rolecast.core.results import StopReason

@@ -8,9 +8,9 @@ import random
 from dataclasses import dataclass, field
 
 from rolecast.calls import retry
+from rolecast.calls.health import Route
 from rolecast.calls.limits.limiter import Limiter, Ticket
 from rolecast.calls.limits.quota import Quota
-from rolecast.calls.trouble import Route
 from rolecast.core.calls import Usage
 
 

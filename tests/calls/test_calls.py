@@ -317,6 +317,6 @@ async def test_all_that_a_call_asks_and_is_answered_can_cross_to_another_process
     with Scripted(lambda model, prompt, n: None if n else respond(429, retry_after_ms="1")) as server:
         results = await search(lambda models, x: server.ask("a", "same"), 2, expected="a:same")
     assert results.best.score == 1
-    assert asked >= {"look_up", "admit", "woken", "heard", "release", "bill", "close"}
+    assert asked >= {"start", "woken", "heard", "failed", "release", "bill"}
     values = [answer.result(0) if isinstance(answer, Future) and answer.done() else answer for answer in answers]
     assert all(pickle.loads(pickle.dumps(value)) == value for value in values if not isinstance(value, Future))

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from rolecast.calls import keys, retry
 from rolecast.calls.limits import quota
 from rolecast.calls.limits.quota import Quota
-from rolecast.providers.formats import HttpRequest
+from rolecast.core.secrets import Secrets
+from rolecast.providers import HttpRequest
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 
@@ -99,6 +100,18 @@ def test_an_error_is_judged_by_whether_waiting_helps(status, error, wait_s, verd
 REQUEST = HttpRequest("POST", "https://host/v1/messages?a=1&b=2", {"anthropic-version": "1"}, b"{}")
 
 
+ADDRESSES = keys.Addresses(Secrets({}))
+
+
+def digest(request):
+    return keys.digest(ADDRESSES.of(request), request.body)
+
+
+def test_the_hashes_by_which_a_release_stored_replies_are_unchanged():
+    assert keys.key(digest(REQUEST), 0).hex()[:16] == "296f3d672543ba83"
+    assert keys.wording(ADDRESSES.of(REQUEST), REQUEST.body) == "9c576ffbae8050d2"
+
+
 def headed(**headers):
     return replace(REQUEST, headers=REQUEST.headers | {k.replace("_", "-"): v for k, v in headers.items()})
 
@@ -111,7 +124,7 @@ def test_the_key_changes_with_whatever_can_change_the_reply():
     ]
     requests = [REQUEST, replace(REQUEST, body=b"{ }"), headed(anthropic_version="2"), headed(anthropic_beta="x")]
     requests += [replace(REQUEST, url=url) for url in (*urls, "https://host/v2/messages?a=1&b=2")]
-    assert len({keys.key(keys.digest(request), repeat) for request in requests for repeat in (0, 1)}) == 16
+    assert len({keys.key(digest(request), repeat) for request in requests for repeat in (0, 1)}) == 16
 
 
 def test_the_key_ignores_credentials_dates_and_telemetry():
@@ -119,7 +132,7 @@ def test_the_key_ignores_credentials_dates_and_telemetry():
         headed(authorization="Bearer x", x_api_key="y", x_amz_date="z", x_stainless_package_version="3"),
         replace(REQUEST, url="https://me:word@HOST:443/v1/messages?b=2&key=secret&a=1"),
     ]
-    assert {keys.digest(request) for request in requests} == {keys.digest(REQUEST)}
+    assert {digest(request) for request in requests} == {digest(REQUEST)}
 
 
 def test_credentials_are_found_and_kept_out_of_the_cache():
@@ -127,6 +140,8 @@ def test_credentials_are_found_and_kept_out_of_the_cache():
     request = replace(request, url="https://me:fourth@host/?key=third")
     assert keys.credentials(request) == ("first", "second", "third", "fourth")
     headers = [("Content-Type", "a"), ("Set-Cookie", "b"), ("openai-organization", "c"), ("x-ratelimit-limit", "d")]
-    assert keys.storable(headers) == (("Content-Type", "a"),)
-    assert keys.leaks(["hunter2-key"], [], b"you sent hunter2-key")
-    assert not keys.leaks(["anything"], [], b"ask me anything")
+    assert [name for name, _ in headers if keys.is_worth_storing(name)] == ["Content-Type"]
+    for key in ("hunter2-key", "anything"):
+        ADDRESSES.of(headed(x_api_key=key))
+    assert ADDRESSES.secrets.found_in(b"you sent hunter2-key")
+    assert not ADDRESSES.secrets.found_in(b"ask me anything")

@@ -119,7 +119,7 @@ async def test_a_secret_that_is_streamed_back_in_pieces_is_masked(chat, tmp_path
     [trace] = results.traces({"solver": "a"})
     assert trace.calls[0].reply == {"message": {"content": "a:my key is [redacted]"}}
     with locate(tmp_path / "s.db").reading() as db:
-        assert db.execute("SELECT count(*) FROM responses").fetchall() == [(0 if known else 1,)]
+        assert db.execute("SELECT count(*) FROM responses").fetchall() == [(0,)]
 
 
 async def test_a_huge_reply_is_scored_whole_and_neither_cached_nor_traced_whole(chat, tmp_path):

@@ -38,7 +38,7 @@ _NOISE_LASTS_S, _NOISE_SLACK = 120.0, 12
 _MOST_ACCEPTED, _MOST_REFUSED, _MOST_COMPARED = 10_000, 1000, 32
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # never changed; one is made for every call, and frozen it would cost four times as much
 class Sent:
     """One request: when it left, at what rate, and how long the way had gone unused by then."""
 

@@ -11,12 +11,12 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from rolecast.calls.health import Route
 from rolecast.calls.limits.learner import Learner, Sent
 from rolecast.calls.limits.pace import Pace
 from rolecast.calls.limits.quota import Quota, Unit
-from rolecast.calls.trouble import Route
 from rolecast.core.calls import Limit, Usage
 
 _CALL_AHEAD_S = 0.2  # waiters whose turn is this near keep their own time, so a busy loop does not slow the queue
@@ -43,7 +43,7 @@ class Ticket:
     waiting: bool = False
     thread: object = None
     sent: Sent | None = None
-    counted: dict[Unit, float] = field(default_factory=dict)
+    expected: tuple[float, float] = (0.0, 0.0)  # the input and output tokens that were counted when it was sent
 
 
 class Limiter:
@@ -73,10 +73,13 @@ class Limiter:
         with self._lock:
             return self._lane(ticket).heard(ticket, self._clock(), status, quotas, retry_after_s)
 
-    def release(self, ticket: Ticket, usage: Usage | None = None) -> None:
-        """End an attempt, or leave the queue. Harmless to repeat."""
+    def release(self, ticket: Ticket, usage: Usage | None = None, quotas: Iterable[Quota] | None = None) -> None:
+        """End an attempt, or leave the queue. Harmless to repeat. With `quotas`, a success is `heard` first."""
         with self._lock:
-            self._lane(ticket).release(ticket, self._clock(), usage)
+            lane, now = self._lane(ticket), self._clock()
+            if quotas is not None:
+                lane.heard(ticket, now, 200, quotas, None)
+            lane.release(ticket, now, usage)
             ticket.waiting = False
 
     def congested(self, ticket: Ticket) -> bool:
@@ -123,9 +126,12 @@ class _Lane:
         if self._concurrent <= min(waiting, len(self._flying)):
             return True
         limited = self._paces or self._learner.refused  # the opening ramp is over within a second
-        return bool(limited) and self._next_at() - now + waiting * self._interval_s() > _LONG_QUEUE_S
+        return bool(limited) and self._next_at(waiting) - now + waiting * self._interval_s() > _LONG_QUEUE_S
 
     def acquire(self, ticket: Ticket, now: float, blocking: bool, holds_loop: bool, nested: bool) -> float:
+        if not (self._queue or self._called) and self._room() > 0 and self._next_at(1) <= now:
+            self._send(ticket, now)
+            return 0.0
         if ticket not in self._called:
             self._queue[ticket] = None
         self._call(now, ticket)
@@ -133,12 +139,14 @@ class _Lane:
             return _IDLE_S + len(self._queue) / 500
         if self._room() <= 0 and not (nested or (blocking and all(t.thread == ticket.thread for t in self._flying))):
             wait_s = _POLL_S if holds_loop else _IDLE_S
-        elif (wait_s := self._next_at() - now) > 1e-6:
+        elif (wait_s := self._next_at(len(self._queue) + len(self._called)) - now) > 1e-6:
             if ticket in self._called:
                 wait_s += min(_CALL_AHEAD_S, list(self._called).index(ticket) * self._interval_s())
             wait_s = min(wait_s, _IDLE_S)
         else:
+            self._leave(ticket)
             self._send(ticket, now)
+            self._call(now)
             return 0.0
         if ticket in self._called:
             self._called[ticket] = now + wait_s
@@ -166,10 +174,11 @@ class _Lane:
         return now - self._refusing_since
 
     def release(self, ticket: Ticket, now: float, usage: Usage | None) -> None:
-        self._leave(ticket)
         self._used_at = now
+        if ticket.waiting:
+            self._leave(ticket)
         if ticket in self._flying:
-            was_full = self._room() <= 0
+            was_full = self._called and self._room() <= 0
             self._flying.remove(ticket)
             self._answered += self._refusing_since is None
             if usage is not None:
@@ -180,13 +189,11 @@ class _Lane:
         self._call(now)
 
     def _send(self, ticket: Ticket, now: float) -> None:
-        self._leave(ticket)
         self._flying.add(ticket)
         ticket.sent = self._learner.send(now)
-        ticket.counted = self._expected(ticket.input_tokens)
+        ticket.expected = self._expected(ticket.input_tokens)
         for unit, pace in self._paces:
-            pace.take(ticket.counted[unit], now)
-        self._call(now)
+            pace.take(_amount(unit, *ticket.expected), now)
 
     def _leave(self, ticket: Ticket) -> None:
         self._queue.pop(ticket, None)
@@ -210,22 +217,23 @@ class _Lane:
         unsure = not self._measured and any(unit != "requests" for unit, _ in self._paces)
         return min(self._concurrent, 1 + self._answered if unsure else math.inf) - len(self._flying)
 
-    def _next_at(self) -> float:
-        waiting = len(self._queue) + len(self._called)
-        return max([self._learner.next_at(waiting), *(pace.next_at for _, pace in self._paces)])
+    def _next_at(self, waiting: int) -> float:
+        at = self._learner.next_at(waiting)
+        for _, pace in self._paces:
+            at = max(at, pace.next_at)
+        return at
 
     def _interval_s(self) -> float:
         usual = self._expected(self._guessed)
-        return max([1 / self._learner.rate, *(usual[unit] / pace.rate for unit, pace in self._paces)])
+        return max([1 / self._learner.rate, *(_amount(unit, *usual) / pace.rate for unit, pace in self._paces)])
 
-    def _expected(self, guess: float) -> dict[Unit, float]:
-        return _amounts(self._share * max(guess / 2, guess + self._input - self._guessed), self._output)
+    def _expected(self, guess: float) -> tuple[float, float]:
+        return self._share * max(guess / 2, guess + self._input - self._guessed), self._output
 
     def _measure(self, ticket: Ticket, usage: Usage) -> None:
         counted = usage.input_tokens - (usage.cache_read_tokens if ticket.cache_reads_exempt else 0)
-        used = _amounts(counted, usage.output_tokens)
         for unit, pace in self._paces:
-            pace.correct(used[unit] - ticket.counted[unit])
+            pace.correct(_amount(unit, counted, usage.output_tokens) - _amount(unit, *ticket.expected))
         self._measured += 1
         weight = max(0.1, 1 / self._measured)
         self._guessed += weight * (ticket.input_tokens - self._guessed)
@@ -239,11 +247,14 @@ class _Lane:
         """Start to keep a limit from the headers. Calls sent before it was known have used some of it."""
         pace = self._told[quota.unit] = Pace(quota.unit, quota.limit)
         self._paces.append((quota.unit, pace))
-        pace.next_at = now + min(1.0, sum(t.counted[quota.unit] for t in self._flying | {ticket}) / pace.rate)
+        used = sum(_amount(quota.unit, *each.expected) for each in self._flying | {ticket})
+        pace.next_at = now + min(1.0, used / pace.rate)
         self._learner.forget(now)
         self._learner.skip_ramp()
 
 
-def _amounts(input_tokens: float, output_tokens: float) -> dict[Unit, float]:
-    total = input_tokens + output_tokens
-    return {"requests": 1, "tokens": total, "input-tokens": input_tokens, "output-tokens": output_tokens}
+def _amount(unit: Unit, input_tokens: float, output_tokens: float) -> float:
+    """How much one call uses of a limit in this unit."""
+    if unit == "requests":
+        return 1
+    return input_tokens * (unit != "output-tokens") + output_tokens * (unit != "input-tokens")

@@ -18,6 +18,8 @@ _NAMES: list[tuple[Unit, list[str]]] = [
     for pattern in ("x-ratelimit-{field}-{unit}", "anthropic-ratelimit-{unit}-{field}")
     for unit in _UNITS
 ]
+LIMIT_HEADERS = frozenset(names[0] for _, names in _NAMES)
+"""A response with none of these has no quotas."""
 _SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 _PART = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h|d)")
 _RETRY_DELAY = re.compile(rb'"retryDelay"\s*:\s*"(\d{1,9}(?:\.\d+)?)s"')

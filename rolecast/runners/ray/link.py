@@ -17,7 +17,7 @@ import ray
 from ray.exceptions import RayError
 
 from rolecast.calls.meter import Meter, MeteredCall
-from rolecast.core.calls import Call
+from rolecast.calls.ports import Receipt
 from rolecast.core.errors import RolecastError
 from rolecast.runners.ray import cluster, wire
 from rolecast.runners.ray.placement import Berth
@@ -110,12 +110,17 @@ class Link(Berth):
         if ask.call is None:
             answer = getattr(self._meter, ask.method)(*ask.arguments)
         elif ask.method == "open":
-            self._calls[ask.call] = self._meter.open(*ask.arguments)
-        elif ask.call in self._calls:
-            call = self._calls.pop(ask.call) if ask.method == "close" else self._calls[ask.call]
+            self._calls[ask.call] = self._meter.open(target := ask.arguments[0])
+            for secret in target.credentials:
+                self._meter.secrets.add(secret)
+        elif (call := self._calls.get(ask.call)) is not None:
+            if ask.method == "bill":
+                self._withhold_secrets(*ask.arguments)
             answer = getattr(call, ask.method)(*ask.arguments)
-        paid = ask.arguments[0] if ask.method == "charge" else answer
-        if isinstance(paid, Call) and ask.job in self.jobs:
+            if call.closed and (ask.method != "bill" or (answer and answer[1])):  # or its commit is yet to be awaited
+                del self._calls[ask.call]
+        paid = ask.arguments[0] if ask.method == "charge" else answer[0] if ask.method == "bill" and answer else None
+        if paid is not None and ask.job in self.jobs:
             self.jobs[ask.job].paid_usd += paid.spent_usd
         if ask.ticket is None:
             return
@@ -123,6 +128,11 @@ class Link(Berth):
             answer.add_done_callback(partial(self._answer, ask.ticket))
         else:
             self.send(wire.Answer(ask.ticket, answer))
+
+    def _withhold_secrets(self, receipt: Receipt) -> None:
+        """The worker has looked for the secrets that it knows, but not for those in this machine's environment."""
+        if receipt.keep and self._meter.secrets.found_in(receipt.keep[1]):
+            receipt.keep = None
 
     def _answer(self, ticket: int, answer: Future[Any]) -> None:
         self.send(wire.Answer(ticket, answer.result()))

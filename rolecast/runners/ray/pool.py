@@ -180,7 +180,8 @@ class Pool:
                     link.forward(message)
                 case wire.Done(job, outcome):
                     freed = True
-                    self._finish(link.jobs.pop(job), self._masked(outcome))
+                    result = self._masked(outcome) if isinstance(outcome, Outcome) else outcome
+                    self._finish(link.jobs.pop(job), result)
                 case wire.Ready(node):
                     link.node, self._proven = node, True
                 case wire.Room(size):

@@ -11,11 +11,11 @@ from functools import partialmethod
 from queue import Empty, SimpleQueue
 from typing import Any, cast
 
-from rolecast.calls.ports import Metered, Receipt, Target
-from rolecast.calls.trouble import Refusal
+from rolecast.calls.keys import Addresses
+from rolecast.calls.ports import Metered, Receipt, Refusal, Target
+from rolecast.calls.prompt_cache import Prompt
 from rolecast.core.calls import Call
 from rolecast.core.outcomes import Cell
-from rolecast.core.secrets import Secrets
 from rolecast.runners.ray import wire
 
 _POLL_S = 5.0
@@ -28,7 +28,6 @@ class Uplink:
         self._outbox: SimpleQueue[wire.Up] = SimpleQueue()
         self._waiting: dict[int, Future[Any]] = {}
         self.numbers = itertools.count()
-        self.priced: dict[tuple[str, str], Future[None]] = {}
         self.send = self._outbox.put
 
     def ask(self, job: int | None, call: int | None, method: str, *arguments: object) -> Future[Any]:
@@ -59,27 +58,23 @@ class Uplink:
 class RemoteMeter:
     """The `Metering` of one job. The driver cannot mask what only this node knows, so that is done here."""
 
-    def __init__(self, uplink: Uplink, job: int | None, secrets: Secrets, load: wire.Load) -> None:
+    def __init__(self, uplink: Uplink, job: int | None, addresses: Addresses, load: wire.Load) -> None:
         self.uplink = uplink
         self.job = job
-        self.secrets = secrets
+        self.addresses = addresses
+        self.secrets = addresses.secrets
         self.max_retries = load.max_retries
         self.traces = load.traces
         self.assumed_output_tokens = load.assumed_output_tokens
+        self.capped = load.assumed_output_tokens is not None
         self.stopped = False
         self.last_bill: Future[Any] | None = None
 
-    def load_price(self, model: str, provider: str) -> Future[None]:
-        if (model, provider) not in self.uplink.priced:  # the answer to the model's first call saves the rest a trip
-            self.uplink.priced[model, provider] = self.uplink.ask(self.job, None, "load_price", model, provider)
-        return self.uplink.priced[model, provider]
-
     def open(self, target: Target) -> Metered:
-        for secret in target.credentials:
-            self.secrets.add(secret)
-        number = next(self.uplink.numbers)
-        self.uplink.tell(self.job, number, "open", target)
-        return cast(Metered, _RemoteCall(self, number))
+        return cast(Metered, _RemoteCall(self, target))
+
+    def in_production(self, target: Target, prompt: Prompt, call: Call, notes: dict[str, str]) -> Future[Call]:
+        return self.uplink.ask(self.job, None, "in_production", target, prompt, call, notes)
 
     def charge(self, call: Call) -> None:
         self.uplink.tell(self.job, None, "charge", call)
@@ -112,9 +107,10 @@ class RemoteMeter:
 class _RemoteCall:
     """A `Metered` whose every method runs at the driver, in the order called."""
 
-    def __init__(self, meter: RemoteMeter, number: int) -> None:
+    def __init__(self, meter: RemoteMeter, target: Target) -> None:
         self._meter = meter
-        self._number = number
+        self._number = next(meter.uplink.numbers)
+        meter.uplink.tell(meter.job, self._number, "open", target)  # it travels in one batch with `start`
 
     def _ask(self, method: str, *arguments: object) -> Future[Any]:
         return self._meter.uplink.ask(self._meter.job, self._number, method, *arguments)
@@ -122,8 +118,7 @@ class _RemoteCall:
     def _tell(self, method: str, *arguments: object) -> None:
         self._meter.uplink.tell(self._meter.job, self._number, method, *arguments)
 
-    look_up = partialmethod(_ask, "look_up")
-    admit = partialmethod(_ask, "admit")
+    start = partialmethod(_ask, "start")
     woken = partialmethod(_ask, "woken")
     heard = partialmethod(_ask, "heard")
     close = partialmethod(_ask, "close")
@@ -132,8 +127,6 @@ class _RemoteCall:
     release = partialmethod(_tell, "release")
     quit = partialmethod(_tell, "quit")
 
-    def bill(self, receipt: Receipt) -> Future[Call | None]:
-        if receipt.keep and self._meter.secrets.found_in(receipt.keep[1]):
-            receipt.keep = None
+    def bill(self, receipt: Receipt) -> Future[tuple[Call | None, bool]]:
         self._meter.last_bill = billed = self._ask("bill", receipt)
         return billed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from rolecast.core.errors import ConfigError
 from rolecast.core.outcomes import Outcome
 from rolecast.runners.ray.sources import Source
 
@@ -63,10 +64,10 @@ class Room(NamedTuple):
 
 
 class Done(NamedTuple):
-    """Comes after every `Ask` that its evaluation waited for."""
+    """Comes after every `Ask` that its evaluation waited for. An error is to be raised from the evaluation."""
 
     job: int
-    outcome: Outcome
+    outcome: Outcome | ConfigError
 
 
 class Unfit(NamedTuple):

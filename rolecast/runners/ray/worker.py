@@ -16,6 +16,8 @@ from queue import SimpleQueue
 import ray
 
 from rolecast.calls import hooks
+from rolecast.calls.keys import Addresses
+from rolecast.core.errors import ConfigError
 from rolecast.core.outcomes import Outcome
 from rolecast.core.secrets import Secrets
 from rolecast.runners.evaluator import Evaluator, Work
@@ -85,6 +87,7 @@ class _Jobs:
         self._load = load
         self._uplink = uplink
         self._secrets, self._threads, self._window = Secrets(os.environ), Threads(), Window()
+        self._addresses = Addresses(self._secrets)
         self._evaluator = Evaluator(work, self.meter(None), self._threads)
         self._running: dict[int, tuple[asyncio.Task[None], RemoteMeter]] = {}
         self._working = asyncio.Event()
@@ -92,7 +95,7 @@ class _Jobs:
         self.loop = asyncio.get_running_loop()
 
     def meter(self, job: int | None) -> RemoteMeter:
-        return RemoteMeter(self._uplink, job, self._secrets, self._load)
+        return RemoteMeter(self._uplink, job, self._addresses, self._load)
 
     def obey(self, orders: list[wire.Start | wire.Cancel]) -> None:
         for order in orders:
@@ -136,6 +139,8 @@ class _Jobs:
                 result = wire.Done(start.job, self._masked(await evaluator.evaluate(*arguments)))
             except asyncio.CancelledError:
                 result = wire.Done(start.job, Outcome("stopped"))
+            except ConfigError as error:  # such as a tool that has no policy, which is no fault of the agent's
+                result = wire.Done(start.job, error)
             except BaseException as error:  # such as KeyboardInterrupt, which here can only be the agent's own
                 result = wire.Done(start.job, Outcome("failed", cost_usd=None, error=type(error).__name__))
         del self._running[start.job]

@@ -3,9 +3,9 @@
 import pytest
 
 from bench.allowances import Bucket, FixedWindow, SlidingWindow
+from rolecast.calls.health import Route
 from rolecast.calls.limits.limiter import Limiter, Ticket
 from rolecast.calls.limits.quota import Quota
-from rolecast.calls.trouble import Route
 from rolecast.core.calls import Limit, Usage
 from tests.calls.simulation import simulate
 

@@ -1,0 +1,34 @@
+"""Keeps a credential that a model repeats out of the store. The agent still gets the reply as it came."""
+
+from __future__ import annotations
+
+import json
+from urllib.parse import unquote
+
+from rolecast.core.secrets import Secrets, credentials_in
+from rolecast.providers import ModelReply, ModelRequest, parse, read_reply
+
+
+def masked_reply(secrets: Secrets, request: ModelRequest, reply: bytes) -> bytes | None:
+    """The reply as a trace may keep it, or `None` if it holds no credential and so may be stored as it is.
+
+    A token or a password that the reply repeats from the request has lost the shape that it had there. So `secrets`
+    learns its value, and masks it in later requests, outputs and errors too.
+    """
+    document = parse(reply)
+    text = _plain_text(reply, document)
+    read = read_reply(reply, request.format.name) or ModelReply()  # this joins a stream's pieces
+    said = "\n".join(filter(None, map(str, [*read.asides, *read.hosted_calls, read])))
+    given = credentials_in(_plain_text(request.body, request.fields))
+    secrets.remember([value for value in given | set(map(unquote, given)) if value in text or value in said])
+    safe_text, safe_said = secrets.redact(text), secrets.redact(said)
+    if safe_text == text and safe_said == said:
+        return None
+    if isinstance(document, dict) and safe_text != text:
+        return safe_text.encode(errors="replace")
+    return json.dumps({"message": {"content": safe_said}}).encode()  # events cannot be masked one by one
+
+
+def _plain_text(body: bytes, document: object) -> str:
+    r"""With no more escapes than JSON needs. Some encoders write `\/` for a slash, or `\u0026` for an ampersand."""
+    return body.decode(errors="replace") if document is None else json.dumps(document, ensure_ascii=False)
