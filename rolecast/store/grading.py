@@ -13,7 +13,7 @@ from rolecast.store.records import Spec
 
 
 def graded_under(spec: Spec) -> dict[str, str]:
-    """By a datapoint's key, a digest of the scorer's own data and of the tags that it reads. Absent if it has neither."""
+    """By a datapoint's key, a digest of the scorer's own data and of the tags that it reads, if there are any."""
     data = getattr(spec, "scorer_data", None)
     found = dict.fromkeys(spec.datapoints, data) if data else {}
     if getattr(spec, "scorer_reads_tags", False):
