@@ -17,6 +17,7 @@ from typing import Any
 
 import anyio
 
+from rolecast.actors.controls import Controls, Shape
 from rolecast.actors.messages import (
     Answers,
     Cancel,
@@ -39,12 +40,13 @@ from rolecast.calls.trouble import Refusal
 from rolecast.core.calls import Call
 from rolecast.core.datapoints import Datapoint
 from rolecast.core.errors import StoreError
-from rolecast.core.messages import Advice, Consult
+from rolecast.core.messages import Advice, Consult, Control, Controlled
 from rolecast.core.outcomes import Cell, Outcome
 from rolecast.core.space import Space
+from rolecast.providers.faults import stored_kind
 from rolecast.runners.calling import in_own_task
 from rolecast.runners.evaluator import Assignment, Evaluation
-from rolecast.runners.references import REFERENCE, References, labelled, unscored
+from rolecast.runners.references import REFERENCE, References, labelled, recorded, unscored
 from rolecast.runners.threads import Threads
 
 _LINGER_S = 0.01  # an outcome waits this long for others to share its commit and its trip round the actors
@@ -58,6 +60,22 @@ _OVER = (
     "The search has spent ${spent:.6g}, which is ${excess:.2g} more than budget_usd. One call may always be in flight "
     "whatever it could cost. A charge, or a reply with no output limit, can also cost more than was held for it."
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Proving:
+    """What the executor must know in a search for a proof. `keys` name the datapoints.
+
+    `width` is how many controls may run at once. The scorer is `judged`, `reads_calls` or needs its controls in a
+    `shape`. If today's outputs come from a log, `logged` is the baseline.
+    """
+
+    keys: Sequence[str]
+    width: int = 1
+    judged: bool = False
+    reads_calls: bool = False
+    shape: Shape | None = None
+    logged: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +95,11 @@ class Material:
     repeats: int = 1
     done: Container[Cell] = ()
     referee: int | None = None
+    proving: Proving | None = None
+
+    def row(self, point: int) -> str:
+        """The `Assignment.row` of a datapoint. In a proof each row is a sample of its own, so none share a reply."""
+        return self.proving.keys[point] if self.proving else ""
 
 
 class Executor:
@@ -91,7 +114,11 @@ class Executor:
         self._meter = meter
         self._threads = threads
         self._scopes: set[anyio.CancelScope] = set()
-        self._references = References(self._reference, len(material.dataset), partial(channels.halt, "failing"))
+        self._proving = proving = material.proving or Proving(())
+        self._references: dict[int, References] = {}
+        self._controls = Controls(self._todays, self._graded, proving.width, judged=proving.judged, shape=proving.shape)
+        self._is_gone = False
+        self.references_usd = self.controls_usd = 0.0
         self._roster = Roster(material.space, len(material.dataset), self._drop, meter.halt)
         self._undecided = Counter[int]()
         self._recalled: set[int] = set()
@@ -112,6 +139,8 @@ class Executor:
                             tasks.start_soon(self._run_job, arm, point)
                         case Consult():
                             tasks.start_soon(self._consult, message)
+                        case Control():
+                            tasks.start_soon(self._control, message)
                         case Stuck():
                             self._stuck = message
                         case Drain():
@@ -179,7 +208,7 @@ class Executor:
         missing = [cell for cell in cells if cell not in self._material.done]
         for cell in missing:
             self._roster.began(arm)
-            outcome = await self._judged(cell, await self._run(cell))
+            outcome = await self._judged(cell, await self._run(partial(self._evaluate, cell)))
             last = cell == missing[-1] or outcome.status not in ("scored", "failed")
             if self._meter.budget.cap_usd is not None:
                 self._channels.scheduler.send(self._reading())
@@ -202,12 +231,12 @@ class Executor:
             self._channels.metrics.send(ended)
         self._ended.clear()
 
-    async def _run(self, cell: Cell) -> Outcome:
+    async def _run(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
         outcome = Outcome("stopped")
         try:
             with self._cancellable():
                 if not self._meter.stopped:
-                    outcome = await self._evaluate(cell)
+                    outcome = await work()
         except KeyboardInterrupt:  # meant for the program, and only landed here
             asyncio.get_running_loop().call_soon(_interrupt)
         except Exception as error:  # the store's or the runner's, since the agent's own are in its outcome
@@ -222,6 +251,8 @@ class Executor:
         refusal = self._meter.refusal(cell)
         if refusal is None:
             roster.answered(cell.arm, outcome.calls)
+        elif refusal.lasting and cell.arm == self._proving.logged and stored_kind(refusal.cause) == "candidate":
+            self._is_gone = True  # the log stands in for the baseline, so the search goes on
         elif refusal.lasting:
             roster.refused(cell, refusal)
         elif outcome.status not in ("stopped", "budget"):
@@ -260,25 +291,34 @@ class Executor:
         datapoint = material.dataset[cell.point]
         reference_usd = 0.0
         if material.referee is not None:
-            reference = await self._references.of(cell.point)
+            reference = await self._reference_of(material.referee, cell.point)
             if reference.status != "ungraded":
                 return unscored(reference)
             datapoint = labelled(datapoint, reference)
             reference_usd = reference.spent_usd
-        assignment = Assignment(material.candidates(cell.arm), datapoint, cell, await self._stored(cell))
+        stored = await self._stored(cell)
+        assignment = Assignment(material.candidates(cell.arm), datapoint, cell, stored, row=material.row(cell.point))
         run = partial(self._evaluation, assignment)
         outcome = await (in_own_task(run) if material.repeats > 1 else run())
         outcome.spent_usd += reference_usd  # on the job that needed it, so that the selector sees all the spend
         return outcome
 
-    async def _reference(self, point: int) -> Outcome:
+    async def _reference_of(self, arm: int, point: int) -> Outcome:
+        if arm not in self._references:
+            make, halt = partial(self._reference, arm), partial(self._channels.halt, "failing")
+            self._references[arm] = References(make, len(self._material.dataset), halt, self._proving.reads_calls)
+        return await self._references[arm].of(point)
+
+    async def _reference(self, arm: int, point: int) -> Outcome:
         material = self._material
-        assert material.referee is not None
-        cell = Cell(material.referee, point, REFERENCE)
+        cell = Cell(arm, point, REFERENCE)
         if stored := await self._stored(cell):
             return stored
-        assignment = Assignment(material.candidates(cell.arm), material.dataset[point], cell, grade=False)
+        assignment = Assignment(
+            material.candidates(arm), material.dataset[point], cell, grade=False, row=material.row(point)
+        )
         outcome = await in_own_task(partial(self._evaluation, assignment))
+        self.references_usd += outcome.spent_usd
         if (refusal := self._meter.refusal(cell)) is None:
             self._roster.answered(cell.arm, outcome.calls)
         elif refusal.lasting:
@@ -289,6 +329,34 @@ class Executor:
             outcome = _unanswered(outcome, refusal)
         self._channels.metrics.send(Ended(cell, replace(outcome, spent_usd=0.0), last=False))
         return outcome
+
+    async def _control(self, control: Control) -> None:
+        answer: Controlled = await self._controls.run(control)
+        self.controls_usd += answer.grading_usd
+        self._channels.selector.send(Answers([replace(answer, is_gone=self._is_gone)]))
+
+    async def _todays(self, arm: int, point: int) -> Outcome:
+        material = self._material
+        if self._proving.logged is not None:
+            return recorded(material.dataset[point])
+        arm = arm if material.referee is None else material.referee
+        return await self._unless_draining(partial(self._reference_of, arm, point))
+
+    async def _graded(self, cell: Cell, today: Outcome, bad: Outcome) -> Outcome:
+        material = self._material
+        datapoint = material.dataset[cell.point]
+        datapoint = datapoint if material.referee is None else labelled(datapoint, today)
+        assignment = Assignment(
+            material.candidates(cell.arm), datapoint, cell, replace(bad, spent_usd=0.0), row=material.row(cell.point)
+        )
+        outcome = await self._unless_draining(partial(in_own_task, partial(self._evaluation, assignment)))
+        if (refusal := self._meter.refusal(cell)) and refusal.lasting:
+            self._roster.refused(cell, refusal)
+        return outcome
+
+    async def _unless_draining(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        """The scheduler starts no job once the search is stopping. This does the same for the work of a control."""
+        return Outcome("stopped") if self._draining else await self._run(work)
 
     async def _stored(self, cell: Cell) -> Outcome | None:
         row = self._material.ungraded.get(cell)

@@ -15,7 +15,7 @@ import anyio
 
 from rolecast.actors.roster import Part
 from rolecast.calls.trouble import Route, Trouble
-from rolecast.core.messages import Answer, ArmPoint, Consult, Withdraw
+from rolecast.core.messages import Answer, ArmPoint, Consult, Control, Withdraw
 from rolecast.core.outcomes import Cell, Outcome
 from rolecast.core.results import Combo, StopReason
 from rolecast.selectors.driver import Request
@@ -199,7 +199,7 @@ class Channels:
     scheduler: Channel[Request | Withdraw | WithdrawAll | Ended | Reading | Survey | Dropped | Drain | End | Wake] = (
         field(default_factory=Channel)
     )
-    executor: Channel[Job | Consult | Stuck | Drain | Cancel] = field(default_factory=Channel)
+    executor: Channel[Job | Consult | Control | Stuck | Drain | Cancel] = field(default_factory=Channel)
     metrics: Channel[Ended | Reading | Standing | Notice] = field(default_factory=Channel)
 
     def halt(self, reason: StopReason, detail: str = "") -> None:

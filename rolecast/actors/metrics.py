@@ -21,7 +21,7 @@ from rolecast.store.writer import SearchWriter
 
 
 class Metrics:
-    """`reading` is the last that the executor sent. After `run` it is final."""
+    """`reading` is the last that the executor sent. After `run` it is final. `held` says that a run was held."""
 
     def __init__(self, channels: Channels, writer: SearchWriter, spec: Spec, feed: Feed) -> None:
         self._channels = channels
@@ -33,7 +33,7 @@ class Metrics:
         self._started = time.monotonic()
         self.reading = self._resumed = Reading(0.0, 0.0)
         self.evaluations = self._reused = self._failures = 0
-        self._negative = self._crashed = False
+        self._negative = self._crashed = self.held = False
         self._samples = Samples({})
         self.errors = FailureLog()
         self.skipped = Counter[str]()
@@ -47,6 +47,7 @@ class Metrics:
         self._negative = any(run.score < 0 for run in history.runs.values())
         self._crashed = any(run.failed for run in history.runs.values())
         self._samples = Samples(history.partial)
+        self.held = history.held
         for (arm, point, _), status, error, traceback in history.errors:
             self.errors.add(self._spec.space.models(arm), point, status, error, traceback)
         self._check_failure_score()
@@ -113,6 +114,7 @@ class Metrics:
             run = reward_of(cell, outcome, models, self._spec.failure_score)
             self._crashed |= run.failed
             self._negative |= run.score < 0
+        self.held |= bool(outcome.actions) and outcome.held
         if outcome.error:
             self.errors.add(models, cell.point, outcome.status, outcome.error, outcome.traceback)
         self._samples.add(cell, run, outcome.spent_usd)

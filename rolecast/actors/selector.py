@@ -22,7 +22,7 @@ from rolecast.actors.messages import (
     Wake,
     WithdrawAll,
 )
-from rolecast.core.messages import Consult, Done, Evaluate
+from rolecast.core.messages import Consult, Control, Done, Evaluate
 from rolecast.runners.threads import Threads
 from rolecast.selectors.driver import Driver, Order
 from rolecast.selectors.stopping import Stopping
@@ -84,7 +84,7 @@ class SelectorActor:
     async def _step(self, news: list[Answers]) -> None:
         scheduler = self._channels.scheduler
         for order in await self._think(partial(self._decide, news)):
-            if isinstance(order, Consult):
+            if isinstance(order, Consult | Control):
                 self._channels.executor.send(order)
             else:
                 scheduler.send(order)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from rolecast.core.results import RoleUse
 
@@ -55,7 +55,19 @@ class Done:
     reason: Literal["complete", "confident", "inconclusive", "budget", "failing"] = "complete"
 
 
-Action = Evaluate | Withdraw | Consult | Wait | Done
+@dataclass(frozen=True, slots=True)
+class Control:
+    """For a proof alone: get today's outputs on `points`, and if `graded`, grade known-bad outputs in their place.
+
+    Where the rows have expected answers of their own, the outputs are those of `arm`. The answer is `Controlled`.
+    """
+
+    arm: int
+    points: Sequence[int]
+    graded: bool = True
+
+
+Action = Evaluate | Withdraw | Consult | Control | Wait | Done
 
 
 @dataclass(slots=True, unsafe_hash=True)  # made for every evaluation, and a frozen one costs five times as much
@@ -67,7 +79,8 @@ class Reward:
     hit, more with a judge, and 0 for a cell that came from the store.
 
     With repeats, every figure is a mean over them, and `samples` and `latencies_s` have each repeat's own; with one
-    run they may be empty. `metrics` are the scorer's, by name, and a run that failed has none.
+    run they may be empty. `metrics` are the scorer's, by name, and a run that failed has none. `grading_usd` is the
+    full price of the scorer's own calls for one run.
     """
 
     arm: int
@@ -82,6 +95,7 @@ class Reward:
     samples: tuple[float, ...] = ()
     latencies_s: tuple[float, ...] = ()
     by_role: Mapping[str, RoleUse] | None = field(default=None, hash=False)
+    grading_usd: float = 0.0
 
 
 SkipReason = Literal["withdrawn", "budget", "provider", "ungraded", "missing", "stopped"]
@@ -104,6 +118,32 @@ class Advice:
     text: str = ""
     error: str | None = None
     spent_usd: float = 0.0
+
+
+ControlKind = Literal["other", "commonest", "nonsense"]
+
+
+class ControlScore(NamedTuple):
+    """What a known-bad output scored on a datapoint. `None` if the scorer refused it."""
+
+    point: int
+    kind: ControlKind
+    score: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Controlled(Advice):
+    """The answer to a `Control`. `labels` has today's outputs, and `None` for one that is too long to be a label.
+
+    `grading_usd` of the spend went on the `scores`. `cut` says what kept some of the work from being done, and
+    `is_gone` that the provider says that a model of the baseline does not exist.
+    """
+
+    scores: Sequence[ControlScore] = ()
+    grading_usd: float = 0.0
+    labels: Mapping[int, str | None] = field(default_factory=dict)
+    is_gone: bool = False
+    cut: SkipReason | None = None
 
 
 Answer = Reward | Skipped | Advice

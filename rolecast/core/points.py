@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,8 +43,22 @@ class Points:
     @cached_property
     def order(self) -> list[int]:
         """The distinct rows, shuffled by content alone: no seed or order of the file gives a proof a second draw."""
-        digests = [hashlib.blake2b(key.encode(), digest_size=8).digest() for key in self.keys]
-        return sorted(set(self.originals), key=digests.__getitem__)
+        return [point for point in self.traffic if self.originals[point] == point]
+
+    @cached_property
+    def traffic(self) -> tuple[int, ...]:
+        """The rows with their copies, shuffled in the same way, so that each input comes as often as its share.
+
+        Copies that change no input's share, as in a file that was pasted in twice, are left out.
+        """
+        counts = Counter(self.originals)
+        divisor = math.gcd(*counts.values())
+        kept = []
+        for point, original in enumerate(self.originals):
+            if counts[original] > 0:
+                counts[original] -= divisor
+                kept.append(point)
+        return tuple(sorted(kept, key=lambda point: hashlib.blake2b(self.keys[point].encode(), digest_size=8).digest()))
 
     @cached_property
     def by_tag(self) -> dict[str, dict[str, list[int]]]:

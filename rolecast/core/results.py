@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Protocol
 
+from rolecast.core.tools import Action
 from rolecast.core.traces import Trace
 
 StopReason = Literal[
@@ -53,11 +54,28 @@ class Combo:
 
 
 @dataclass(frozen=True, slots=True)
+class Unmet:
+    """A condition of a proof that does not hold: what is wrong, and what you can do about it.
+
+    - `sensitivity`: the comparison could have failed. Known-bad outputs score clearly too low, and no label is lost.
+    - `margin`: the margin means what it says, for the outputs and for the actions.
+    - `traffic`: the rows that were compared stand for the whole file.
+    - `changes`: each swapped role was tested on the rows that reach it, with no reply shared between rows.
+    - `freshness`: the scores are those of today's agent and scorer.
+    - `production`: the pick is clearly cheaper, and not much slower.
+    """
+
+    condition: Literal["sensitivity", "margin", "traffic", "changes", "freshness", "production"]
+    problem: str
+    remedy: str
+
+
+@dataclass(frozen=True, slots=True)
 class Decision:
     """What may be said of the pick. `claim` is the sentence that `status` and `chance` are about.
 
     - `proven`: a test that assumes only that the rows are a random sample holds the claim, with at most 5 % error
-      over all combinations tried and all looks taken.
+      over all combinations tried and all looks taken. The six conditions that `Unmet` lists hold too.
     - `likely`: the claim has a chance of 90 % or more on this dataset, which has at least 30 distinct rows.
     - `open`: neither. `contender` is the combination that may yet take the pick's place. About `more_rows` further
       datapoints could settle it, for `more_usd`, and the dataset lacks `new_rows` of those. They are `None` where
@@ -66,7 +84,17 @@ class Decision:
 
     `reason` says in a sentence what the status rests on, or what it lacks. `rows` are the distinct datapoints behind
     it. Under `match`, `margin` is the smallest margin proven and `saving` the share of the baseline's cost saved:
-    by the pick once there is a proof, and until then by the contender.
+    by the pick once there is a proof, and until then by the contender. The saving is measured and not proven: it has
+    a 95 % `saving_interval`, from `saving_rows` datapoints. After `payback_runs` runs it has paid for the search.
+
+    `unmet` lists the conditions that keep the claim from being proven, and is empty when it is. Where each row passes
+    or fails, the pick `passed` so many of the `rows`, and the baseline `baseline_passed`. The baseline failed on
+    `unrun_rows` more, where nothing was compared. Of the `controls`, which are outputs known to be bad, the scorer
+    failed `controls_caught`. `rare_labels` came too seldom to check. `kept_roles` keep today's model because too few
+    rows reach them to test another.
+
+    `scope` is `runs` where whole runs were compared. It is `steps` where runs were cut short at a held action or
+    replayed from a log, and the advice is then to start a rollout, never to ship.
     """
 
     status: Literal["proven", "likely", "open", "none"]
@@ -81,6 +109,17 @@ class Decision:
     margin: float | None = None
     saving: float | None = None
     scope: Literal["runs", "steps"] = "runs"
+    unmet: tuple[Unmet, ...] = ()
+    saving_interval: tuple[float, float] | None = None
+    saving_rows: int = 0
+    payback_runs: int | None = None
+    passed: int | None = None
+    baseline_passed: int | None = None
+    unrun_rows: int = 0
+    controls: int = 0
+    controls_caught: int = 0
+    rare_labels: tuple[str, ...] = ()
+    kept_roles: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +164,10 @@ class Findings:
 
     `bounds` are the ceilings and the bounds of `require`, in words. Without `labelled` rows, a score is agreement
     with the baseline. `by_slice` has the figures of the pick, the baseline and the contender, by tag and value.
+
+    `spent_by_purpose` adds up to `spent_usd`. It has those of these that cost anything: `candidates` (the runs that
+    were scored, the baseline's included), `references` (today's runs that gave the expected answers), `judge`,
+    `controls` (the judge's grading of known-bad outputs), `selector` and `unattributed`.
     """
 
     search_id: str
@@ -154,6 +197,7 @@ class Findings:
     by_slice: dict[str, dict[str, tuple[Combo, ...]]] = field(default_factory=dict)
     max_cost_usd: float | None = None
     max_latency_s: float | None = None
+    spent_by_purpose: dict[str, float] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as dicts, lists and scalars."""
@@ -197,6 +241,9 @@ class Transcript:
     output: str | None
     error: str | None
     score: float | None
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    actions: tuple[Action, ...] = ()
+    expected_actions: tuple[Action, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -148,6 +148,14 @@ class Scoreboard:
         """Note cells that an earlier run found to be missing. They may be asked for again."""
         self[arm].missing.update(point for point in points if point not in self[arm].rewards)
 
+    def assume(self, reward: Reward) -> None:
+        """Take a reward that no evaluation earned, unless its cell has one or is pending. It does not count in `n`."""
+        tally = self[reward.arm]
+        if reward.point not in tally.rewards and reward.point not in tally.pending:
+            tally.skipped.discard(reward.point)
+            self.record(reward)
+            self.n -= 1
+
     def record(self, answer: Reward | Skipped) -> None:
         """Take the answer to a pending cell, or a reward from the store."""
         tally = self._tallies.get(answer.arm) or self[answer.arm]

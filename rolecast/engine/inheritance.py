@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from secrets import token_hex
 
+from rolecast.core.messages import ControlScore
 from rolecast.core.stakes import Stakes
 from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Spec
@@ -12,7 +13,7 @@ from rolecast.verdict.lineage import Ancestor, inherit, inherited_order
 
 
 def with_stakes(spec: Spec, reader: SearchReader, history: History) -> Spec:
-    """`spec`, with the stakes that it is to start from, and the rows that the baseline is known to give no output for.
+    """`spec`, with its first stakes, the controls already graded, and the rows that the baseline fails on.
 
     A proof starts with the whole of its error only on new scores: a first search, a `fresh` one, or a changed agent.
     """
@@ -34,7 +35,19 @@ def with_stakes(spec: Spec, reader: SearchReader, history: History) -> Spec:
         spec,
         stakes=inherit(spec.keys, spec.points, _ancestors(kin)),
         missing=[point for point, key in enumerate(spec.datapoints) if key in missing],
+        grounds=spec.grounds and replace(spec.grounds, controls=_controls(spec, kin)),
     )
+
+
+def _controls(spec: Spec, kin: list[Spec]) -> tuple[ControlScore, ...]:
+    points = {key: point for point, key in enumerate(spec.datapoints)}
+    scores = {
+        (points[key], kind): score
+        for other in kin
+        for point, kind, score in (other.grounds.controls if other.grounds else ())
+        if (key := other.datapoints[point]) in points
+    }
+    return tuple(ControlScore(point, kind, score) for (point, kind), score in scores.items())
 
 
 def _ancestors(specs: list[Spec]) -> list[Ancestor]:

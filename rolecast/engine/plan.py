@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from rolecast.calls.roles.casting import check_candidates
-from rolecast.check.comparison import Recheck
 from rolecast.core.errors import ConfigError, number, whole
 from rolecast.core.objective import NO_BASELINE, ROUTE, Objective
 from rolecast.core.requirements import BUILT_IN
-from rolecast.inputs.problem import Problem
+from rolecast.engine.actions import comparison
+from rolecast.problem import Problem
 from rolecast.runners.evaluator import Work
+from rolecast.scorers.today import scorer_of
 from rolecast.selectors.pilot import Pilot
 from rolecast.selectors.protocol import Selector
 
@@ -64,7 +65,7 @@ class Plan:
     @property
     def ends_with_baseline(self) -> bool:
         """Whether the baseline is run last, on the pick's rows. A proof runs it throughout; some have no pick."""
-        picks = self.method != ROUTE and not isinstance(self.selector, Pilot | Recheck)
+        picks = self.method != ROUTE and not isinstance(self.selector, Pilot) and getattr(self.selector, "picks", True)
         return self.baseline is not None and self.objective.goal != "match" and picks
 
     def _check_match(self) -> None:
@@ -83,7 +84,7 @@ class Plan:
         todays = {role: rule.model for role, rule in problem.roles.items()}
         return Work(
             problem.agent,
-            problem.eval_fn,
+            scorer_of(problem),
             self.timeout_s,
             (problem.models, problem.dataset),
             problem.takes_models,
@@ -92,4 +93,5 @@ class Plan:
             self.objective.metric,
             tuple(each.metric for each in self.objective.require if each.metric not in BUILT_IN),
             problem.tools,
+            comparison(problem),
         )

@@ -13,6 +13,7 @@ from rolecast.core.affordable import BASELINE_SHARE
 from rolecast.core.errors import ConfigError
 from rolecast.core.secrets import Secrets
 from rolecast.core.space import Space
+from rolecast.engine.grounds import for_proof, grounds_of, with_references
 from rolecast.engine.inheritance import with_stakes
 from rolecast.engine.names import Identity
 from rolecast.engine.plan import Plan
@@ -24,6 +25,7 @@ from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
 from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Spec
+from rolecast.verdict.grounds import Grounds
 
 _STALE = (
     "{name} has changed since some of the stored scores were made, and they are still reused. "
@@ -74,7 +76,12 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         candidates=portable_candidates(plan.problem.models, space.labels),
         rules={name: role.to_dict() for name, role in plan.problem.roles.items()},
         allowed=space.count_allowed(random.Random(0)),
+        scorer_reads_tags=identity.scorer_reads_tags,
+        replayed=plan.problem._replayed,
     )
+    if plan.objective.wants_proof:
+        todays = {} if baseline is None else space.models(baseline)
+        spec = replace(spec, grounds=grounds_of(plan.problem, todays, prices, redact))
     for requirement in plan.objective.require:
         if requirement.tag:
             spec.points.slices(requirement.tag)
@@ -86,6 +93,11 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
 def recall(plan: Plan, space: Space, spec: Spec, reader: SearchReader, budget: Budget, prices: Prices) -> Recalled:
     """Read the store, and bring `budget` up to what earlier runs have paid."""
     history, spend = reader.history(hints=True), reader.total_spend()
+    if spec.grounds:
+        history = for_proof(history, reader)
+        spec = replace(spec, grounds=with_references(spec.grounds, reader, {}))
+    last, _ = reader.last_run()
+    spec = replace(spec, references_usd=last.references_usd, controls_usd=last.controls_usd)
     # A run with no cap held nothing for its calls of unknown cost.
     guesses = (n * spend.dearest_usd.get(model, guess_usd(prices.rates(model))) for model, n in spend.unknown.items())
     budget.resume(spend.spent_usd, spend.dearest_usd, max(spend.held_usd, sum(guesses)))
@@ -130,6 +142,7 @@ def start_selector(plan: Plan, space: Space, recalled: Recalled, slots: int, bud
         budget.spent_usd,
         spec.points,
         spec.stakes,
+        spec.grounds or Grounds(),
     )
     context.board.recall_ungraded(history.refused)
     if spec.baseline is not None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 from rolecast.actors.failures import FailureLog
@@ -13,6 +14,7 @@ from rolecast.core.explanations import Account, Change, Explanation
 from rolecast.core.results import Combo, Findings, plain
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.traces import Trace
+from rolecast.engine.grounds import for_proof, outdated_grounds
 from rolecast.store.catalogue import stored_search
 from rolecast.store.evidence import StoredEvidence
 from rolecast.store.location import Location, locate
@@ -20,6 +22,7 @@ from rolecast.store.reader import History, SearchReader, Spend
 from rolecast.store.records import Ending, SearchRow, Spec
 from rolecast.verdict.decision import Study
 from rolecast.verdict.findings import sum_up
+from rolecast.verdict.grounds import Grounds
 from rolecast.verdict.slices import slice_up
 
 if TYPE_CHECKING:
@@ -47,7 +50,7 @@ class Results(Findings):
         reader = self._evidence.reader
         spec = reader.spec
         arms = [spec.space.find(combo.models) for combo in self.combos]
-        return slice_up(spec.space, scoreboard(spec, reader.history()), spec.points, tag, arms)
+        return slice_up(spec.space, scoreboard(spec, counting_history(reader)), spec.points, tag, arms)
 
     def explain(self, models: Mapping[str, Any]) -> Explanation:
         """Why a combination trails the pick: the role whose swap accounts for it, and what the traces show.
@@ -128,11 +131,16 @@ def assemble(
     ending: Ending,
     board: Scoreboard,
     errors: FailureLog,
-    spend: Spend,
+    held: bool,
 ) -> Results:
-    """The results of a search that has just ended, or of one read back."""
+    """The results of a search that has just ended, or of one read back. `held` says that a run was held. It blocks."""
+    reader = SearchReader(location, search, spec, ending.ceiling)
+    spend = reader.total_spend()
+    by_purpose = _by_purpose(spec, spend, reader)
+    grounds = _grounds(spec, reader, board, held, by_purpose.get("unattributed", 0.0))
+    scope: Literal["runs", "steps"] = "steps" if held or spec.replayed else "runs"
     findings = sum_up(
-        Study(spec.space, spec.points, spec.baseline, spec.stakes, spec.allowed, spend.spent_usd),
+        Study(spec.space, spec.points, spec.baseline, spec.stakes, spec.allowed, spend.spent_usd, grounds, scope),
         board,
         ending.conclusion,
         search_id=search.name,
@@ -143,6 +151,7 @@ def assemble(
         "stop_detail": ending.stop_detail,
         "resumed_usd": ending.resumed_usd,
         "budget_usd": spec.budget_usd,
+        "spent_by_purpose": by_purpose,
         "reused": ending.reused,
         "skipped": ending.skipped,
         "errors": errors.failures() if ending.errors is None else ending.errors,
@@ -150,9 +159,30 @@ def assemble(
             dict.fromkeys([*ending.warnings, *findings.warnings, *_caveats(findings, spec, board, errors, spend)])
         ),
     }
-    return Results(
-        **vars(findings) | known, _evidence=StoredEvidence(SearchReader(location, search, spec, ending.ceiling))
-    )
+    return Results(**vars(findings) | known, _evidence=StoredEvidence(reader))
+
+
+def _by_purpose(spec: Spec, spend: Spend, reader: SearchReader) -> dict[str, float]:
+    """A payment tells an agent's call from a judge's. The spec tells which of those were references and controls."""
+    paid = {str(purpose): usd for purpose, usd in reader.spend_by_purpose().items() if purpose != "agent"}
+    agents_usd = max(0.0, spend.spent_usd - math.fsum(paid.values()))
+    references_usd, controls_usd = min(spec.references_usd, agents_usd), min(spec.controls_usd, paid.get("judge", 0.0))
+    parts = {"candidates": agents_usd - references_usd, "references": references_usd, "judge": 0.0}
+    parts |= {"controls": controls_usd} | paid | {"judge": paid.get("judge", 0.0) - controls_usd}
+    return {purpose: usd for purpose, usd in parts.items() if usd > 1e-12}
+
+
+def _grounds(spec: Spec, reader: SearchReader, board: Scoreboard, held: bool, unattributed_usd: float) -> Grounds:
+    if not spec.objective.wants_proof:
+        return Grounds()
+    grounds = spec.grounds
+    if grounds is None:
+        grounds = outdated_grounds(spec, reader, {} if spec.baseline is None else board[spec.baseline].rewards)
+    unseen_usd = dict(grounds.unseen_usd)
+    if unattributed_usd and grounds.rewritten:  # such calls go to today's model, whatever the combination
+        references = 0 if spec.labelled or spec.baseline is None else board[spec.baseline].n
+        unseen_usd["other"] = unattributed_usd / max(1, board.n + references)
+    return replace(grounds, held=held, unseen_usd=unseen_usd)
 
 
 def load_results(
@@ -166,11 +196,17 @@ def load_results(
 def read_results(location: Location, search: SearchRow, spec: Spec, ending: Ending) -> Results:
     """Results from the store alone."""
     reader = SearchReader(location, search, spec, ending.ceiling)
-    history = reader.history()
+    history = counting_history(reader)
     errors = FailureLog()
     for (arm, point, _), status, error, traceback in history.errors:
         errors.add(spec.space.models(arm), point, status, error, traceback)
-    return assemble(location, search, spec, ending, scoreboard(spec, history), errors, reader.total_spend())
+    return assemble(location, search, spec, ending, scoreboard(spec, history), errors, history.held)
+
+
+def counting_history(reader: SearchReader) -> History:
+    """What counts for a stored search. A proof leaves out the runs that shared a reply between rows."""
+    history = reader.history()
+    return for_proof(history, reader) if reader.spec.grounds else history
 
 
 def scoreboard(spec: Spec, history: History) -> Scoreboard:
@@ -181,6 +217,8 @@ def scoreboard(spec: Spec, history: History) -> Scoreboard:
     board.recall_ungraded(history.refused)
     if spec.baseline is not None:
         board.recall_missing(spec.baseline, spec.missing)
+        if spec.grounds:
+            spec.grounds.stand_in(board, spec.baseline)
     return board
 
 

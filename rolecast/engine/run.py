@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from rolecast.actors.cache import Cache
-from rolecast.actors.executor import Executor, Material
+from rolecast.actors.executor import Executor, Material, Proving
 from rolecast.actors.messages import Cancel, Channels, Reading
 from rolecast.actors.metrics import Metrics
 from rolecast.actors.scheduler import Scheduler, Widths
@@ -24,8 +24,10 @@ from rolecast.calls.meter import Meter
 from rolecast.core.affordable import Affordable
 from rolecast.core.errors import StoreError
 from rolecast.core.events import Event, Finished, Started, Warned
+from rolecast.core.grades import extras_of
 from rolecast.core.messages import Conclusion
 from rolecast.core.secrets import Secrets
+from rolecast.engine.grounds import with_references
 from rolecast.engine.ledger import SearchLedger
 from rolecast.engine.names import Identity
 from rolecast.engine.owner import Ownership
@@ -40,12 +42,14 @@ from rolecast.report.feed import Feed
 from rolecast.runners.evaluator import Evaluation
 from rolecast.runners.local import Runner
 from rolecast.runners.threads import Threads
+from rolecast.scorers.traits import unwrapped
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.pilot import Pilot
 from rolecast.store.protocol import LeaseLost, Store, result_of
 from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Ending, SearchRow, Spec
 from rolecast.store.writer import SearchWriter
+from rolecast.verdict.grounds import are_labels
 
 if TYPE_CHECKING:
     from rolecast.engine.telemetry.search import SearchSpans
@@ -248,16 +252,17 @@ class Run:
             on_start()
             if self._spans:
                 evaluation = self._spans.watched(evaluation)
+            executor = Executor(channels, evaluation, material, meter, threads)
             with hooks.watching(meter):
                 async with anyio.create_task_group() as actors:
                     actors.start_soon(selector.run)
                     actors.start_soon(
                         Scheduler(channels, shared.slots.of(self._row.tenant), shared.widths, space, affordable).run
                     )
-                    actors.start_soon(Executor(channels, evaluation, material, meter, threads).run)
+                    actors.start_soon(executor.run)
                     actors.start_soon(metrics.run)
         await shared.store.flushed()
-        await self._keep_stakes(driver)
+        await self._keep_spec(driver, executor)
         if error := self._ledger.error or selector.error:
             raise error
         reason, detail = selector.stopping.reason()
@@ -281,17 +286,36 @@ class Run:
         record = shared.store.location, self._row, self._spec, ending
         if broken and selector.stopping.opening.proven:
             return await threads.run(read_results, *record)
-        return await threads.run(
-            assemble, *record, driver.board, metrics.errors, await threads.run(self._reader.total_spend)
-        )
+        return await threads.run(assemble, *record, driver.board, metrics.errors, metrics.held)
 
-    async def _keep_stakes(self, driver: Driver) -> None:
-        """Before any claim is made on them. Those of a run that was killed backed none, and are placed again."""
+    async def _keep_spec(self, driver: Driver, executor: Executor) -> None:
+        """Store what this run has added to the spec, before any claim is made on it.
+
+        The stakes of a run that was killed backed no claim, and are placed again.
+        """
         spec = self._spec
-        if spec.stakes and not self._is_pilot and not self._ledger.error:
-            missing = [] if spec.baseline is None else sorted(driver.board[spec.baseline].missing)
-            self._spec = replace(spec, stakes=driver.context.stakes, missing=missing)
-            await self._writer.save_spec(self._spec)
+        if self._ledger.error or not (spec.stakes or executor.references_usd):
+            return
+        paid = {
+            "references_usd": spec.references_usd + executor.references_usd,
+            "controls_usd": spec.controls_usd + executor.controls_usd,
+        }
+        if self._is_pilot:  # it adds to the search's bill, and to nothing else of its record
+            spec, _ = await self._threads.run(self._reader.last_run)
+        elif spec.stakes:
+            spec = await self._threads.run(self._with_proof, driver)
+        await self._writer.save_spec(spec := replace(spec, **paid))  # type: ignore[arg-type]
+        self._spec = replace(self._spec, **paid) if self._is_pilot else spec  # type: ignore[arg-type]
+
+    def _with_proof(self, driver: Driver) -> Spec:
+        spec, grounds, missing = self._spec, driver.context.grounds, []
+        if spec.baseline is not None:
+            baseline = driver.board[spec.baseline]
+            grounds = with_references(grounds, self._reader, baseline.rewards)
+            missing = sorted(baseline.missing)
+        labels = grounds.labels if are_labels(grounds.labels) else {}
+        grounds = replace(grounds, labels=labels, logged=grounds.logged if grounds.from_log else ())
+        return replace(spec, stakes=driver.context.stakes, missing=missing, grounds=grounds)
 
     async def _recall(self, evaluation: Evaluation) -> Recalled:
         """What the store holds for this run, once the scores that the agent would no longer earn are retired."""
@@ -307,6 +331,9 @@ class Run:
         if staleness.stale:
             await self._writer.retire()
             recalled = await self._threads.run(recall, *about)
+        elif staleness.warning and (grounds := recalled.spec.grounds):
+            spec = replace(recalled.spec, grounds=replace(grounds, unchecked=staleness.warning))
+            recalled = replace(recalled, spec=spec)
         recalled.warnings.extend(filter(None, [staleness.warning]))
         return recalled
 
@@ -321,6 +348,20 @@ class Run:
             self._plan.repeats,
             history.partial,
             None if self._spec.labelled else self._spec.baseline,
+            self._proving(),
+        )
+
+    def _proving(self) -> Proving | None:
+        spec, problem = self._spec, self._plan.problem
+        if spec.grounds is None:
+            return None
+        return Proving(
+            spec.datapoints,
+            self._shared.slots.total,
+            spec.grounds.judged,
+            "calls" in extras_of(problem.eval_fn),
+            getattr(unwrapped(problem.eval_fn), "_control", None),
+            spec.baseline if problem._recorded else None,
         )
 
     @property

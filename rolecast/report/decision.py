@@ -28,6 +28,14 @@ _STOPS: dict[StopReason, str] = {
 }
 _CUT_SHORT = ("stopped", "failing", "provider", "unpriced", "unfinished")
 _SOURCES = {"agent": "The agent", "eval_fn": "eval_fn", "provider": "The provider"}
+_PURPOSES = {
+    "candidates": "scored runs",
+    "references": "today's outputs",
+    "judge": "the judge",
+    "controls": "checking the judge",
+    "selector": "the method's own calls",
+    "unattributed": "calls outside any run",
+}
 _FEW_SHARED = 10
 
 
@@ -66,9 +74,12 @@ def grounds(findings: Findings) -> list[str]:
     """What an open question lacks and what would settle it, or why there is no pick. Else what the advice rests on."""
     decision = findings.decision
     if decision.status == "open":
-        return [f"{decision.reason} {_settling(findings)}".strip()]
+        is_explained = decision.unmet and decision.more_rows is None  # the reason says what to do
+        return [f"{decision.reason} {'' if is_explained else _settling(findings)}".strip()]
     if decision.status != "none":
         return [decision.reason] if decision.reason else []
+    if decision.unmet:
+        return [f"{each.problem} {each.remedy}" for each in decision.unmet]
     if any(combo.failures < combo.n for combo in findings.combos):
         unmet = findings.bounds or findings.goal.startswith("above")
         hint = "The ranking shows how near each combination came. Relax the goal or a bound, or add candidates."
@@ -86,7 +97,8 @@ def advice(findings: Findings) -> str:
     """What to do with the pick."""
     keeps = findings.baseline is not None and findings.baseline.other == findings.best
     if is_advised(findings):
-        return "Keep your baseline" if keeps else "Ship this"
+        change = "Ship this" if findings.decision.scope == "runs" else "Start a rollout of this"
+        return "Keep your baseline" if keeps else change
     if keeps:
         return "Keep your baseline for now"
     return "The leader so far" + (", from a search that did not finish" if findings.stop_reason in _CUT_SHORT else "")
@@ -162,6 +174,10 @@ def spending(findings: Findings) -> str:
         sentences = [f"The spend on {work} is unknown."]
     else:
         sentences = [f"Spent {'at least ' if unpriced else ''}{dollars(findings.spent_usd)}{budget} on {work}."]
+    if len(parts := findings.spent_by_purpose) > 1:
+        sentences.append(f"That is {', '.join(f'{dollars(usd)} on {_PURPOSES[name]}' for name, usd in parts.items())}.")
+    if findings.decision.status == "proven" and (runs := findings.decision.payback_runs):
+        sentences.append(f"The saving pays for the search after {counted(runs, 'run')}.")
     if findings.resumed_usd:
         sentences.append(f"Earlier runs paid {dollars(findings.resumed_usd)} of that.")
     if findings.reused:

@@ -9,12 +9,13 @@ from dataclasses import replace
 import anyio
 
 from rolecast.core.datapoints import Datapoint
-from rolecast.core.outcomes import Outcome
+from rolecast.core.outcomes import Outcome, as_text
 from rolecast.store.outputs import restored
 
 REFERENCE = -1
 """A reference's repeat. It shares no cached reply with the run that scores the baseline, which would always agree."""
 
+_WITH_CALLS = 300  # so many references keep their calls, for a scorer that reads those of a control
 _OPENING = 10  # inputs; if the baseline fails on so many before it answers one, the fault is not with them
 _BROKEN = "The baseline failed on each of its first inputs, so there is nothing to compare with. The last: {error}"
 
@@ -22,7 +23,10 @@ _BROKEN = "The baseline failed on each of its first inputs, so there is nothing 
 class References:
     """`make` gives a point's outcome, `ungraded` if there is an output. `halt` is told if the baseline never works."""
 
-    def __init__(self, make: Callable[[int], Awaitable[Outcome]], points: int, halt: Callable[[str], None]) -> None:
+    def __init__(
+        self, make: Callable[[int], Awaitable[Outcome]], points: int, halt: Callable[[str], None], keeps_calls: bool
+    ) -> None:
+        self._keeps_calls = keeps_calls
         self._make = make
         self._halt = halt
         self._failures_left = min(_OPENING, points)
@@ -36,7 +40,8 @@ class References:
             async with self._turns[point]:
                 if point not in self._outcomes:
                     outcome = await self._make(point)
-                    self._outcomes[point] = replace(outcome, spent_usd=0.0, calls=(), traceback=None)
+                    calls = outcome.calls if self._keeps_calls and len(self._outcomes) < _WITH_CALLS else ()
+                    self._outcomes[point] = replace(outcome, spent_usd=0.0, calls=calls, traceback=None)
                     del self._turns[point]
                     self._watch(outcome)
                     return outcome
@@ -55,6 +60,12 @@ def labelled(datapoint: Datapoint, reference: Outcome) -> Datapoint:
     row = Datapoint(datapoint.input, restored(reference), datapoint.tags)
     row._actions = tuple(reference.actions)
     return row
+
+
+def recorded(datapoint: Datapoint) -> Outcome:
+    """Today's run, where a log gave it."""
+    output, form = as_text(datapoint.expected)
+    return Outcome("ungraded", output=output, form=form, value=datapoint.expected, actions=datapoint._actions)
 
 
 def unscored(reference: Outcome) -> Outcome:

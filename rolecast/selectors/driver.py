@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from rolecast.core.errors import SelectorError
-from rolecast.core.messages import Advice, Answer, Conclusion, Consult, Done, Evaluate, Reward, Wait, Withdraw
+from rolecast.core.messages import Advice, Answer, Conclusion, Consult, Control, Done, Evaluate, Reward, Wait, Withdraw
 from rolecast.selectors.proof import with_proof
 from rolecast.selectors.protocol import Context, Selector
 from rolecast.verdict.bounds import check_metrics
@@ -25,7 +25,7 @@ class Request:
     points: list[int]
 
 
-Order = Request | Withdraw | Consult
+Order = Request | Withdraw | Consult | Control
 
 
 class Driver:
@@ -73,7 +73,7 @@ class Driver:
                     orders += self.claim(action)
                 case Withdraw():
                     orders.append(action)
-                case Consult():
+                case Consult() | Control():
                     self._consulting += 1
                     orders.append(action)
                 case Wait():

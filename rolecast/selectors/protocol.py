@@ -27,6 +27,7 @@ from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
 from rolecast.verdict.bounds import Bounds
+from rolecast.verdict.grounds import Grounds
 
 
 def _no_price(label: str) -> None:
@@ -44,7 +45,7 @@ class Context:
 
     `baseline` is the user's current combination, and `resumed_usd` what earlier runs of the search paid. `points` tells
     the datapoints' tags and copies, and `bounds.chance(arm)` how likely an arm is to meet the bounds of `require`.
-    `stakes` belong to the proof.
+    `stakes` and `grounds` belong to the proof.
     """
 
     space: Space
@@ -60,6 +61,7 @@ class Context:
     resumed_usd: float = 0.0
     points: Points = field(default_factory=lambda: Points(()))
     stakes: Stakes | None = None
+    grounds: Grounds = field(default_factory=Grounds)
     bounds: Bounds = field(init=False)
     board: Scoreboard = field(init=False)
     rng: random.Random = field(init=False)

@@ -16,6 +16,7 @@ from rolecast.core.results import Failure, StopReason
 from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
 from rolecast.identity.fingerprint import digest
+from rolecast.verdict.grounds import Grounds
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,9 @@ class Spec:
     `prices` are the user's `model_prices`, at which stored calls are read. `tags` has an entry for each datapoint, or
     none at all. `candidates` and `rules` are what an export needs of the problem.
     `missing` are the datapoints that the baseline gave no output for.
-    `allowed` counts the arms that `exclude` leaves.
+    `allowed` counts the arms that `exclude` leaves. Only a search for a proof has `stakes` and `grounds`, and one
+    from an earlier release has no `grounds`. It is `replayed` if its agent only repeats the calls of a log.
+    `references_usd` and `controls_usd` are what all its runs have paid for today's outputs and for grading controls.
     """
 
     version: str
@@ -53,6 +56,11 @@ class Spec:
     label: str | None = None
     candidates: dict[str, Any] = field(default_factory=dict)
     rules: dict[str, Any] = field(default_factory=dict)
+    scorer_reads_tags: bool = False
+    grounds: Grounds | None = None
+    replayed: bool = False
+    references_usd: float = 0.0
+    controls_usd: float = 0.0
 
     @cached_property
     def space(self) -> Space:
@@ -105,7 +113,8 @@ class Spec:
         """From JSON."""
         fields = json.loads(text)
         stakes = fields.get("stakes") and Stakes.from_dict(fields["stakes"])
-        return cls(**fields | {"objective": Objective(**fields["objective"]), "stakes": stakes})
+        grounds = fields.get("grounds") and Grounds.from_dict(fields["grounds"])
+        return cls(**fields | {"objective": Objective(**fields["objective"]), "stakes": stakes, "grounds": grounds})
 
 
 @dataclass(frozen=True)

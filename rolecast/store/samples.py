@@ -57,7 +57,8 @@ def reward_of(cell: Cell, outcome: Outcome, models: Mapping[str, str], failure_s
         failed=score is None,
         metered=outcome.metered,
         metrics=score.metrics or None if score else None,
-        by_role=_by_role(outcome.calls, models) or None,
+        by_role=by_role(outcome.calls, models) or None,
+        grading_usd=sum([call.cost_usd or 0.0 for call in outcome.calls if call.purpose == "judge"]),
     )
 
 
@@ -80,7 +81,7 @@ def fold(runs: Sequence[Reward], spent_usd: float = 0.0) -> Reward:
         )
         for name in dict.fromkeys(name for run in runs for name in run.metrics or ())
     }
-    by_role = {
+    uses = {
         role: _mean_use([(run.by_role or {}).get(role, _UNUSED) for run in runs])
         for role in dict.fromkeys(role for run in runs for role in run.by_role or ())
     }
@@ -96,11 +97,13 @@ def fold(runs: Sequence[Reward], spent_usd: float = 0.0) -> Reward:
         metrics=metrics or None,
         samples=tuple(run.score for run in runs),
         latencies_s=tuple(run.latency_s for run in runs),
-        by_role=by_role or None,
+        by_role=uses or None,
+        grading_usd=fmean(run.grading_usd for run in runs),
     )
 
 
-def _by_role(calls: Sequence[Call], models: Mapping[str, str]) -> dict[str, RoleUse]:
+def by_role(calls: Sequence[Call], models: Mapping[str, str]) -> dict[str, RoleUse]:
+    """What each role took of one run's calls."""
     made: dict[str, list[Call]] = {}
     for call, role in zip(calls, roles_of(calls, models), strict=True):
         if call.purpose == "agent":

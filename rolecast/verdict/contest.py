@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 from rolecast.core.objective import Objective
-from rolecast.core.points import Points
-from rolecast.core.scoreboard import Scoreboard
-from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
 from rolecast.verdict.betting import Prospect
 from rolecast.verdict.bounds import Bounds
-from rolecast.verdict.proof import LEAST_SAVING, Proof
+from rolecast.verdict.conditions.case import Case
+from rolecast.verdict.conditions.changes import least_reach
+from rolecast.verdict.conditions.checklist import Checklist
+from rolecast.verdict.conditions.production import LEAST_SAVING, saving
 from rolecast.verdict.rivals import Rivals
 
 MODELLED = 256  # the model's cost is cubic in its arms
@@ -35,7 +37,8 @@ def worth(price: float) -> float:
 class Contender:
     """A cheaper arm that is not proven. `tests` are the goal's and then the bounds', and have read `rows` rows.
 
-    `fit` is its chance of meeting the bounds that have no test.
+    `fit` is its chance of meeting the bounds that have no test. `conditions` are the unproven tests of its conditions.
+    They read much the same payoffs as the goal's, so only the least promising of those counts.
     """
 
     arm: int
@@ -43,46 +46,52 @@ class Contender:
     rows: int
     tests: list[Prospect]
     fit: float
+    conditions: list[Prospect]
 
     @property
     def chance(self) -> float:
         """That its claim is true."""
-        return self.fit * math.prod(test.chance for test in self.tests)
+        return self._jointly(lambda test: test.chance)
 
     def hope(self, rows: float) -> float:
         """The chance that so many more rows prove it."""
-        return self.fit * math.prod(test.hope(rows) for test in self.tests)
+        return self._jointly(lambda test: test.hope(rows))
+
+    def _jointly(self, chance: Callable[[Prospect], float]) -> float:
+        goal, *bounds = self.tests
+        return self.fit * min(map(chance, (goal, *self.conditions))) * math.prod(map(chance, bounds))
 
 
 class Contest:
     """`pick` is the cheapest proven arm, if any, and `price` its share of the baseline's cost, or else 1.
 
-    `contenders` are cheaper still, the cheapest first. Given the `last` look, only its arms are tested for a proof.
+    `contenders` are cheaper still, the cheapest first. `blocked` are cheaper too, and have passed every sequential
+    test, but do not meet a condition. Given the `last` look, only its arms are tested for a proof.
     It `is_empty` while the baseline has got nothing right: anything would match that, so nothing is said to.
     """
 
-    def __init__(
-        self,
-        space: Space,
-        board: Scoreboard,
-        points: Points,
-        stakes: Stakes,
-        baseline: int,
-        last: Contest | None = None,
-    ) -> None:
-        self.proof = proof = Proof(space, board, points, stakes, baseline)
+    def __init__(self, case: Case, stakes: Stakes, last: Contest | None = None) -> None:
+        space, board, proof, baseline = case.space, case.board, case.proof, case.baseline
+        assert baseline is not None
+        self.case = case
+        self.checklist = checklist = Checklist(case)
         tally = board[baseline]
         self.is_empty = tally.failures == tally.n or tally.score <= board.objective.limits[0]
-        self.pick = None if self.is_empty else proof.pick(board.scored() if last is None else last.arms)
-        self.price = 1.0 if self.pick is None else proof.price(self.pick) or 0.0
+        among = () if self.is_empty else board.scored() if last is None else last.arms
+        passed = sorted((self._price(arm), arm) for arm in among if arm != baseline and proof.holds(arm))
+        self.pick = next((arm for _, arm in passed if checklist.holds(arm)), None)
+        self.price = 1.0 if self.pick is None else self._price(self.pick)
+        self.blocked = [
+            arm for price, arm in passed if price < self.price and not any(g.prospect for g in checklist.gaps(arm))
+        ]
         self.contenders: list[Contender] = []
-        if self.is_empty:
+        if self.is_empty or any(gap.final for gap in checklist.of_baseline()):
             return
         staked = {stake.arm for stake in stakes.placed if space.allows(stake.arm)}
         arms = sorted({*board.scored(), *staked}, key=lambda arm: (arm not in staked, -board[arm].n, arm))
-        rivals = Rivals(space, board, baseline, arms[:MODELLED])
+        rivals = Rivals(space, board, baseline, arms[:MODELLED], case.grounds.pass_mark)
         prices = dict(zip(rivals.arms, rivals.price.tolist(), strict=True))
-        bounds = Bounds(board, points)
+        bounds = Bounds(board, case.points)
         cheaper = [
             arm
             for arm in rivals.arms[1:]
@@ -91,16 +100,25 @@ class Contest:
             and (not board[arm].n or proof.is_admitted(arm))
         ]
         unproven = Prospect(math.inf, 0.0, math.inf, 1.0)
-        cheaper.sort(key=lambda arm: -rivals.sharpen(arm, unproven).chance * bounds.chance(arm))
-        for arm in staked.intersection(cheaper).union(cheaper[:_UNSTAKED]):
+        reached = least_reach(case.space, board, baseline, case.grounds, cheaper)
+        cheaper.sort(key=lambda arm: -rivals.sharpen(arm, unproven).chance * bounds.chance(arm) * reached[arm])
+        unstaked = islice((arm for arm in cheaper if not checklist.rules_out(arm)), _UNSTAKED)
+        for arm in staked.intersection(cheaper).union(unstaked):
+            if checklist.rules_out(arm):
+                continue
             goal, *others = proof.prospects(arm)
             chances = dict(zip(map(str, bounds.all), bounds.chances(arm), strict=True))
             fit = math.prod(chances[str(bound)] for bound in proof.untested(arm))
             tests = [rivals.sharpen(arm, goal), *others]
-            self.contenders.append(Contender(arm, prices[arm], proof.rows(arm), tests, fit))
+            conditions = [gap.prospect for gap in checklist.gaps(arm) if gap.prospect]
+            self.contenders.append(Contender(arm, prices[arm], proof.rows(arm), tests, fit, conditions))
         self.contenders.sort(key=lambda contender: (contender.price, contender.arm))
 
     @property
     def arms(self) -> list[int]:
         """The pick and the contenders."""
         return [*([] if self.pick is None else [self.pick]), *(contender.arm for contender in self.contenders)]
+
+    def _price(self, arm: int) -> float:
+        saved = saving(self.case, arm)
+        return math.inf if saved is None else 1 - saved.share

@@ -6,8 +6,9 @@ from rolecast.core.messages import Conclusion
 from rolecast.core.results import Findings, StopReason
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.verdict import slices
-from rolecast.verdict.decision import Study, bounds_in_words, decide
+from rolecast.verdict.decision import Study, decide
 from rolecast.verdict.ranking import Ranking
+from rolecast.verdict.wording import bounds_in_words
 
 
 def sum_up(
@@ -53,7 +54,7 @@ def _warnings(study: Study, board: Scoreboard, ranking: Ranking, tags: list[str]
     if copies := len(points.keys) - points.distinct:
         warnings.append(
             f"{copies:,} of the {len(points.keys):,} datapoints are copies of others, which leaves {points.distinct:,} "
-            "distinct rows. Intervals and proofs count each once. For separate samples of one input, use repeats."
+            "distinct rows. An input that comes often weighs more, but its copies narrow no interval."
         )
     if pick is None:
         return warnings

@@ -2,15 +2,16 @@
 
 Three things keep the error at 5 % over all arms, looks and resumes. The stakes add up to no more. Every test reads
 the rows in one order, fixed before any score. And a row that lacks a score counts as the worst that it could be.
+
+This is the test alone. `conditions` has what else must hold before a claim is called proven.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
-from statistics import fmean, stdev
+from functools import cached_property
 
 import numpy as np
 
@@ -22,8 +23,8 @@ from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
 from rolecast.verdict.betting import Floats, Prospect, Wager, final_log_wealth, log_wealth
 from rolecast.verdict.bounds import Bound, Bounds
+from rolecast.verdict.counting import counted, counted_reward
 
-LEAST_SAVING = 0.01  # of the baseline's cost; less is not worth a change
 _MEASURED_CHANCE = 0.95  # asked of a bound whose figure has no known range, and so no test
 _MARGIN_STEPS = 1000  # a proven margin is rounded up to this share of the scores' range
 
@@ -37,34 +38,94 @@ class _Series:
     share: float = 1.0  # of all rows, those that the claim is about
 
 
-class Proof:
-    """A view of the scoreboard as it is now. Under `match`, `baseline` is the arm to be matched."""
+@dataclass(frozen=True, slots=True)
+class Test:
+    """One sequential test as it stands, after so many `rows`."""
 
-    def __init__(self, space: Space, board: Scoreboard, points: Points, stakes: Stakes, baseline: int | None) -> None:
+    is_proven: bool
+    prospect: Prospect
+    rows: int
+
+
+class Proof:
+    """A view of the scoreboard as it is now. Under `match`, `baseline` is the arm to be matched.
+
+    With a `pass_mark`, each row of a `match` passes or fails. The rows are read in the order of `stakes`, unless
+    another `order` is given.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        board: Scoreboard,
+        points: Points,
+        stakes: Stakes,
+        baseline: int | None,
+        pass_mark: float | None = None,
+        order: Sequence[int] | None = None,
+    ) -> None:
         self._space = space
         self._board = board
+        self._points = points
         self._stakes = stakes
         self._objective = board.objective
         self._baseline = baseline if board.objective.goal == "match" else None
+        self._pass_mark = None if self._baseline is None else pass_mark
         self._low, self._high = board.objective.limits
         self._bounds = Bounds(board, points)
         self._met: dict[int, bool] = {}
         self._goals: dict[int, _Series] = {}
-        self._positions = dict(zip(stakes.order, range(len(stakes.order)), strict=True))
-        self._baseline_scores = np.zeros(0) if self._baseline is None else self._scores(self._baseline)
+        self.order = stakes.order if order is None else order
+        self._positions = dict(zip(self.order, range(len(self.order)), strict=True))
+        self._baseline_scores = np.zeros(0) if self._baseline is None else self._along(self._baseline, self.score)
 
-    def pick(self, among: Iterable[int]) -> int | None:
-        """The cheapest of these arms that is proven to match the baseline."""
-        proven = [arm for arm in among if arm != self._baseline and self.holds(arm)]
-        return min(proven, key=lambda arm: (self.price(arm), arm), default=None)
+    @cached_property
+    def on_traffic(self) -> Proof | None:
+        """The same tests on `Points.traffic`, or `None` if that is the order which they read already."""
+        if (order := self._points.traffic) == tuple(self.order):
+            return None
+        return Proof(self._space, self._board, self._points, self._stakes, self._baseline, self._pass_mark, order)
+
+    def counted(self, score: float | None) -> float:
+        """What a score counts for. An output that the scorer refused counts as the lowest."""
+        return self._low if score is None else self._clipped(counted(score, self._pass_mark))
+
+    def score(self, reward: Reward) -> float:
+        """What a cell counts for."""
+        return self._clipped(counted_reward(reward, self._pass_mark))
+
+    def _clipped(self, score: float) -> float:
+        """A failure's 0 may lie below the range."""
+        return self._low if score < self._low else self._high if score > self._high else score
 
     def holds(self, arm: int) -> bool:
         """Whether the goal and every bound are proven. All must hold, so they share the arm's stakes at no cost."""
-        if not (self.is_admitted(arm) and self.meets_goal(arm)):
-            return False
-        if self._baseline is not None and not self._saves(arm):
-            return False
-        return not self.doubtful(arm)
+        return self.is_admitted(arm) and self.meets_goal(arm) and not self.doubtful(arm)
+
+    def test(self, arm: int) -> Test:
+        """The goal's test."""
+        return self._test(arm, self._goal(arm), told=True)
+
+    def test_without(self, arm: int, outside: Collection[int], share: float) -> Test:
+        """The goal's test on a `share` of the rows: all but those `outside`."""
+        series = self._goal(arm)
+        known = series.known.copy()
+        known[self._places(outside, len(known))] = -1
+        return self._test(arm, _Series(series.x * (known >= 0), known, share), told=True)
+
+    def test_of(self, arm: int, figure: Callable[[Reward], float]) -> Test:
+        """The test that the arm matches the baseline in another figure, which runs from 0 to 1."""
+        assert self._baseline is not None
+        ours, theirs = (self._low + self._along(each, figure) * self._span for each in (arm, self._baseline))
+        return self._test(arm, self._against(arm, ours, theirs), told=False)
+
+    def _test(self, arm: int, series: _Series, *, told: bool) -> Test:
+        proven = self._is_proven(arm, series, told=told)
+        return Test(proven, self._prospect(arm, series, told=told, proven=proven), int((series.known > 0).sum()))
+
+    @property
+    def _span(self) -> float:
+        return self._high - self._low
 
     def meets_goal(self, arm: int) -> bool:
         """Whether the claim about the arm's score is proven."""
@@ -106,11 +167,17 @@ class Proof:
             return min(self._objective.level, span * least / _MARGIN_STEPS)
         return span * least / _MARGIN_STEPS if least < _MARGIN_STEPS and self._board.in_range else None
 
-    def price(self, arm: int) -> float | None:
-        """The arm's cost as a share of the baseline's, on the rows that both ran. `None` if either is unknown."""
-        pairs = self._costs(arm)
-        total_usd = math.fsum(theirs for _, theirs in pairs)
-        return math.fsum(ours for ours, _ in pairs) / total_usd if total_usd else None
+    def passes(self, arm: int) -> tuple[int, int] | None:
+        """On the rows of its test, how many the arm passed and how many the baseline did.
+
+        `None` unless each of those rows plainly passed or failed.
+        """
+        read = self._goal(arm).known > 0
+        ours = np.nan_to_num(self._along(arm, self.score), nan=self._low)[read]
+        theirs = np.nan_to_num(_fitted(self._baseline_scores, len(read)), nan=self._high)[read]
+        if not np.isin([ours, theirs], (self._low, self._high)).all():
+            return None
+        return int((ours == self._high).sum()), int((theirs == self._high).sum())
 
     def rows(self, arm: int) -> int:
         """How many rows the arm's test has scores for."""
@@ -118,10 +185,10 @@ class Proof:
 
     def prospects(self, arm: int) -> list[Prospect]:
         """The state of the goal's test, and then of each bound's that has one, going by the arm's own rows."""
-        tests = [(self._goal(arm), True), *((series, False) for _, series, _ in self._bounded(arm) if series)]
-        return [self._prospect(arm, series, told=told) for series, told in tests]
+        bounds = (self._test(arm, series, told=False).prospect for _, series, _ in self._bounded(arm) if series)
+        return [self._prospect(arm, self._goal(arm), told=True, proven=self.meets_goal(arm)), *bounds]
 
-    def _prospect(self, arm: int, series: _Series, *, told: bool) -> Prospect:
+    def _prospect(self, arm: int, series: _Series, *, told: bool, proven: bool) -> Prospect:
         seen = series.x[series.known > 0]
         # Two made-up rows, a win and a loss of half the range, keep a few equal rows from settling anything.
         n = len(seen) + 2
@@ -129,7 +196,6 @@ class Proof:
         sd = math.sqrt(max(square - mean**2, 1e-9) / n)
         # A forecast passes over the gaps, since they can still be filled.
         wealth = final_log_wealth(series.x * (series.known > 0), self._wagers(arm, told=told))
-        proven = self.meets_goal(arm) if told else self._is_proven(arm, series, told=False)
         need = 0.0 if proven else -wealth
         return Prospect(need, mean * series.share, sd * series.share, square * series.share)
 
@@ -143,7 +209,8 @@ class Proof:
         choice = self._space.choice(arm)
         wagers = [Wager(blanket.alpha) for blanket in self._stakes.blankets if blanket.covers(choice)]
         placed = (stake for stake in self._stakes.placed if stake.arm == arm)
-        return wagers + [Wager(stake.alpha, stake.start, stake.bet if told else None) for stake in placed]
+        in_order = self.order is self._stakes.order
+        return wagers + [Wager(stake.alpha, stake.start * in_order, stake.bet if told else None) for stake in placed]
 
     def _goal(self, arm: int) -> _Series:
         if arm not in self._goals:
@@ -151,19 +218,15 @@ class Proof:
         return self._goals[arm]
 
     def _payoffs(self, arm: int) -> _Series:
-        ours, level = self._scores(arm), self._objective.level
+        ours, level = self._along(arm, self.score), self._objective.level
         if self._baseline is None:
             return self._series(arm, (ours - level) / (level - self._low), np.full(len(ours), -1.0))
-        theirs = np.full(len(ours), np.nan)
-        theirs[: len(self._baseline_scores)] = self._baseline_scores[: len(ours)]
-        span = self._high - self._low
-        worst = np.fmax(ours, self._low) - np.fmin(theirs, self._high)
-        return self._series(arm, (ours - theirs + level) / span, (worst + level) / span)
+        return self._against(arm, ours, self._baseline_scores)
 
-    def _scores(self, arm: int) -> Floats:
-        return np.clip(
-            self._along(arm, attrgetter("score")), self._low, self._high
-        )  # a failure's 0 may lie below the range
+    def _against(self, arm: int, ours: Floats, theirs: Floats) -> _Series:
+        theirs, level = _fitted(theirs, len(ours)), self._objective.level
+        worst = np.fmax(ours, self._low) - np.fmin(theirs, self._high)
+        return self._series(arm, (ours - theirs + level) / self._span, (worst + level) / self._span)
 
     def _along(self, arm: int, figure: Callable[[Reward], float | None]) -> Floats:
         """A figure of each row, up to the arm's last. A gap is NaN."""
@@ -185,6 +248,9 @@ class Proof:
         left_out = set(self._board[arm].missing)
         if self._baseline is not None:
             left_out |= self._board[self._baseline].missing | self._board[self._baseline].ungraded
+        if self.order is not self._stakes.order:  # the rows on which the arm's stakes were chosen cannot test it
+            start = max((stake.start for stake in self._stakes.placed if stake.arm == arm), default=0)
+            left_out.update(self._stakes.order[:start])
         known[self._places(left_out, len(x))] = -1
         return _Series(x * (known >= 0), known)
 
@@ -209,18 +275,9 @@ class Proof:
         inside = np.isin(np.arange(len(x)), members)
         return _Series(series.x * inside, np.where(inside, series.known, -1), len(members) / len(self._positions))
 
-    def _costs(self, arm: int) -> list[tuple[float, float]]:
-        if self._baseline is None or arm == self._baseline or self._board[arm].cost_usd is None:
-            return []
-        if self._board[self._baseline].cost_usd is None:
-            return []
-        theirs = self._board[self._baseline].rewards
-        pairs = ((r.cost_usd, theirs[p].cost_usd) for p, r in self._board[arm].rewards.items() if p in theirs)
-        return [(ours, other) for ours, other in pairs if ours is not None and other is not None]
 
-    def _saves(self, arm: int) -> bool:
-        """Whether the arm is cheaper by more than the noise in costs. Costs have no limit, so this is measured."""
-        price, savings = self.price(arm), [theirs - ours for ours, theirs in self._costs(arm)]
-        if price is None or price > 1 - LEAST_SAVING or len(savings) < 2:
-            return False
-        return fmean(savings) > 2 * stdev(savings) / math.sqrt(len(savings))
+def _fitted(values: Floats, length: int) -> Floats:
+    """Cut to this length, or filled up to it with gaps."""
+    fitted = np.full(length, np.nan)
+    fitted[: len(values)] = values[:length]
+    return fitted

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 from rolecast.core.messages import Conclusion
 from rolecast.core.points import Points
-from rolecast.core.results import Combo, Comparison
+from rolecast.core.results import Combo, Comparison, RoleUse
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
 from rolecast.verdict.bounds import Bounds
@@ -40,11 +41,20 @@ class _Standing:
 
 
 class Ranking:
-    """The scored arms in order, the pick first. `pick` is `None` when no arm meets the goal and the ceilings."""
+    """The scored arms in order, the pick first. `pick` is `None` when no arm meets the goal and the ceilings.
+
+    `unseen_usd` is, by role, what every arm's run costs in production beyond what its evaluations show.
+    """
 
     def __init__(
-        self, space: Space, board: Scoreboard, conclusion: Conclusion | None = None, points: Points | None = None
+        self,
+        space: Space,
+        board: Scoreboard,
+        conclusion: Conclusion | None = None,
+        points: Points | None = None,
+        unseen_usd: Mapping[str, float] | None = None,
     ) -> None:
+        self._unseen_usd = unseen_usd or {}
         self._space = space
         self._board = board
         self._conclusion = conclusion or Conclusion()
@@ -70,8 +80,13 @@ class Ranking:
                 low, high = min(low, combo.interval[0]), max(high, combo.interval[1])
             combo = replace(combo, score=score, interval=(low, high))
         cost_usd, latency_s = self._per_run(arm)
+        by_role = dict(combo.by_role)
+        for role, usd in self._unseen_usd.items():
+            use = by_role.get(role, RoleUse(0, 0.0, 0.0))
+            by_role[role] = replace(use, cost_usd=None if use.cost_usd is None else use.cost_usd + usd)
         self._combos[arm] = replace(
             combo,
+            by_role=by_role,
             cost_usd=cost_usd,
             latency_s=latency_s,
             verdict=self._conclusion.verdicts.get(arm),
@@ -161,7 +176,7 @@ class Ranking:
             cost_usd = float(estimate.cost_usd)
         if estimate and estimate.latency_s is not None:
             latency_s = float(estimate.latency_s)
-        return cost_usd, latency_s
+        return None if cost_usd is None else cost_usd + sum(self._unseen_usd.values()), latency_s
 
     def _stand(self) -> list[_Standing]:
         tallies, objective = self._board.scored(), self._board.objective

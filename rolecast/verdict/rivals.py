@@ -18,6 +18,7 @@ import numpy as np
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
 from rolecast.verdict.betting import Floats, Prospect
+from rolecast.verdict.counting import counted_reward
 
 # Of a candidate's effect and of an arm's own, as shares of the scores' range. One pair is chosen by the scores.
 _SDS = ((0.004, 0.004), (0.008, 0.008), *product((0.02, 0.06, 0.18), (0.015, 0.04, 0.1)))
@@ -33,13 +34,15 @@ class Rivals:
     on one row. `price` is a share of the baseline's cost, and infinite where either is unknown.
     """
 
-    def __init__(self, space: Space, board: Scoreboard, baseline: int, arms: Iterable[int]) -> None:
+    def __init__(
+        self, space: Space, board: Scoreboard, baseline: int, arms: Iterable[int], pass_mark: float | None = None
+    ) -> None:
         self.arms = list(dict.fromkeys([baseline, *arms]))
         self.index = {arm: row for row, arm in enumerate(self.arms)}
         low, high = board.objective.limits
         self.margin = board.objective.level / (high - low)
         choices = np.array([space.choice(arm) for arm in self.arms])
-        scores = _matrix(board, self.arms)
+        scores = _matrix(board, self.arms, pass_mark)
         self.n = (~np.isnan(scores)).sum(1)
         means, covariance, noise = _fit(scores, choices)
         self.gap = means - means[0]
@@ -60,7 +63,7 @@ class Rivals:
         return replace(own, mean=float(self.gap[row]) + self.margin, sd=sd, square=square)
 
 
-def _matrix(board: Scoreboard, arms: list[int]) -> Floats:
+def _matrix(board: Scoreboard, arms: list[int], pass_mark: float | None) -> Floats:
     """Arms by the rows that any has run, scaled to run from 0 to 1. An output that got no score counts as 0."""
     low, high = board.objective.limits
     points = sorted({point for arm in arms for point in (*board[arm].rewards, *board[arm].ungraded)})
@@ -68,7 +71,8 @@ def _matrix(board: Scoreboard, arms: list[int]) -> Floats:
     scores = np.full((len(arms), len(points)), np.nan)
     for row, arm in enumerate(arms):
         tally = board[arm]
-        scores[row, [columns[point] for point in tally.rewards]] = [reward.score for reward in tally.rewards.values()]
+        own = [counted_reward(reward, pass_mark) for reward in tally.rewards.values()]
+        scores[row, [columns[point] for point in tally.rewards]] = own
         if row:
             scores[row, [columns[point] for point in tally.ungraded]] = low
     return np.asarray(np.clip((scores - low) / (high - low), 0, 1))

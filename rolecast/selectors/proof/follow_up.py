@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from itertools import islice
 from operator import itemgetter
 
-from rolecast.core.messages import Action, Answer, Conclusion, Evaluate, Wait
+from rolecast.core.messages import Action, Answer, Conclusion, Controlled, Evaluate, Wait
 from rolecast.core.stakes import Stakes
+from rolecast.selectors.proof.controls import ControlStage, case_of
 from rolecast.selectors.proof.method import BLANKET_SHARE, Stage
 from rolecast.selectors.protocol import Context, Selector
-from rolecast.verdict.proof import Proof
+from rolecast.verdict.conditions.checklist import Checklist
 from rolecast.verdict.ranking import Ranking
 
 _METHOD_SHARE, _WITH_BOUNDS = 0.75, 0.9  # of the budget, since one pick's rows are cheap beside the search for it
@@ -34,13 +35,17 @@ class FollowUp:
             context.stakes = stakes.covering(context.space, BLANKET_SHARE)
             context.lead_with(stakes.order)
         self._stage = Stage(self._method, context, _METHOD_SHARE if context.objective.is_testable else _WITH_BOUNDS)
+        self._controls = ControlStage(context)
         self._actions = self._run()
 
     def ask(self) -> Action:
         return next(self._actions)
 
     def tell(self, answer: Answer) -> None:
-        self._method.tell(answer)
+        if isinstance(answer, Controlled):
+            self._controls.tell(answer)
+        else:
+            self._method.tell(answer)
 
     def conclude(self) -> Conclusion:
         conclude = getattr(self._method, "conclude", Conclusion)
@@ -51,6 +56,8 @@ class FollowUp:
         done = yield from self._stage.run(strict=False)
         while context.board.n and done.reason != "failing":
             pick = Ranking(context.space, context.board, self.conclude(), context.points).pick
+            if pick is not None and self._is_tested:
+                yield from self._controls.grade(pick)
             if pick is None or not (points := self._wanted(pick)):
                 break
             n = context.board[pick].n
@@ -61,14 +68,24 @@ class FollowUp:
                 break
         yield done
 
+    @property
+    def _is_tested(self) -> bool:
+        context = self._context
+        return bool(context.stakes) and context.objective.is_testable and context.board.in_range
+
     def _wanted(self, pick: int) -> list[int]:
         """The pick's next rows: along the proof's order while that has hope, and then where a bound is in doubt."""
         context, tally = self._context, self._context.board[pick]
         step = max(_LEAST_STEP, int(_GROWTH * tally.n))
-        if context.stakes and context.objective.is_testable and context.board.in_range:
-            proof = Proof(context.space, context.board, context.points, context.stakes, None)
-            rows = [point for point in context.stakes.order if not tally.has(point)]
-            if not proof.holds(pick) and min(test.hope(len(rows)) for test in proof.prospects(pick)) >= _LEAST_HOPE:
+        if self._is_tested:
+            checklist = Checklist(case_of(context))
+            proof, gaps = checklist.case.proof, checklist.gaps(pick)
+            others = [gap.prospect for gap in gaps if gap.prospect]
+            own_order = not proof.holds(pick) or any(gap.prospect and gap.unmet.condition != "traffic" for gap in gaps)
+            order = proof.order if own_order or proof.on_traffic is None else proof.on_traffic.order
+            rows = [point for point in order if not tally.has(point)]
+            unsettled = (others or not proof.holds(pick)) and not checklist.rules_out(pick)
+            if unsettled and min(test.hope(len(rows)) for test in (*proof.prospects(pick), *others)) >= _LEAST_HOPE:
                 return rows[:step]
         bounds = context.bounds
         if bounds.chance(pick) >= _SETTLED:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import astuple
 from itertools import chain, islice
 
 from rolecast.core.errors import ConfigError
-from rolecast.core.messages import Action, Answer, Conclusion, Done, Evaluate, Reward, Skipped, Wait
+from rolecast.core.messages import Action, Answer, Conclusion, Controlled, Done, Evaluate, Reward, Skipped, Wait
 from rolecast.core.objective import NO_BASELINE
 from rolecast.core.stakes import Stakes
 from rolecast.identity.fingerprint import digest
+from rolecast.selectors.proof.controls import ControlStage, case_of
 from rolecast.selectors.proof.method import BLANKET_SHARE, Stage
 from rolecast.selectors.proof.screen import FIRST_ARMS, Screen
 from rolecast.selectors.protocol import Context, Selector
+from rolecast.verdict.conditions.checklist import Checklist
 from rolecast.verdict.contest import Contender, Contest, ample_rows, worth
 
 _BLANKET_WITH_SCREEN = 0.05  # of the error: enough for an arm that the screen missed and that is far ahead
@@ -44,8 +46,8 @@ class Match:
         stakes = context.stakes or Stakes(tuple(context.points.order))
         context.stakes = stakes.covering(context.space, BLANKET_SHARE if self._method else _BLANKET_WITH_SCREEN)
         context.lead_with(stakes.order)
-        self._rows = frozenset(stakes.order)
-        self._unpaid = False
+        self._controls = ControlStage(context)
+        self._unpaid = self._is_reading_labels = False
         self._paid = 0
         self._extra_usd = 0.0
         self._stage = self._method and Stage(self._method, context, _METHOD_SHARE)
@@ -57,6 +59,10 @@ class Match:
         return next(self._actions)
 
     def tell(self, answer: Answer) -> None:
+        if isinstance(answer, Controlled):
+            self._controls.tell(answer)
+            self._unpaid |= answer.cut == "budget" and not self._is_reading_labels
+            return
         if isinstance(answer, Reward):
             if not self._context.board.in_range:
                 raise self._context.objective.out_of_range(answer.score, answer.score)
@@ -78,18 +84,30 @@ class Match:
         return self._context.stakes
 
     def _run(self) -> Iterator[Action]:
+        yield from self._check_scorer()
         if self._stage:
             yield Evaluate([self._baseline], _LEAST_STEP)
             if (done := (yield from self._stage.run(strict=True))).reason == "failing":
                 yield done
         elif not self._stakes.screened or (yield from self._revive()):
             yield from self._screen()
+        yield from self._check_scorer()  # a function of the user's has only now shown whether it asks a judge
         yield from self._prove()
         # A second screen has far less error to give, so it comes last, and only for a question that has changed.
         if not self._method and self._pick == self._baseline and self._stakes.screened not in ("", self._terms()):
             yield from self._screen()
             yield from self._prove()
         yield self._ending()
+
+    def _check_scorer(self) -> Iterator[Action]:
+        """End the search here if no arm could be proven, whatever it scored."""
+        context = self._context
+        if not context.grounds.unchecked:
+            yield from self._controls.grade(self._baseline)
+        tally = context.board[self._baseline]
+        is_broken = tally.failures == tally.n and not context.grounds.unchecked  # which the search says for itself
+        if not is_broken and any(gap.final for gap in Checklist(case_of(context)).of_baseline()):
+            yield Done("No combination could be proven as things are, so no more was spent.", "inconclusive")
 
     def _revive(self) -> Generator[Action, None, bool]:
         """Try again the arms that the last screen could get no score for, and tell whether any has one now."""
@@ -118,18 +136,31 @@ class Match:
         contest = None
         while True:
             last = contest if board.pending else None
-            self._contest = contest = Contest(context.space, board, context.points, self._stakes, self._baseline, last)
+            self._contest = contest = Contest(case_of(context), self._stakes, last)
             self._pick = self._baseline if contest.pick is None else contest.pick
+            if (yield from self._try_labels(contest)):
+                contest = None
+                continue
             chosen = self._worth_running(contest)
             if not chosen and not board.pending:
                 return
             for contender in chosen:
                 step = max(_LEAST_STEP, int(_GROWTH * contender.rows), min(context.slots // 2, contender.rows // 4))
-                yield Evaluate([contender.arm, self._baseline], list(islice(self._unasked(contender.arm), step)))
+                for order in self._orders(contender.arm):
+                    rows = list(islice(self._unasked(contender.arm, order), step))
+                    yield Evaluate([contender.arm, self._baseline], rows)
             # The next look comes while some cells still run, so that the slots stay full. The last has seen them all.
             running = board.pending // 2 if chosen else 0
             while board.pending > running:
                 yield Wait()
+
+    def _try_labels(self, contest: Contest) -> Generator[Action, None, bool]:
+        """Look for a label that an arm would lose, once it has passed its tests. Returns whether anything ran."""
+        self._is_reading_labels = True
+        for arm in (*contest.blocked, *([] if contest.pick is None else [contest.pick])):
+            if not contest.checklist.rules_out(arm) and (yield from self._controls.try_labels(arm)):
+                return True
+        return False
 
     def _worth_running(self, contest: Contest) -> list[Contender]:
         values = []
@@ -172,11 +203,19 @@ class Match:
             return contender.hope(now)
         return (contender.hope(now) + contender.hope(max(min(rows, ample), ample - contender.rows))) / 2
 
-    def _unasked(self, arm: int) -> Iterator[int]:
+    def _orders(self, arm: int) -> list[Sequence[int]]:
+        """The orders in which the arm's unproven tests read the rows."""
+        proof, checklist = self._contest.case.proof, self._contest.checklist
+        if proof.on_traffic is None or proof.on_traffic.meets_goal(arm):
+            return [proof.order]
+        others = any(gap.prospect and gap.unmet.condition != "traffic" for gap in checklist.gaps(arm))
+        return [proof.order] * (others or not proof.holds(arm)) + [proof.on_traffic.order]
+
+    def _unasked(self, arm: int, order: Sequence[int]) -> Iterator[int]:
         """The rows that the arm's test can still read, from where its earliest stake of its own starts."""
         ours, theirs = self._context.board[arm], self._context.board[self._baseline]
-        start = min((stake.start for stake in self._stakes.placed if stake.arm == arm), default=0)
-        order = self._stakes.order
+        starts = (stake.start for stake in self._stakes.placed if stake.arm == arm)
+        start = min(starts, default=0) if order is self._stakes.order else 0
         return (
             point
             for point in chain(order[start:], order[:start])
@@ -184,10 +223,10 @@ class Match:
         )
 
     def _rows_left(self, arm: int) -> int:
-        """How many `_unasked` has, without walking through them."""
+        """How many `_unasked` has in the order that has fewest, without walking through them."""
         ours, theirs = self._context.board[arm], self._context.board[self._baseline]
         asked = {point for point in chain(ours.rewards, ours.pending, ours.skipped) if theirs.has(point)}
-        return len(self._rows) - len((asked | theirs.skipped) & self._rows)
+        return min(len(order) - len((asked | theirs.skipped).intersection(order)) for order in self._orders(arm))
 
     def _is_lost(self, arm: int) -> bool:
         tally = self._context.board[arm]
@@ -206,6 +245,6 @@ class Match:
             return Done("The baseline got too few scores for anything to be compared with it.", "failing")
         if contest.is_empty:
             return Done("The baseline got nothing right, so there is nothing to match.", "complete")
-        if any(each.chance >= 0.5 for each in contest.contenders):
+        if contest.blocked or any(each.chance >= 0.5 for each in contest.contenders):
             return Done("A cheaper combination may match the baseline, but these rows cannot prove it.", "inconclusive")
         return Done("Nothing cheaper is likely to match the baseline.", "complete")

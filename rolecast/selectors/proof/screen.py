@@ -20,6 +20,8 @@ from rolecast.core.stakes import Stakes
 from rolecast.selectors.protocol import Context
 from rolecast.verdict.betting import SPLIT_LOSS, Floats, best_bet, mean_needed
 from rolecast.verdict.bounds import Bounds
+from rolecast.verdict.conditions.changes import least_reach
+from rolecast.verdict.conditions.production import is_too_slow
 from rolecast.verdict.contest import MODELLED, ample_rows, worth
 from rolecast.verdict.rivals import Rivals
 
@@ -134,7 +136,7 @@ class Screen:
 
     def _look(self, arms: list[int]) -> _Outlook:
         context = self._context
-        rivals = Rivals(context.space, self._seen, self._baseline, arms)
+        rivals = Rivals(context.space, self._seen, self._baseline, arms, context.grounds.pass_mark)
         gain = self._gains(rivals)
         rng = np.random.default_rng(context.seed)
         variances, axes = np.linalg.eigh(rivals.covariance)
@@ -144,6 +146,9 @@ class Screen:
         rows = np.full(means.shape, max(1.0, self._ample - self._start))
         affordable = (self._budget() - self._spent(rivals)) / (1 + np.minimum(rivals.price, 1) + 2 * self._extra())
         rows[::2] = np.maximum(1, np.minimum(self._size - self._start, affordable))
+        # A swapped role must be proven on the rows that reach it.
+        reached = least_reach(context.space, self._seen, self._baseline, context.grounds, rivals.arms)
+        rows = np.maximum(1, rows * np.array(list(reached.values())))
         square = rivals.square + rivals.margin**2
         means += rng.normal(size=(_DRAWS, 1)) * np.sqrt(square / rows)
 
@@ -169,12 +174,13 @@ class Screen:
         )
 
     def _gains(self, rivals: Rivals) -> Floats:
-        """What each arm's proof would be worth. One that does not work, or is over a ceiling, is worth nothing."""
+        """What each arm's proof would be worth. One that does not work, or is too dear or slow, is worth nothing."""
         seen, bounds = self._seen, Bounds(self._seen, self._context.points)
         gains = []
         for arm, price in zip(rivals.arms, rivals.price.tolist(), strict=True):
             tally = seen[arm]
             lost = len(tally.skipped) > 3 * tally.n + 1 or not seen.objective.admits(tally.cost_usd, tally.latency_s)
+            lost = lost or is_too_slow(seen, arm, self._baseline)
             gains.append(0.0 if self._rows[arm] and lost else worth(price) * min(1.0, 2 * bounds.chance(arm)))
         return np.array(gains)
 

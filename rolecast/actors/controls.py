@@ -1,0 +1,117 @@
+"""Makes and grades a proof's controls: outputs that are known to be bad. The executor runs this for a `Control`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import anyio
+
+from rolecast.core.messages import Control, ControlKind, Controlled, ControlScore, SkipReason
+from rolecast.core.outcomes import Cell, Outcome, as_text
+from rolecast.runners.references import REFERENCE
+from rolecast.store.outputs import restored
+from rolecast.verdict.grounds import label_of
+
+NONSENSE = "Bananas bananas bananas."
+# A repeat of its own keeps each kind's calls apart from those of the row's real runs.
+_REPEATS: dict[ControlKind, int] = {"other": REFERENCE - 1, "commonest": REFERENCE - 2, "nonsense": REFERENCE - 3}
+
+Shape = Callable[[Any, Any], Any]
+"""Given a row's output and another's, the second in the shape of the first. Given `None`, nonsense in that shape."""
+
+
+class Controls:
+    """`today` gives today's run on a datapoint, and `grade` scores an outcome against it. `width` of them run at once.
+
+    If the scorer is `judged`, a run that took actions is also graded with nonsense for its output. Another row's
+    actions fail whatever the judge says, and so cannot show that the judge is blind.
+    """
+
+    def __init__(
+        self,
+        today: Callable[[int, int], Awaitable[Outcome]],
+        grade: Callable[[Cell, Outcome, Outcome], Awaitable[Outcome]],
+        width: int,
+        *,
+        judged: bool,
+        shape: Shape | None = None,
+    ) -> None:
+        self._today = today
+        self._grade = grade
+        self._width = width
+        self._judged = judged
+        self._shape = shape
+        self._seen: dict[int, Outcome] = {}
+
+    async def run(self, control: Control) -> Controlled:
+        """Do the work, or as much as the budget and the providers allow."""
+        todays = await self._each([partial(self._today, control.arm, point) for point in control.points])
+        runs = {point: run for point, run in zip(control.points, todays, strict=True) if run.status == "ungraded"}
+        bad = list(self._bad_outputs(runs)) if control.graded else []
+        graded = await self._each(
+            [
+                partial(self._grade, Cell(control.arm, point, _REPEATS[kind]), runs[point], run)
+                for point, kind, run in bad
+            ]
+        )
+        scores = [
+            ControlScore(point, kind, outcome.score.value if outcome.score else None)
+            for (point, kind, _), outcome in zip(bad, graded, strict=True)
+            if outcome.status in ("scored", "ungraded")
+        ]
+        reasons: tuple[SkipReason, ...] = ("stopped", "budget", "provider")
+        return Controlled(
+            spent_usd=sum(outcome.spent_usd for outcome in (*todays, *graded)),
+            scores=scores,
+            grading_usd=sum(outcome.spent_usd for outcome in graded),
+            labels={point: label_of(run.output) for point, run in runs.items()},
+            cut=next((why for why in reasons if any(each.status == why for each in (*todays, *graded))), None),
+        )
+
+    def _bad_outputs(self, runs: Mapping[int, Outcome]) -> Iterator[tuple[int, ControlKind, Outcome]]:
+        self._seen.update(runs)
+        if len(runs) < 2:
+            return
+        by_content = {_content(run): run for run in self._seen.values()}
+        [(commonest, count)] = Counter(map(_content, self._seen.values())).most_common(1)
+        others = list(runs.values())
+        for (point, own), other in zip(runs.items(), others[1:] + others[:1], strict=True):
+            yield point, "other", self._in_place_of(own, other)
+            if count > 1:  # where no output repeats, the commonest is only another row's
+                yield point, "commonest", self._in_place_of(own, by_content[commonest])
+            if self._judged and own.actions and (nonsense := self._nonsense(own)) is not None:
+                yield point, "nonsense", _with_output(own, nonsense)
+
+    def _in_place_of(self, own: Outcome, other: Outcome) -> Outcome:
+        return other if self._shape is None else _with_output(other, self._shape(restored(own), restored(other)))
+
+    def _nonsense(self, own: Outcome) -> Any:
+        if self._shape:
+            return self._shape(restored(own), None)
+        return NONSENSE if own.form == "text" and not own.held else None
+
+    async def _each(self, work: Sequence[Callable[[], Awaitable[Outcome]]]) -> list[Outcome]:
+        outcomes = [Outcome("stopped")] * len(work)
+        waiting = iter(enumerate(work))
+
+        async def worker() -> None:
+            for place, one in waiting:
+                outcomes[place] = await one()
+
+        async with anyio.create_task_group() as workers:
+            for _ in range(min(self._width, len(work))):
+                workers.start_soon(worker)
+        return outcomes
+
+
+def _content(run: Outcome) -> tuple[str | None, str]:
+    return run.output, repr([(action.name, action.arguments) for action in run.actions])
+
+
+def _with_output(run: Outcome, output: object) -> Outcome:
+    text, form = as_text(output)
+    return replace(run, output=text, form=form, value=output)

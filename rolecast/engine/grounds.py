@@ -1,0 +1,116 @@
+"""Gathers what the conditions of a proof must know, from the problem and from the store. All of this blocks."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from rolecast.core.calls import cost_of_run
+from rolecast.core.datapoints import Datapoint
+from rolecast.core.messages import Reward
+from rolecast.core.outcomes import Cell, as_text
+from rolecast.engine.actions import unchecked
+from rolecast.problem import Problem
+from rolecast.providers.pricing import Prices
+from rolecast.runners.references import REFERENCE
+from rolecast.scorers.traits import traits
+from rolecast.store.reader import History, SearchReader, Stored
+from rolecast.store.records import Spec, load_calls
+from rolecast.store.samples import by_role
+from rolecast.verdict.grounds import Grounds, LoggedRun, are_labels, label_of
+
+_LEAST_CALLS = 10  # by today's first runs, before a role that its second runs skip is taken to be memoised
+
+
+def grounds_of(problem: Problem, todays: Mapping[str, str], prices: Prices, redact: Callable[[str], str]) -> Grounds:
+    """What is known before anything runs. `todays` has the labels of the baseline, if there is one."""
+    scorer = traits(problem.eval_fn)
+    labels = {}
+    if problem.labelled or problem._recorded:
+        labels = {point: label_of(as_text(row.expected)[0]) for point, row in enumerate(problem.dataset)}
+    return Grounds(
+        pass_mark=scorer.pass_mark,
+        judged=scorer.judged,
+        needs_controls=scorer.judged or not problem.labelled,
+        ignores_actions=unchecked(problem),
+        rewritten=not problem.takes_models,
+        labels={point: label and redact(label) for point, label in labels.items()} if are_labels(labels) else {},
+        left_out=dict(problem._left_out),
+        logged=tuple(_logged(row, todays, prices) for row in problem.dataset) if problem._recorded else (),
+    )
+
+
+def _logged(row: Datapoint, todays: Mapping[str, str], prices: Prices) -> LoggedRun:
+    calls = [replace(call, cost_usd=prices.cost(call.usage, call.model, call.provider)) for call in row._calls]
+    roles = {role: (use.calls, use.cost_usd, use.latency_s) for role, use in by_role(calls, todays).items()}
+    return LoggedRun(cost_of_run(calls) if calls else None, math.fsum(call.duration_s for call in calls), roles)
+
+
+def with_references(grounds: Grounds, reader: SearchReader, rewards: Mapping[int, Reward]) -> Grounds:
+    """`grounds`, with what the stored reference runs show. `rewards` are those of the baseline's second runs."""
+    spec = reader.spec
+    if spec.labelled:
+        return grounds
+    rows = {
+        cell: row
+        for cell, row in reader.latest(arm=spec.baseline).items()
+        if cell.repeat == REFERENCE and row.status != "failed"
+    }
+    outputs = reader.outputs([row.id for row in rows.values()])
+    labels = {cell.point: label_of(outputs[row.id].output) for cell, row in rows.items()}
+    firsts = [reader.reward(cell, row) for cell, row in rows.items() if grounds.rewritten and cell.point in rewards]
+    return replace(grounds, labels=labels, unseen_usd=_memoised(firsts, [rewards[first.point] for first in firsts]))
+
+
+def _memoised(firsts: Sequence[Reward], seconds: Sequence[Reward]) -> dict[str, float]:
+    """The cost, by role, of the calls that today's agent makes in its first run on an input and skips in its second.
+
+    Production meets most inputs once, so it pays for them, though no scored run does.
+    """
+    calls = Counter[str](), Counter[str]()
+    extra_usd: defaultdict[str, float] = defaultdict(float)
+    for counts, runs, sign in zip(calls, (firsts, seconds), (1, -1), strict=True):
+        for run in runs:
+            for role, use in (run.by_role or {}).items():
+                counts[role] += 1
+                extra_usd[role] += sign * (use.cost_usd or 0.0) / len(runs)
+    return {role: extra_usd[role] for role, n in calls[0].items() if n >= _LEAST_CALLS and calls[1][role] < n / 4}
+
+
+def shared_replies(latest: Mapping[Cell, Stored]) -> set[Cell]:
+    """The runs that reused a reply which was made for another row. A search for no proof lets rows do that."""
+    runs = {cell: row for cell, row in latest.items() if cell.repeat >= 0 and row.calls}
+    if not any('"cached":true' in (row.calls or "") for row in runs.values()):
+        return set()
+    calls = {cell: [c for c in load_calls(row.calls) if c.purpose == "agent"] for cell, row in runs.items()}
+    # A cached call keeps the start time of the call that paid for its reply, which so names that reply.
+    uses = sorted(
+        (call.cached, runs[cell].id, cell, (call.started_at, call.model, call.digest or ""))
+        for cell, own in calls.items()
+        for call in own
+    )
+    owners: dict[object, int] = {}
+    return {cell for cached, _, cell, reply in uses if owners.setdefault(reply, cell.point) != cell.point and cached}
+
+
+def for_proof(history: History, reader: SearchReader) -> History:
+    """`history` without the runs that shared a reply between rows. A proof runs those again if it needs them."""
+    if not (history.runs or history.ungraded) or not (shared := shared_replies(reader.latest())):
+        return history
+    return replace(
+        history,
+        runs={cell: run for cell, run in history.runs.items() if cell not in shared},
+        ungraded={cell: row for cell, row in history.ungraded.items() if cell not in shared},
+        refused=history.refused - {cell[:2] for cell in shared},
+    )
+
+
+def outdated_grounds(spec: Spec, reader: SearchReader, rewards: Mapping[int, Reward]) -> Grounds:
+    """What can still be told of a proof that an earlier release stored."""
+    shared = len(shared_replies(reader.latest()))
+    grounds = Grounds(
+        needs_controls=not spec.labelled, rewritten=bool(spec.rules), outdated=True, shared_replies=shared
+    )
+    return with_references(grounds, reader, rewards)

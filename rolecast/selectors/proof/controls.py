@@ -1,0 +1,109 @@
+"""The work that a proof's first condition asks for: grading the controls, and finding the rare labels."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+
+from rolecast.core.messages import Action, Control, Controlled, Evaluate, Wait
+from rolecast.selectors.protocol import Context
+from rolecast.verdict.conditions import controls, labels
+from rolecast.verdict.conditions.case import Case
+from rolecast.verdict.grounds import are_labels
+from rolecast.verdict.sizes import CONTROL_ROWS, LABEL_ROWS
+
+_GROWTH = 1.5  # of the rows, at each look that settles nothing
+_MOST_LABEL_ROWS = 4 * LABEL_ROWS  # are read in search of a label that an arm has missed once or twice
+_MAYBE_SINGLES = 0.4  # of the first rows may have an output that no other has, and yet the outputs be labels
+
+
+def case_of(context: Context) -> Case:
+    """The search as it stands."""
+    assert context.stakes
+    return Case.of(context.space, context.board, context.points, context.grounds, context.stakes, context.baseline)
+
+
+class ControlStage:
+    """Adds what it learns to `context.grounds`. `cut` says what last kept it from finishing."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._answer: Controlled | None = None
+        self._asked: set[int] = set()
+        self._graded = {control.point for control in context.grounds.controls}
+        self.cut: str | None = None
+
+    def tell(self, answer: Controlled) -> None:
+        """Take the answer to the last `Control`."""
+        context, grounds = self._context, self._context.grounds
+        self._answer, self.cut = answer, answer.cut
+        context.grounds = replace(
+            grounds,
+            controls=(*grounds.controls, *answer.scores),
+            labels=grounds.labels if context.points.labelled else {**grounds.labels, **answer.labels},
+            from_log=grounds.from_log or answer.is_gone,
+        )
+        if answer.is_gone and context.baseline is not None:
+            context.grounds.stand_in(context.board, context.baseline)
+
+    def grade(self, arm: int) -> Generator[Action, None, bool]:
+        """Grade controls on ever more of the first rows, until it is clear whether the scorer catches them.
+
+        `arm` is run on those rows too. Returns false if the scorer cannot support a proof.
+        """
+        context, case = self._context, case_of(self._context)
+        assert context.stakes
+        order, rows = context.stakes.order[: controls.MOST_ROWS], CONTROL_ROWS
+        if not controls.are_needed(case):
+            return True
+        while True:
+            yield Evaluate([arm], order[:rows])
+            if context.grounds.logged and not context.grounds.from_log:
+                yield from self._ask(Control(arm, ()))  # to hear whether today's model is shut down
+            yield from self._drain()
+            tally = context.board[arm]
+            if fresh := [point for point in order[:rows] if point in tally.rewards and point not in self._graded]:
+                self._graded.update(fresh)
+                yield from self._ask(Control(arm, fresh))
+            gaps = list(controls.check(case := case_of(context)))
+            if any(gap.final for gap in gaps):
+                return False
+            if not gaps or self.cut or rows >= len(order) or tally.n < rows / 2:
+                return True
+            rows = int(_GROWTH * rows)
+
+    def try_labels(self, arm: int) -> Generator[Action, None, bool]:
+        """Run the arm on a row of each label that it has yet to give. Returns whether anything new was asked for."""
+        context, case = self._context, case_of(self._context)
+        assert context.stakes and context.baseline is not None
+        if rows := labels.rows_to_try(case, arm):
+            yield Evaluate([arm, context.baseline], rows)
+            yield from self._drain()
+            return True
+        if context.points.labelled or self.cut in ("budget", "stopped"):
+            return False
+        known = context.grounds.labels
+        wanted = list(context.board[context.baseline].rewards)  # their outputs are paid for
+        if not (unread := self._unread(wanted)) and are_labels(known, _MAYBE_SINGLES):
+            doubted = any(not gap.final for gap in labels.check(case, arm))
+            count = min(_MOST_LABEL_ROWS, 2 * len(known)) if doubted else LABEL_ROWS
+            unread = self._unread(context.stakes.order[:count])
+        if unread:
+            self._asked.update(unread)
+            yield from self._ask(Control(context.baseline, unread, graded=False))
+        return bool(unread)
+
+    def _unread(self, points: Sequence[int]) -> list[int]:
+        return [point for point in points if point not in self._context.grounds.labels and point not in self._asked]
+
+    def _ask(self, control: Control) -> Iterator[Action]:
+        """A control takes no slots of its own, so it runs while no cell does."""
+        yield from self._drain()
+        self._answer = None
+        yield control
+        while self._answer is None:
+            yield Wait()
+
+    def _drain(self) -> Iterator[Action]:
+        while self._context.board.pending:
+            yield Wait()

@@ -1,0 +1,71 @@
+"""Condition 4: every change was tested.
+
+A role that is rewritten on the wire may be reached by few rows, or by none, as when the agent memoises its call. The
+main test then says nothing of that role's candidate. So the claim must also hold on the rows that reach each swapped
+role. The other half of this condition is the executor's: in a proof, different rows share no reply.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from rolecast.core.messages import Reward
+from rolecast.core.results import Unmet
+from rolecast.core.scoreboard import Scoreboard, Tally
+from rolecast.core.space import Space
+from rolecast.verdict.conditions.case import Case, Gap
+from rolecast.verdict.grounds import Grounds
+
+
+def check(case: Case, arm: int) -> Iterator[Gap]:
+    """A gap for each swapped role whose own rows do not prove the claim."""
+    if shared := case.grounds.shared_replies:
+        problem = f"An earlier release made this search, and {shared:,} of its runs reused a reply to another input."
+        yield Gap(Unmet("changes", problem, "Run the search again. Its other scores are reused."), final=True)
+    if not case.grounds.rewritten or case.baseline is None:
+        return
+    tallies = [case.board[each] for each in (arm, case.rival) if each is not None]
+    tried = max(tally.n for tally in tallies)
+    for role in swapped(case.space, arm, case.baseline):
+        # A run of the arm that failed may have failed in this very role, before its call was recorded.
+        outside = {p for p, reward in tallies[0].rewards.items() if not (reward.failed or _reaches(reward, role))}
+        outside.update(p for tally in tallies[1:] for p, reward in tally.rewards.items() if not _reaches(reward, role))
+        if not outside:
+            continue
+        test = case.proof.test_without(arm, outside, max(0.5, tried - len(outside)) / tried)
+        if not test.is_proven:
+            yield Gap.of_test(_unmet(case, arm, role, test.rows), test)
+
+
+def swapped(space: Space, arm: int, baseline: int) -> list[str]:
+    """The roles in which the arm does not have today's candidate."""
+    pairs = zip(space.roles, space.choice(arm), space.choice(baseline), strict=True)
+    return [role for role, ours, todays in pairs if ours != todays]
+
+
+def least_reach(
+    space: Space, board: Scoreboard, baseline: int, grounds: Grounds, arms: Iterable[int]
+) -> dict[int, float]:
+    """For each arm, the share of the baseline's runs that reach the rarest of its swapped roles."""
+    if not grounds.rewritten:
+        return dict.fromkeys(arms, 1.0)
+    shares = {role: reach(board[baseline], role) for role in space.roles}
+    return {arm: min((shares[role] for role in swapped(space, arm, baseline)), default=1.0) for arm in arms}
+
+
+def reach(tally: Tally, role: str) -> float:
+    """The share of an arm's runs that made a call in the role."""
+    return sum(_reaches(reward, role) for reward in tally.rewards.values()) / max(1, tally.n)
+
+
+def _reaches(reward: Reward, role: str) -> bool:
+    return bool(reward.by_role and role in reward.by_role)
+
+
+def _unmet(case: Case, arm: int, role: str, rows: int) -> Unmet:
+    candidate = case.space.models(arm)[role]
+    if rows:
+        problem = f"Only {rows:,} of the inputs tried reach the role {role!r}, and they do not prove {candidate} in it."
+        return Unmet("changes", problem, "Add inputs that reach that role, or leave it out of models.")
+    remedy = "Add inputs that reach that role. A call that is memoised, or made by a shared thread, cannot be swapped."
+    return Unmet("changes", f"{candidate} was never asked in the role {role!r}.", remedy)

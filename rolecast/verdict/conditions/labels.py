@@ -1,0 +1,72 @@
+"""Condition 1, where the outputs are labels: a label that is rarer than the margin could be lost whole within it.
+
+So a label that an arm missed each time blocks its proof, and the claim names the labels that were too rare to check.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from rolecast.core.results import Unmet
+from rolecast.verdict.conditions.case import Case, Gap
+from rolecast.verdict.grounds import are_labels
+
+_TRIES = 3  # rows of one label that an arm must miss before it is given up
+_CHECKED = 10  # a label that was compared on fewer rows is too rare to check
+_SELDOM = 0.05  # an arm that misses more of all rows than this may well miss one row of a label by chance
+
+
+@dataclass(slots=True)
+class _Record:
+    """One arm on one label's rows. A row that today's setup also fails is no miss."""
+
+    hits: int = 0
+    misses: int = 0
+    unasked: list[int] = field(default_factory=list)
+
+
+def check(case: Case, arm: int) -> Iterator[Gap]:
+    """A gap for each label that the arm never gave."""
+    for label, record in _missed(_records(case, arm)).items():
+        where = "the one input" if record.misses == 1 else f"any of the {record.misses:,} inputs"
+        problem = f"{case.name(arm)} did not give the label {label!r} on {where} where today's setup did."
+        remedy = "Try another candidate, or add inputs with that label if this may be chance."
+        yield Gap(Unmet("sensitivity", problem, remedy), final=record.misses >= _TRIES)
+
+
+def too_rare(case: Case, arm: int) -> tuple[str, ...]:
+    """The labels that were compared on too few rows to say how often the arm gives them."""
+    return tuple(sorted(label for label, r in _records(case, arm).items() if r.hits + r.misses < _CHECKED))
+
+
+def rows_to_try(case: Case, arm: int) -> list[int]:
+    """One more row of each label that the arm has not given yet, and may still."""
+    return [r.unasked[0] for r in _records(case, arm).values() if r.unasked and not r.hits and r.misses < _TRIES]
+
+
+def _missed(records: Mapping[str, _Record]) -> dict[str, _Record]:
+    hits, misses = sum(r.hits for r in records.values()), sum(r.misses for r in records.values())
+    least = 1 if misses - 1 <= _SELDOM * (hits + misses) else 2
+    return {label: record for label, record in records.items() if not record.hits and record.misses >= least}
+
+
+def _records(case: Case, arm: int) -> dict[str, _Record]:
+    if case.rival is None or not are_labels(labels := case.grounds.labels):
+        return {}
+    ours, theirs, score = case.board[arm], case.board[case.rival], case.proof.score
+    low = case.board.objective.limits[0]
+    records: defaultdict[str, _Record] = defaultdict(_Record)
+    for point, label in labels.items():
+        if label is None:
+            continue
+        record = records[label]
+        if point in theirs.rewards and (point in ours.rewards or point in ours.ungraded):
+            if (todays := score(theirs.rewards[point])) > low:
+                hit = point in ours.rewards and score(ours.rewards[point]) > (low + todays) / 2
+                record.hits += hit
+                record.misses += not hit
+        elif point not in theirs.skipped and not (ours.has(point) and theirs.has(point)):
+            record.unasked.append(point)
+    return records

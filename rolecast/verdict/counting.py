@@ -1,0 +1,19 @@
+"""What a score counts for in a proof of `match`. Under a built-in scorer each row only passes or fails."""
+
+from __future__ import annotations
+
+from statistics import fmean
+
+from rolecast.core.messages import Reward
+
+
+def counted(score: float, pass_mark: float | None) -> float:
+    """1 for a pass and 0 for a failure. With no `pass_mark`, the score itself."""
+    return score if pass_mark is None else float(score >= pass_mark - 1e-9)
+
+
+def counted_reward(reward: Reward, pass_mark: float | None) -> float:
+    """The same for a cell. With repeats, it is the share of its runs that pass."""
+    if pass_mark is None or not reward.samples:
+        return counted(reward.score, pass_mark)
+    return fmean(counted(sample, pass_mark) for sample in reward.samples)
