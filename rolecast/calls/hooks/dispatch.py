@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rolecast.calls.drivers import sending
+from rolecast.calls.effects import refusal
+from rolecast.calls.hooks import children
 from rolecast.calls.hooks.workers import SHARED_WORKER, may_be_shared, workers
 from rolecast.calls.ports import Metering
 from rolecast.calls.roles import deployed, searching, stack
@@ -19,7 +21,7 @@ from rolecast.calls.roles.deployed import in_force
 from rolecast.calls.roles.fallback import LivePassage
 from rolecast.calls.roles.passage import Passage
 from rolecast.calls.trial import Trial, current
-from rolecast.providers import HttpRequest, might_be_call, recognise, unread
+from rolecast.providers import HttpRequest, Rewritten, might_be_call, recognise, unread
 
 Patch = tuple[type, str, Callable[..., Any]]
 AnyPassage = Passage | LivePassage
@@ -78,6 +80,16 @@ class _SharedWorker(Dispatcher):
         return (late and late(trial, request)) or (deployed.passage(request) if in_force.deployments else None)
 
 
+class _Child(Dispatcher):
+    """For a child process that is working for an evaluation."""
+
+    def passage(self, request: HttpRequest) -> AnyPassage | None:
+        folder = children.parents_folder
+        if folder and recognise(request) is not None and children.tell_parent(folder):
+            return Passage(request, Rewritten(request), refusal=refusal(children.CALLED_IN_CHILD))
+        return deployed.passage(request)
+
+
 _HOST = Dispatcher(None)
 _might_be_call = functools.lru_cache(maxsize=256)(might_be_call)
 
@@ -96,6 +108,7 @@ def watching(meter: Metering) -> Iterator[None]:
         _running.discard(meter)
         _unwarned.discard(meter)
         _over.add(meter)
+        children.remove_folder(meter)
 
 
 def unhooked(client: str, error: Exception) -> None:
@@ -109,7 +122,7 @@ def unhooked(client: str, error: Exception) -> None:
 def dispatch(method: str, url: object) -> Dispatcher | None:
     """Who decides on a request, if it may be an LLM call or a tool's write. With `None`, pass it on untouched."""
     trial = current.get() and live_trial()
-    if (trial is None and not _unwarned and not in_force.deployments) or sending.get():
+    if (trial is None and not (_unwarned or in_force.deployments or children.parents_folder)) or sending.get():
         return None
     if not _might_be_call(method, str(url)):
         if trial is None:
@@ -122,6 +135,8 @@ def dispatch(method: str, url: object) -> Dispatcher | None:
         for meter in _unwarned.copy() if _unwarned else ():
             _unwarned.discard(meter)
             meter.warn(_OUTSIDE)
+        if children.parents_folder:
+            return _Child(None)
         return _HOST if in_force.deployments else None
     elif not trial.closed:
         for worker in workers.get():
@@ -138,6 +153,12 @@ def starters() -> stack.Frames:
     else:
         wanted = trial.casting.wanted if isinstance(trial.casting, Casting) and trial.casting.rewrites else None
     return stack.frames(wanted) if wanted else ()
+
+
+def searched_trial() -> Trial | None:
+    """The trial of the evaluation that is running here, if a search is running."""
+    trial = live_trial() if _running else None
+    return None if trial is None or (trial.closed and may_be_shared(trial)) else trial
 
 
 def live_trial() -> Trial | None:

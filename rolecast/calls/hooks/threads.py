@@ -26,7 +26,7 @@ _for_pool = ContextVar("rolecast_for_pool", default=False)  # a thread that star
 _NOBODY: _State = {current: None, spawned: None, sending: False, witness: None}
 _NOBODY |= {marked: (), chosen: {}, thread_starters: (), workers: (), _for_pool: False}
 _POOL: _State = _NOBODY | {_for_pool: True}
-_POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
+POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 
 
 def patches(module: ModuleType) -> Iterator[Patch]:
@@ -36,8 +36,8 @@ def patches(module: ModuleType) -> Iterator[Patch]:
     elif module.__name__ == "concurrent.futures.thread":
         yield module.ThreadPoolExecutor, "submit", _hand_over
     else:
-        yield module.ThreadPool, "__init__", _unowned
-        for name in _POOL_METHODS:
+        yield module.ThreadPool, "__init__", unowned
+        for name in POOL_METHODS:
             yield module.ThreadPool, name, _hand_over
 
 
@@ -46,7 +46,7 @@ def _start(original: _Function, thread: Any, args: Any, kwargs: Any) -> Any:
         begun: _State = {spawned: current.get() and thread, sending: False, thread_starters: starters()}
         if (trial := current.get()) is not None:
             begun[workers] = Worker(trial, thread).with_ancestors()
-        run = partial(_within, _state() | begun, thread.run)
+        run = partial(within, _state() | begun, thread.run)
         own = vars(thread).get("run")
 
         def run_once() -> None:
@@ -66,18 +66,20 @@ def _hand_over(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
     if (current.get() is None and not in_force.deployments) or type(pool).__name__ == "InterpreterPoolExecutor":
         return original(*args, **kwargs)
     function, *rest = args or [kwargs.pop("func")]
-    return _within(_POOL, original, partial(_within, _state(), run_job, starters(), function), *rest, **kwargs)
+    return within(_POOL, original, partial(within, _state(), run_job, starters(), function), *rest, **kwargs)
 
 
-def _unowned(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
-    return _within(_POOL, original, *args, **kwargs)
+def unowned(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
+    """A wrapper within which any thread or process that starts belongs to no evaluation, role or run."""
+    return within(_POOL, original, *args, **kwargs)
 
 
 def _state() -> _State:
     return {variable: variable.get() for variable in _NOBODY}
 
 
-def _within(state: _State, function: _Function, /, *args: Any, **kwargs: Any) -> Any:
+def within(state: _State, function: _Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the function with these context variables set."""
     tokens = [variable.set(value) for variable, value in state.items()]
     try:
         return function(*args, **kwargs)

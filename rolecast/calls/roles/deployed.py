@@ -19,7 +19,7 @@ from rolecast.calls.roles import stack
 from rolecast.calls.roles.breaker import Breaker
 from rolecast.calls.roles.casting import Casting, fits, misfit
 from rolecast.calls.roles.fallback import Handling, LiveCall, LivePassage, Pick
-from rolecast.calls.roles.likeness import Likeness
+from rolecast.calls.roles.likeness import Likeness, takes_in
 from rolecast.core.roles import Role, Tested
 from rolecast.core.secrets import Secrets
 from rolecast.providers import HttpRequest
@@ -112,12 +112,23 @@ class Deployment:
 
     def needs_stack(self) -> list[str]:
         """The roles that the pick changes, and whose calls `passage` cannot know without being told their role."""
+        rules = self.casting.roles
         return [
             role
             for role, candidate in self.models.items()
-            if (rule := self.casting.roles.get(role)) and rule.caller and candidate != rule.model
-            if not self._has_template(role)
+            if (rule := rules.get(role)) and candidate != rule.model
+            if (rule.caller and not self._has_template(role))
+            or any(self._is_confused(role, other) for other in rules if other != role)
         ]
+
+    def _is_confused(self, role: str, other: str) -> bool:
+        """Whether only the `caller` of the other role keeps their calls apart."""
+        rule, theirs = self.casting.roles[role], self.casting.roles[other]
+        if not theirs.caller or len({rule.model, theirs.model} - {None}) > 1:
+            return False
+        if not self._has_template(other):  # its calls go to any rule that has nothing else to go by
+            return not rule.caller and (rule.otherwise or not (rule.prompt or rule.message))
+        return role in self._tested and takes_in(self._tested[other], self._tested[role])
 
     def _has_template(self, role: str) -> bool:
         tested = self._tested.get(role, Tested())

@@ -31,6 +31,14 @@ def digest(*words: str) -> int:
     return zlib.crc32(" ".join(words).lower().encode(errors="replace"))
 
 
+def takes_in(one: Tested, other: Tested) -> bool:
+    """Whether some calls that are like `other` would pass for being like `one` too."""
+    return all(
+        not ours or any(len(a.digests & b.digests) >= _LEAST_SHARE * len(a.digests) for a in ours for b in theirs)
+        for ours, theirs in ((one.system, other.system), (one.message, other.message))
+    )
+
+
 class Likeness:
     """Compares calls with one role's record. It is safe on any thread."""
 
