@@ -79,7 +79,7 @@ async def test_a_worker_born_in_one_evaluation_stops_the_search_when_it_serves_o
         assert worker.ask("the host's own") == "a:the host's own"
     assert results.best.score == 1
     assert results.spent_usd == pytest.approx(CALL_USD)
-    assert "went on making LLM calls" in results.stop_detail
+    assert "cannot be told apart" in results.stop_detail
     assert len(chat.requests) < 10
 
 

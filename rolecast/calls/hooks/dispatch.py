@@ -13,7 +13,7 @@ from typing import Any
 from rolecast.calls.drivers import sending
 from rolecast.calls.effects import refusal
 from rolecast.calls.hooks import children
-from rolecast.calls.hooks.workers import SHARED_WORKER, may_be_shared, workers
+from rolecast.calls.hooks.workers import SHARED_WORKER, may_be_shared, note_call, workers
 from rolecast.calls.ports import Metering
 from rolecast.calls.roles import deployed, searching, stack
 from rolecast.calls.roles.casting import Casting
@@ -138,9 +138,8 @@ def dispatch(method: str, url: object) -> Dispatcher | None:
         if children.parents_folder:
             return _Child(None)
         return _HOST if in_force.deployments else None
-    elif not trial.closed:
-        for worker in workers.get():
-            worker.called = True
+    elif not trial.closed and (callers := workers.get()) and not callers[-1].called:
+        note_call(callers)
     return _SharedWorker(None, trial) if trial.closed and _running and may_be_shared(trial) else Dispatcher(trial)
 
 

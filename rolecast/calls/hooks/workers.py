@@ -1,7 +1,8 @@
 """Tells a task or thread that an evaluation started for itself from a worker that it started for everyone.
 
 A worker keeps the context in which it was started, so every call that it makes later looks like that evaluation's,
-whoever it is for. The sign of one is that it made calls during the evaluation, and is still making them afterwards.
+whoever it is for. One sign of a worker is that it made calls during the evaluation, and is still making them
+afterwards. The other is that it outlives the evaluation while other evaluations seem to make no calls at all.
 """
 
 from __future__ import annotations
@@ -12,24 +13,26 @@ import weakref
 from contextvars import ContextVar
 from typing import Any
 
-from rolecast.calls.trial import Trial
+from rolecast.calls.trial import Trial, closing
 
 SHARED_WORKER = (
-    "A task or thread that one evaluation started went on making LLM calls after that evaluation had ended, so calls "
-    "cannot be told apart from those of other evaluations or of your application. Its later calls were sent as they "
+    "A task or thread that one evaluation started for its LLM calls outlived that evaluation, so calls cannot be told "
+    "apart from those of other evaluations or of your application. Any later calls of its were sent as they "
     "were. If it is a shared worker, run each job in its sender's context (contextvars.copy_context), or have the "
     "agent call the model itself. If it is the agent's own, have the agent wait for it or cancel it."
 )
+_SILENT_RUNS = 3  # one or two may simply have needed no model
 
 
 class Worker:
     """A task or a thread that was started within `trial`. It has `called` if it, or one that it started, has."""
 
-    __slots__ = ("_runner", "called", "trial")
+    __slots__ = ("__weakref__", "_runner", "called", "silent_runs", "trial")
 
     def __init__(self, trial: Trial, thread: threading.Thread | None = None) -> None:
         self.trial = trial
         self.called = False
+        self.silent_runs = 0  # evaluations that ended after its own, and made no call of their own
         self._runner: weakref.ref[Any] | None = None if thread is None else weakref.ref(thread)
 
     def runs_in(self, task: asyncio.Future[Any]) -> None:
@@ -54,6 +57,19 @@ workers: ContextVar[tuple[Worker, ...]] = ContextVar("rolecast_workers", default
 """The task or thread that is running, and those that started it, up to the evaluation itself."""
 
 
+_callers: weakref.WeakSet[Worker] = weakref.WeakSet()
+_lock = threading.Lock()
+
+
+def note_call(callers: tuple[Worker, ...]) -> None:
+    """A call is being made by the last of these, within its evaluation."""
+    for worker in callers:
+        if not worker.called:
+            worker.called = True
+            with _lock:
+                _callers.add(worker)
+
+
 def may_be_shared(trial: Trial) -> bool:
     """Whether a call of a trial that has closed comes from a worker that may be serving others.
 
@@ -65,3 +81,20 @@ def may_be_shared(trial: Trial) -> bool:
     return any(
         worker.trial is trial and (worker.called or trial.aborted) and worker.is_alive() for worker in workers.get()
     )
+
+
+def _check(trial: Trial) -> None:
+    """Catches a worker that served a whole batch of evaluations before the one that started it had ended."""
+    if trial.calls or trial.open_calls or trial.skip or trial.aborted or trial.closed or trial.purpose != "agent":
+        return
+    with _lock:
+        left = [worker for worker in _callers if worker.trial.closed and worker.trial.meter is trial.meter]
+    for worker in left:
+        if worker.is_alive() and not (worker.trial.open_calls or worker.trial.running):
+            worker.silent_runs += 1
+            if worker.silent_runs >= _SILENT_RUNS:
+                trial.skip = "provider", SHARED_WORKER
+                trial.meter.halt(SHARED_WORKER)
+
+
+closing.append(_check)

@@ -57,9 +57,26 @@ async def test_later_calls_pass_untouched_and_unstored_and_the_search_stops(chat
             results = await running.results()
         assert await service.ask("afterwards") == "a:afterwards"
     service.worker.cancel()
-    assert "went on making LLM calls" in results.stop_detail
+    assert "cannot be told apart" in results.stop_detail
     assert len(chat.requests) < 10
     assert not any(b"customer's own" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+async def test_a_worker_that_served_every_evaluation_before_the_first_had_ended_stops_the_search(chat):
+    service = Service(chat, task_per_job=False)
+    answered, all_answered = [], asyncio.Event()
+
+    async def agent(models, x):
+        is_first = service.worker is None
+        answered.append(await service.ask(x))
+        if len(answered) == 8:
+            all_answered.set()
+        await all_answered.wait()
+        await asyncio.sleep(0 if is_first else 0.05)
+
+    results = await search(agent, 8, max_concurrent=8)
+    service.worker.cancel()
+    assert "cannot be told apart" in results.stop_detail
 
 
 async def test_a_call_that_the_agent_leaves_to_the_background_is_billed_and_stops_nothing(chat):
