@@ -46,10 +46,10 @@ if TYPE_CHECKING:
     from rolecast.engine.results import Results as Results
     from rolecast.engine.search import Search as Search
     from rolecast.inputs.config import load_config as load_config
-    from rolecast.inputs.dataset import load_dataset as load_dataset
-    from rolecast.inputs.dataset import load_inputs as load_inputs
-    from rolecast.inputs.problem import Problem as Problem
     from rolecast.live.apply import apply as apply
+    from rolecast.problem import Problem as Problem
+    from rolecast.problem.loading import load_dataset as load_dataset
+    from rolecast.problem.loading import load_inputs as load_inputs
     from rolecast.route.file import load_router as load_router
     from rolecast.route.router import Router as Router
     from rolecast.runners.command.command import Command as Command
@@ -67,7 +67,7 @@ _HOMES = {
     "Decision": "core.results",
     "Engine": "engine.engine",
     "Limit": "core.calls",
-    "Problem": "inputs.problem",
+    "Problem": "problem",
     "RayRunner": "runners.ray",
     "Results": "engine.results",
     "Role": "core.roles",
@@ -79,8 +79,8 @@ _HOMES = {
     "charge": "calls.trial",
     "check": "engine.check",
     "load_config": "inputs.config",
-    "load_dataset": "inputs.dataset",
-    "load_inputs": "inputs.dataset",
+    "load_dataset": "problem.loading",
+    "load_inputs": "problem.loading",
     "load_router": "route.file",
     "role": "calls.roles.marks",
 }

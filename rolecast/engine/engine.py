@@ -30,7 +30,7 @@ from rolecast.engine.plan import Plan
 from rolecast.engine.results import Results, load_results
 from rolecast.engine.run import Shared
 from rolecast.engine.search import Search
-from rolecast.inputs.problem import Problem
+from rolecast.problem import Problem
 from rolecast.providers.pricing import Prices
 from rolecast.runners.local import LocalRunner, Runner
 from rolecast.selectors.protocol import Selector
@@ -160,6 +160,7 @@ class Engine:
         repeats: int = 1,
         tenant: str | None = None,
         label: str | None = None,
+        allow_slower: bool = False,
         **options: Any,
     ) -> Search:
         """A search, to be started with `async with`. The same search on the same store carries on where it ended.
@@ -168,7 +169,8 @@ class Engine:
         `lambda_cost` per dollar and `lambda_latency` per second of a run.
         `max_cost_usd` and `max_latency_s` are ceilings on a run.
         `budget_usd` caps the spend of the search and its resumes. `baseline` is a combination to compare the pick with,
-        and under `match` the one to match.
+        and under `match` the one to match. There, a pick that is over twice as slow as the baseline, and over half a
+        second slower, is advised only with `allow_slower`.
 
         Where `eval_fn` returns a dict, `metric` names the entry that is the score. `require` bounds any entry, `score`,
         `cost_usd`, `latency_s` or `latency_p95_s`, as in `{"tone": ">=0.8", "correct by lang": ">=0.7"}`. A proof needs
@@ -185,7 +187,15 @@ class Engine:
             make_selector(method, options, also_known=_KEYWORDS),
             method_name(method),
             Objective.parse(
-                goal, lambda_cost, lambda_latency, max_cost_usd, max_latency_s, require, score_range, metric
+                goal,
+                lambda_cost,
+                lambda_latency,
+                max_cost_usd,
+                max_latency_s,
+                require,
+                score_range,
+                metric,
+                allow_slower,
             ),
             budget_usd,
             0 if seed is None else seed,

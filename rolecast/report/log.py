@@ -15,17 +15,19 @@ _LEVELS = {"evaluated": "debug", "unscored": "debug", "warning": "warning"}
 _PROGRESS_EVERY_S = 5.0
 
 
+def hosts_logger() -> Any:
+    """A structlog logger as the host has configured it. If it has not, the lines go to `logging`."""
+    if structlog.is_configured():
+        return structlog.get_logger("rolecast")
+    renderer = structlog.processors.KeyValueRenderer(key_order=["event"])  # structlog's own default prints everything
+    return structlog.wrap_logger(logging.getLogger("rolecast"), [renderer], structlog.stdlib.BoundLogger)
+
+
 class EventLog:
     """Each line carries the search's id. `verbose` says whether single evaluations would be shown."""
 
     def __init__(self, search_id: str) -> None:
-        logger: Any
-        if structlog.is_configured():
-            logger = structlog.get_logger("rolecast")
-        else:  # structlog's own default is to print everything
-            renderer = structlog.processors.KeyValueRenderer(key_order=["event"])
-            logger = structlog.wrap_logger(logging.getLogger("rolecast"), [renderer], structlog.stdlib.BoundLogger)
-        self._logger = logger.bind(search_id=search_id)
+        self._logger = hosts_logger().bind(search_id=search_id)
         kind = type(self._logger)
         enabled = getattr(kind, "is_enabled_for", None) or getattr(kind, "isEnabledFor", None)
         try:
