@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from rolecast.engine.search import Search as Search
     from rolecast.inputs.config import load_config as load_config
     from rolecast.live.apply import apply as apply
+    from rolecast.live.rollout import rollout as rollout
     from rolecast.problem import Problem as Problem
     from rolecast.problem.loading import load_dataset as load_dataset
     from rolecast.problem.loading import load_inputs as load_inputs
@@ -82,6 +83,7 @@ _HOMES = {
     "load_dataset": "problem.loading",
     "load_inputs": "problem.loading",
     "load_router": "route.file",
+    "rollout": "live.rollout",
     "role": "calls.roles.marks",
 }
 _OF_AGENTOPT = (

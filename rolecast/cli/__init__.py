@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from rolecast.cli import check, demo, init, replay, report, route, run, stored
+from rolecast.cli import check, demo, init, live, replay, report, route, run, stored
 from rolecast.core.errors import RolecastError
 
 # Tracebacks are left plain, since typer's would show local variables, keys among them.
@@ -24,6 +24,8 @@ _app = typer.Typer(
 )
 for _command in (demo.demo, init.init, run.run, route.route, report.report, report.export, check.check, replay.replay):
     _app.command()(_command)
+for _live_command in (live.serve, live.status, live.withdraw):
+    _app.command()(_live_command)
 _app.command("list")(stored.list_searches)
 _app.command()(stored.forget)
 

@@ -30,11 +30,11 @@ _MOST_POINTS = 120
 class Terms:
     """What a rollout was started with. See `rolecast.rollout`."""
 
-    margin: float
-    default: float | None
-    wait_s: float
-    max_cost_ratio: float | None
-    max_slowdown: float | None
+    margin: float = 0.03
+    default: float | None = None
+    wait_s: float = 3600
+    max_cost_ratio: float | None = 1.0
+    max_slowdown: float | None = 2.0
 
     def __post_init__(self) -> None:
         if number("margin", self.margin, above=0) >= 1:

@@ -26,7 +26,7 @@ _PRUNE_EVERY = 1_000  # runs
 
 @dataclass(slots=True)
 class RunBatch:
-    """What one worker has recorded since its last batch, by hashed key in order of beginning, and what it had to drop."""
+    """What one worker has recorded since its last batch, by hashed key, in the order in which the runs began."""
 
     worker: str
     number: int
@@ -66,7 +66,9 @@ class Journal:
         stored = rows.find(list(batch.runs))
         changed = []
         for key, news in batch.runs.items():
-            known, position = (_RUN.validate_json(row.record), row.position) if (row := stored.get(key)) else (None,) * 2
+            known, position = (
+                (_RUN.validate_json(row.record), row.position) if (row := stored.get(key)) else (None,) * 2
+            )
             run, position = experiment.take(news, known, position)
             changed.append(RunRow(key, position, run.active_at, _RUN.dump_json(run, exclude_defaults=True).decode()))
         rows.put(changed)

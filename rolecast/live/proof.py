@@ -23,8 +23,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rolecast.core.stakes import ERROR
-from rolecast.verdict.betting import Floats, best_bet, growth, mixed
 from rolecast.live.runs import LiveRun
+from rolecast.verdict.betting import Floats, best_bet, growth, mixed
 
 FALSE_ALARM_RUNS = 100_000
 """While the pick stays within the margin, the watch withdraws it less than once in so many runs, on average."""
@@ -38,7 +38,7 @@ _NOTHING = -50.0  # the log of a stake that has not been placed
 
 @dataclass(frozen=True, slots=True)
 class Signals:
-    """What some runs have shown. `progress` is 1 at the proof that the pick is within the margin, and 0 at the start."""
+    """What some runs have shown. `progress` is 0 at the start, and 1 once the pick is proven within the margin."""
 
     within: bool
     past: bool
@@ -71,9 +71,9 @@ class LiveProof:
     def foresee(
         self, runs: Sequence[LiveRun], scores: Sequence[float | None], final: Sequence[bool], margin: float
     ) -> Signals:
-        """What the next runs will show however those that are not `final` turn out, since wealth rises with each payoff.
+        """What the next runs will show, however those that are not `final` turn out.
 
-        One outcome that never comes then holds up no decision until its time runs out.
+        Each of those gets its worst payoff, so one outcome that never comes does not hold up a decision for `wait_s`.
         """
         possible = [_payoffs(runs, np.full(len(runs), score), margin) for score in (0.0, 1.0, math.nan)]
         known = _payoffs(runs, np.array(scores, float), margin)

@@ -84,7 +84,7 @@ class Moments:
 
 @dataclass(slots=True)
 class SideTotals:
-    """Sums over one side's runs. Trouble and time are of runs that have ended a turn, and cost of those with a price."""
+    """Sums over one side's runs. The last three leave out runs in their first turn, and cost those with no price."""
 
     runs: int = 0
     swapped: int = 0

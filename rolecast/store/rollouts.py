@@ -1,4 +1,4 @@
-"""What a store keeps of rollouts. It blocks, needs no Engine, and holds states and runs as text that it does not read."""
+"""What a store keeps of rollouts. It blocks, needs no Engine, and holds states and runs as opaque text."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from rolecast.store.location import Location, Queries
+from rolecast.store.location import Location, Transaction
 
 _KEYS_PER_QUERY = 500
 
@@ -23,7 +23,7 @@ class RunRow(NamedTuple):
 class RolloutRows:
     """One rollout, within a transaction that no other process can enter."""
 
-    def __init__(self, db: Queries, rollout: int, state: str) -> None:
+    def __init__(self, db: Transaction, rollout: int, state: str) -> None:
         self._db = db
         self._id = rollout
         self.state = state
@@ -88,7 +88,7 @@ def start(location: Location, name: str, state: str, now: float) -> None:
 
 def names(location: Location) -> list[str]:
     """Those of the store's rollouts, the newest first."""
-    with location.reading() as db:
+    with location.writing() as db:
         return [name for (name,) in db.execute("SELECT name FROM rollouts ORDER BY id DESC").fetchall()]
 
 

@@ -24,7 +24,7 @@ from rolecast.calls.drivers import AsyncStream
 from rolecast.calls.effects import Trouble, Whole
 from rolecast.calls.gateway.blame import excuse
 from rolecast.calls.gateway.connection import Connection
-from rolecast.calls.gateway.routing import Refused, address, returned
+from rolecast.calls.gateway.addressing import Refused, address, returned
 from rolecast.calls.gateway.upstreams import Upstream, Upstreams
 from rolecast.calls.roles import searching
 from rolecast.calls.trial import Trial
@@ -139,7 +139,7 @@ class Gateway:
         if 300 <= reply.status < 400 and reply.status != 304:  # the program would follow it, round the meter
             who = httpx.URL(passage.request.url).host if passage and passage.moved else upstream.origin
             message = f"{who} redirects (HTTP {reply.status}). Give the final address as the upstream."
-            raise Refused(502, message, halts=passage is not None)
+            raise Refused(502, message, halts=passage is not None and not passage.direct)
         for key in (*upstream.keys, *keys.credentials(passage.request if passage else request)):
             if reply.status >= 400 and len(key) >= 8:  # some providers quote the key that they refuse
                 reply = replace(reply, body=reply.body.replace(key.encode(), b"[redacted]"))

@@ -121,6 +121,13 @@ class Upstreams:
         return Upstream(*_split(source, url), keys)
 
 
+def usual_base_url(name: str, environ: Mapping[str, str]) -> str:
+    """Where a major provider's own SDK would call in this environment. Raises a `ConfigError` for a bad address."""
+    provider = _MAJOR[name]
+    source = next((variable for variable in provider.urls if environ.get(variable, "").strip()), provider.urls[0])
+    return "".join(_split(source, environ.get(source, "").strip() or provider.home or ""))
+
+
 def stand_ins(token: str) -> tuple[str, ...]:
     """For a provider's first, second and third key, so that the gateway sends the one that the SDK chose."""
     return token, f"{token}-2", f"{token}-3"

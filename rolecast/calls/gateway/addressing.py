@@ -8,7 +8,7 @@ from __future__ import annotations
 import hmac
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
 import h11
@@ -45,10 +45,7 @@ class Refused(Exception):
 def address(head: h11.Request, upstreams: Mapping[str, Upstream], token: str) -> tuple[HttpRequest, Upstream]:
     """The request to send, still without its body, and where it goes. Raises `Refused`."""
     method, (path, _, query) = head.method.decode(), head.target.decode("latin-1").partition("?")
-    headers: dict[str, str] = {}
-    for raw_name, raw_value in head.headers:
-        name, value = raw_name.decode(), raw_value.decode("latin-1")
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    headers = joined(head.headers)
     offered = {name: headers.pop(name).rpartition(" ")[2] for name in _KEY_HEADERS if name in headers}
     if found := re.search(
         f"(?:^|&)key=({token}[^&]*)", query
@@ -64,16 +61,35 @@ def address(head: h11.Request, upstreams: Mapping[str, Upstream], token: str) ->
         raise Refused(401, _NO_TOKEN)
 
     upstream, path = _destination(method, path, upstreams)
-    if headers.get("upgrade", "").lower() == "websocket":
-        raise Refused(426, "Calls over a WebSocket cannot be metered. Use HTTP.")
     if headers.get("content-encoding", "identity") != "identity" and might_be_call(method, path):
         raise Refused(415, "A compressed request cannot be metered. Send it uncompressed.")
-    headers = {k: v for k, v in headers.items() if not _ONE_HOP.fullmatch(k) and not _NOT_SENT.fullmatch(k)}
-    headers["accept-encoding"] = "gzip"
+    headers = forwarded(headers)
     for name, n in carriers.items():
         if n < len(upstream.keys):
             headers[name] = f"Bearer {upstream.keys[n]}" if name == "authorization" else upstream.keys[n]
     return HttpRequest(method, f"{upstream.origin}{path}{'?' if query else ''}{query}", headers, b""), upstream
+
+
+def joined(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
+    """A request's headers by their names in lower case. The values of a repeated one are joined."""
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in raw:
+        name, value = raw_name.decode().lower(), raw_value.decode("latin-1")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
+
+
+def forwarded(headers: Mapping[str, str]) -> dict[str, str]:
+    """Those of a request's headers that the upstream gets. Raises `Refused` for a WebSocket."""
+    if headers.get("upgrade", "").lower() == "websocket":
+        raise Refused(426, "Calls over a WebSocket cannot be metered. Use HTTP.")
+    kept = {k: v for k, v in headers.items() if not _ONE_HOP.fullmatch(k) and not _NOT_SENT.fullmatch(k)}
+    return kept | {"accept-encoding": "gzip"}
+
+
+def is_plain(path: str) -> bool:
+    """Whether a path stays below the base URL that it is added to, however the upstream decodes it."""
+    return "#" not in path and not _CLIMBS.search(unquote(unquote(path)))
 
 
 def returned(headers: Headers) -> Headers:
@@ -82,8 +98,8 @@ def returned(headers: Headers) -> Headers:
 
 
 def _destination(method: str, target: str, upstreams: Mapping[str, Upstream]) -> tuple[Upstream, str]:
-    found = re.fullmatch(r"/(\w+)(/[^#]*)?", target)
-    if not found or _CLIMBS.search(unquote(unquote(target))):
+    found = re.fullmatch(r"/(\w+)(/.*)?", target)
+    if not found or not is_plain(target):
         raise Refused(400, "It is not a proxy. Call a plain path below OPENAI_BASE_URL or the like.")
     name, path = found[1], found[2] or ""
     if (upstream := upstreams.get(name)) is not None and upstream.origin is None:
