@@ -98,7 +98,11 @@ def main():
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--only", default="", help="the cases whose names hold this")
     arguments = parser.parse_args()
-    print("| the pick is | promoted | withdrawn | median runs to decide | of them, served by the pick |\n" + "|---" * 5 + "|")
+    print(
+        "| the pick is | promoted | withdrawn | median runs to decide | of them, served by the pick |\n"
+        + "|---" * 5
+        + "|"
+    )
     for name, traffic in CASES.items():
         if arguments.only in name:
             ended = [simulate(traffic, seed) for seed in range(arguments.seeds)]

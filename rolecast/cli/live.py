@@ -42,7 +42,9 @@ def serve(
         float | None, Option(help=f"{_WITH_STORE}withdraw a pick that takes over this many times as long (default: 2).")
     ] = None,
     price: options.Prices = None,
-    swap_untested: Annotated[bool, Option("--swap-untested", help="Also swap calls like none that was tested.")] = False,
+    swap_untested: Annotated[
+        bool, Option("--swap-untested", help="Also swap calls like none that was tested.")
+    ] = False,
     record: Annotated[Path | None, Option(help="Add each LLM call to this file, as a log for init --log.")] = None,
     json: Annotated[bool, Option("--json", help="Print the address as JSON, and log in JSON lines.")] = False,
 ) -> None:

@@ -36,7 +36,9 @@ def write_page(status: RolloutStatus, path: str | os.PathLike[str]) -> None:
     environment.filters.update(printable=printable, counted=counted)
     template = environment.from_string((resources.files("rolecast.live") / "page.html").read_text("utf-8"))
     history = status.history
-    ends = [(each.runs, f"{datetime.fromtimestamp(each.at, UTC):%d %b %H:%M} UTC") for each in (history[0], history[-1])]
+    ends = [
+        (each.runs, f"{datetime.fromtimestamp(each.at, UTC):%d %b %H:%M} UTC") for each in (history[0], history[-1])
+    ]
     page = template.render(status=status, wording=wording, charts=_charts(history), ends=ends)
     with replacing(path) as file:
         file.write(page)

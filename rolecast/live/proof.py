@@ -2,16 +2,17 @@
 
 A run gets the pick with a known chance p. Take its score y, less a centre c that was fixed before it began, and divide
 by p for the pick or by -(1 - p) for today's. The mean of that *gain* is the true difference between the sides, whatever
-c is and however the traffic drifts. The bettors of `verdict.betting` play on the gain plus the margin, in the order in which
-the runs began, because good and bad news arrive at different speeds.
+c is and however the traffic drifts. The bettors of `verdict.betting` play on the gain plus the margin, in the order in
+which the runs began, because good and bad news arrive at different speeds.
 
 Whether a user reports an outcome may depend on how the run went. So the gain is taken twice: with each missing outcome
 as 0, and as 1. Silence shrinks the difference in both, so the margin is granted only on runs that have an outcome. One
-of the two then errs against the pick, whether it is pleased or let-down users who keep silent, and promotion needs both.
-Withdrawal needs both too, or else a loss of the whole margin with missing outcomes as 0.
+of the two then errs against the pick, whether it is pleased or let-down users who keep silent, and promotion needs
+both. Withdrawal needs both too, or else a loss of the whole margin with missing outcomes as 0.
 
-Months of good runs would hide a bad day from those bettors. The *watch* therefore starts a new stake against the pick at
-every run, and raises an alarm when all of them together are worth `FALSE_ALARM_RUNS` (the Shiryaev-Roberts procedure).
+Months of good runs would hide a bad day from those bettors. The *watch* therefore starts a new stake against the pick
+at every run, and raises an alarm when all of them together are worth `FALSE_ALARM_RUNS` (the Shiryaev-Roberts
+procedure).
 """
 
 from __future__ import annotations
@@ -103,7 +104,7 @@ def _payoffs(runs: Sequence[LiveRun], scores: Floats, margin: float) -> Floats:
     share = np.array([[run.share] for run in runs])
     centres = np.array([run.centres for run in runs])
     missing = np.isnan(scores)[:, None]
-    weight = np.where([[run.pick] for run in runs], 1 / share, -1 / (1 - share))
+    weight = np.where([[bool(run.pick)] for run in runs], 1 / share, -1 / (1 - share))
     gain = weight * (np.where(missing, [0.0, 1.0], scores[:, None]) - centres)
     worst_loss = np.maximum(centres / share, (1 - centres) / (1 - share))
     best_gain = np.maximum((1 - centres) / share, centres / (1 - share)) + margin

@@ -36,7 +36,7 @@ class Recording:
             raise ConfigError(f"Cannot record to {path}: {error.strerror}. Name a file that is writable.") from None
         if not is_log or path.suffix.lower() == ".gz":
             self._file.close()
-            raise ConfigError(f"--record adds plain JSON lines, and {path} is another kind of file. Name a .jsonl file.")
+            raise ConfigError(f"{path} is not a file of plain JSON lines. Name a new .jsonl file.")
         self._secrets = Secrets(os.environ)
         self._failing = False
 

@@ -62,7 +62,11 @@ def rollout(
 
 
 def join(
-    deployment: Deployment, export: str | os.PathLike[str], store: object, terms: Terms, model_prices: Mapping[str, Mapping[str, float]] | None
+    deployment: Deployment,
+    export: str | os.PathLike[str],
+    store: object,
+    terms: Terms,
+    model_prices: Mapping[str, Mapping[str, float]] | None,
 ) -> Worker:
     """Check the arguments, and make this process a worker of the rollout. Calls outside a run are left as they are."""
     if Path(export).suffix.lower() == ".json":

@@ -76,6 +76,21 @@ class Worker:
             self.close()
             raise self._error
 
+    def _begin(self) -> None:
+        """All that a forked child must not share with its parent, whose records are the parent's to store."""
+        self._notes: deque[tuple[bytes, LiveRun, _Billed | None]] = deque()
+        self._overflowed = 0
+        self._batch = RunBatch(secrets.token_hex(8), 1)
+        self._unsure: RunBatch | None = None  # sent, and not known to be committed
+        self._assigning = threading.Lock()
+        self._syncing = threading.Lock()
+        # Plain locks serve as signals: unlike an Event, they keep working if gevent patches the process later.
+        self._asleep = threading.Lock()
+        self._tried = threading.Lock()
+        self._tried.acquire()
+        self._thread = threading.Thread(target=self._work, name="rolecast-rollout", daemon=True)
+        Context().run(self._thread.start)
+
     def enter(self, key: bytes) -> tuple[bool, float]:
         """A run begins, or a further turn of it. Returns whether the pick serves it, and its chance of that."""
         now = time.time()
@@ -118,21 +133,6 @@ class Worker:
         self._thread.join(_PATIENCE_S)
         if lost := {*self._batch.runs, *(self._unsure.runs if self._unsure else ())}:
             self._log("error", "rollout_records_lost", runs=len(lost))
-
-    def _begin(self) -> None:
-        """All that a forked child must not share with its parent, whose records are the parent's to store."""
-        self._notes: deque[tuple[bytes, LiveRun, _Billed | None]] = deque()
-        self._overflowed = 0
-        self._batch = RunBatch(secrets.token_hex(8), 1)
-        self._unsure: RunBatch | None = None  # sent, and not known to be committed
-        self._assigning = threading.Lock()
-        self._syncing = threading.Lock()
-        # Plain locks serve as signals: unlike an Event, they keep working if gevent patches the process later.
-        self._asleep = threading.Lock()
-        self._tried = threading.Lock()
-        self._tried.acquire()
-        self._thread = threading.Thread(target=self._work, name="rolecast-rollout", daemon=True)
-        Context().run(self._thread.start)
 
     def _note(self, key: bytes, news: LiveRun, billed: _Billed | None = None) -> None:
         if self._closed:

@@ -47,7 +47,7 @@ class RolloutRows:
 
     def find(self, keys: Sequence[bytes]) -> dict[bytes, RunRow]:
         """The runs that have these keys."""
-        found = {}
+        found: dict[bytes, RunRow] = {}
         for start in range(0, len(keys), _KEYS_PER_QUERY):
             some = keys[start : start + _KEYS_PER_QUERY]
             found |= {row.key: row for row in self._runs(f"key IN ({','.join('?' * len(some))})", *some)}

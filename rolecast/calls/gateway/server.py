@@ -22,9 +22,9 @@ from anyio.abc import SocketListener, SocketStream, TaskGroup
 from rolecast.calls import keys
 from rolecast.calls.drivers import AsyncStream
 from rolecast.calls.effects import Trouble, Whole
+from rolecast.calls.gateway.addressing import Refused, address, returned
 from rolecast.calls.gateway.blame import excuse
 from rolecast.calls.gateway.connection import Connection
-from rolecast.calls.gateway.addressing import Refused, address, returned
 from rolecast.calls.gateway.upstreams import Upstream, Upstreams
 from rolecast.calls.roles import searching
 from rolecast.calls.trial import Trial
@@ -119,7 +119,7 @@ class Gateway:
             tasks.cancel_scope.deadline = anyio.current_time() + _GRACE_S
 
     async def _relay(self, connection: Connection, request: HttpRequest, upstream: Upstream, sender: _Sender) -> None:
-        passage = self._trial and searching.passage(self._trial, request, self._settings)
+        passage = searching.passage(self._trial, request, self._settings) if self._trial else None
         if self._trial is not None and (warning := unread(request.method, request.url)):
             self._trial.meter.warn(warning)
         reply = await (passage.acall(sender.send, _classify) if passage else sender.send(request))
