@@ -118,10 +118,14 @@ class Worker:
             self._gather()
             if self._state is None:
                 journal.start(self._location, self.name, self._fresh)
-            if self._unsure is not None:
-                self._send(withdraw, decide=False)
-            self._unsure, self._batch = self._batch, RunBatch(self._batch.worker, self._batch.number + 1)
-            return self._send(withdraw, decide=decide, look_ahead=look_ahead)
+            began = time.monotonic()
+            try:
+                return self._send_all(withdraw, decide, look_ahead)
+            except StoreError:
+                if time.monotonic() > began + _EVERY_S:
+                    raise
+            # The kept connection may have been to a server that has since restarted.
+            return self._send_all(withdraw, decide, look_ahead)
 
     def close(self) -> None:
         """Store what is left, waiting a few seconds at most. Later runs get today's models, and are not recorded."""
@@ -135,7 +139,7 @@ class Worker:
             self._log("error", "rollout_records_lost", runs=len(lost))
 
     def _note(self, key: bytes, news: LiveRun, billed: _Billed | None = None) -> None:
-        if self._closed:
+        if self._closed or self._state == "withdrawn":
             return
         if (waiting := len(self._notes)) >= _NOTES_PER_RUN * MOST_RUNS:
             self._overflowed += news.entered
@@ -189,6 +193,12 @@ class Worker:
             else:
                 batch.dropped += news.entered
 
+    def _send_all(self, withdraw: str | None, decide: bool, look_ahead: bool) -> Experiment:
+        if self._unsure is not None:
+            self._send(withdraw, decide=False)
+        self._unsure, self._batch = self._batch, RunBatch(self._batch.worker, self._batch.number + 1)
+        return self._send(withdraw, decide=decide, look_ahead=look_ahead)
+
     def _send(self, withdraw: str | None, *, decide: bool, look_ahead: bool = False) -> Experiment:
         assert self._unsure is not None
         with journal.opened(self._location, self.name) as rollout:
@@ -216,6 +226,7 @@ class Worker:
         with self._assigning:
             if self._closed:
                 return
+            first, self._state = self._state is None, experiment.state
             if under_way is not None:
                 unsent = [*self._batch.runs.items(), *((key, news) for key, news, _ in self._notes.copy())]
                 self._sides.move(experiment.share, [*under_way.items(), *unsent])
@@ -224,9 +235,8 @@ class Worker:
                 self._sides.forget(now - experiment.terms.wait_s)
         if experiment.state == "withdrawn":
             self.models.clear()
-        if self._state is None and experiment.terms != self._fresh.terms:
+        if first and experiment.terms != self._fresh.terms:
             self._log("warning", "rollout_keeps_its_first_settings", **asdict(experiment.terms))
-        self._state = experiment.state
         if changed:
             level = "warning" if experiment.state == "withdrawn" else "info"
             facts = {"share": experiment.share, "runs": experiment.runs, "reason": experiment.reason or None}
