@@ -14,7 +14,7 @@ from aiohttp import web
 
 from tests.live.test_rollout import command
 from tests.loopback import ChatServer, Server
-from tests.providers.wire.sdk_agents import AGENTS, REPORT, weather
+from tests.providers.wire.sdk_agents import AGENTS, CITY, REPORT, weather
 from tests.standins import KEYS
 
 KEY = "sk-callers-own-0123456789abcdef"
@@ -83,8 +83,16 @@ def test_the_real_sdks_run_streamed_tool_loops_through_it_and_are_recorded(stand
     for agent in AGENTS.values():
         assert agent("Is it mild?", streamed=True) == REPORT
     client = genai.Client(api_key=KEYS["gemini"], http_options={"base_url": f"{url}/gemini"})
-    chat = client.chats.create(model="gemini-2.5-pro", config={"tools": [_typed_weather]})
-    assert "mild in" in "".join(chunk.text or "" for chunk in chat.send_message_stream("Is it mild?"))
+    tool = {"function_declarations": [{"name": "weather", "parameters_json_schema": CITY}]}
+    asked = {"model": "gemini-2.5-pro", "config": {"tools": [tool]}}
+    turns = [{"role": "user", "parts": [{"text": "Is it mild?"}]}]
+    chunks = client.models.generate_content_stream(contents=turns, **asked)
+    calls = [call for chunk in chunks for call in chunk.function_calls or ()]
+    results = [{"name": call.name, "response": {"output": weather(**call.args)}} for call in calls]
+    turns.append({"role": "model", "parts": [{"function_call": call} for call in calls]})
+    turns.append({"role": "user", "parts": [{"function_response": result} for result in results]})
+    chunks = client.models.generate_content_stream(contents=turns, **asked)
+    assert "".join(chunk.text or "" for chunk in chunks) == REPORT
     serve.stop()
     assert [server.refusals for server in standins.all] == [[], [], []]
     lines = [json.loads(line) for line in log.read_text().splitlines()]
@@ -92,11 +100,6 @@ def test_the_real_sdks_run_streamed_tool_loops_through_it_and_are_recorded(stand
     assert "gemini-2.5-flash" in lines[-1]["url"]
     assert not any(key in log.read_text() for key in KEYS.values())
     assert stat.S_IMODE(log.stat().st_mode) == 0o600
-
-
-def _typed_weather(city: str) -> str:
-    """The weather in a city."""
-    return weather(city)
 
 
 def test_a_key_that_a_stream_repeats_letter_by_letter_is_not_recorded(upstream, serve, tmp_path):
