@@ -35,10 +35,10 @@ from rolecast.providers.pricing import Prices
 from rolecast.runners.local import LocalRunner, Runner
 from rolecast.selectors.protocol import Selector
 from rolecast.selectors.registry import make_selector, method_name
-from rolecast.store import forgetting
 from rolecast.store.catalogue import StoredSearch, list_searches
 from rolecast.store.location import Location, locate
-from rolecast.store.protocol import in_thread
+from rolecast.store.store import Store
+from rolecast.store.waiting import in_thread
 
 if TYPE_CHECKING:
     from rolecast.engine.routing import Routing
@@ -107,7 +107,7 @@ class Engine:
                 "await trio.to_thread.run_sync(asyncio.run, main())."
             ) from None
         async with AsyncExitStack() as exits:
-            store = await self._location.open()
+            store = await Store.open(self._location)
             exits.push_async_callback(store.close)
             exits.enter_context(hooks.installed())
             self._exits = exits.pop_all()
@@ -318,8 +318,7 @@ class Engine:
         """
         if search_id is None and tenant is None and before is None:
             raise ConfigError("Say what to forget: give search_id=, tenant= or before=.")
-        return await forgetting.forget(
-            self._open().store,
+        return await self._open().store.forget(
             stored.checked_tenant(tenant),
             None if search_id is None else stored.checked_id(search_id),
             None if before is None else stored.unix_time(before),
