@@ -50,10 +50,10 @@ class _Pieces(dict[str, list[int]]):
 
 def pack(calls: Sequence[Call], secrets: Secrets) -> bytes | None:
     """The bodies of `calls` with secrets masked, or `None` if they have none."""
-    if not any(call.request or call.reply for call in calls):
+    if not (size := sum([len(call.request) + len(call.reply) for call in calls])):
         return None
-    if len(calls) == 1 and len(calls[0].request) + len(calls[0].reply) < _SMALL:
-        return _packed_whole(calls[0], secrets)
+    if size < _SMALL:
+        return _packed_whole(calls, secrets)
     pieces = _Pieces(secrets)
     bodies = [pieces.of(body) for call in calls for body in (call.request, call.reply)]
     kept = []
@@ -64,11 +64,12 @@ def pack(calls: Sequence[Call], secrets: Secrets) -> bytes | None:
     return zlib.compress(json.dumps([list(pieces.kept), kept]).encode(), level=1)
 
 
-def _packed_whole(call: Call, secrets: Secrets) -> bytes:
-    """One short call repeats nothing that zlib cannot find, and a small table is much quicker to set up."""
-    texts = [secrets.redact(body.decode(errors="surrogateescape")) for body in (call.request, call.reply)]
+def _packed_whole(calls: Sequence[Call], secrets: Secrets) -> bytes:
+    """Short calls repeat nothing that zlib cannot find, and its small tables are much quicker to set up."""
+    bodies = [body for call in calls for body in (call.request, call.reply)]
+    texts = [secrets.redact(body.decode(errors="surrogateescape")) for body in bodies]
     packer = zlib.compressobj(level=1, wbits=13, memLevel=4)
-    return packer.compress(json.dumps([texts, [(0, 0, [0]), (0, 0, [1])]]).encode()) + packer.flush()
+    return packer.compress(json.dumps([texts, [(0, 0, (n,)) for n in range(len(texts))]]).encode()) + packer.flush()
 
 
 def _shared(first: list[int], second: list[int]) -> int:

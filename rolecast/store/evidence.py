@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import astuple, dataclass
 from itertools import groupby
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from rolecast.core.calls import Call
 from rolecast.core.errors import StoreError
@@ -23,7 +25,36 @@ _Text = tuple[str | None, OutputForm]
 _DATAPOINT = "SELECT input, input_form, expected, expected_form, actions FROM datapoints WHERE tenant = ? AND key = ?"
 # Stands in for a datapoint that was deleted with another search at the moment when this one began.
 _FORGOTTEN: Any = "[forgotten]", "text", "[forgotten]", "text", None
-_OUTPUT = "SELECT output, form FROM evaluations WHERE id = ?"
+_REFERENCE = "SELECT output, form, actions FROM evaluations WHERE id = ?"
+
+
+class _Run(NamedTuple):
+    """One stored run, with the texts that are kept apart from its row."""
+
+    cell: Cell
+    row: Stored
+    input: _Text
+    expected: _Text
+    expected_actions: str | None
+    output: _Text
+    trace: bytes | None
+
+
+@dataclass(slots=True)
+class _Total:
+    """The figures of a `ModelUse`, while they are being added up."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+
+    def add(self, call: Call) -> None:
+        self.calls += 1
+        if call.usage:
+            self.input_tokens += call.usage.input_tokens
+            self.output_tokens += call.usage.output_tokens
+        self.cost_usd = None if self.cost_usd is None or call.cost_usd is None else self.cost_usd + call.cost_usd
 
 
 class StoredEvidence:
@@ -39,13 +70,14 @@ class StoredEvidence:
         """Every scored cell, as the mean of its repeats, with the calls of them all."""
         reader = self.reader
         repeats = reader.spec.repeats
-        runs = sorted(pair for pair in self._latest().items() if pair[0].repeat >= 0 and pair[1].status != "ungraded")
+        runs = sorted(pair for pair in self._standing().items() if pair[0].repeat >= 0 and pair[1].status != "ungraded")
         metered = {cell.arm for cell, row in runs if row.metered}
-        for (arm, point), group in groupby(runs, key=lambda pair: pair[0][:2]):
+        for (arm, point), group in groupby(reader.completed(runs), key=lambda pair: pair[0][:2]):
             if len(own := list(group)) < repeats:
                 continue
-            reward = fold([reader.reward(cell, row) for cell, row in own])
-            calls = [call for _, row in own for call in reader.calls(row.calls)]
+            made = [reader.calls(row.calls) for _, row in own]
+            reward = fold([reader.reward(cell, row, calls) for (cell, row), calls in zip(own, made, strict=True)])
+            calls = [call for each in made for call in each]
             usages = [call.usage for call in calls if call.purpose == "agent" and call.provider != "charge"]
             known = [usage for usage in usages if usage] if all(usages) else []
             yield (
@@ -66,15 +98,23 @@ class StoredEvidence:
 
     def transcripts(self, models: Mapping[str, str]) -> Iterator[Transcript]:
         """With repeats, each is a datapoint's first run."""
-        for cell, row, given, expected, output, _ in self._runs(models, repeats=1):
-            score = None if row.status == "ungraded" else self.reader.reward(cell, row).score
-            yield Transcript(cell.point, given[0] or "", expected[0] or "", output[0], row.error, score)
+        for run in self._runs(models, repeats=1):
+            row = run.row
+            score = row.score.value if row.score else self.reader.spec.failure_score or 0.0
+            yield Transcript(
+                run.cell.point,
+                run.input[0] or "",
+                run.expected[0] or "",
+                run.output[0],
+                row.error,
+                None if row.status == "ungraded" else score,
+            )
 
     def scores(self) -> dict[int, dict[int, float]]:
         """By arm and datapoint, the mean score of each cell that has all its repeats. No call is read."""
         spec = self.reader.spec
         runs: dict[int, dict[int, list[float]]] = {}
-        for cell, row in self.reader.latest().items():
+        for cell, row in self.reader.standing().items():
             if cell.repeat >= 0 and row.status != "ungraded":
                 score = row.score.value if row.score else spec.failure_score or 0.0
                 runs.setdefault(cell.arm, {}).setdefault(cell.point, []).append(score)
@@ -84,70 +124,65 @@ class StoredEvidence:
     def traces(self, models: Mapping[str, str], points: Collection[int] | None = None) -> Iterator[Trace]:
         reader = self.reader
         tags = reader.spec.tags
-        for cell, row, given, expected, output, expected_actions in self._runs(models, reader.spec.repeats, points):
-            [(packed,)] = reader.query("SELECT trace FROM evaluations WHERE id = ?", row.id)
-            run = reader.reward(cell, row)
+        for run in self._runs(models, reader.spec.repeats, points, traces=True):
+            cell, row = run.cell, run.row
+            calls = reader.calls(row.calls)
+            reward = reader.reward(cell, row, calls)
             yield Trace(
                 cell.point,
                 cell.repeat,
-                _value(given),
-                _value(expected),
+                _value(run.input),
+                _value(run.expected),
                 tags[cell.point] if tags else {},
-                _value(output),
-                None if row.status == "ungraded" else run.score,
-                run.metrics or {},
+                _value(run.output),
+                None if row.status == "ungraded" else reward.score,
+                reward.metrics or {},
                 row.error,
-                run.cost_usd if run.metered else None,
-                run.latency_s,
-                traced(unpack(reader.calls(row.calls), packed), reader.models(cell.arm)),
+                reward.cost_usd if reward.metered else None,
+                reward.latency_s,
+                traced(unpack(calls, run.trace), reader.models(cell.arm)),
                 load_actions(row.actions),
-                load_actions(expected_actions),
+                load_actions(run.expected_actions),
             )
 
     def usage(self) -> list[ModelUse]:
-        totals: dict[tuple[str, str], ModelUse] = {}
-        for cell, row in self._latest().items():
-            calls = self.reader.calls(row.calls)
-            for call, role in zip(calls, roles_of(calls, self.reader.models(cell.arm)), strict=True):
-                use = totals.get((role, call.model)) or ModelUse(role, call.model, 0, 0, 0, 0.0)
-                totals[role, call.model] = ModelUse(
-                    role,
-                    call.model,
-                    use.calls + 1,
-                    use.input_tokens + (call.usage.input_tokens if call.usage else 0),
-                    use.output_tokens + (call.usage.output_tokens if call.usage else 0),
-                    None if use.cost_usd is None or call.cost_usd is None else use.cost_usd + call.cost_usd,
-                )
-        return [use for _, use in sorted(totals.items())]
+        reader = self.reader
+        totals: defaultdict[tuple[str, str], _Total] = defaultdict(_Total)
+        for cell, row in reader.completed(self._standing().items()):
+            calls = reader.calls(row.calls)
+            for call, role in zip(calls, roles_of(calls, reader.models(cell.arm)), strict=True):
+                totals[role, call.model].add(call)
+        return [ModelUse(*key, *astuple(totals[key])) for key in sorted(totals)]
 
     def spend(self) -> Iterator[tuple[float, float]]:
         query = "SELECT paid_at, usd FROM payments WHERE search = ? AND usd IS NOT NULL ORDER BY id"
         yield from self.reader.query(query, self.reader.search.id)
 
-    def _latest(self, arm: int | None = None) -> dict[Cell, Stored]:
+    def _standing(self, arm: int | None = None) -> dict[Cell, Stored]:
         reader = self.reader
         if not reader.query("SELECT id FROM searches WHERE id = ? AND key != ''", reader.search.id):
             raise StoreError(f"The search {reader.search.name} has been forgotten, and its evaluations with it.")
-        return reader.latest(arm=arm)
+        return reader.standing(arm=arm)
 
     def _runs(
-        self, models: Mapping[str, str], repeats: int, points: Collection[int] | None = None
-    ) -> Iterator[tuple[Cell, Stored, _Text, _Text, _Text, str | None]]:
-        """The first `repeats` runs of a combination, and their inputs, labels, outputs and expected actions."""
+        self, models: Mapping[str, str], repeats: int, points: Collection[int] | None = None, *, traces: bool = False
+    ) -> Iterator[_Run]:
+        """The first `repeats` runs of a combination on each of `points`, or on all."""
         reader = self.reader
         spec = reader.spec
-        runs = self._latest(spec.space.find(models))
-        references = {} if spec.labelled else reader.latest(arm=spec.baseline)
-        wanted = None if points is None else set(points)
+        wanted = range(len(spec.datapoints)) if points is None else set(points)
+        standing = self._standing(spec.space.find(models)).items()
+        runs = sorted((cell, row) for cell, row in standing if 0 <= cell.repeat < repeats and cell.point in wanted)
+        references = {} if spec.labelled else reader.standing(arm=spec.baseline)
+        query = f"SELECT output, form, {'trace' if traces else 'NULL'} FROM evaluations WHERE id = ?"
         with reader.location.reading() as db:
-            for cell, row in sorted(runs.items()):
-                if 0 <= cell.repeat < repeats and (wanted is None or cell.point in wanted):
-                    texts = db.execute(_DATAPOINT, (reader.search.tenant, spec.datapoints[cell.point])).fetchone()
-                    texts = texts or _FORGOTTEN
-                    reference = references.get(Cell(spec.baseline or 0, cell.point, -1))
-                    expected = db.execute(_OUTPUT, (reference.id,)).fetchone() if reference else texts[2:4]
-                    actions = reference.actions if reference else texts[4]
-                    yield cell, row, texts[:2], expected, db.execute(_OUTPUT, (row.id,)).fetchone(), actions
+            for cell, row in reader.completed(runs):
+                texts = db.execute(_DATAPOINT, (reader.search.tenant, spec.datapoints[cell.point])).fetchone()
+                texts = texts or _FORGOTTEN
+                reference = references.get(Cell(spec.baseline or 0, cell.point, -1))
+                expected = db.execute(_REFERENCE, [reference.id]).fetchone() if reference else texts[2:]
+                output, form, trace = db.execute(query, [row.id]).fetchone()
+                yield _Run(cell, row, texts[:2], expected[:2], expected[2], (output, form), trace)
 
 
 def _value(stored: _Text) -> Any:

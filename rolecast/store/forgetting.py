@@ -119,7 +119,7 @@ def _unneeded(
             if spec:
                 ceiling = Ending.loads(ending).ceiling if ending else Ending.ceiling
                 reader = SearchReader(location, SearchRow(*row), Spec.loads(spec), ceiling)
-                needed.update(stored.id for stored in reader.latest().values())
+                needed.update(stored.id for stored in reader.standing().values())
                 datapoints.difference_update(reader.spec.datapoints)
     versions = set(staying.values())
     evaluations = []

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 from rolecast.core.calls import Call, cost_of_run
@@ -17,17 +19,20 @@ from rolecast.providers.faults import never_a_score, stored_kind
 from rolecast.providers.pricing import Prices
 from rolecast.store.actions import load_actions, was_held
 from rolecast.store.bodies import unpack
+from rolecast.store.database import for_each
 from rolecast.store.grading import graded_under
 from rolecast.store.location import Location
 from rolecast.store.records import Ending, SearchRow, Spec, load_calls
 from rolecast.store.samples import Samples, reward_of
 
+_AT_ONCE = 200  # rows
+_CHARGE = re.compile(r'"provider": ?"charge"')  # in a row's calls; format 1 wrote the space
 # `mine` is the search that reads, and `made` any that may share its evaluations. The versions are taken from its row
 # and not from its `Spec`, since those of a search from format 1 can change while its results are held.
 _KIN = "searches mine JOIN searches made ON made.tenant = mine.tenant AND made.roles = mine.roles"
 # An output can be graded later also if its judge was stopped by the budget, the provider or a cancellation.
 _EVALUATIONS = f"""SELECT combination, datapoint, repeat, e.id, status, made.scorer = mine.scorer, graded_under,
-        score, metrics, cost_usd, latency_s, metered, form, calls, error, traceback, actions
+        score, metrics, cost_usd, latency_s, metered, form, error
     FROM {_KIN} JOIN evaluations e ON e.search = made.id
     WHERE mine.id = ? AND (made.version = mine.version) = ? AND e.id > mine.floor AND e.id <= ?
     AND (status IN ('scored', 'failed', 'ungraded', 'retired') OR form != 'repr')
@@ -49,10 +54,10 @@ class Stored(NamedTuple):
     latency_s: float
     metered: bool
     form: OutputForm
-    calls: str | None
     error: str | None
-    traceback: str | None
-    actions: str | None
+    calls: str | None = None
+    traceback: str | None = None
+    actions: str | None = None
 
 
 @dataclass(frozen=True)
@@ -115,9 +120,10 @@ class SearchReader:
     def history(self, *, hints: bool = False) -> History:
         """Read what there is to reuse. A failure is given the search's `failure_score`."""
         tracebacks: dict[str, str] = {}  # one copy of each
-        latest = self.latest()
-        history = History(self.spec.repeats, held=any(was_held(row.actions) for row in latest.values()))
-        for cell, row in latest.items():
+        history = History(self.spec.repeats)
+        held = False
+        for cell, row in self.completed(self.standing().items()):
+            held = held or was_held(row.actions)
             if row.status != "ungraded" and cell.repeat >= 0:
                 history.runs[cell] = self.reward(cell, row)
             elif row.form != "repr":
@@ -130,9 +136,10 @@ class SearchReader:
                 traceback = tracebacks.setdefault(row.traceback, row.traceback)
                 history.errors.append((cell, row.status, row.error, traceback))
         if hints and not self.search.floor:
-            old = self.latest(same_agent=False).items()
-            history.hints.extend(self.reward(c, row) for c, row in old if row.status != "ungraded" and not c.repeat)
-        return history
+            old = self.standing(same_agent=False).items()
+            scored = ((cell, row) for cell, row in old if row.status != "ungraded" and not cell.repeat)
+            history.hints.extend(self.reward(cell, row) for cell, row in self.completed(scored))
+        return replace(history, held=held)
 
     def last_run(self) -> tuple[Spec, Ending]:
         """The search's latest run, whichever process made it."""
@@ -210,28 +217,29 @@ class SearchReader:
         Only those are taken that can be run again for nothing: they made calls, did not raise, and used no `charge`.
         One that this search's scorer has scored has that scorer's calls too.
         """
+        usable = (pair for pair in self.standing().items() if pair[1].metered and pair[1].status != "failed")
         runs = sorted(
             (row.id, cell, row.status == "scored")
-            for cell, row in self.latest().items()
-            if row.metered and row.status != "failed" and all(c.provider != "charge" for c in load_calls(row.calls))
+            for cell, row in self.completed(usable)
+            if not _CHARGE.search(row.calls or "")
         )
         places = {round(i * (len(runs) - 1) / max(1, count - 1)) for i in range(count)} if runs else ()
         chosen = (runs[place] for place in sorted(places))
         return [(cell, self.ungraded(row, judged=scored)) for row, cell, scored in chosen]
 
-    def latest(self, *, same_agent: bool = True, arm: int | None = None) -> dict[Cell, Stored]:
-        """The row that stands for each cell, of one `arm` or of all."""
+    def standing(self, *, same_agent: bool = True, arm: int | None = None) -> dict[Cell, Stored]:
+        """The row that counts for each cell, of one `arm` or of all, without its calls, traceback and actions."""
         spec = self.spec
         values = self.search.id, same_agent, self._ceiling, None if arm is None else spec.combination(arm)
         points = {key: point for point, key in enumerate(spec.datapoints)}
         under_now = None if getattr(spec, "scorer_data", None) is None else graded_under(spec)
         arm_of = cache(spec.arm)
         excluded = {None, *spec.excluded}
-        latest: dict[Cell, Stored] = {}
+        found: dict[Cell, Stored] = {}
         with self.location.reading() as db:
             for combination, datapoint, repeat, number, status, mine, under, *rest in db.execute(_EVALUATIONS, values):
                 if status == "retired":
-                    latest.clear()
+                    found.clear()
                 elif datapoint in points and repeat < spec.repeats and arm_of(combination) not in excluded:
                     cell = Cell(arm_of(combination) or 0, points[datapoint], repeat)
                     if under_now is not None and under != under_now.get(datapoint):
@@ -239,13 +247,31 @@ class SearchReader:
                     # A hint may be any scorer's, since format 1 did not tell the scorer's version.
                     row = self._stored(number, status, mine or not same_agent, repeat, *rest)
                     # What another scorer made of an output later takes nothing from this one's score.
-                    if row.status != "ungraded" or cell not in latest or latest[cell].status != "scored":
-                        latest[cell] = row
-        return _without_refusals(latest)
+                    if row.status != "ungraded" or cell not in found or found[cell].status != "scored":
+                        found[cell] = row
+        return _without_refusals(found)
 
-    def reward(self, cell: Cell, row: Stored) -> Reward:
-        """One run that was scored or failed, at today's prices."""
-        calls = self.calls(row.calls)
+    def completed(self, rows: Iterable[tuple[Cell, Stored]]) -> Iterator[tuple[Cell, Stored]]:
+        """Rows of `standing`, with all their columns. They are read a few at a time, as calls take much memory."""
+        rows = iter(rows)
+        with self.location.reading() as db:
+            while some := list(islice(rows, _AT_ONCE)):
+                [query] = for_each(
+                    "SELECT id, calls, traceback, actions FROM evaluations WHERE id", [r.id for _, r in some]
+                )
+                columns = {number: rest for number, *rest in db.execute(*query)}
+                for cell, row in some:
+                    if row.id in columns:  # or else it has just been forgotten
+                        calls, traceback, actions = columns[row.id]
+                        yield cell, Stored(*row[:-3], calls, traceback if row.error else None, actions)
+
+    def latest(self, *, arm: int | None = None) -> dict[Cell, Stored]:
+        """All of `standing`, with every column. Over a whole search, `completed` takes much less memory."""
+        return dict(self.completed(self.standing(arm=arm).items()))
+
+    def reward(self, cell: Cell, row: Stored, calls: list[Call] | None = None) -> Reward:
+        """One run that was scored or failed, at today's prices. Pass its `calls` if they have been read already."""
+        calls = self.calls(row.calls) if calls is None else calls
         cost_usd = cost_of_run(calls) if row.metered and self.spec.prices else row.cost_usd
         outcome = Outcome(row.status, row.score, cost_usd, row.metered, row.latency_s, 0.0, calls)
         outcome.actions = load_actions(row.actions)
@@ -253,7 +279,8 @@ class SearchReader:
 
     def calls(self, text: str | None) -> list[Call]:
         """Stored calls, at today's prices."""
-        return [self._prices.repriced(call) for call in load_calls(text)] if text else []
+        calls = load_calls(text)
+        return [self._prices.repriced(call) for call in calls] if self.spec.prices else calls
 
     def query(self, query: str, *values: object) -> list[Any]:
         """The rows of one query."""
@@ -261,15 +288,13 @@ class SearchReader:
             return db.execute(query, values).fetchall()
 
     def _stored(self, number: int, status: Status, mine: bool, repeat: int, *columns: Any) -> Stored:
-        value, metrics, cost_usd, latency_s, metered, form, calls, error, traceback, actions = columns
-        score = _score(value, json.loads(metrics or "{}"), self.spec.objective.metric) if mine else None
+        value, metrics, cost_usd, latency_s, metered, form, error = columns
+        score = _score(value, json.loads(metrics) if metrics else {}, self.spec.objective.metric) if mine else None
         if status != "failed" and not mine:
-            error = traceback = None
+            error = None
         refused = status == "ungraded" and bool(mine) and repeat >= 0
         seen: Status = "failed" if status == "failed" else "scored" if score else "ungraded"
-        return Stored(
-            number, seen, refused, score, cost_usd, latency_s, bool(metered), form, calls, error, traceback, actions
-        )
+        return Stored(number, seen, refused, score, cost_usd, latency_s, bool(metered), form, error)
 
 
 def _score(value: float | None, metrics: Mapping[str, float], metric: str | None) -> Score | None:

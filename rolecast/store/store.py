@@ -15,7 +15,7 @@ from rolecast.store.records import SearchRow, Spec
 from rolecast.store.relay import Relay
 from rolecast.store.sqlite import SqliteDatabase
 from rolecast.store.sqlite_file import SqliteFile
-from rolecast.store.waiting import as_future, result_of
+from rolecast.store.waiting import result_of
 
 
 class Store:
@@ -34,7 +34,7 @@ class Store:
     def __init__(self, location: Location, database: Database) -> None:
         self.location = location
         self.shared = database.shared
-        self.look_up = lambda key: as_future(database.look_up(key))
+        self.look_up = database.look_up
         self.landed = database.landed
         self.soon = database.soon
         self._database = database  # also for `SearchWriter`

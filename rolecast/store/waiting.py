@@ -96,12 +96,3 @@ class LoopThread:
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.get_loop().run_forever()
-
-
-def as_future(value: Any) -> Future[Any]:
-    """`value`, or a future that holds it."""
-    if isinstance(value, Future):
-        return value
-    future = Future[Any]()
-    future.set_result(value)
-    return future

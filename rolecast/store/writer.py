@@ -21,7 +21,7 @@ from rolecast.store.grading import graded_under
 from rolecast.store.leases import Lease
 from rolecast.store.records import Ending, SearchRow, Spec
 from rolecast.store.store import Store
-from rolecast.store.waiting import as_future, in_thread, result_of
+from rolecast.store.waiting import in_thread, result_of
 
 _VALUES_PER_STATEMENT = 999  # the limit of SQLite before 3.32, and of some builds since
 _BYTES_PER_STATEMENT = 64 * 2**10  # a prepared statement keeps a copy of what was last bound to it
@@ -114,7 +114,7 @@ class SearchWriter:
         update = "UPDATE evaluations SET status = 'stopped' WHERE search = ? AND id > ? AND status = 'failed'"
         await self._write((update, (self.search.id, after)))
 
-    def add_payment(self, call: Call, key: bytes | None = None, reply: Reply | None = None) -> Future[Any]:
+    def add_payment(self, call: Call, key: bytes | None = None, reply: Reply | None = None) -> Future[Any] | None:
         """Write down a call that was paid for, and cache its reply. The first reply stored under a key stays.
 
         It is safe from any thread, and does not block. It gives `None` if all is committed, and else a future.
@@ -122,9 +122,9 @@ class SearchWriter:
         text = dump_calls((call,))
         payment = _PAYMENT, (self.search.id, time.time(), call.model, call.cost_usd, text)
         if not (key and reply):
-            return as_future(self._database.insert((payment,), 0, self.lease))
+            return self._database.insert((payment,), 0, self.lease)
         row = key, text, _to_json(reply.notes), _to_json(reply.headers), reply.body, self.search.tenant
-        return as_future(self._database.insert((payment, (_RESPONSE, row)), len(reply.body), self.lease))
+        return self._database.insert((payment, (_RESPONSE, row)), len(reply.body), self.lease)
 
     async def _write(self, *statements: Statement) -> list[Any]:
         return await result_of(self._database.transact(statements, lease=self.lease))
