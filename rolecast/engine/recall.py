@@ -76,6 +76,7 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         candidates=portable_candidates(plan.problem.models, space.labels),
         rules={name: role.to_dict() for name, role in plan.problem.roles.items()},
         allowed=space.count_allowed(random.Random(0)),
+        scorer_data=identity.scorer_data,
         scorer_reads_tags=identity.scorer_reads_tags,
         replayed=plan.problem._replayed,
     )

@@ -45,9 +45,11 @@ from rolecast.runners.threads import Threads
 from rolecast.scorers.traits import unwrapped
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.pilot import Pilot
-from rolecast.store.protocol import LeaseLost, Store, result_of
+from rolecast.store.leases import LeaseLost
 from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Ending, SearchRow, Spec
+from rolecast.store.store import Store
+from rolecast.store.waiting import result_of
 from rolecast.store.writer import SearchWriter
 from rolecast.verdict.grounds import are_labels
 

@@ -30,6 +30,7 @@ class Spec:
     `missing` are the datapoints that the baseline gave no output for.
     `allowed` counts the arms that `exclude` leaves. Only a search for a proof has `stakes` and `grounds`, and one
     from an earlier release has no `grounds`. It is `replayed` if its agent only repeats the calls of a log.
+    `scorer_data` and `scorer_reads_tags` are what `store.grading` needs; the first is `None` before format 3.
     `references_usd` and `controls_usd` are what all its runs have paid for today's outputs and for grading controls.
     """
 
@@ -56,6 +57,7 @@ class Spec:
     label: str | None = None
     candidates: dict[str, Any] = field(default_factory=dict)
     rules: dict[str, Any] = field(default_factory=dict)
+    scorer_data: str | None = None
     scorer_reads_tags: bool = False
     grounds: Grounds | None = None
     replayed: bool = False

@@ -40,7 +40,8 @@ async def test_match_proves_the_cheapest_that_holds_and_every_copy_of_the_decisi
             again = await running.results()
     decision = results.decision
     assert (decision.status, results.best.models, results.stop_reason) == ("proven", {"solver": "small"}, "confident")
-    assert decision.claim == "The pick costs 90% less than the baseline, and scores at most 0.05 below the baseline."
+    assert decision.claim == "The pick fails on at most 5 more inputs in 100 than today's setup does."
+    assert "measured, not proven: it costs 90% less" in decision.reason
     assert (decision.saving, decision.margin <= 0.05, decision.chance >= 0.95) == (pytest.approx(0.9), True, True)
     assert results.spent_usd < 400 * PRICES["large"]
     assert decision == events[-1].decision == load_results(tmp_path / "runs.db").decision == again.decision

@@ -18,6 +18,10 @@ from rolecast.selectors.auto import Auto
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
 from rolecast.verdict.betting import Prospect, Wager, final_log_wealth, log_wealth
+from rolecast.verdict.conditions.case import Case
+from rolecast.verdict.conditions.checklist import Checklist
+from rolecast.verdict.conditions.production import saving
+from rolecast.verdict.grounds import Grounds
 from rolecast.verdict.lineage import Ancestor, inherit
 from rolecast.verdict.proof import Proof
 
@@ -79,8 +83,9 @@ def test_an_arm_that_costs_the_same_but_for_noise_is_no_saving():
     for point in range(200):
         board.record(Reward(0, point, 1.0, rng.expovariate(1), 1.0))
         board.record(Reward(1, point, 1.0, rng.expovariate(1.05), 1.0))
-    proof = Proof(space, board, Points.numbered(200), Stakes(tuple(range(200))).covering(space, 1), 0)
-    assert (proof.meets_goal(1), proof.price(1) < 0.99, proof.holds(1)) == (True, True, False)
+    points = Points.numbered(200)
+    case = Case.of(space, board, points, Grounds(), Stakes(points.traffic).covering(space, 1), 0)
+    assert (case.proof.meets_goal(1), saving(case, 1).share > 0.01, Checklist(case).holds(1)) == (True, True, False)
 
 
 def test_stakes_follow_their_candidates_and_rows_into_a_search_that_has_others():
