@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -27,16 +25,15 @@ from rolecast.actors.messages import (
     Ended,
     Job,
     Notice,
-    Reading,
     Stuck,
-    Survey,
 )
 from rolecast.actors.remarks import remarks
 from rolecast.actors.roster import Part, Roster
+from rolecast.actors.supervisor import Supervisor
 from rolecast.calls import chat
 from rolecast.calls.meter import Meter
+from rolecast.calls.ports import Refusal
 from rolecast.calls.trial import Trial, current
-from rolecast.calls.trouble import Refusal
 from rolecast.core.calls import Call
 from rolecast.core.datapoints import Datapoint
 from rolecast.core.errors import StoreError
@@ -50,9 +47,6 @@ from rolecast.runners.references import REFERENCE, References, labelled, recorde
 from rolecast.runners.threads import Threads
 
 _LINGER_S = 0.01  # an outcome waits this long for others to share its commit and its trip round the actors
-_TICK_S = 0.1  # how soon the scheduler hears of a provider's trouble
-# Work that could go on waits for a failing route this long, or half as long as the run has taken if that is more.
-_PATIENCE_S = 1.0
 # Calls already sent are paid for, so they get a moment to land in the store: a short one if the user has cancelled.
 _CANCELLED_LANDING_S = 1.0
 _LANDING_S = 2.0
@@ -117,13 +111,11 @@ class Executor:
         self._proving = proving = material.proving or Proving(())
         self._references: dict[int, References] = {}
         self._controls = Controls(self._todays, self._graded, proving.width, judged=proving.judged, shape=proving.shape)
-        self._is_gone = False
+        self._is_gone = self._draining = False
         self.references_usd = self.controls_usd = 0.0
         self._roster = Roster(material.space, len(material.dataset), self._drop, meter.halt)
-        self._undecided = Counter[int]()
+        self._supervisor = Supervisor(channels, meter, self._roster, self._scopes)
         self._recalled: set[int] = set()
-        self._stuck = Stuck()
-        self._draining = False
         self._ended: list[Ended] = []
         self._linger: asyncio.TimerHandle | None = None
         self._resumed_usd = meter.budget.spent_usd
@@ -131,7 +123,7 @@ class Executor:
     async def run(self) -> None:
         """Return once the inbox is closed, every task has ended, and every call is on the bill."""
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._watch)
+            tasks.start_soon(self._supervisor.run)
             async for batch in self._channels.executor:
                 for message in batch:
                     match message:
@@ -141,10 +133,9 @@ class Executor:
                             tasks.start_soon(self._consult, message)
                         case Control():
                             tasks.start_soon(self._control, message)
-                        case Stuck():
-                            self._stuck = message
-                        case Drain():
-                            self._draining = True
+                        case Stuck() | Drain():
+                            self._draining |= isinstance(message, Drain)
+                            self._supervisor.heed(message)
                         case Cancel():
                             await self._stop_calls(_CANCELLED_LANDING_S)
                             for scope in self._scopes:
@@ -158,49 +149,23 @@ class Executor:
         if budget.cap_usd is not None and budget.spent_usd > max(self._resumed_usd, budget.cap_usd * (1 + 1e-9)):
             excess_usd = budget.spent_usd - budget.cap_usd
             self._channels.metrics.send(Notice(_OVER.format(spent=budget.spent_usd, excess=excess_usd)))
-        self._channels.metrics.send(self._reading())
+        self._channels.metrics.send(self._supervisor.reading())
         self._channels.metrics.close()
-
-    def _reading(self, throttled: dict[str, int] | None = None) -> Reading:
-        budget = self._meter.budget
-        return Reading(budget.spent_usd, budget.left_usd, len(self._scopes), throttled or {})
 
     async def _stop_calls(self, landing_s: float) -> None:
         self._meter.stop()
         await asyncio.wait([asyncio.wrap_future(self._meter.landed())], timeout=landing_s)
 
-    async def _watch(self) -> None:
-        """Keep the other actors told of the meter, and end the waits that serve nothing."""
-        began = working_at = time.monotonic()
-        while True:
-            await anyio.sleep(_TICK_S)
-            reading = self._reading(self._meter.throttled())
-            self._channels.scheduler.send(reading)
-            self._channels.metrics.send(reading)
-            failing = sum(self._survey().trouble.failing.values())
-            now = time.monotonic()
-            if not self._stuck.waits or len(self._scopes) > failing:
-                working_at = now
-            if self._draining:
-                self._meter.drain()
-            elif self._stuck.kept and now - working_at > max(_PATIENCE_S, (working_at - began) / 2):
-                self._meter.give_up()
-            # The selector's word may be a tick old.
-            self._roster.weigh(last=self._draining or now - working_at > 2 * _TICK_S)
-
-    def _survey(self) -> Survey:
-        survey = Survey(*self._meter.survey(), self._roster.suspects, dict(self._undecided))
-        self._channels.scheduler.send(survey)
-        return survey
-
     @contextmanager
     def _cancellable(self) -> Iterator[None]:
         with anyio.CancelScope() as scope:
             self._scopes.add(scope)
+            self._supervisor.changed()
             try:
                 yield
             finally:
                 self._scopes.remove(scope)
+                self._supervisor.changed()
 
     async def _run_job(self, arm: int, point: int) -> None:
         """Make the cell's runs in turn, until one has no score: the cell then has none, whatever the rest give."""
@@ -210,8 +175,6 @@ class Executor:
             self._roster.began(arm)
             outcome = await self._judged(cell, await self._run(partial(self._evaluate, cell)))
             last = cell == missing[-1] or outcome.status not in ("scored", "failed")
-            if self._meter.budget.cap_usd is not None:
-                self._channels.scheduler.send(self._reading())
             self._hand_in(Ended(cell, outcome, last))
             if last:
                 return
@@ -274,13 +237,8 @@ class Executor:
         self._roster.ended(cell.arm)
         if verdict.done():
             return bool(verdict.result())
-        self._undecided[cell.arm] += 1
-        self._survey()
-        try:
+        with self._supervisor.undecided(cell.arm):
             return bool(await asyncio.shield(verdict))
-        finally:
-            self._undecided -= Counter([cell.arm])
-            self._survey()
 
     def _drop(self, part: Part, warning: str) -> None:
         self._channels.scheduler.send(Dropped(part))

@@ -14,7 +14,7 @@ from typing import Generic, Self, TypeVar
 import anyio
 
 from rolecast.actors.roster import Part
-from rolecast.calls.trouble import Route, Trouble
+from rolecast.calls.health import Delays, Route
 from rolecast.core.messages import Answer, ArmPoint, Consult, Control, Withdraw
 from rolecast.core.outcomes import Cell, Outcome
 from rolecast.core.results import Combo, StopReason
@@ -108,7 +108,7 @@ class Survey:
     `undecided` counts by arm the evaluations that have ended, and wait to learn whose fault a rejected request was.
     """
 
-    trouble: Trouble = field(default_factory=Trouble)
+    delays: Delays = field(default_factory=Delays)
     called: Sequence[tuple[int, Route]] = ()
     suspects: Sequence[Part] = ()
     undecided: Mapping[int, int] = field(default_factory=dict)
@@ -196,8 +196,8 @@ class Channels:
     """Each actor's inbox. They close in a chain: scheduler, executor, metrics, selector."""
 
     selector: Channel[Answers | Halt | Crashed | Held | Wake] = field(default_factory=Channel)
-    scheduler: Channel[Request | Withdraw | WithdrawAll | Ended | Reading | Survey | Dropped | Drain | End | Wake] = (
-        field(default_factory=Channel)
+    scheduler: Channel[Request | Withdraw | WithdrawAll | Ended | Survey | Dropped | Drain | End | Wake] = field(
+        default_factory=Channel
     )
     executor: Channel[Job | Consult | Control | Stuck | Drain | Cancel] = field(default_factory=Channel)
     metrics: Channel[Ended | Reading | Standing | Notice] = field(default_factory=Channel)

@@ -1,7 +1,5 @@
-"""The former home of these names."""
+"""The former home of this name."""
 
-from rolecast.calls.health import Delays as Trouble
-from rolecast.calls.health import Route
 from rolecast.calls.ports import Refusal
 
-__all__ = ["Refusal", "Route", "Trouble"]
+__all__ = ["Refusal"]

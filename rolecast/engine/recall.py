@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from rolecast.actors.remarks import remarks
-from rolecast.calls.limits.budget import Budget, guess_usd
-from rolecast.core.affordable import BASELINE_SHARE
+from rolecast.calls.limits.budget import BASELINE_SHARE, Budget, guess_usd
 from rolecast.core.errors import ConfigError
 from rolecast.core.secrets import Secrets
 from rolecast.core.space import Space
@@ -41,7 +40,6 @@ class Recalled:
     history: History
     never_worked: bool
     warnings: list[str]
-    charged_usd: float  # the dearest `charge` of earlier runs
 
 
 def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
@@ -122,7 +120,7 @@ def recall(plan: Plan, space: Space, spec: Spec, reader: SearchReader, budget: B
         errors=[e for e in history.errors if e[1] == "failed" and not retry and e[0].arm not in excluded],
     )
     spec = with_stakes(replace(spec, excluded=sorted(excluded), tables=tables), reader, history)
-    return Recalled(spec, history, never_worked, warnings, spend.dearest_usd.get("charge", 0.0))
+    return Recalled(spec, history, never_worked, warnings)
 
 
 def start_selector(plan: Plan, space: Space, recalled: Recalled, slots: int, budget: Budget, prices: Prices) -> Driver:

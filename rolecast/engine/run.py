@@ -21,7 +21,6 @@ from rolecast.calls import hooks
 from rolecast.calls.limits.budget import Budget
 from rolecast.calls.limits.limiter import Limiter
 from rolecast.calls.meter import Meter
-from rolecast.core.affordable import Affordable
 from rolecast.core.errors import StoreError
 from rolecast.core.events import Event, Finished, Started, Warned
 from rolecast.core.grades import extras_of
@@ -236,7 +235,6 @@ class Run:
             self._spec = replace(recalled.spec, stakes=driver.context.stakes)
             reading = Reading(meter.budget.spent_usd, meter.budget.left_usd)
             metrics.resume(history, reading)
-            channels.scheduler.send(reading)
             resumed_usd = reading.spent_usd
             reused = len(history.rewards)
             if recalled.never_worked:
@@ -245,7 +243,7 @@ class Run:
             self._begun = True
             material = self._material(history)
             last = self._spec.baseline if plan.ends_with_baseline else None
-            affordable = Affordable(plan.budget_usd, recalled.charged_usd, last) if plan.budget_usd else None
+            meter.budget.last_arm = last
             selector = SelectorActor(driver, channels, threads, last, plan.retry_failures)
             about = self._row.name, plan.method, str(plan.objective), space.size, len(problem.dataset)
             metrics.emit(Started(*about, reused, resumed_usd, plan.budget_usd))
@@ -259,7 +257,7 @@ class Run:
                 async with anyio.create_task_group() as actors:
                     actors.start_soon(selector.run)
                     actors.start_soon(
-                        Scheduler(channels, shared.slots.of(self._row.tenant), shared.widths, space, affordable).run
+                        Scheduler(channels, shared.slots.of(self._row.tenant), shared.widths, space, meter.budget).run
                     )
                     actors.start_soon(executor.run)
                     actors.start_soon(metrics.run)

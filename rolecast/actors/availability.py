@@ -1,4 +1,4 @@
-"""Which combinations cannot run as usual, as a scheduler needs to know it. Nothing here waits or reads a clock."""
+"""Which combinations can run as usual, and which need a route that is slow or down. It reads no clock."""
 
 from __future__ import annotations
 
@@ -7,18 +7,21 @@ from collections.abc import Iterable
 from typing import Literal
 
 from rolecast.actors.roster import Part, Parts
-from rolecast.calls.trouble import Route, Trouble
+from rolecast.calls.health import Delays, Route
 from rolecast.core.choice import holds
 from rolecast.core.space import Space
 
 State = Literal["clear", "slow", "down", "suspect", "dropped"]
 
 
-class Hindrances:
-    """An arm needs the routes that it has called, and until it has called a model, any route to one that it names."""
+class Availability:
+    """An arm needs the routes that it has called, and until it has called a model, any route to one that it names.
+
+    It is true while any arm may be held up.
+    """
 
     def __init__(self, space: Space) -> None:
-        self.trouble = Trouble()
+        self.delays = Delays()
         self._space = space
         self._called: defaultdict[int, set[Route]] = defaultdict(set)
         self._dropped = Parts()
@@ -26,12 +29,12 @@ class Hindrances:
         self._states: dict[int, State] = {}
 
     def __bool__(self) -> bool:
-        return bool(self.trouble.slow or self.trouble.down or self._suspects or self._dropped)
+        return bool(self.delays.slow or self.delays.down or self._suspects or self._dropped)
 
-    def update(self, trouble: Trouble, called: Iterable[tuple[int, Route]], suspects: Iterable[Part]) -> None:
+    def update(self, delays: Delays, called: Iterable[tuple[int, Route]], suspects: Iterable[Part]) -> None:
         for arm, route in called:
             self._called[arm].add(route)
-        self.trouble = trouble
+        self.delays = delays
         self._suspects = Parts(suspects)
         self._states.clear()
 
@@ -56,9 +59,9 @@ class Hindrances:
             return "dropped"
         if self._suspects.cover(models):
             return "suspect"
-        if any(self._needs(arm, models.values(), route) for route in self.trouble.down):
+        if any(self._needs(arm, models.values(), route) for route in self.delays.down):
             return "down"
-        return "slow" if any(self._needs(arm, models.values(), route) for route in self.trouble.slow) else "clear"
+        return "slow" if any(self._needs(arm, models.values(), route) for route in self.delays.slow) else "clear"
 
     def _needs(self, arm: int, labels: Iterable[str], route: Route) -> bool:
         called = self._called.get(arm, ())
