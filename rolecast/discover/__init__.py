@@ -3,11 +3,13 @@
 `sightings` notes each call, and `wording` tells the fixed part of its prompts from what came from the input or an
 earlier reply. `grouping` says which calls play one role, `rules` finds a rule that holds for those calls and no
 others, with `phrases` for its text, and `naming` gives each role a name and a line of source.
+
+After a search, `templates` records what each role's calls were like, for its export.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +17,10 @@ from rolecast.core.calls import Call
 from rolecast.core.roles import Role
 from rolecast.core.tools import Action
 from rolecast.discover import grouping, naming, rules
-from rolecast.discover.sightings import Group, Sighting, Watch
+from rolecast.discover.sightings import Group, Sighting, Watch, with_wrappers
+from rolecast.providers import Conversation, ModelReply
 
-__all__ = ["Discovered", "Watch", "discovered"]
+__all__ = ["Discovered", "Watch", "discovered", "from_calls"]
 
 _SEEN_ONCE = (
     "The role {name!r} was reached by one input alone, so the text in its rule may be particular to that input. "
@@ -51,7 +54,7 @@ class Discovered(dict[str, Role]):
 def discovered(watches: Sequence[Watch]) -> Discovered:
     """The roles in some runs, each on a different input. Every call in them fits its own role's rule and no other."""
     seen = [sighting for run, watch in enumerate(watches) for sighting in watch.sightings(run)]
-    ruled = rules.ruled(grouping.groups(seen))
+    ruled = rules.ruled(grouping.groups(with_wrappers(seen)))
     ruled.sort(key=lambda each: _turn(each.calls))
     roles = {}
     calls = {}
@@ -67,6 +70,22 @@ def discovered(watches: Sequence[Watch]) -> Discovered:
         if (each.rule.prompt or each.rule.message) and len({sighting.run for sighting in each.calls}) == 1:
             warnings.append(_SEEN_ONCE.format(name=name))
     return Discovered(roles, calls, warnings)
+
+
+def from_calls(
+    runs: Iterable[tuple[object, Iterable[tuple[Conversation, ModelReply | None, str, Call]]]],
+    redact: Callable[[str], str] = str,
+) -> Discovered:
+    """The roles in recorded runs, each an input with its calls: the request, the reply, the agent's name and the bill.
+
+    A log has no stack, so the rules name only models and text. `redact` keeps secrets out of that text.
+    """
+    watches = []
+    for given, calls in runs:
+        watches.append(Watch(given, redact))
+        for call in calls:
+            watches[-1].recorded(*call)
+    return discovered(watches)
 
 
 def _turn(calls: Group) -> tuple[float, int]:

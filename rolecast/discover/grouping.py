@@ -1,4 +1,4 @@
-"""Which calls play one role. Calls part by model, by the lines that made them, and then by their prompts.
+"""Which calls play one role. Calls part by model, by the lines and agents that made them, then by prompts.
 
 Where one line serves several roles, the sign is two prompts in one run that differ in their fixed words. Prompts that
 differ only from run to run belong to one role whose prompt varies by input.
@@ -19,6 +19,7 @@ Fixed = Callable[[Sighting], frozenset[Trigram]]
 
 _A_WORD = 3  # one word of its own, between fixed ones, gives a prompt this many trigrams of its own
 _GENERIC = re.compile(r"(you are an? [\w ,]{0,30}assistant\.?)?", re.IGNORECASE)  # says nothing of a role
+_MADE_UP = re.compile(r"\d{3}|(?=[a-f]*\d)[0-9a-f]{6}")
 _A_TEMPLATE = 6  # unrelated prompts share fewer, as in "You are a helpful"
 
 
@@ -28,7 +29,8 @@ def groups(seen: Iterable[Sighting]) -> list[Group]:
     runs = len(_runs(seen))
     found = []
     for place in _by([call for call in seen if not call.mark], lambda call: (call.model, call.frames)):
-        found += _split_conversations(place, runs)
+        for calls in _by_agent(place):
+            found += _split_conversations(calls, runs)
     return [*_by([call for call in seen if call.mark], lambda call: call.mark), *_joined(found)]
 
 
@@ -40,6 +42,18 @@ def branches(calls: Group) -> list[Group]:
         for part, _ in _parts(calls, fixed):
             return [part, _without(calls, part)]
     return [calls]
+
+
+def _by_agent(calls: Group) -> list[Group]:
+    """Agents of a framework are different roles if their names and their instructions both differ.
+
+    A name that is made up for each run, such as `helper-7f3a9c`, tells nothing.
+    """
+    agents = _by(calls, lambda call: "" if _MADE_UP.search(call.agent) else call.agent)
+    by_instructions: defaultdict[frozenset[Trigram], Group] = defaultdict(list)
+    for agent in agents:
+        by_instructions[_shared(agent, _of_system)] += agent
+    return [sorted(part, key=lambda call: (call.run, call.turn)) for part in by_instructions.values()]
 
 
 def _split_conversations(calls: Group, runs: int) -> list[Group]:

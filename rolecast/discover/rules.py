@@ -2,6 +2,8 @@
 
 A function's name is preferred to a prompt's text, since it outlasts edits to the prompt and covers inputs that were not
 tried. A model's name alone is the last resort: under `apply` it would take in the host's other calls.
+
+A rule never names a function that may have been written for the search alone, since production would not meet it.
 """
 
 from __future__ import annotations
@@ -158,6 +160,7 @@ def _fitting(rule: Role, calls: Group) -> Group:
 def _common_frames(calls: Group) -> list[Frame]:
     """The functions that every call is beneath, and that a rule can name."""
     common = set.intersection(*({(frame.function, frame.file) for frame in call.frames} for call in calls))
+    common -= {(frame.function, frame.file) for frame in calls[0].wrappers}
     return [frame for frame in calls[0].frames if (frame.function, frame.file) in common and _can_be_named(frame)]
 
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rolecast import providers
 from rolecast.calls.roles.marks import marked
 from rolecast.calls.roles.stack import Frame, Frames, is_own
 from rolecast.core.calls import Call
-from rolecast.discover.wording import Context, Wording, strings_in
-from rolecast.providers import HttpRequest, parse
+from rolecast.discover.wording import Context, Wording, said, strings_in
+from rolecast.providers import Conversation, HttpRequest, ModelReply, ModelRequest, read_reply
 
-# Where the formats keep what a model said, and the arguments that it gave a tool.
-_SAID = frozenset({"content", "text", "delta", "response", "arguments", "partial_json"})
-_GIVEN = frozenset({"input", "args"})
+_CLIENTS = frozenset({"openai", "anthropic", "litellm", "ollama", "botocore", "httpx", "httpx2", "requests", "aiohttp"})
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,6 +22,8 @@ class Sighting:
     """The call that came `turn`-th in the run `run`.
 
     `frames` are the user's own and the graph's, innermost first. `stack` adds the libraries', which a rule may name.
+    `agent` is the name that a framework has for the agent that made the call, or nothing. `wrappers` are those
+    of `frames` that may exist only for the search.
     """
 
     run: int
@@ -37,6 +37,8 @@ class Sighting:
     mark: str | None = None
     signed: bool = False
     call: Call | None = None
+    agent: str = ""
+    wrappers: Frames = ()
 
     @property
     def system(self) -> str:
@@ -46,91 +48,104 @@ class Sighting:
     def prompt(self) -> str:
         return self.message.text
 
-    @property
-    def agent(self) -> str:
-        """The name that a framework has for the agent that made the call, or nothing."""
-        return next((frame.agent for frame in self.stack if frame.agent), "")
-
 
 Group = list[Sighting]
 
 
+def with_wrappers(seen: Group) -> Group:
+    """Note the function that was given as the agent, and those defined inside it that every call is beneath.
+
+    Users often write it only to adapt their service to a search. It is no mere wrapper if it calls a provider's SDK or
+    an HTTP client itself, as production must then run it too.
+    """
+    entries = {next((frame[:2] for frame in reversed(call.frames) if frame.file), None) for call in seen}
+    if len(entries) != 1 or (entry := entries.pop()) is None:
+        return seen
+    function, file = entry
+    everywhere = set.intersection(*({frame[:2] for frame in call.frames} for call in seen))
+    inside = {
+        each for each in everywhere if each[1] == file and f"{each[0]}.<locals>.".startswith(f"{function}.<locals>.")
+    }
+    for call in seen:
+        for inner, frame in itertools.pairwise(call.stack):
+            if inner.module.partition(".")[0] in _CLIENTS:
+                inside.discard(frame[:2])
+    return [replace(call, wrappers=tuple(frame for frame in call.frames if frame[:2] in inside)) for call in seen]
+
+
 class _Asked(NamedTuple):
-    reading: providers.Reading
-    frames: Frames
-    mark: str | None
+    """`request` is a number by which the reply is paired with it."""
+
+    request: int
+    model: str
+    system: str
+    prompt: str
+    tools: frozenset[str]
+    agent: str = ""
+    frames: Frames = ()
+    mark: str | None = None
+    signed: bool = False
 
 
 class _Answered(NamedTuple):
-    request: HttpRequest
+    request: int
     call: Call
-    body: bytes
+    said: list[str]
 
 
 class Watch:
     """Follows one run, from any thread. The modules of `package` are the user's own, even if they are installed."""
 
     def __init__(self, given: object, redact: Callable[[str], str] = str, package: str | None = None) -> None:
-        self._context = Context(given)
+        self._given = list(strings_in(given))
         self._redact = redact
         self._package = package
         self._events: list[_Asked | _Answered] = []
+        self._unanswered: dict[int, tuple[HttpRequest, int]] = {}  # holds each request, so that its id is not reused
         self._lock = threading.Lock()
 
-    def asked(self, reading: providers.Reading, frames: Frames) -> None:
+    def asked(self, request: ModelRequest, frames: Frames) -> None:
         """A `Casting`'s listener."""
+        about = request.model, request.system, request.prompt, frozenset(request.tools)
+        agent = next((frame.agent for frame in frames if frame.agent), "")
+        mark = next(reversed(marked.get()), None)
         with self._lock:
-            self._events.append(_Asked(reading, frames, next(reversed(marked.get()), None)))
+            self._unanswered[id(request.request)] = request.request, len(self._events)
+            self._events.append(_Asked(len(self._events), *about, agent, frames, mark, request.signed))
 
     def answered(self, request: HttpRequest, call: Call, body: bytes) -> None:
         """A trial's witness."""
+        texts = said(read_reply(body))
         with self._lock:
-            self._events.append(_Answered(request, call, body))
+            if asked := self._unanswered.pop(id(request), None):
+                self._events.append(_Answered(asked[1], call, texts))
+
+    def recorded(self, asked: Conversation, reply: ModelReply | None, agent: str, call: Call) -> None:
+        """Note a call from a log, which has no stack."""
+        number = len(self._events)
+        tools = frozenset(tool.name for tool in asked.tools)
+        self._events.append(_Asked(number, asked.model or call.model, asked.system, asked.prompt, tools, agent))
+        self._events.append(_Answered(number, call, said(reply)))
 
     def sightings(self, run: int) -> list[Sighting]:
-        """The run's calls, in order. To be asked once."""
+        """The run's calls, in order."""
         with self._lock:
             events = self._events.copy()
-        calls = {id(event.request): event.call for event in events if isinstance(event, _Answered)}
+        context = Context(self._given)
+        calls = {event.request: event.call for event in events if isinstance(event, _Answered)}
         turns: dict[int, int] = {}
         found: list[Sighting] = []
         for event in events:
             if isinstance(event, _Answered):
-                self._context.add(_said(event.body), turns.get(id(event.request)))
+                context.add(event.said, turns[event.request])
                 continue
-            reading, frames, mark = event
-            turns[id(reading.request)] = len(found)
-            system = self._context.wording(self._redact(reading.system))
-            message = self._context.wording(self._redact(reading.prompt))
-            own = tuple(frame._replace(agent="") for frame in frames if self._is_own(frame))
-            about = frozenset(reading.tools), own, frames, mark, reading.signed, calls.get(id(reading.request))
-            found.append(Sighting(run, len(found), reading.model, system, message, *about))
+            turns[event.request] = len(found)
+            system = context.wording(self._redact(event.system))
+            message = context.wording(self._redact(event.prompt))
+            own = tuple(frame._replace(agent="") for frame in event.frames if self._is_own(frame))
+            about = event.tools, own, event.frames, event.mark, event.signed, calls.get(event.request), event.agent
+            found.append(Sighting(run, len(found), event.model, system, message, *about))
         return found
 
     def _is_own(self, frame: Frame) -> bool:
         return not frame.file or is_own(frame.file) or frame.module.partition(".")[0] == self._package
-
-
-def _said(body: bytes) -> list[str]:
-    """What a reply says, whole or streamed, and the values in that if it is JSON."""
-    if (whole := parse(body)) is not None:
-        texts = list(_pieces(whole))
-    else:
-        events = [parse(line.removeprefix(b"data:")) for line in body.splitlines()]
-        # The Responses API sends the whole text several times more, after its deltas.
-        deltas = [event["delta"] for event in events if isinstance(event, dict) and isinstance(event.get("delta"), str)]
-        texts = ["".join(deltas or _pieces(events))]
-    inner = (parse(text.strip("`\n ").removeprefix("json").encode(errors="replace")) for text in texts)
-    return [*texts, *strings_in(list(inner))]
-
-
-def _pieces(value: object) -> Iterator[str]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _pieces(item)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            if key in _GIVEN or (key in _SAID and isinstance(item, str)):
-                yield from strings_in(item)
-            else:
-                yield from _pieces(item)

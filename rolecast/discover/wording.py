@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import calendar
+import itertools
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
+
+import numpy as np
+
+from rolecast.calls.roles.likeness import UNSPACED
+from rolecast.providers import ModelReply, parse
 
 Kind = Literal["fixed", "label", "data"]
 """A `label` is a word or two of the input or a reply, such as a category. It may be the author's word too."""
@@ -15,18 +22,21 @@ Trigram = tuple[str, ...]
 GAP = "<gap>"  # stands for a stretch of what is not fixed; no token looks like this
 _EDGE = "<edge>"
 _QUOTED = 5  # tokens in a row that are taken for a quotation, and not for chance
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
-_TOKEN = re.compile(rf"\[redacted\]|[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S")
+_TOKEN = re.compile(rf"\[redacted\]|[{UNSPACED}]|[^\W{UNSPACED}]+|\S")
 _DATES = frozenset((*calendar.day_name, *calendar.day_abbr, *calendar.month_name, *calendar.month_abbr))
 _FLEETING = re.compile(r"\d|\[redacted\]")
+_READ_AT_EACH_END = 16_000  # characters; the middle of a longer prompt is taken for data
+_MIDDLE = re.compile(".*", re.DOTALL)
+_LINE = re.compile(r"[^\r\n]+")
 _TRIMMED = " \t\r-*#.,:;!?\"'`"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Wording:
-    """A prompt, cut into tokens. `fixed` holds each three in a row, of which one at least is a fixed word.
+    """A prompt, cut into tokens. A stretch of data is one span, however long.
 
-    `quotes` are the turns of the calls whose replies it holds.
+    `fixed` holds each three tokens in a row, of which one at least is a fixed word. `quotes` are the turns of the
+    calls whose replies it holds.
     """
 
     text: str
@@ -39,48 +49,79 @@ class Wording:
 class Context:
     """What has passed in one run. Show it the prompts in the order in which they were sent."""
 
-    def __init__(self, given: object) -> None:
-        self._sources: dict[tuple[str, ...], int | None] = {}  # the turn whose reply has the words; None for the input
+    def __init__(self, given: Iterable[str]) -> None:
+        # Hashes of the pieces that a prompt may quote. An input can be long, so its hashes take eight bytes each.
+        self._given = np.fromiter(_pieces(given), np.int64)
+        self._given.sort()
+        self._replied: dict[int, int] = {}  # with the turn whose reply has the piece
         self._written: set[Trigram] = set()
         self._read: dict[str, Wording] = {}
-        self.add(strings_in(given), None)
 
-    def add(self, texts: Iterable[str], turn: int | None) -> None:
+    def add(self, texts: Iterable[str], turn: int) -> None:
         """Note what the call of `turn` replied. A prompt may quote any part of that."""
-        for text in texts:
-            for part in (text, *text.splitlines()):
-                words = _words(part.strip(_TRIMMED))
-                for start in range(max(1, len(words) - _QUOTED + 1) if words else 0):
-                    self._sources.setdefault(words[start : start + _QUOTED], turn)
+        for piece in _pieces(texts):
+            self._replied.setdefault(piece, turn)
 
     def wording(self, text: str) -> Wording:
+        """The text, with what is fixed in it told from what is not."""
         if text not in self._read:
             self._read[text] = self._wording(text)
         return self._read[text]
 
     def _wording(self, text: str) -> Wording:
-        tokens = list(_TOKEN.finditer(text))
-        words = _words(text)
+        if len(text) > 2 * _READ_AT_EACH_END:
+            middle = _MIDDLE.match(text, _READ_AT_EACH_END, len(text) - _READ_AT_EACH_END)
+            assert middle is not None
+            tokens = [*_TOKEN.finditer(text, 0, middle.start()), middle, *_TOKEN.finditer(text, middle.end())]
+        else:
+            tokens = list(_TOKEN.finditer(text))
+        spelt = ["0" if token.re is _MIDDLE else token[0] for token in tokens]
+        words = [word.casefold() for word in spelt]
         around = _trigrams(words)[1:-1]
-        kinds: list[Kind] = ["data" if t[0] in _DATES or _FLEETING.search(t[0]) else "fixed" for t in tokens]
+        kinds: list[Kind] = ["data" if word in _DATES or _FLEETING.search(word) else "fixed" for word in spelt]
         quotes = set()
         for size in range(_QUOTED, 0, -1):
-            for start in range(len(words) - size + 1):
-                if (piece := words[start : start + size]) not in self._sources:
-                    continue
+            for start, turn in self._quotations(words, size):
                 for at in range(start, start + size):
                     # A reply that repeats its instructions does not make them any less fixed.
                     if kinds[at] == "data" or around[at] not in self._written:
-                        quotes.add(self._sources[piece])
+                        quotes.add(turn)
                         kinds[at] = "data" if size > 2 or kinds[at] == "data" else "label"
         self._written.update(trigram for trigram, kind in zip(around, kinds, strict=True) if kind == "fixed")
         skeleton: list[str] = []
-        for word, kind in zip(words, kinds, strict=True):
+        spans: list[tuple[int, int]] = []
+        kept: list[Kind] = []
+        for token, word, kind in zip(tokens, words, kinds, strict=True):
             if kind == "fixed" or skeleton[-1:] != [GAP]:
-                skeleton.append(word if kind == "fixed" else GAP)
+                skeleton.append(sys.intern(word) if kind == "fixed" else GAP)
+            if kind == "data" and kept[-1:] == ["data"]:
+                spans[-1] = spans[-1][0], token.end()
+            else:
+                spans.append(token.span())
+                kept.append(kind)
         fixed = frozenset(trigram for trigram in _trigrams(skeleton) if any(word[0].isalpha() for word in trigram))
-        turns = frozenset(turn for turn in quotes if turn is not None)
-        return Wording(text, tuple(token.span() for token in tokens), tuple(kinds), fixed, turns)
+        return Wording(text, tuple(spans), tuple(kept), fixed, frozenset(turn for turn in quotes if turn is not None))
+
+    def _quotations(self, words: list[str], size: int) -> Iterator[tuple[int, int | None]]:
+        """Where `size` words in a row are quoted, and from which turn's reply; `None` stands for the input."""
+        hashes = list(map(hash, _windows(words, size)))
+        given = self._given
+        if len(given) and hashes:
+            is_given = (given.take(given.searchsorted(hashes), mode="clip") == hashes).tolist()
+        else:
+            is_given = [False] * len(hashes)
+        for start, piece in enumerate(hashes):
+            if is_given[start]:
+                yield start, None
+            elif piece in self._replied:
+                yield start, self._replied[piece]
+
+
+def said(reply: ModelReply | None) -> list[str]:
+    """What a model said and gave its tools, and the values in that if it is JSON."""
+    texts = [reply.text, *(call.arguments for call in reply.calls)] if reply else []
+    inner = (parse(text.strip("`\n ").removeprefix("json").encode(errors="replace")) for text in texts)
+    return [*texts, *strings_in(list(inner))]
 
 
 def strings_in(value: object, depth: int = 8) -> Iterator[str]:
@@ -96,8 +137,24 @@ def strings_in(value: object, depth: int = 8) -> Iterator[str]:
         yield from strings_in(vars(value), depth // 2)  # an object may lead to a whole program
 
 
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(token.casefold() for token in _TOKEN.findall(text))
+def _pieces(texts: Iterable[str]) -> Iterator[int]:
+    """The hash of each `_QUOTED` tokens in a row, and of each line that is shorter than that."""
+    for text in texts:
+        yield from map(hash, _windows(_words(text), _QUOTED))
+        for line in _LINE.finditer(text):
+            if 0 < len(words := tuple(itertools.islice(_words(line[0]), _QUOTED))) < _QUOTED:
+                yield hash(words)
+        if 0 < len(words := tuple(itertools.islice(_words(text), _QUOTED))) < _QUOTED:
+            yield hash(words)
+
+
+def _words(text: str) -> Iterator[str]:
+    return (token[0].casefold() for token in _TOKEN.finditer(text.strip(_TRIMMED)))
+
+
+def _windows(words: Iterable[str], size: int) -> Iterator[tuple[str, ...]]:
+    shifted = (itertools.islice(each, start, None) for start, each in enumerate(itertools.tee(words, size)))
+    return zip(*shifted, strict=False)
 
 
 def _trigrams(words: Iterable[str]) -> list[Trigram]:

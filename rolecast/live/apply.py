@@ -103,7 +103,7 @@ def apply(path: str | os.PathLike[str] | Router, *, swap_untested: bool = False)
     for combination in router._candidates:
         _check(router._roles, combination)
     fixed = router._candidates[router._policy.fixed]
-    return Applied(Deployment(router._roles, fixed, swap_untested=swap_untested), router)
+    return Applied(Deployment(router._roles, fixed, router._tested, swap_untested=swap_untested), router)
 
 
 def load_deployment(path: str | os.PathLike[str], *, swap_untested: bool = False) -> Deployment:

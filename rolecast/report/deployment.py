@@ -13,6 +13,7 @@ import yaml
 
 from rolecast.core.errors import ConfigError, unknown
 from rolecast.core.results import Findings
+from rolecast.core.roles import Tested
 from rolecast.identity.portable import SECTION, Portable
 from rolecast.report import decision
 from rolecast.report.files import StrPath, replacing
@@ -34,8 +35,12 @@ def write_yaml(
     format: str = "plain",
     candidates: Mapping[str, Mapping[str, Portable]] | None = None,
     rules: Mapping[str, Mapping[str, Any]] | None = None,
+    tested: Mapping[str, Tested] | None = None,
 ) -> None:
-    """Write the pick. `candidates` are those that are more than their label, and `rules` the fields of each `Role`."""
+    """Write the pick. `candidates` are those that are more than their label, and `rules` the fields of each `Role`.
+
+    `tested` says what each role's calls were like.
+    """
     if format not in _FORMATS:
         raise unknown("YAML format", format, _FORMATS)
     lead = [decision.headline(findings), *decision.grounds(findings)]
@@ -56,6 +61,7 @@ def write_yaml(
     ]
     values = {role: pick["value"] for role, pick in picked.items()}
     section = {"kinds": {role: pick["kind"] for role, pick in picked.items() if "kind" in pick}, "roles": rules}
+    section["tested"] = {role: record.to_dict() for role, record in (tested or {}).items()}
     document = values
     if format == "litellm":
         document = {"model_list": _routes(picked, comments)}
@@ -63,7 +69,7 @@ def write_yaml(
     section = {key: part for key, part in section.items() if part}
     if SECTION in document and (section or isinstance(document[SECTION], dict)):
         raise ConfigError(f"An export has a key of its own named {SECTION!r}, so it cannot hold a role of that name.")
-    with replacing(path) as file:
+    with replacing(path, private=False) as file:
         file.writelines(f"# {printable(comment)}\n" for comment in comments)
         document |= {SECTION: section} if section else {}
         yaml.dump(document, file, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)

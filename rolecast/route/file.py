@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
 from rolecast.core.errors import ConfigError
-from rolecast.core.roles import Role
+from rolecast.core.roles import Role, Tested
 from rolecast.identity.portable import restore
 from rolecast.inputs.text import decode, read_bytes
 from rolecast.report.files import replacing
@@ -58,6 +58,7 @@ class _File(_Part):
     warnings: tuple[str, ...]
     combinations: list[dict[str, _Candidate]]
     roles: dict[str, dict[str, Any]]
+    tested: dict[str, dict[str, Any]] = {}
     fixed: int = Field(ge=0)
     shares: tuple[Annotated[float, Field(ge=0)], ...]
     tags: dict[str, list[str]]
@@ -98,6 +99,7 @@ def write_router(router: Router, path: str | os.PathLike[str]) -> None:
             for labels, portable in zip(router.combinations, router._portable, strict=True)
         ],
         roles={name: rule.to_dict() for name, rule in router._roles.items()},
+        tested={name: record.to_dict() for name, record in router._tested.items()},
         fixed=policy.fixed,
         shares=policy.shares,
         tags=dict(policy.familiar.tags),
@@ -171,6 +173,7 @@ def _router(file: _File, embed: Embed | None) -> Router:
         _candidates=[{role: restore(each) for role, each in models.items()} for models in portable],
         _portable=portable,
         _roles={name: Role.from_dict(rule) for name, rule in file.roles.items()},
+        _tested={name: Tested.from_dict(record) for name, record in file.tested.items()},
         _embed=embed,
     )
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rolecast.core.errors import ConfigError
-from rolecast.core.roles import Role
+from rolecast.core.roles import Role, Tested
 from rolecast.identity.portable import Portable
 from rolecast.route.features import Embed, Familiar, Parsed, Predictor, parse
 
@@ -83,6 +83,7 @@ class Router:
     _candidates: Sequence[Mapping[str, Any]] = field(repr=False)
     _portable: Sequence[Mapping[str, Portable]] = field(repr=False)
     _roles: Mapping[str, Role] = field(repr=False)
+    _tested: Mapping[str, Tested] = field(default_factory=dict, repr=False)
     _embed: Embed | None = field(repr=False)
     _write_html: Callable[[Router, str | os.PathLike[str]], None] | None = field(default=None, repr=False)
 

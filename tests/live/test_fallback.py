@@ -168,13 +168,16 @@ def test_a_stream_is_passed_on_as_it_comes_and_is_not_made_again_once_it_has_beg
     go_on = asyncio.Event()
     server.trouble["pick"] = streaming(OPENING, WORD, go_on.wait, cut=True)
     calls = []
-    with applied() as live, live._deployment.steered(Steering({"solver": "pick"}, calls.append)):
-        with httpx.stream("POST", server.chat_url, json=BODY | {"stream": True}, verify=SSL) as response:
-            chunks = response.iter_bytes()
-            assert b"Hi" in next(chunks)
-            server._loop.call_soon_threadsafe(go_on.set)
-            with pytest.raises(httpx.RemoteProtocolError):
-                list(chunks)
+    with (
+        applied() as live,
+        live._deployment.steered(Steering({"solver": "pick"}, calls.append)),
+        httpx.stream("POST", server.chat_url, json=BODY | {"stream": True}, verify=SSL) as response,
+    ):
+        chunks = response.iter_bytes()
+        assert b"Hi" in next(chunks)
+        server._loop.call_soon_threadsafe(go_on.set)
+        with pytest.raises(httpx.RemoteProtocolError):
+            list(chunks)
     assert server.asked() == {"pick": 1}
     assert [(call.handling, call.error) for call in calls] == [("swapped", "RemoteProtocolError")]
 

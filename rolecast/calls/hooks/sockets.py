@@ -56,7 +56,7 @@ def _send(original: Callable[..., Any], connection: Any, args: Any, kwargs: Any)
 
 
 def _admit(trial: Trial) -> None:
-    if getattr(trial.meter, "capped", True):
+    if trial.meter.capped:
         reason = "its cost cannot be counted against the budget"
     elif isinstance(trial.casting, Casting) and trial.casting.rewrites:
         reason = "it cannot be given to a candidate"

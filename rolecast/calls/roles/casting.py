@@ -33,7 +33,7 @@ class Casting:
     _: KW_ONLY
     searched: frozenset[str] = frozenset()
     rewrites: bool = True
-    listener: Callable[[providers.Reading, Frames], None] | None = None
+    listener: Callable[[providers.ModelRequest, Frames], None] | None = None
     wanted: stack.Wanted = field(init=False)  # the frames that a search needs: for rules, for sites, or for discovery
 
     def __post_init__(self) -> None:
@@ -42,7 +42,7 @@ class Casting:
             names |= stack.NODE_RUNNERS
         self.wanted = stack.Wanted(names, bool, agents=True) if self.listener else stack.Wanted(names, stack.is_notable)
 
-    def fitting(self, asked: providers.Reading, frames: Frames) -> list[str]:
+    def fitting(self, asked: providers.ModelRequest, frames: Frames) -> list[str]:
         """The roles that a call fits. Unless there is exactly one, it is to be left alone."""
         if marks := marked.get():
             return [marks[-1]]
@@ -64,7 +64,7 @@ class Casting:
 
 
 def fits(rule: Role, asked: Any, frames: Frames) -> bool:
-    """Whether a rule, taken alone, holds for a call. `asked` has a `Reading`'s `model`, `system` and `prompt`."""
+    """Whether a rule, taken alone, holds for a call. `asked` has a `ModelRequest`'s `model`, `system` and `prompt`."""
     return (
         (rule.model is None or rule.model == asked.model)
         and (rule.caller is None or stack.is_beneath(frames, rule.caller))

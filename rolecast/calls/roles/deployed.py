@@ -134,7 +134,7 @@ class Deployment:
         tested = self._tested.get(role, Tested())
         return any(part and all(template.digests for template in part) for part in (tested.system, tested.message))
 
-    def _fitting_without_stack(self, asked: providers.Reading) -> list[str]:
+    def _fitting_without_stack(self, asked: providers.ModelRequest) -> list[str]:
         rules = self.casting.roles
         names = [
             name
@@ -144,7 +144,7 @@ class Deployment:
         ]
         return [name for name in names if not rules[name].otherwise] or names
 
-    def _passage(self, asked: providers.Reading, fitting: list[str], steering: Steering) -> LivePassage:
+    def _passage(self, asked: providers.ModelRequest, fitting: list[str], steering: Steering) -> LivePassage:
         role = fitting[0] if len(fitting) == 1 else None
         models = steering.models
         pick = failure = None
@@ -162,7 +162,7 @@ class Deployment:
             self._count(found.handling)
         return found
 
-    def _pick(self, asked: providers.Reading, role: str, candidate: Any) -> Pick | None:
+    def _pick(self, asked: providers.ModelRequest, role: str, candidate: Any) -> Pick | None:
         outgoing = providers.rewrite_again(asked, candidate)
         if outgoing.request is asked.request:
             return None

@@ -82,7 +82,7 @@ class LivePassage:
     unless the passage is `direct`.
     """
 
-    reading: providers.Reading
+    reading: providers.ModelRequest
     role: str | None
     pick: Pick | None
     pick_failure: str | None
@@ -178,7 +178,7 @@ class _Attempt:
         self._passage = passage
         self._pick = passage.pick
         self._request = passage.request
-        self._endpoint: providers.Endpoint | None = None
+        self._endpoint: providers.ModelRequest | None = None
         self._asked_for_usage = False
         self._status: int | None = None
         self._headers: Headers = []
@@ -194,7 +194,7 @@ class _Attempt:
         """The request to send. A stream that is observed asks for its usage, where the format needs that."""
         passage = self._passage
         if not passage.direct:
-            endpoint = self._endpoint = providers.recognise(self._request)
+            endpoint = self._endpoint = self._pick.outgoing.outgoing if self._pick else passage.reading
             if endpoint and passage.on_call and passage._asks_for_usage and endpoint.streamed:
                 self._asked_for_usage = endpoint.body != self._request.body and endpoint.provider not in _refusing_usage
                 if self._asked_for_usage:

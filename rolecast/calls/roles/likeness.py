@@ -12,8 +12,8 @@ from rolecast.core.roles import Template, Tested
 EDGE = "\0"
 """Stands twice before a prompt and twice after it, so that its first and last words are in runs of their own."""
 
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese, in which each character is a word
-WORD = re.compile(rf"[{EDGE}{_UNSPACED}]|[^\W{_UNSPACED}]+")
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese, in which each character is a word
+WORD = re.compile(rf"[{EDGE}{UNSPACED}]|[^\W{UNSPACED}]+")
 _READ_AT_EACH_END = 16_000  # characters; the middle of a longer prompt is nearly always data
 _LEAST_SHARE = 0.8  # of a template's digests, so that a word or two may differ
 _SPARE_WORDS = 3  # by which a prompt of a fixed length may differ, as when a date is spelt otherwise
@@ -48,7 +48,7 @@ class Likeness:
         self._message = PromptMatcher(tested.message)
         self._tools_seen: tuple[str, ...] = ()
 
-    def difference(self, asked: providers.Reading) -> str | None:
+    def difference(self, asked: providers.ModelRequest) -> str | None:
         """The part of a call that is like none that was tested, or `None` if the call is like them."""
         if self._system.templates and not self._system.fits(asked.system):
             return "system prompt"

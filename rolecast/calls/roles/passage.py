@@ -11,7 +11,7 @@ from rolecast.calls import drivers
 from rolecast.calls.drivers import AsyncStream, Classify, Stream, sending
 from rolecast.calls.effects import Headers, Whole, decoded, whole
 from rolecast.calls.trial import Origin, Trial
-from rolecast.providers import Endpoint, HttpRequest
+from rolecast.providers import HttpRequest, ModelRequest
 
 FRAMING = ("content-length", "transfer-encoding")
 """The headers that a client must work out again for another body."""
@@ -28,7 +28,7 @@ class Billing:
     """What the pipeline needs to know of a call."""
 
     trial: Trial
-    endpoint: Endpoint
+    endpoint: ModelRequest
     origin: Origin
 
 

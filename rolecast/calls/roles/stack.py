@@ -141,7 +141,7 @@ def _agent_in(frame: FrameType) -> str:
     """Frameworks agree on little, but on an object of a class `...Agent` with a name. No property of it is run."""
     for variable in _HOLDERS.intersection(frame.f_code.co_varnames):
         if type(holder := frame.f_locals.get(variable)).__name__.endswith("Agent"):
-            for attribute in ("name", "_name"):
+            for attribute in ("name", "_name", "role"):
                 if isinstance(name := inspect.getattr_static(holder, attribute, None), str):
                     return name
     return ""

@@ -9,7 +9,7 @@ import rolecast
 from rolecast import Choice, Role
 from rolecast.calls.roles.deployed import Deployment
 from rolecast.live.apply import Applied
-from rolecast.providers.wire import translation
+from rolecast.providers import translation
 from tests.calls.roles.clients import CLIENTS, IN_PYTHON, by_httpx, post
 from tests.commands import clear_providers
 from tests.loopback import Server
@@ -140,8 +140,8 @@ async def test_under_apply_a_call_that_fits_no_rule_is_sent_byte_for_byte(standi
     [
         "rolecast.providers.read",
         "rolecast.calls.roles.casting.fits",
-        "rolecast.providers.wire.translation.carry",
-        "rolecast.providers.wire.translation.Translator.feed",
+        "rolecast.providers.translation.write",
+        "rolecast.providers.translation.Translator.feed",
     ],
     ids=lambda name: name.rpartition(".")[2],
 )

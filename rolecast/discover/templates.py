@@ -1,0 +1,182 @@
+"""Makes the record of what each role's calls were like in a search, by which `apply` knows a call that was not tested.
+
+A template is the text that many of a role's prompts share and that came from no input, reply or clock. Only digests of
+it are kept. Where the prompts vary so freely that a new input might fit none of the templates, the role gets none.
+"""
+
+from __future__ import annotations
+
+import calendar
+import heapq
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from rolecast import providers
+from rolecast.calls.roles.likeness import EDGE, WORD, PromptMatcher, digest, framed
+from rolecast.core.roles import Template, Tested
+from rolecast.core.traces import Trace
+from rolecast.discover.wording import said, strings_in
+from rolecast.identity.dates import BLANK, without_dates
+
+_Run = tuple[str, str, str]  # three words in a row
+
+_SAMPLE = 100  # datapoints from which templates are made; later ones count only if they fit none of those
+_MOST_DIGESTS = 32
+_MOST_TEMPLATES = 50
+_MOST_UNIQUE = 0.05  # the share of datapoints with a prompt like no other's, which estimates that of new inputs
+_FEWEST_RUNS = 4  # unrelated texts share fewer by chance, except at their edges
+_NUMBER = re.compile(r"\w*\d\w*")
+_FLEETING = frozenset({"0", "redacted", *map(str.lower, (*calendar.day_name, *calendar.month_name[1:]))})
+
+
+@dataclass(slots=True)
+class _Prompt:
+    """`runs` are all its runs of words, and `written` those that are in neither the input nor an earlier reply."""
+
+    datapoint: int
+    steady: int  # a hash of its text without dates and numbers
+    words: int
+    runs: frozenset[_Run]
+    written: frozenset[_Run]
+
+
+@dataclass(slots=True)
+class _Part:
+    """The system prompts or the first messages of one role."""
+
+    may_be_constant: bool
+    prompts: dict[tuple[int, int], _Prompt] = field(default_factory=dict)
+    datapoints: set[int] = field(default_factory=set)
+    later: set[int] = field(default_factory=set)
+    sampled: PromptMatcher | None = None
+
+    def wants(self, datapoint: int, text: str) -> bool:
+        """Whether the prompt may teach something. After the sample, only that of a rare branch can."""
+        if (datapoint, hash(text)) in self.prompts:
+            return False
+        if datapoint in self.datapoints or len(self.datapoints) < _SAMPLE:
+            return True
+        self.sampled = self.sampled or PromptMatcher(self.templates())
+        self.later.add(datapoint)
+        return bool(self.sampled.templates) and len(self.datapoints) < 3 * _SAMPLE and not self.sampled.fits(text)
+
+    def add(self, datapoint: int, text: str, data: list[str]) -> None:
+        """`data` are the texts that the prompt may quote."""
+        self.datapoints.add(datapoint)
+        words = _words(text)
+        runs = frozenset(run for run in _runs(words) if _FLEETING.isdisjoint(run))
+        quoted = _quoted(words, data)
+        written = runs.intersection(run for at, run in enumerate(_runs(words)) if not any(quoted[at : at + 3]))
+        prompt = _Prompt(datapoint, hash(words), len(text.split()), runs, written)
+        self.prompts[datapoint, hash(text)] = prompt
+
+    def templates(self) -> tuple[Template, ...]:
+        prompts = list(self.prompts.values())
+        spare = _MOST_UNIQUE * len(self.datapoints | self.later) if len(self.datapoints) > 1 else 1
+        found = self.may_be_constant and _constants(prompts, spare)
+        found = found or _shared(prompts, spare)
+        return tuple(dict.fromkeys(found)) if len(found) <= _MOST_TEMPLATES else ()
+
+
+def tested_calls(traces: Iterable[Trace], roles: Iterable[str]) -> dict[str, Tested]:
+    """The record for each of `roles` that has a traced call. The traces must hold the agent's own system prompts."""
+    parts = {role: (_Part(may_be_constant=True), _Part(may_be_constant=False)) for role in roles}
+    tools: dict[str, set[int]] = {}
+    for trace in traces:
+        for position, call in enumerate(trace.calls):
+            if call.role not in parts or not isinstance(call.request, dict):
+                continue
+            asked = providers.read_request(call.request)
+            tools.setdefault(call.role, set()).update(digest(tool.name) for tool in asked.tools)
+            for part, text in zip(parts[call.role], (asked.system, asked.prompt), strict=True):
+                if part.wants(trace.datapoint, text):
+                    # An input that is a whole conversation holds the system prompt, which is still the agent's own.
+                    data = [each for each in _data(trace, position) if not (part.may_be_constant and each == text)]
+                    part.add(trace.datapoint, text, data)
+    return {
+        role: Tested(parts[role][0].templates(), parts[role][1].templates(), frozenset(names))
+        for role, names in tools.items()
+    }
+
+
+def _data(trace: Trace, position: int) -> Iterator[str]:
+    yield from strings_in(trace.input)
+    for call in trace.calls[:position]:
+        yield from said(providers.read_reply(call.reply))
+
+
+def _quoted(words: tuple[str, ...], data: list[str]) -> bytearray:
+    """Marks the words that are part of a run of three in `data`, or that are one of its shorter texts or lines."""
+    pieces: set[tuple[str, ...]] = set()
+    for text in data:
+        theirs = _words(text)[2:-2]
+        pieces.update(_runs(theirs))
+        pieces.update(_words(line)[2:-2] for line in framed(text).strip(EDGE).splitlines() if len(line.split()) < 3)
+    marks = bytearray(len(words))
+    for size in (1, 2, 3):
+        for at in range(len(words) - size + 1):
+            if words[at : at + size] in pieces:
+                marks[at : at + size] = b"\1" * size
+    return marks
+
+
+def _constants(prompts: list[_Prompt], spare: float) -> list[Template]:
+    """A template for each distinct text, if the role has only a few and none of them quotes the input."""
+    groups: defaultdict[int, list[_Prompt]] = defaultdict(list)
+    for prompt in prompts:
+        groups[prompt.steady].append(prompt)
+    if len({group[0].datapoint for group in groups.values() if _datapoints(group) == 1}) > spare:
+        return []
+    if any(_common(group) != group[0].runs for group in groups.values() if _datapoints(group) > 1 or len(groups) == 1):
+        return []
+    return [Template(_digests(_common(group)), group[0].words) for group in groups.values()]
+
+
+def _shared(prompts: list[_Prompt], spare: float) -> list[Template]:
+    """Templates that cover the prompts, each made from those that hold the run which most datapoints share."""
+    found: list[Template] = []
+    unique = 0
+    while prompts and unique <= spare and len(found) <= _MOST_TEMPLATES:
+        written = frozenset[_Run]().union(*(prompt.written for prompt in prompts))
+        held: defaultdict[int, set[_Run]] = defaultdict(set)
+        for prompt in prompts:
+            held[prompt.datapoint] |= prompt.runs & written
+        counts = Counter(run for runs in held.values() for run in runs)
+        if not counts:
+            return []
+        commonest = max(counts, key=lambda run: (counts[run], EDGE in run, run))
+        group = [prompt for prompt in prompts if commonest in prompt.runs]
+        common = _common(group)
+        if len(common) < _FEWEST_RUNS and not any(EDGE in run for run in common):
+            return []
+        unique += counts[commonest] == 1
+        found.append(Template(_digests(common)))
+        prompts = [prompt for prompt in prompts if commonest not in prompt.runs]
+    return [] if prompts or unique > spare else found
+
+
+def _common(group: list[_Prompt]) -> frozenset[_Run]:
+    """The runs that all the prompts have, and that at least one of them has from its author."""
+    shared = frozenset.intersection(*(prompt.runs for prompt in group))
+    return frozenset(run for run in shared if any(run in prompt.written for prompt in group))
+
+
+def _digests(runs: Iterable[_Run]) -> frozenset[int]:
+    """The smallest digests, which are a sample from the whole text."""
+    return frozenset(heapq.nsmallest(_MOST_DIGESTS, (digest(*run) for run in runs)))
+
+
+def _datapoints(group: list[_Prompt]) -> int:
+    return len({prompt.datapoint for prompt in group})
+
+
+def _words(text: str) -> tuple[str, ...]:
+    """In lower case and between edges, with "0" for each date and each word that has a digit."""
+    steady = _NUMBER.sub("0", without_dates(framed(text)).replace(BLANK, " 0 "))
+    return tuple(word.lower() for word in WORD.findall(steady))
+
+
+def _runs(words: tuple[str, ...]) -> Iterator[_Run]:
+    return zip(words, words[1:], words[2:], strict=False)
