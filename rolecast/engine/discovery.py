@@ -19,10 +19,11 @@ from rolecast.calls import hooks
 from rolecast.calls.limits.budget import Budget
 from rolecast.calls.meter import Meter
 from rolecast.calls.roles.casting import Casting
+from rolecast.calls.tools.guard import Guard, MissingPolicy
 from rolecast.calls.trial import Trial, current, witness
 from rolecast.core.errors import RolecastError, number
 from rolecast.core.results import StopReason
-from rolecast.core.tools import Tools
+from rolecast.core.tools import Action, Tools
 from rolecast.discover import Discovered, Watch, discovered
 from rolecast.engine.ledger import SearchLedger
 from rolecast.engine.run import Shared
@@ -66,7 +67,7 @@ async def discover(
     meter = Meter(ledger, Budget(budget_usd), shared.limiter, shared.prices, shared.secrets, shared.max_retries)
     ledger.stop_calls = meter.stop
     watches = [Watch(one, shared.secrets.redact, _package(agent)) for one in given]
-    runs = _Runs(agent, meter, timeout_s, shared.slots.total)
+    runs = _Runs(agent, meter, timeout_s, shared.slots.total, tools)
     try:
         with hooks.watching(meter):
             async with anyio.create_task_group() as tasks:
@@ -82,12 +83,18 @@ async def discover(
             await shared.store.flushed()
     if ledger.error:
         raise ledger.error
+    offered = tuple(dict.fromkeys(name for guard in runs.guards for name in guard.offered))
+    if missing := [guard.missing for guard in runs.guards if guard.missing]:
+        lacking = [name for error in missing for name in error.tools]
+        raise MissingPolicy(lacking, offered, [name for error in missing for name in error.hosted])
     cause = shared.secrets.redact(next(iter(runs.causes), ""))[:_LONGEST_CAUSE]
     if not found or (len(runs.causes) == len(given) and not any(found.calls.values())):
         raise RolecastError(f"The agent failed before any LLM call was answered. {cause}" if cause else _NO_CALL)
     unfinished = [_UNFINISHED.format(failed=len(runs.causes), total=len(given), cause=cause)] if cause else []
     found.warnings = (*unfinished, *ledger.warnings, *found.warnings)
     found.outputs = [runs.outputs[watch] for watch in watches if watch in runs.outputs]
+    found.actions = [runs.actions[watch] for watch in watches if watch in runs.outputs]
+    found.tools = offered
     found.spent_usd = meter.budget.spent_usd
     for warning in found.warnings:
         logging.getLogger("rolecast").warning(warning)
@@ -97,29 +104,33 @@ async def discover(
 class _Runs:
     """`causes` say why runs did not finish."""
 
-    def __init__(self, agent: Any, meter: Meter, timeout_s: float | None, slots: int) -> None:
+    def __init__(self, agent: Any, meter: Meter, timeout_s: float | None, slots: int, tools: Tools) -> None:
         is_class = isinstance(agent, type)
         self._agent: Callable[[Any], Any] = (lambda given: agent().run(given)) if is_class else agent
         self._is_async = calling.is_async(agent.run if is_class else agent)
         self._meter = meter
         self._timeout_s = timeout_s
         self._slots = anyio.Semaphore(slots)
+        self._tools = tools
         self.threads = Threads()
         self.causes: list[str] = []
         self.outputs: dict[Watch, Any] = {}
+        self.actions: dict[Watch, tuple[Action, ...]] = {}
+        self.guards: list[Guard] = []
 
     async def run(self, given: Any, watch: Watch) -> None:
         """It needs a task of its own."""
         with suppress(Exception):  # the agent may append to its input, which the search must get as it was
             given = copy.deepcopy(given)
         async with self._slots:
-            trial = Trial(self._meter, casting=Casting(listener=watch.asked))
+            self.guards.append(guard := Guard(self._tools))
+            trial = Trial(self._meter, casting=Casting(listener=watch.asked), guard=guard)
             current.set(trial)
             witness.set(watch.answered)
             cause = None
             try:
                 threads = None if self._is_async else self.threads
-                output, _ = await calling.call(partial(self._agent, given), trial, threads, self._timeout_s)
+                output, _ = await calling.run_agent(partial(self._agent, given), trial, threads, self._timeout_s)
             except (Exception, SystemExit) as error:
                 cause = "".join(traceback.format_exception_only(error)).strip()
             except BaseException:
@@ -131,6 +142,7 @@ class _Runs:
                 self.causes.append(cause)
             else:
                 self.outputs[watch] = output
+                self.actions[watch] = guard.actions(self._meter.secrets.redact)
 
 
 class _Ledger(SearchLedger):

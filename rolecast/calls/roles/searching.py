@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
+from functools import partial
 
 from rolecast import providers
 from rolecast.calls.effects import refusal
@@ -11,27 +13,59 @@ from rolecast.calls.roles import stack
 from rolecast.calls.roles.casting import Casting, misfit, signed
 from rolecast.calls.roles.passage import Metered, Passage
 from rolecast.calls.roles.stack import Frames
+from rolecast.calls.tools import passages
+from rolecast.calls.tools.writes import SAFE_METHODS
 from rolecast.calls.trial import Origin, Trial
 from rolecast.calls.trouble import Refusal
 from rolecast.core.roles import Role
 from rolecast.providers import HttpRequest, recognise
 
+# Most requests that offer no tool are known by this quick test. A stored prompt or agent may bring tools of its own.
+_TOOL_FIELDS = re.compile(
+    rb'"(?:tools|toolConfig|functions|mcp_servers|web_search_options|prompt|agent|cachedContent)"'
+)
+
 
 def passage(trial: Trial, request: HttpRequest, program: Mapping[str, str] | None = None) -> Passage | None:
-    """How to make a request, or `None` if it is no LLM call.
+    """How to make a request, or `None` to send it untouched.
 
     `program` is the environment of the command that made it, if one did. Such a call has no stack here.
     """
-    casting = trial.casting
-    if not isinstance(casting, Casting) or trial.purpose != "agent":
+    casting, guard = trial.casting, trial.guard
+    if not isinstance(casting, Casting) or guard is None:
         return _as_it_is(trial, request, Origin())
+    if request.method.upper() in SAFE_METHODS:
+        return None
+    if guard.over is not None:
+        return passages.Ended(guard, request)
+    asked = providers.read(request)
+    if asked is not None and (guard.has_policies or _TOOL_FIELDS.search(request.body)):
+        return passages.guarded(guard, asked, partial(_cast, trial, casting, request, asked, program), trial.meter.warn)
+    return _cast(trial, casting, request, asked, program) or passages.write(guard, request)
+
+
+def late(trial: Trial, request: HttpRequest) -> Passage | None:
+    """A refusal if a request made after its evaluation has ended could do harm. With `None`, send it untouched."""
+    if trial.guard is None or request.method.upper() in SAFE_METHODS:
+        return None
+    return passages.late(trial.guard, request, trial.meter.warn)
+
+
+def _cast(
+    trial: Trial,
+    casting: Casting,
+    request: HttpRequest,
+    asked: providers.Reading | None,
+    program: Mapping[str, str] | None,
+) -> Passage | None:
+    """The passage of an LLM call, with its role's candidate in it. `None` if the request is no LLM call."""
     frames = stack.frames(casting.wanted) if program is None else ()
     if not casting.rewrites:
         if (endpoint := recognise(request)) is None:
             return None
         origin = Origin(casting.holder(endpoint.model), stack.site(frames))
         return Passage(request, providers.Rewritten(request), Metered(trial, endpoint, origin))
-    if (asked := providers.read(request)) is not None:
+    if asked is not None:
         if casting.listener is not None:
             casting.listener(asked, frames)
         elif len(fitting := casting.fitting(asked, frames)) == 1:

@@ -68,8 +68,8 @@ class Guard:
     """
 
     def __init__(self, tools: Tools, default: Policy | None = None) -> None:
-        self._tools = tools
-        self._default = default
+        self.tools = tools
+        self.default = default
         self._steps: list[tuple[Callable[[], Sequence[Use]], str | None, bool]] = []
         self._lock = threading.Lock()
         self._under_way = 0
@@ -86,18 +86,11 @@ class Guard:
 
     def policy(self, name: str) -> Policy | None:
         """What the user chose for a tool."""
-        return self._tools.policy(name) or self._default
+        return self.tools.policy(name) or self.default
 
-    def for_write(self, name: str, alias: str, *, harmless: bool) -> Policy | None:
-        """The policy for an HTTP request, which the user may have written as `name` or, without its port, as `alias`.
-
-        A `harmless` request is `read`, unless the user wrote its whole name.
-        """
-        host, bare_host = name.partition("/")[0].split()[-1], alias.partition("/")[0].split()[-1]
-        named = [(pattern.replace(f"{bare_host}/", f"{host}/", 1), policy) for pattern, policy in self._tools.policies]
-        if harmless:
-            return dict(named).get(name, "read")
-        return Tools(tuple(named)).policy(name) or self._default
+    def names(self, name: str) -> bool:
+        """Whether the user wrote this very name, and not only a pattern that fits it."""
+        return any(name == written for written, _ in self.tools.policies)
 
     def offer(self, names: Sequence[str], hosted: Sequence[str]) -> None:
         """Check the tools that a request offers. The provider runs the `hosted` ones, so they cannot be held."""

@@ -8,6 +8,8 @@ import re
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
+from rolecast.calls.tools.guard import Guard
+from rolecast.core.tools import Policy, Tools
 from rolecast.providers import HttpRequest
 
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -29,17 +31,25 @@ _OTLP = re.compile(r"/v1/(?:traces|metrics|logs)\Z")
 _TOKEN_PATH = re.compile(r"(?i)token|oauth")
 
 
-def names(request: HttpRequest) -> tuple[str, str]:
-    """The tool's name, such as `POST shop.example:8443/orders`, and the same without the port."""
+def policy_of(guard: Guard, request: HttpRequest) -> tuple[str, Policy | None]:
+    """The tool's name, such as `POST shop.example:8443/orders`, and its policy. The user may leave out the port.
+
+    A library's housekeeping is `read`, unless the user wrote its whole name.
+    """
     url = urlsplit(request.url)
     address = url.netloc.rpartition("@")[2].lower()
     host = re.sub(r":\d*\Z", "", address)
     address = address.removesuffix(f":{_USUAL_PORTS.get(url.scheme)}")
-    method, path = request.method.upper(), url.path or "/"
-    return f"{method} {address}{path}", f"{method} {host}{path}"
+    name = f"{request.method.upper()} {address}{url.path or '/'}"
+    tools = Tools(
+        tuple((pattern.replace(f"{host}/", f"{address}/", 1), policy) for pattern, policy in guard.tools.policies)
+    )
+    if _is_housekeeping(request, name):
+        return name, tools.to_dict().get(name, "read")
+    return name, tools.policy(name) or guard.default
 
 
-def is_housekeeping(request: HttpRequest, name: str) -> bool:
+def _is_housekeeping(request: HttpRequest, name: str) -> bool:
     """Whether the request only fetches an access token, counts tokens, or exports traces."""
     if _HOUSEKEEPING.fullmatch(name):
         return True
@@ -71,7 +81,7 @@ def _body(request: HttpRequest) -> Any:
 
 def _decoded(text: str, kind: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, parse_constant=str)
     except (ValueError, RecursionError):
         return _form(text) if "urlencoded" in kind else text
 
