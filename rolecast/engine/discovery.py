@@ -142,7 +142,7 @@ class _Runs:
                 self.causes.append(cause)
             else:
                 self.outputs[watch] = output
-                self.actions[watch] = guard.actions(self._meter.secrets.redact)
+                self.actions[watch] = guard.conclude(self._meter.secrets.redact)
 
 
 class _Ledger(SearchLedger):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import anyio
 
+from rolecast.calls import hooks
 from rolecast.calls.tools.guard import whereabouts
 from rolecast.calls.trial import Trial
 from rolecast.runners.threads import Threads
@@ -60,6 +61,8 @@ async def run_agent(
         loop.call_soon_threadsafe(setattr, scope, "deadline", loop.time() + (_UNWINDING_S if threads else -1))
 
     guard.on_end = end
+    if threads and guard.holds:
+        agent = partial(_hooked, agent)
     try:
         with scope:
             result = await call(agent, trial, threads, timeout_s)
@@ -90,6 +93,12 @@ async def in_own_task(function: Callable[[], Awaitable[T]]) -> T:
         raise group.exceptions[0] from None
     await anyio.lowlevel.checkpoint_if_cancelled()
     return results[0]
+
+
+def _hooked(agent: Callable[[], Any]) -> Any:
+    """Keep the hooks in place for an agent that may still be retrying on its thread after the Engine has closed."""
+    with hooks.installed():
+        return agent()
 
 
 async def _timed(function: Callable[[], Any], trial: Trial, threads: Threads | None) -> tuple[Any, float]:

@@ -182,9 +182,9 @@ class Evaluator:
                     raise asyncio.CancelledError
             except BaseException as error:
                 return self._raised(
-                    Outcome("failed", latency_s=trial.latency_s(), actions=guard.actions(redact)), error
+                    Outcome("failed", latency_s=trial.latency_s(), actions=guard.conclude(redact)), error
                 )
-            outcome = Outcome("ungraded", latency_s=latency_s, actions=guard.actions(redact))
+            outcome = Outcome("ungraded", latency_s=latency_s, actions=guard.conclude(redact))
             outputs.keep(output, outcome, redact)
             if outputs.was_cut(outcome):
                 self._meter.warn(outputs.TOO_LARGE)

@@ -38,6 +38,8 @@ def passage(trial: Trial, request: HttpRequest, program: Mapping[str, str] | Non
         return None
     if guard.over is not None:
         return passages.Ended(guard, request)
+    if guard.concluded and (refused := late(trial, request)):
+        return refused
     asked = providers.read(request)
     if asked is not None and (guard.has_policies or _TOOL_FIELDS.search(request.body)):
         return passages.guarded(guard, asked, partial(_cast, trial, casting, request, asked, program), trial.meter.warn)

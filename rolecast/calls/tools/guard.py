@@ -78,6 +78,7 @@ class Guard:
         self.may_stop = self.holds or not (default or any(name == "*" for name, _ in tools.policies))
         self.offered: dict[str, None] = {}
         self.held = False
+        self.concluded = False
         self.missing: MissingPolicy | None = None
         self.over: Future[None] | None = None
         self.on_end: Callable[[], None] | None = None
@@ -107,7 +108,8 @@ class Guard:
     def step(self, uses: Sequence[Use], role: str | None = None) -> None:
         """One reply asks for these calls together. If one is held, the agent gets none of them and the run is over."""
         held = any(use.policy == "hold" for use in uses)
-        self._steps.append((lambda: uses, role, held or self.over is not None))
+        if uses:
+            self._steps.append((lambda: uses, role, held or self.over is not None))
         if held:
             self.held = True
             self._end()
@@ -134,11 +136,14 @@ class Guard:
         if self.over is not None and asyncio._get_running_loop():
             await asyncio.wait([asyncio.wrap_future(self.over)])
 
-    def actions(self, redact: Callable[[str], str]) -> tuple[Action, ...]:
-        """The calls of `run` and `hold` tools so far, with secrets masked.
+    def conclude(self, redact: Callable[[str], str]) -> tuple[Action, ...]:
+        """The agent has ended. Returns its calls of `run` and `hold` tools, with secrets masked.
 
         Held calls share the last step even if parallel branches asked for them, since their order is only chance.
         """
+        self.concluded = True
+        if not self._steps:
+            return ()
         steps = [([use for use in read() if use.policy != "read"], role, held) for read, role, held in self._steps[:]]
         steps = sorted((step for step in steps if step[0]), key=lambda step: step[2])
         last = sum(not held for _, _, held in steps)

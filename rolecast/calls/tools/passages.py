@@ -88,15 +88,15 @@ class Ended(Passage):
         return False
 
     def call(self, send: Callable[[HttpRequest], Stream], classify: Classify) -> Whole | Stream:
-        return self._refused()
+        return self.refuse()
 
     async def acall(
         self, send: Callable[[HttpRequest], Awaitable[AsyncStream]], classify: Classify
     ) -> Whole | AsyncStream:
         await self._guard.settled()  # an async agent is cancelled here
-        return self._refused()
+        return self.refuse()
 
-    def _refused(self) -> Whole:
+    def refuse(self) -> Whole:
         """Raise `Held` on the agent's own thread or task, and elsewhere return an error response.
 
         Another thread or task may be a worker that must outlive the run, and that `Held` would kill.
