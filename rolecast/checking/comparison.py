@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import fmean, variance
 
-from rolecast.core.errors import ConfigError, number
+from rolecast.core.errors import number
 from rolecast.core.messages import Action, Answer, Done, Evaluate, Reward, Wait
 from rolecast.core.objective import Objective
 from rolecast.core.results import Decision
-from rolecast.inputs.recorded import Table
 from rolecast.selectors.protocol import Context
-from rolecast.store.catalogue import stored_search, stored_searches
-from rolecast.store.location import locate
-from rolecast.store.reader import SearchReader
 from rolecast.verdict.figures import mean_cost_usd
-from rolecast.verdict.intervals import paired_interval, score_range
+from rolecast.verdict.intervals import mean_interval, paired_interval, score_range
 from rolecast.verdict.rerun import decide_rerun
 
 _LEAST_STEP = 40
@@ -27,12 +23,14 @@ _LEAST_STEP = 40
 class Allowance:
     """How far each figure may move: the score in its own units, cost and latency as a share of what they were.
 
-    With no `score_drop`, any drop that is beyond chance fails. With no `latency_rise`, latency is only reported.
+    With no `score_drop`, a drop fails if it is more than `margin` beyond chance. With no `latency_rise`, latency is
+    only reported.
     """
 
     score_drop: float | None
     cost_rise: float
     latency_rise: float | None
+    margin: float = 0.0
 
     def __post_init__(self) -> None:
         for name in ("score_drop", "cost_rise", "latency_rise"):
@@ -42,7 +40,7 @@ class Allowance:
 
 @dataclass(frozen=True, slots=True)
 class Drift:
-    """Each pair is before and now, over the same `n` datapoints. `failed` names the figures past their limits."""
+    """Each pair is before and now. `n` datapoints were scored now. `failed` names the figures past their limits."""
 
     n: int
     score: tuple[float, float]
@@ -58,22 +56,33 @@ class Drift:
 
 
 class Recheck:
-    """A selector that evaluates one arm where it has a reward from `before`.
+    """A selector that evaluates one arm on `points`, beside its rewards from `before` or those of a `rival` arm.
 
     With a `goal` to prove, it goes through the rows in the proof's order, and stops at the proof.
     """
 
-    def __init__(self, arm: int, before: Mapping[int, Reward], goal: Objective | None = None) -> None:
+    picks = False
+
+    def __init__(
+        self,
+        arm: int,
+        points: Collection[int],
+        goal: Objective | None = None,
+        *,
+        before: Mapping[int, Reward] | None = None,
+        rival: int | None = None,
+    ) -> None:
         self._arm = arm
-        self._before = before
-        self._goal = goal
+        self._rival = rival
+        self.points = points
+        self.goal = goal
+        self.before = dict(before or {})
         self.rewards: dict[int, Reward] = {}
 
     def start(self, context: Context) -> None:
         self._context = context
-        every_row = self._goal is not None and self._goal.goal == "above"
-        order = [point for point in context.points.order if every_row or point in self._before]
-        self._order = order if self._goal else list(self._before)
+        wanted = set(self.points)
+        self._order = [point for point in context.points.order if point in wanted] if self.goal else list(self.points)
         self._asked = 0
 
     def ask(self) -> Action:
@@ -82,67 +91,79 @@ class Recheck:
         decision = self.decision()
         if self._asked == len(self._order) or (decision and decision.status == "proven"):
             return Done()
-        step = max(_LEAST_STEP, self._asked // 4) if self._goal else len(self._order)
+        step = max(_LEAST_STEP, self._asked // 4) if self.goal else len(self._order)
         points = self._order[self._asked : self._asked + step]
         self._asked += len(points)
-        return Evaluate([self._arm], points)
+        return Evaluate([self._arm] if self._rival is None else [self._arm, self._rival], points)
 
     def tell(self, answer: Answer) -> None:
-        if isinstance(answer, Reward) and answer.arm == self._arm:
-            self.rewards[answer.point] = answer
+        if isinstance(answer, Reward) and answer.arm in (self._arm, self._rival):
+            (self.rewards if answer.arm == self._arm else self.before)[answer.point] = answer
+
+    def pairs(self) -> list[tuple[Reward, Reward]]:
+        """The rewards before and now, where there are both."""
+        return [(self.before[point], now) for point, now in self.rewards.items() if point in self.before]
+
+    def has_rival(self) -> bool:
+        """Whether the rival worked on most of the rows that the arm has. Beating one that fails would show nothing."""
+        return sum(not before.failed for before, _ in self.pairs()) > len(self.rewards) / 2
 
     def decision(self) -> Decision | None:
         """What is proven of the goal so far. Raises a `ConfigError` for a score outside its range."""
-        if self._goal is None:
+        if self.goal is None:
             return None
-        return decide_rerun(self._goal, self._order, self._before, self.rewards, self._context.board[self._arm].missing)
-
-
-def stored_reference(store: str | os.PathLike[str], models: Mapping[str, str], export: str) -> dict[str, Reward]:
-    """A combination's rewards by datapoint key, from the search that the text of its `export` names.
-
-    Failing that, they come from the latest search that ran to an end and has any.
-    """
-    location = locate(store)
-    names = stored_searches(location)
-    named = [name for name in names if f"search {name}," in export]
-    for name in named or reversed(names):
-        search, spec, ending = stored_search(location, name)
-        if not named and ending.stop_reason in ("unfinished", "failing"):
-            continue
-        try:
-            arm = spec.space.find(models)
-        except ConfigError:
-            continue
-        rewards = SearchReader(location, search, spec, ending.ceiling).history().rewards
-        if found := {spec.datapoints[reward.point]: reward for reward in rewards if reward.arm == arm}:
-            return found
-    raise ConfigError(f"No search in {location} evaluated this combination, so there is nothing to compare with.")
-
-
-def table_reference(table: Table, models: Mapping[str, str]) -> dict[str, Reward]:
-    """The same from an exported table."""
-    arm = table.space.find(models)
-    return {
-        table.names[point].removeprefix("dp-"): reward for (other, point), reward in table.cells.items() if other == arm
-    }
+        before = self.before if self._rival is None or self.has_rival() else {}
+        decision = decide_rerun(self.goal, self._order, before, self.rewards, self._context.board[self._arm].missing)
+        if self._rival is None:
+            return decision
+        return replace(decision, claim=decision.claim.replace("its earlier run", "today's models"))
 
 
 def drift(pairs: Sequence[tuple[Reward, Reward]], allowance: Allowance) -> Drift:
     """Compare at least one pair of rewards, before and now."""
-    sides = [[pair[side] for pair in pairs] for side in (0, 1)]
-    scores = [reward.score for pair in pairs for reward in pair]
-    low, high = score_range(min(scores), max(scores), len(scores))
-    difference, interval = paired_interval([now.score - before.score for before, now in pairs], high - low)
+    before, now = ([pair[side] for pair in pairs] for side in (0, 1))
+    low, high = _range([*before, *now])
+    difference, interval = paired_interval([new.score - old.score for old, new in pairs], high - low)
+    return _drift(before, now, difference, interval, allowance)
+
+
+def unpaired_drift(before: Sequence[Reward], now: Sequence[Reward], allowance: Allowance) -> Drift:
+    """Compare rewards on two sets of datapoints. The interval joins those of the two means, as in Newcombe (1998)."""
+    low, high = _range([*before, *now])
+    sides = [[reward.score for reward in side] for side in (before, now)]
+    old, new = map(fmean, sides)
+    (old_low, old_high), (new_low, new_high) = (
+        mean_interval(len(scores), fmean(scores), variance(scores) if scores[1:] else 0.0, low, high)
+        for scores in sides
+    )
+    below, above = math.hypot(new - new_low, old_high - old), math.hypot(new_high - new, old - old_low)
+    return _drift(before, now, new - old, (new - old - below, new - old + above), allowance)
+
+
+def _range(rewards: Sequence[Reward]) -> tuple[float, float]:
+    scores = [reward.score for reward in rewards]
+    return score_range(min(scores), max(scores), len(scores))
+
+
+def _drift(
+    before: Sequence[Reward],
+    now: Sequence[Reward],
+    difference: float,
+    interval: tuple[float, float],
+    allowance: Allowance,
+) -> Drift:
+    sides = before, now
     score_before, score_now = (fmean(reward.score for reward in side) for side in sides)
     usd_before, usd_now = (mean_cost_usd(side) for side in sides)
     s_before, s_now = (fmean(reward.latency_s for reward in side) for side in sides)
     past = {
-        "score": interval[1] < 0 if allowance.score_drop is None else difference < -allowance.score_drop - 1e-12,
+        "score": interval[1] < -allowance.margin
+        if allowance.score_drop is None
+        else difference < -allowance.score_drop - 1e-12,
         "cost": usd_before is not None and (usd_now is None or usd_now > usd_before * (1 + allowance.cost_rise + 1e-9)),
         "latency": allowance.latency_rise is not None and s_now > s_before * (1 + allowance.latency_rise),
     }
     failed = tuple(figure for figure, moved in past.items() if moved)
     return Drift(
-        len(pairs), (score_before, score_now), difference, interval, (usd_before, usd_now), (s_before, s_now), failed
+        len(now), (score_before, score_now), difference, interval, (usd_before, usd_now), (s_before, s_now), failed
     )

@@ -14,6 +14,7 @@ from rolecast.cli.target import load_target
 
 if TYPE_CHECKING:
     from rolecast.engine.results import Results
+    from rolecast.problem import Problem
 
 
 def check(
@@ -27,6 +28,10 @@ def check(
     ] = None,
     goal: Annotated[
         str | None, Option(help="Pass only on a proof: match:0.03 of the earlier run, or above:0.8.")
+    ] = None,
+    inputs: Annotated[
+        Path | None,
+        Option(help="New rows to check on, in a file like the search's own. A log has today's outputs too."),
     ] = None,
     score_range: options.ScoreRange = None,
     metric: options.Metric = None,
@@ -43,23 +48,28 @@ def check(
 ) -> None:
     """Evaluate an exported combination afresh, and exit with 1 if its score, cost or latency has got worse."""
     from rolecast.checking.comparison import Allowance
-    from rolecast.engine.check import run_check
+    from rolecast.checking.run import run_check
 
     allowance = Allowance(max_score_drop, max_cost_rise, max_latency_rise)
-    setup = load_target(target)
+    setup = load_target(target, inputs)
     setup.engine |= options.given(max_concurrent=max_concurrent, assumed_output_tokens=assumed_output_tokens)
     setup.add(price, limit)
     codes = []
 
-    def evaluate(engine: dict[str, Any], search: dict[str, Any]) -> Results:
-        results, code = session.search(replace(setup, engine=setup.engine | engine, search=search), json_logs=json)
+    def evaluate(problem: Problem, engine: dict[str, Any], search: dict[str, Any]) -> Results:
+        results, code = session.search(
+            replace(setup, problem=problem, engine=setup.engine | engine, search=search), json_logs=json
+        )
         codes.append(code)
         return results
 
     search = setup.search | options.given(
         budget_usd=budget_usd, score_range=score_range, metric=metric, repeats=repeats
     )
-    found = run_check(setup.problem, config, against or setup.engine["store"], goal, allowance, search, evaluate)
+    new_inputs = None if inputs is None else True
+    found = run_check(
+        setup.problem, config, against or setup.engine["store"], goal, allowance, search, new_inputs, evaluate
+    )
     if json:
         options.print_json(found.to_dict())
     else:
