@@ -6,7 +6,8 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -17,7 +18,7 @@ from rolecast.calls.tools.guard import Guard
 from rolecast.core.calls import Call, Purpose
 from rolecast.core.errors import number
 from rolecast.core.outcomes import Cell
-from rolecast.providers import Endpoint, HttpRequest
+from rolecast.providers import HttpRequest, ModelRequest
 
 _SURVIVOR = (
     "A thread that made LLM calls outlived the evaluation that started it. If it serves other evaluations too, their "
@@ -45,7 +46,7 @@ UNKNOWN_ORIGIN = Origin()
 class Observer(Protocol):
     """Follows calls for telemetry. Neither it nor what it returns may raise or block."""
 
-    def __call__(self, endpoint: Endpoint, host: str, origin: Origin) -> Observation:
+    def __call__(self, endpoint: ModelRequest, host: str, origin: Origin) -> Observation:
         """A call begins. This runs in its caller's context."""
 
 
@@ -116,7 +117,7 @@ class Trial:
         self.running = False  # whether a function of the user's is still on its thread, also after a timeout
         self.closed = False
         self.aborted = False
-        self._sent: dict[bytes, itertools.count[int]] = {}
+        self.sent: defaultdict[bytes, Iterator[int]] = defaultdict(itertools.count)  # counts each request's repeats
 
     def latency_s(self) -> float:
         """Time so far, without waits or failed attempts, and with cache hits at their recorded durations.
@@ -127,7 +128,7 @@ class Trial:
 
     def times_sent(self, digest: bytes) -> int:
         """Count a request, and return how often it was made before. Safe from any thread."""
-        return next(self._sent.setdefault(digest, itertools.count()))
+        return next(self.sent[digest])
 
     def close(self) -> None:
         """The evaluation has ended. Streams left unread are billed; other calls go on, billed as unattributed.

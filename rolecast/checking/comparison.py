@@ -156,10 +156,9 @@ def _drift(
     score_before, score_now = (fmean(reward.score for reward in side) for side in sides)
     usd_before, usd_now = (mean_cost_usd(side) for side in sides)
     s_before, s_now = (fmean(reward.latency_s for reward in side) for side in sides)
+    drop = allowance.score_drop
     past = {
-        "score": interval[1] < -allowance.margin
-        if allowance.score_drop is None
-        else difference < -allowance.score_drop - 1e-12,
+        "score": interval[1] < -allowance.margin if drop is None else difference < -drop - 1e-12,
         "cost": usd_before is not None and (usd_now is None or usd_now > usd_before * (1 + allowance.cost_rise + 1e-9)),
         "latency": allowance.latency_rise is not None and s_now > s_before * (1 + allowance.latency_rise),
     }

@@ -11,7 +11,7 @@ from typing import Any
 
 from rolecast.core.explanations import Cause
 from rolecast.core.traces import Trace, TracedCall
-from rolecast.providers import ToolCall, answered, offered
+from rolecast.providers import ToolCall, read_reply, read_request
 
 _JOINED = " + "  # between the names of roles that hold one model, as `roles_of` gives them
 _WRITTEN_OUT = re.compile(r"""<(?:tool_call|function)\b|["']name["']\s*:\s*["']([^"']+)["']""")
@@ -81,8 +81,9 @@ class Habits:
 
 
 def _step(call: TracedCall) -> Step:
-    said, tools = answered(call.reply), offered(call.request)
-    used_tools = call.finish_reason == "tool_calls" or bool(said and said.tool_calls)
+    said = read_reply(call.reply)
+    tools = {tool.name: tool.schema if tool.kind == "function" else None for tool in read_request(call.request).tools}
+    used_tools = call.finish_reason == "tool_calls" or bool(said and said.calls)
     flaw: Cause | None = None
     detail = ""
     if call.finish_reason == "length":
@@ -91,14 +92,14 @@ def _step(call: TracedCall) -> Step:
         flaw = "filtered"
     elif "malformed" in (call.finish_reason or "").lower():
         flaw, detail = "malformed", "the provider could not parse them"
-    elif said and tools and (detail := _fault(said.text, said.tool_calls, tools)):
+    elif said and tools and (detail := _fault(said.text, said.calls, tools)):
         flaw = "malformed"
     elif said and not used_tools and not said.text.strip():
         flaw = "empty"
     return Step(call.role, call.site, used_tools, flaw, detail, call.changes)
 
 
-def _fault(text: str, calls: tuple[ToolCall, ...], tools: dict[str, Any]) -> str:
+def _fault(text: str, calls: list[ToolCall], tools: dict[str, Any]) -> str:
     if not calls and any(found[1] is None or found[1] in tools for found in _WRITTEN_OUT.finditer(text)):
         return "written out as text"
     return next(filter(None, (_misuse(call, tools) for call in calls)), "")
@@ -110,7 +111,7 @@ def _misuse(call: ToolCall, tools: dict[str, Any]) -> str:
     if not isinstance(schema := tools[call.name], dict):  # it takes free text, or is the provider's own
         return ""
     try:
-        arguments = json.loads(call.arguments or "{}") if isinstance(call.arguments, str) else call.arguments
+        arguments = json.loads(call.arguments or "{}")
     except (ValueError, RecursionError):
         return f"the arguments of {call.name} are not JSON"
     if not isinstance(arguments, dict):

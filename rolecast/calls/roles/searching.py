@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
-from functools import partial
 
 from rolecast import providers
 from rolecast.calls.effects import refusal
+from rolecast.calls.ports import Refusal
 from rolecast.calls.roles import stack
 from rolecast.calls.roles.casting import Casting, misfit, signed
-from rolecast.calls.roles.passage import Metered, Passage
+from rolecast.calls.roles.passage import Billing, Passage
 from rolecast.calls.roles.stack import Frames
 from rolecast.calls.tools import passages
 from rolecast.calls.tools.writes import SAFE_METHODS
 from rolecast.calls.trial import Origin, Trial
-from rolecast.calls.trouble import Refusal
 from rolecast.core.roles import Role
-from rolecast.providers import HttpRequest, recognise
-
-# Most requests that offer no tool are known by this quick test. A stored prompt or agent may bring tools of its own.
-_TOOL_FIELDS = re.compile(
-    rb'"(?:tools|toolConfig|functions|mcp_servers|web_search_options|prompt|agent|cachedContent)"'
-)
+from rolecast.providers import HttpRequest, ModelRequest, recognise
 
 
 def passage(trial: Trial, request: HttpRequest, program: Mapping[str, str] | None = None) -> Passage | None:
@@ -31,19 +24,24 @@ def passage(trial: Trial, request: HttpRequest, program: Mapping[str, str] | Non
 
     `program` is the environment of the command that made it, if one did. Such a call has no stack here.
     """
-    casting, guard = trial.casting, trial.guard
+    casting, guard, asked = trial.casting, trial.guard, recognise(request)
     if not isinstance(casting, Casting) or guard is None:
-        return _as_it_is(trial, request, Origin())
+        return asked and _as_it_is(trial, asked, Origin())
     if request.method.upper() in SAFE_METHODS:
         return None
     if guard.over is not None:
         return passages.Ended(guard, request)
     if guard.concluded and (refused := late(trial, request)):
         return refused
-    asked = providers.read(request)
-    if asked is not None and (guard.has_policies or _TOOL_FIELDS.search(request.body)):
-        return passages.guarded(guard, asked, partial(_cast, trial, casting, request, asked, program), trial.meter.warn)
-    return _cast(trial, casting, request, asked, program) or passages.write(guard, request)
+    if asked is None:
+        return passages.write(guard, request)
+    # A prompt that is stored with the provider may bring tools that the request does not list.
+    if not asked.wants_text or not ((offered := asked.offered) or guard.has_policies or asked.stateful):
+        return _cast(trial, casting, asked, program)
+    guard.offer([tool.name for tool in offered], [tool.name for tool in offered if tool.hosted or asked.background])
+    if guard.over is not None:
+        return passages.Ended(guard, request)
+    return passages.Guarded(trial, asked, offered, _cast(trial, casting, asked, program))
 
 
 def late(trial: Trial, request: HttpRequest) -> Passage | None:
@@ -53,21 +51,13 @@ def late(trial: Trial, request: HttpRequest) -> Passage | None:
     return passages.late(trial.guard, request, trial.meter.warn)
 
 
-def _cast(
-    trial: Trial,
-    casting: Casting,
-    request: HttpRequest,
-    asked: providers.Reading | None,
-    program: Mapping[str, str] | None,
-) -> Passage | None:
-    """The passage of an LLM call, with its role's candidate in it. `None` if the request is no LLM call."""
+def _cast(trial: Trial, casting: Casting, asked: ModelRequest, program: Mapping[str, str] | None) -> Passage:
+    """The passage of an LLM call, with its role's candidate in it."""
     frames = stack.frames(casting.wanted) if program is None else ()
+    role = None
     if not casting.rewrites:
-        if (endpoint := recognise(request)) is None:
-            return None
-        origin = Origin(casting.holder(endpoint.model), stack.site(frames))
-        return Passage(request, providers.Rewritten(request), Metered(trial, endpoint, origin))
-    if asked is not None:
+        role = casting.holder(asked.model)
+    elif asked.wants_text:
         if casting.listener is not None:
             casting.listener(asked, frames)
         elif len(fitting := casting.fitting(asked, frames)) == 1:
@@ -75,14 +65,13 @@ def _cast(
             return _recast(trial, casting, asked, fitting[0], site, os.environ if program is None else program)
         else:
             trial.meter.warn(misfit(asked.model, stack.site(frames), fitting))
-            # Named, or its cost would go to whichever role holds the same model.
-            return _as_it_is(trial, request, Origin("other", stack.site(frames)))
-    return _as_it_is(trial, request, Origin(None, stack.site(frames)))
+            role = "other"  # named, or its cost would go to whichever role holds the same model
+    return _as_it_is(trial, asked, Origin(role, stack.site(frames)))
 
 
 def _recast(
-    trial: Trial, casting: Casting, asked: providers.Reading, role: str, site: str | None, environ: Mapping[str, str]
-) -> Passage | None:
+    trial: Trial, casting: Casting, asked: ModelRequest, role: str, site: str | None, environ: Mapping[str, str]
+) -> Passage:
     try:
         outgoing = providers.rewrite(asked, casting.models.get(role, asked.model), environ)
     except Exception as error:  # even a fault of rolecast's own must not count as the agent's failure
@@ -97,25 +86,22 @@ def _recast(
     for change in outgoing.changes:
         trial.meter.warn(f"The role {role!r}: rolecast {change}.")
     if outgoing.request is asked.request:
-        return _as_it_is(trial, asked.request, Origin(role, site, outgoing.changes))
-    if (endpoint := recognise(outgoing.request)) is None:
+        return _as_it_is(trial, asked, Origin(role, site, outgoing.changes))
+    if (endpoint := outgoing.outgoing) is None:
         return _refused(trial, asked, f"The role {role!r}: the request for its candidate cannot be metered.")
 
     def on_fault(error: Exception) -> None:
         _excuse(trial, f"The role {role!r}: translating a reply failed with {error!r}.", halt=False)
 
     origin = Origin(role, site, outgoing.changes, asked.request)
-    return Passage(asked.request, outgoing, Metered(trial, endpoint, origin), on_fault=on_fault)
+    return Passage(asked.request, outgoing, Billing(trial, endpoint, origin), on_fault=on_fault)
 
 
-def _as_it_is(trial: Trial, request: HttpRequest, origin: Origin) -> Passage | None:
-    endpoint = recognise(request)
-    return (
-        None if endpoint is None else Passage(request, providers.Rewritten(request), Metered(trial, endpoint, origin))
-    )
+def _as_it_is(trial: Trial, asked: ModelRequest, origin: Origin) -> Passage:
+    return Passage(asked.request, providers.Rewritten(asked.request), Billing(trial, asked, origin))
 
 
-def _refused(trial: Trial, asked: providers.Reading, cause: str) -> Passage:
+def _refused(trial: Trial, asked: ModelRequest, cause: str) -> Passage:
     """After a signed request no other evaluation would get a score either, so the search stops."""
     cause = _excuse(trial, cause, halt=asked.signed)
     return Passage(asked.request, providers.Rewritten(asked.request), refusal=refusal(cause))

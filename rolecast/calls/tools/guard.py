@@ -19,7 +19,7 @@ class MissingPolicy(ConfigError):
     """The agent has tools for which the user must choose a policy.
 
     `tools` are their names, and `offered` those of all the tools that were seen. `hosted` are the ones among `tools`
-    that the provider runs itself, for which `hold` is not a choice.
+    whose calls rolecast cannot see in time, so that `hold` is not a choice for them.
     """
 
     def __init__(self, tools: Iterable[str], offered: Iterable[str] = (), hosted: Iterable[str] = ()) -> None:
@@ -38,8 +38,8 @@ class MissingPolicy(ConfigError):
         ]
         if self.hosted:
             sentences.append(
-                f"The provider runs {_listed(self.hosted)} itself, where rolecast cannot hold a call back. "
-                "Choose 'read' or 'run' for these, or take them out of the agent's request."
+                f"rolecast cannot hold {_listed(self.hosted)}: the provider runs the tool itself, or answers the "
+                "request in the background. Choose 'read' or 'run' for these, or change the agent's request."
             )
         if others := [name for name in self.offered if name not in self.tools]:
             sentences.append(f"The other tools on offer already have a policy: {_listed(others)}.")
@@ -94,7 +94,7 @@ class Guard:
         return any(name == written for written, _ in self.tools.policies)
 
     def offer(self, names: Sequence[str], hosted: Sequence[str]) -> None:
-        """Check the tools that a request offers. The provider runs the `hosted` ones, so they cannot be held."""
+        """Check the tools that a request offers. The `hosted` ones cannot be held."""
         self.offered.update(dict.fromkeys(names))
         unholdable = [name for name in hosted if self.policy(name) not in ("read", "run")]
         if lacking := [name for name in names if name in unholdable or self.policy(name) is None]:

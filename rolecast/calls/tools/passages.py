@@ -19,7 +19,9 @@ from rolecast.calls.effects import Whole, refusal, whole
 from rolecast.calls.roles.passage import Passage
 from rolecast.calls.tools import writes
 from rolecast.calls.tools.guard import Guard, Held, Use, whereabouts
-from rolecast.providers import HttpRequest, Reading, Tool, ToolCall
+from rolecast.calls.trial import Trial
+from rolecast.core.tools import Policy
+from rolecast.providers import HttpRequest, ModelRequest, Reader, Tool, ToolCall
 
 _PATIENCE = 64  # refusals, after which the caller is taken to be retrying for ever
 _HELD = "This run ended at a tool call that was held back, so nothing more is sent for it."
@@ -31,22 +33,11 @@ _LATE = (
     "A thread or task outlived its run, and made a request that involves the tool {name!r}, which may not run. It was "
     "refused, and is compared with nothing. To have it compared, make the agent wait for it before it returns."
 )
+_UNREADABLE = "The reply to a call of {model} could not be read, so it might have held a tool call that must not run."
 _NOT_OFFERED = (
     "A model called the tool {name!r}, which its request did not offer. The call was held, and its run ended there. "
     "To let such a call reach the agent, give that name a policy."
 )
-
-
-def guarded(
-    guard: Guard, asked: Reading, plan: Callable[[], Passage | None], warn: Callable[[str], None]
-) -> Passage | None:
-    """The passage that `plan` gives for an LLM call, under the run's policies."""
-    offered = providers.read_request(asked.request.body).tools
-    guard.offer([tool.name for tool in offered], [tool.name for tool in offered if tool.hosted])
-    if guard.over is not None:
-        return Ended(guard, asked.request)
-    passage = plan()
-    return passage and _Guarded(guard, passage, offered, warn)
 
 
 def write(guard: Guard, request: HttpRequest) -> Passage:
@@ -62,13 +53,11 @@ def write(guard: Guard, request: HttpRequest) -> Passage:
 
 def late(guard: Guard, request: HttpRequest, warn: Callable[[str], None]) -> Passage | None:
     """A refusal if a request from a thread or task that outlived its run could do harm, and otherwise `None`."""
-    if (asked := providers.read(request)) is not None:
+    if (asked := providers.recognise(request)) is not None:
         name = next((tool for tool in asked.tools if guard.policy(tool) == "hold"), None)
-    elif providers.recognise(request) is None:
-        name, policy = writes.policy_of(guard, request)
-        name = None if policy in ("read", "run") else name
     else:
-        name = None
+        written, policy = writes.policy_of(guard, request)
+        name = None if policy in ("read", "run") else written
     if guard.over is None:
         if name is None:
             return None
@@ -108,14 +97,17 @@ class Ended(Passage):
         return refusal(str(guard.missing or _HELD))
 
 
-class _Guarded(Ended):
-    """An LLM call whose reply may ask for tools."""
+class Guarded(Ended):
+    """An LLM call whose reply may ask for tools. `inner` is how it would be made without policies."""
 
-    def __init__(self, guard: Guard, inner: Passage, offered: list[Tool], warn: Callable[[str], None]) -> None:
-        super().__init__(guard, inner.asked)
+    def __init__(self, trial: Trial, asked: ModelRequest, offered: list[Tool], inner: Passage) -> None:
+        assert trial.guard is not None
+        super().__init__(trial.guard, inner.asked)
         self.outgoing = inner.outgoing
         self._inner = inner
-        self._uses = partial(_uses, guard, offered, warn)
+        self._trial = trial
+        self._call = asked
+        self._offered = offered
         self._role = inner.metered.origin.role if inner.metered else None
 
     def call(self, send: Callable[[HttpRequest], Stream], classify: Classify) -> Whole | Stream:
@@ -123,11 +115,11 @@ class _Guarded(Ended):
             reply = self._inner.call(send, classify)
             if isinstance(reply, Stream):
                 if not self._guard.may_stop:
-                    return replace(reply, chunks=map(self._recorder(), reply.chunks))
+                    return replace(reply, chunks=map(self._recorder(reply), reply.chunks))
                 with closing(reply):
                     body = b"".join(reply.chunks)
                 reply = whole(reply.status, reply.headers, body)
-            self._guard.step(self._uses(reply.body), self._role)
+            reply = self._checked(reply)
         return reply if self._guard.over is None else super().call(send, classify)
 
     async def acall(
@@ -137,26 +129,70 @@ class _Guarded(Ended):
             reply = await self._inner.acall(send, classify)
             if isinstance(reply, AsyncStream):
                 if not self._guard.may_stop:
-                    return replace(reply, chunks=_Mapped(self._recorder(), reply.chunks))
+                    return replace(reply, chunks=_Mapped(self._recorder(reply), reply.chunks))
                 try:
                     body = b"".join([chunk async for chunk in reply.chunks])
                 finally:
                     await reply.close()
                 reply = whole(reply.status, reply.headers, body)
-            self._guard.step(self._uses(reply.body), self._role)
+            reply = self._checked(reply)
         return reply if self._guard.over is None else await super().acall(send, classify)
 
-    def _recorder(self) -> Callable[[bytes], bytes]:
-        """Passes on the chunks of a stream, and keeps them for the guard."""
-        body = bytearray()
-        uses = self._uses
-        self._guard.step_later(lambda: uses(bytes(body)), self._role)
+    def _checked(self, reply: Whole) -> Whole:
+        """Tell the guard of a reply's tool calls. A reply that cannot be read might hide one, and is not passed on."""
+        if reply.status >= 300:
+            return reply
+        reader = self._reader(reply)
+        reader.feed(reply.body)
+        self._guard.step(self._uses(reader), self._role)
+        if reader.answered or reader.fault or not (self._offered and self._guard.holds):
+            return reply
+        cause = _UNREADABLE.format(model=self._call.model)
+        self._trial.skip = self._trial.skip or ("provider", cause)
+        return refusal(cause)
+
+    def _recorder(self, reply: Stream | AsyncStream) -> Callable[[bytes], bytes]:
+        """Passes on the chunks of a stream, and notes its tool calls for the guard."""
+        reader = self._reader(reply)
+        self._guard.step_later(partial(self._uses, reader), self._role)
 
         def record(chunk: bytes) -> bytes:
-            body.extend(chunk)
+            reader.feed(chunk)
             return chunk
 
         return record
+
+    def _reader(self, reply: Whole | Stream | AsyncStream) -> Reader:
+        headers = {name.lower(): value for name, value in reply.headers}
+        return self._call.reader(headers.get("content-type", ""), headers)
+
+    def _uses(self, reader: Reader) -> list[Use]:
+        """The tool calls in a reply that has ended, each with its policy."""
+        reader.close()
+        guard = self._guard
+        # The provider has run these already. The request was sent only because its own tools were allowed.
+        uses = [
+            Use(call.name, _arguments(call), "run") for call in reader.hosted_calls if guard.policy(call.name) == "run"
+        ]
+        for call in reader.calls:
+            if (policy := self._policy(call.name)) is None:
+                guard.lack([call.name])
+            else:
+                uses.append(Use(call.name, _arguments(call), policy))
+        return uses
+
+    def _policy(self, name: str) -> Policy | None:
+        guard, offered = self._guard, self._offered
+        policy = guard.policy(name)
+        if not offered or guard.names(name) or any(tool.name == name for tool in offered):
+            return policy
+        if computer := next((tool for tool in offered if tool.kind == "computer_use"), None):
+            return guard.policy(computer.name)  # Gemini makes its calls under names such as `click_at`
+        if policy is not None and not guard.holds:
+            return policy
+        # An agent that matches names loosely could take it for a held tool, so no pattern may let it through.
+        self._trial.meter.warn(_NOT_OFFERED.format(name=name[:80]))
+        return "hold"
 
 
 class _Mapped:
@@ -173,30 +209,10 @@ class _Mapped:
         return self._function(await anext(self._chunks))
 
 
-def _uses(guard: Guard, offered: list[Tool], warn: Callable[[str], None], body: bytes) -> list[Use]:
-    """The tool calls in a reply, each with its policy."""
-    if (reply := providers.read_reply(body)) is None:
-        return []
-    # The provider has run these already, and the request was sent only because its own tools were allowed.
-    uses = [Use(call.name, _arguments(call), "run") for call in reply.hosted_calls if guard.policy(call.name) == "run"]
-    # A stored prompt and an MCP server have tools that the request does not list.
-    listed = {tool.name for tool in offered} if all(tool.kind != "mcp" for tool in offered) else set()
-    for call in reply.calls:
-        policy = guard.policy(call.name)
-        if listed and call.name not in listed and (policy is None or guard.holds) and not guard.names(call.name):
-            # An agent that matches names loosely could take it for a held tool, so no pattern may let it through.
-            warn(_NOT_OFFERED.format(name=call.name[:80]))
-            policy = "hold"
-        if policy is None:
-            guard.lack([call.name])
-        else:
-            uses.append(Use(call.name, _arguments(call), policy))
-    return uses
-
-
 def _arguments(call: ToolCall) -> Any:
-    """Their value if they are JSON, and otherwise the text, as a tool that takes free text gets it."""
+    """Their value if they are JSON, and otherwise the text. Those for one of a server's tools stand under its name."""
     try:
-        return json.loads(call.arguments or "{}", parse_constant=str)
+        arguments = json.loads(call.arguments or "{}", parse_constant=str)
     except (ValueError, RecursionError):
-        return call.arguments
+        arguments = call.arguments
+    return {call.member: arguments} if call.member else arguments

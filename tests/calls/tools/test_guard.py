@@ -206,7 +206,7 @@ async def test_a_tool_that_the_provider_runs_needs_read_or_run(shop, policy):
     if policy in ("read", "run"):
         assert (await discover(agent, tools=policy)).outputs == [200] * 3
         return
-    with pytest.raises(MissingPolicy, match="The provider runs 'stripe' itself"):
+    with pytest.raises(MissingPolicy, match="cannot hold 'stripe'"):
         await discover(agent, tools=policy)
     assert shop.requests == []
 
@@ -219,6 +219,13 @@ async def test_a_reply_that_is_fetched_later_is_not_asked_for_while_a_tool_is_he
     with pytest.raises(rolecast.ConfigError, match="background"):
         await discover(agent, tools=TOOLS)
     assert shop.requests == []
+
+
+async def test_a_reply_that_cannot_be_read_is_kept_from_the_agent_and_not_scored(shop):
+    shop.script = [(wire.JSON, [b'{"in_a_new_format": {"call": "refund"}}'])] * 20
+    with pytest.raises(rolecast.RolecastError, match="could not be read"):
+        await discover(lambda prompt: refund(shop, prompt), tools=TOOLS)
+    assert shop.refunds == []
 
 
 async def test_a_scorer_gets_the_actions_and_its_own_requests_need_no_policy(shop):

@@ -15,7 +15,7 @@ import pytest
 
 import rolecast
 from rolecast import ConfigError
-from rolecast.check.comparison import Recheck
+from rolecast.checking.comparison import Recheck
 from tests import clusters
 from tests.clusters import alive, ask, mark, marks, wait_for
 from tests.loopback import CALL_USD, PRICES, ChatServer
