@@ -1,5 +1,6 @@
 """The old home of `rolecast.checking.run`."""
 
-from rolecast.checking.run import Check, check
+from rolecast.checking.result import Check
+from rolecast.checking.run import check
 
 __all__ = ["Check", "check"]

@@ -45,7 +45,7 @@ def as_it_is(provider, models, count, eval_fn=same):
     def answer(question):
         return agent.answer(lambda role, *args, **settings: provider.ask("a", *args, **settings), question)
 
-    return rolecast.Problem(answer, models, rows(count), eval_fn, roles=RULES, version="1")
+    return rolecast.Problem(answer, models, rows(count), eval_fn, roles=RULES, version="1", tools="read")
 
 
 def summary(results):

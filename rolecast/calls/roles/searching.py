@@ -26,7 +26,7 @@ def passage(trial: Trial, request: HttpRequest, program: Mapping[str, str] | Non
     """
     casting, guard, asked = trial.casting, trial.guard, recognise(request)
     if not isinstance(casting, Casting) or guard is None:
-        return asked and _as_it_is(trial, asked, Origin())
+        return None if asked is None else _as_it_is(trial, asked, Origin())
     if request.method.upper() in SAFE_METHODS:
         return None
     if guard.over is not None:

@@ -223,9 +223,9 @@ async def test_a_reply_that_is_fetched_later_is_not_asked_for_while_a_tool_is_he
 
 async def test_a_reply_that_cannot_be_read_is_kept_from_the_agent_and_not_scored(shop):
     shop.script = [(wire.JSON, [b'{"in_a_new_format": {"call": "refund"}}'])] * 20
-    with pytest.raises(rolecast.RolecastError, match="could not be read"):
-        await discover(lambda prompt: refund(shop, prompt), tools=TOOLS)
-    assert shop.refunds == []
+    found = await discover(lambda prompt: refund(shop, prompt), tools=TOOLS)
+    assert shop.refunds == found.outputs == []
+    assert "could not be read" in found.warnings[0]
 
 
 async def test_a_scorer_gets_the_actions_and_its_own_requests_need_no_policy(shop):

@@ -309,9 +309,9 @@ async def test_a_host_that_shuts_ray_down_ends_the_search_with_an_error(cluster,
 
 
 async def test_a_call_to_a_worker_after_the_host_shut_ray_down_starts_no_new_ray(cluster, monkeypatch):
-    from rolecast.runners.ray.link import Link, actor_class
+    from rolecast.runners.ray.link import WorkerLink, actor_class
 
-    link = Link(actor_class().remote(), meter=None)
+    link = WorkerLink(actor_class().remote(), meter=None)
     try:
         ray.shutdown()
         with monkeypatch.context() as patch:
