@@ -19,7 +19,7 @@ from rolecast.calls.ports import Caller, Later, Lead
 from rolecast.core.calls import Call, Reply
 from rolecast.core.errors import StoreError
 from rolecast.core.results import StopReason
-from rolecast.store.protocol import Store
+from rolecast.store.store import Store
 from rolecast.store.writer import SearchWriter
 
 _Failed = Callable[[Any], None]  # is told the store's error

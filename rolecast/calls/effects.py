@@ -85,6 +85,13 @@ def whole(status: int, headers: Headers, body: bytes) -> Whole:
     return Whole(status, [*decoded(headers), ("content-length", str(len(body)))], body)
 
 
+def content_type_of(body: bytes) -> str:
+    """For a reply whose headers were not kept. Bedrock's frames start with their length, in four bytes."""
+    if body.startswith(b"\0"):
+        return "application/vnd.amazon.eventstream"
+    return "application/json" if body.lstrip().startswith((b"{", b"[")) else "text/event-stream"
+
+
 def last_word(response: Whole) -> Whole:
     """An error that has been retried enough, marked so that an SDK adds no retries of its own."""
     headers = [pair for pair in response.headers if pair[0].lower() != "x-should-retry"]

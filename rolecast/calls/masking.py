@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from urllib.parse import unquote
 
+from rolecast.calls.effects import content_type_of
 from rolecast.core.secrets import Secrets, credentials_in
-from rolecast.providers import ModelReply, ModelRequest, parse, read_reply
+from rolecast.providers import ModelRequest, parse
 
 
 def masked_reply(secrets: Secrets, request: ModelRequest, reply: bytes) -> bytes | None:
@@ -17,7 +18,10 @@ def masked_reply(secrets: Secrets, request: ModelRequest, reply: bytes) -> bytes
     """
     document = parse(reply)
     text = _plain_text(reply, document)
-    read = read_reply(reply, request.format.name) or ModelReply()  # this joins a stream's pieces
+    reader = request.reader(content_type_of(reply))
+    reader.feed(reply)
+    reader.close()
+    read = reader.reply  # with a stream's pieces joined
     said = "\n".join(filter(None, map(str, [*read.asides, *read.hosted_calls, read])))
     given = credentials_in(_plain_text(request.body, request.fields))
     secrets.remember([value for value in given | set(map(unquote, given)) if value in text or value in said])
@@ -26,7 +30,8 @@ def masked_reply(secrets: Secrets, request: ModelRequest, reply: bytes) -> bytes
         return None
     if isinstance(document, dict) and safe_text != text:
         return safe_text.encode(errors="replace")
-    return json.dumps({"message": {"content": safe_said}}).encode()  # events cannot be masked one by one
+    # Events cannot be masked one by one, so a plain reply stands in for the stream.
+    return json.dumps({"choices": [{"message": {"role": "assistant", "content": safe_said}}]}).encode()
 
 
 def _plain_text(body: bytes, document: object) -> str:

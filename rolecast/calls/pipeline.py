@@ -22,6 +22,7 @@ from rolecast.calls.effects import (
     Send,
     Whole,
     answer_to,
+    content_type_of,
     decoded,
     last_word,
     refusal,
@@ -236,7 +237,7 @@ class Exchange:
             call = trial.earlier.get(steady_digest(self._endpoint.model, text))
         if call is None or (cached and cached.body == call.reply):
             return cached
-        return Reply((("content-type", _content_type(call.reply)),), call.reply, call, {})
+        return Reply((("content-type", content_type_of(call.reply)),), call.reply, call, {})
 
     def _miss(self) -> Skip:
         unsent = Call(self._target.provider, self._endpoint.model, None, None, time.time(), 0.0)
@@ -545,10 +546,3 @@ class Exchange:
             return False
         before = time.perf_counter() - _UNREAD_S
         return any((call.unread_since or before) < before for call in list(self._trial.open_calls))
-
-
-def _content_type(body: bytes) -> str:
-    """A trace keeps no headers. Bedrock's frames start with their length, in four bytes."""
-    if body.startswith(b"\0"):
-        return "application/vnd.amazon.eventstream"
-    return "application/json" if body.lstrip().startswith((b"{", b"[")) else "text/event-stream"

@@ -16,6 +16,7 @@ from rolecast.core.secrets import Secrets
 from rolecast.providers.pricing import Prices
 from rolecast.store.location import Location
 from rolecast.store.records import SearchRow
+from rolecast.store.store import Store
 from rolecast.store.writer import SearchWriter
 
 _NO_SEARCH = SearchRow(0, "", 0)
@@ -25,7 +26,7 @@ class Session(Meter):
     """The meter of those calls. With no search to stop, one that fails leaves the next to try again."""
 
     def __init__(self, location: Location, caching: bool) -> None:
-        self._store = Background(location.open()).result()
+        self._store = Background(Store.open(location)).result()
         self._ledger = CacheLedger(Cache(self._store), SearchWriter(self._store, _NO_SEARCH), caching)
         super().__init__(self._ledger, Budget(None), Limiter({}), Prices(), Secrets(os.environ))
         self._hooks = ExitStack()

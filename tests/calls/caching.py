@@ -37,7 +37,7 @@ class CachingServer(Server):
         body = await request.json()
         prompt = "".join(message["content"] for message in body["messages"])
         seen = self.seen.setdefault(body["model"], set())
-        shared = max((len(os.path.commonprefix([prompt, other])) for other in seen), default=0) // 4
+        shared = max((len(os.path.commonprefix([prompt, other])) for other in seen), default=0) // 4  # noqa: RUF071
         seen.add(prompt)
         tokens, read = len(prompt) // 4, shared // self.step * self.step if shared >= self.least else 0
         written = tokens - read if "cache_control" in body and tokens >= self.least else 0

@@ -114,9 +114,10 @@ async def test_short_prompts_are_priced_too_where_the_provider_caches_them():
 
 
 async def test_a_price_that_the_provider_reports_is_corrected_too():
+    def run(models, row):
+        return own_document(server.url, "a", row)
+
     with CachingServer(reports_cost=True) as server:
-        results = await search(
-            lambda models, row: own_document(server.url, "a", row), {"m": ["a"]}, None, {}, repeats=2
-        )
+        results = await search(run, {"m": ["a"]}, prices={}, repeats=2)
     assert results.best.cost_usd == pytest.approx(8022e-6, rel=0.1)
     assert results.spent_usd == pytest.approx(server.billed_usd)

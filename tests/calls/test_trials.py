@@ -9,7 +9,7 @@ import pytest
 from rolecast.calls import drivers
 from rolecast.calls.trial import Origin, Trial, current
 from rolecast.compat.session import Session
-from rolecast.providers.formats import HttpRequest, recognise
+from rolecast.providers import HttpRequest, recognise
 from rolecast.store.location import locate
 from tests.calls.scripted import Scripted, respond
 

@@ -117,7 +117,7 @@ async def test_a_secret_that_is_streamed_back_in_pieces_is_masked(chat, tmp_path
     results.to_html(tmp_path / "report.html")
     assert "zq8" not in (tmp_path / "report.html").read_text("utf-8")
     [trace] = results.traces({"solver": "a"})
-    assert trace.calls[0].reply == {"message": {"content": "a:my key is [redacted]"}}
+    assert trace.calls[0].reply["choices"][0]["message"]["content"] == "a:my key is [redacted]"
     with locate(tmp_path / "s.db").reading() as db:
         assert db.execute("SELECT count(*) FROM responses").fetchall() == [(0,)]
 

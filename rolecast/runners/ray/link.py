@@ -26,7 +26,7 @@ from rolecast.runners.ray.worker import Worker
 T = TypeVar("T")
 
 
-class Relay(Generic[T]):
+class LoopRelay(Generic[T]):
     """Hands items from any thread to `receive` on `loop`, in order, and wakes the loop once for a whole batch."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, receive: Callable[[list[T]], None]) -> None:
@@ -54,7 +54,7 @@ def actor_class() -> Any:
     return ray.remote(**options)(Worker)  # type: ignore[call-overload]
 
 
-class Link(Berth):
+class WorkerLink(Berth):
     """Made and used on the pool's loop, except for `send`. `leaving_since` is set once it takes no more jobs."""
 
     def __init__(self, actor: Any, meter: Meter) -> None:
@@ -63,7 +63,7 @@ class Link(Berth):
         self._outbox: list[wire.Down] = []
         self._sendable = asyncio.Event()
         self._calls: dict[int, MeteredCall] = {}
-        self.send = Relay[wire.Down](asyncio.get_running_loop(), self._queue).send
+        self.send = LoopRelay[wire.Down](asyncio.get_running_loop(), self._queue).send
         self.asked_at = time.monotonic()
         self.leaving_since: float | None = None
         self.killed = False
@@ -78,7 +78,7 @@ class Link(Berth):
         """Whether a call is with the provider."""
         return any(call.in_flight for call in self._calls.values())
 
-    async def run(self, receive: Callable[[Link, list[wire.Up]], None]) -> RayError:
+    async def run(self, receive: Callable[[WorkerLink, list[wire.Up]], None]) -> RayError:
         """Carry messages until the worker is gone, and return why. Its calls then hold nothing."""
         delivering = asyncio.create_task(self._deliver())
         try:

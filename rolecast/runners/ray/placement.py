@@ -19,7 +19,7 @@ _THINNING = 4
 
 
 @dataclass(slots=True, eq=False)
-class Job:
+class RayJob:
     """One evaluation, over all its runs. `spent_usd` is what the runs that were lost paid, and `paid_usd` this one.
 
     `company` is the most evaluations that its worker may have, itself included. `strikes` has the node of each
@@ -42,7 +42,7 @@ class Berth:
     """A worker, as placement sees it. It has no `room` until it is ready, nor once it is leaving."""
 
     room: int = 0
-    jobs: dict[int, Job] = field(default_factory=dict)
+    jobs: dict[int, RayJob] = field(default_factory=dict)
     node: str = ""
 
 
@@ -53,31 +53,31 @@ class Waiting:
     """The jobs that have no worker. Suspects, which must have little company, go first."""
 
     def __init__(self) -> None:
-        self._ordinary: deque[Job] = deque()
-        self._suspects: list[Job] = []
+        self._ordinary: deque[RayJob] = deque()
+        self._suspects: list[RayJob] = []
 
     def __len__(self) -> int:
         return len(self._ordinary) + len(self._suspects)
 
-    def add(self, job: Job) -> None:
+    def add(self, job: RayJob) -> None:
         """A new job."""
         self._ordinary.append(job)
 
-    def remove(self, job: Job) -> bool:
+    def remove(self, job: RayJob) -> bool:
         """Take a job out, and return whether it was here."""
         queue = self._ordinary if job.company == math.inf else self._suspects
         if found := job in queue:
             queue.remove(job)
         return found
 
-    def drain(self) -> list[Job]:
+    def drain(self) -> list[RayJob]:
         """Take every job out."""
         jobs = [*self._suspects, *self._ordinary]
         self._suspects.clear()
         self._ordinary.clear()
         return jobs
 
-    def orphaned(self, dead: Berth, living_nodes: Callable[[], Collection[str]]) -> list[Job]:
+    def orphaned(self, dead: Berth, living_nodes: Callable[[], Collection[str]]) -> list[RayJob]:
         """Take back the jobs of a worker that died, and return the one, if any, that keeps killing its workers.
 
         One death is most likely the machine's doing. After each further one, a job runs in smaller company, so an
@@ -99,7 +99,7 @@ class Waiting:
                 self._suspects.append(job)
         return []
 
-    def place(self, berths: Collection[B], expected: int = 0) -> Iterator[tuple[Job, B]]:
+    def place(self, berths: Collection[B], expected: int = 0) -> Iterator[tuple[RayJob, B]]:
         """Move jobs to the emptiest workers, leaving their share for those `expected` to be ready soon."""
         ready = [berth for berth in berths if berth.room]
         if not ready or not self:
@@ -121,7 +121,7 @@ class Waiting:
                 heapq.heappush(heap, (load + 1, i, limit))
 
 
-def _guilty(job: Job, living_nodes: Callable[[], Collection[str]]) -> bool:
+def _guilty(job: RayJob, living_nodes: Callable[[], Collection[str]]) -> bool:
     if len(job.strikes) < STRIKES:
         return False
     living = living_nodes()
@@ -136,6 +136,6 @@ def _limit(berth: Berth) -> float:
     return min(berth.room, min((job.company for job in berth.jobs.values()), default=math.inf))
 
 
-def _put(job: Job, berth: B) -> tuple[Job, B]:
+def _put(job: RayJob, berth: B) -> tuple[RayJob, B]:
     berth.jobs[job.id] = job
     return job, berth

@@ -22,8 +22,8 @@ from rolecast.core.errors import ConfigError, RolecastError
 from rolecast.core.outcomes import Outcome
 from rolecast.runners.evaluator import Assignment, Work
 from rolecast.runners.ray import cluster, wire
-from rolecast.runners.ray.link import Link, Relay, actor_class
-from rolecast.runners.ray.placement import STRIKES, Job, Waiting
+from rolecast.runners.ray.link import LoopRelay, WorkerLink, actor_class
+from rolecast.runners.ray.placement import STRIKES, RayJob, Waiting
 from rolecast.runners.ray.sources import own_folders, own_sources
 
 _TICK_S = 0.05
@@ -38,7 +38,7 @@ _STARVED = (
 _ARGUMENTS = "A candidate or a datapoint"
 
 
-class Pool:
+class WorkerPool:
     """`run` blocks its thread until `close`. `evaluate` and `opened` belong to the host's loop.
 
     `opened` is done once a worker has loaded the work, or there is an `error`, or it is no use waiting for either.
@@ -52,10 +52,10 @@ class Pool:
         settings = meter.max_retries, meter.traces, meter.assumed_output_tokens
         self._load = wire.Load(pickled, *settings, os.getcwd(), own_folders(), own_sources())
         self._host, self._loop = host, asyncio.new_event_loop()
-        self._to_host = Relay[tuple[asyncio.Future[Any], Any]](host, _resolve).send
-        self._to_pool = Relay[tuple[Job, bool]](self._loop, self._take).send
+        self._to_host = LoopRelay[tuple[asyncio.Future[Any], Any]](host, _resolve).send
+        self._to_pool = LoopRelay[tuple[RayJob, bool]](self._loop, self._take).send
         self._ids, self._waiting = itertools.count(), Waiting()
-        self._links: dict[Link, asyncio.Task[None]] = {}
+        self._links: dict[WorkerLink, asyncio.Task[None]] = {}
         self._most, self._stillborn = workers or 1, 0
         self._closing = self._proven = False
         self.opened: asyncio.Future[None] = host.create_future()
@@ -63,7 +63,7 @@ class Pool:
 
     async def evaluate(self, assignment: Assignment) -> Outcome:
         """An `Evaluation`. Cancelled, it waits a moment for what the worker has so far."""
-        job = Job(next(self._ids), (assignment,), self._host.create_future())
+        job = RayJob(next(self._ids), (assignment,), self._host.create_future())
         self._to_pool((job, False))
         try:
             return await asyncio.shield(job.result)
@@ -123,17 +123,17 @@ class Pool:
             elif not (link.jobs or link.paying) or now - link.leaving_since > _GRACE_S:
                 link.kill()
         for _ in range(self._lacking(staying)):
-            link = Link(self._actor.remote(), self._meter)
+            link = WorkerLink(self._actor.remote(), self._meter)
             link.send(self._load)
             self._links[link] = asyncio.create_task(self._follow(link))
 
-    def _lacking(self, staying: list[Link]) -> int:
+    def _lacking(self, staying: list[WorkerLink]) -> int:
         """There should be a worker for each job, up to the most allowed. Until one has loaded the work, one will do."""
         jobs = len(self._waiting) + sum(len(link.jobs) for link in staying)
         wanted = max(1, min(self._most, jobs)) if self._proven else 1
         return 0 if self._stopped else max(0, wanted - len(staying))
 
-    def _take(self, orders: list[tuple[Job, bool]]) -> None:
+    def _take(self, orders: list[tuple[RayJob, bool]]) -> None:
         for job, cancel in orders:
             if not cancel:
                 self._waiting.add(job)
@@ -143,7 +143,7 @@ class Pool:
                 job.cancelled = True
                 for link in self._links:
                     if job.id in link.jobs:
-                        link.send(wire.Cancel(job.id))
+                        link.send(wire.CancelJob(job.id))
         self._dispatch()
 
     def _dispatch(self) -> None:
@@ -154,14 +154,14 @@ class Pool:
             expected = sum(not link.loaded and link.asked_at > since for link in staying)
             for job, link in self._waiting.place(staying, expected + self._lacking(staying)):
                 try:
-                    link.send(wire.Start(job.id, self._pickle(_ARGUMENTS, job.arguments)))
+                    link.send(wire.StartJob(job.id, self._pickle(_ARGUMENTS, job.arguments)))
                 except ConfigError as error:
                     self._fail(error, link.jobs.pop(job.id))
         if self._stopped:
             for job in self._waiting.drain():
                 self._finish(job, self.error or Outcome("stopped"))
 
-    async def _follow(self, link: Link) -> None:
+    async def _follow(self, link: WorkerLink) -> None:
         try:
             self._bury(link, await link.run(self._receive))
         except asyncio.CancelledError:
@@ -172,13 +172,13 @@ class Pool:
         del self._links[link]
         self._dispatch()
 
-    def _receive(self, link: Link, messages: list[wire.Up]) -> None:
+    def _receive(self, link: WorkerLink, messages: list[wire.Up]) -> None:
         freed = False
         for message in messages:
             match message:
                 case wire.Ask():
                     link.forward(message)
-                case wire.Done(job, outcome):
+                case wire.JobDone(job, outcome):
                     freed = True
                     result = self._masked(outcome) if isinstance(outcome, Outcome) else outcome
                     self._finish(link.jobs.pop(job), result)
@@ -198,7 +198,7 @@ class Pool:
         if freed:
             self._dispatch()
 
-    def _bury(self, link: Link, death: RayError) -> None:
+    def _bury(self, link: WorkerLink, death: RayError) -> None:
         cause = self._meter.secrets.redact(str(death))
         if not (self._proven or link.killed):
             self._stillborn += 1
@@ -213,12 +213,12 @@ class Pool:
             error = f"WorkerDied: {len(job.strikes)} Ray workers died, each while running this evaluation alone"
             self._finish(job, Outcome("failed", cost_usd=None, error=error, traceback=cause))
 
-    def _finish(self, job: Job, result: Outcome | Exception) -> None:
+    def _finish(self, job: RayJob, result: Outcome | Exception) -> None:
         if isinstance(result, Outcome):
             result.spent_usd += job.spent_usd
         self._to_host((job.result, result))
 
-    def _fail(self, error: Exception, *jobs: Job) -> None:
+    def _fail(self, error: Exception, *jobs: RayJob) -> None:
         """Start nothing more. What other workers are running is paid for, so it may finish."""
         if not isinstance(error, RolecastError):
             error = RolecastError(self._meter.secrets.redact(f"Ray failed. {type(error).__name__}: {error}"))
@@ -250,7 +250,7 @@ class Pool:
         return ConfigError(self._meter.secrets.redact(message))
 
 
-def _worth(link: Link) -> tuple[bool, int]:
+def _worth(link: WorkerLink) -> tuple[bool, int]:
     return link.loaded, len(link.jobs)
 
 

@@ -15,7 +15,7 @@ from rolecast.core.errors import ConfigError, whole
 if TYPE_CHECKING:
     from rolecast.calls.meter import Meter
     from rolecast.runners.evaluator import Evaluation, Work
-    from rolecast.runners.ray.pool import Pool
+    from rolecast.runners.ray.pool import WorkerPool
     from rolecast.runners.threads import Threads
 
 
@@ -57,7 +57,7 @@ class RayRunner:
                 await asyncio.wait([running])
         running.result()
 
-    def _pool(self, work: Work, meter: Meter, host: asyncio.AbstractEventLoop) -> Pool:
-        from rolecast.runners.ray.pool import Pool
+    def _pool(self, work: Work, meter: Meter, host: asyncio.AbstractEventLoop) -> WorkerPool:
+        from rolecast.runners.ray.pool import WorkerPool
 
-        return Pool(work, meter, self._workers, host)
+        return WorkerPool(work, meter, self._workers, host)

@@ -26,7 +26,7 @@ _INSTALLED = {"site-packages", "dist-packages"}
 _NEVER = sys.stdlib_module_names | {"__main__", "ray", "rolecast"}
 
 
-class Source(NamedTuple):
+class ModuleSource(NamedTuple):
     """A namespace package has no `file`, and only a package has `folders`."""
 
     file: str | None
@@ -39,9 +39,9 @@ def own_folders() -> list[str]:
     return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str) and _is_own(entry)]
 
 
-def own_sources() -> dict[str, Source]:
+def own_sources() -> dict[str, ModuleSource]:
     """The modules that are not installed ones: those imported so far, and those that they may import later."""
-    sources: dict[str, Source] = {}
+    sources: dict[str, ModuleSource] = {}
     names = [*sys.modules]
     with suppress(AttributeError, KeyError, OSError, TypeError):
         names += _imports(Path(sys.modules["__main__"].__file__).read_bytes(), "")  # type: ignore[arg-type]
@@ -74,15 +74,15 @@ def _imports(code: bytes, package: str) -> tuple[str, ...]:
         return ()
 
 
-def _find(name: str) -> Source | None:
+def _find(name: str) -> ModuleSource | None:
     """Without running it."""
     try:
         if not name or name.partition(".")[0] in _NEVER or (found := _locate(name)) is None:
             return None
         file, folders = found
         if file is None:
-            return Source(None, b"", folders) if folders and all(map(_is_own, folders)) else None
-        return Source(file, Path(file).read_bytes(), folders) if file.endswith(".py") and _is_own(file) else None
+            return ModuleSource(None, b"", folders) if folders and all(map(_is_own, folders)) else None
+        return ModuleSource(file, Path(file).read_bytes(), folders) if file.endswith(".py") and _is_own(file) else None
     except Exception:  # sys.modules holds all kinds of objects
         return None
 
@@ -112,7 +112,7 @@ def _is_own(path: str) -> bool:
 class DriverFinder:
     """On a worker: a finder for `sys.meta_path`."""
 
-    def __init__(self, sources: Mapping[str, Source]) -> None:
+    def __init__(self, sources: Mapping[str, ModuleSource]) -> None:
         self._sources = sources
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rolecast.core.errors import ConfigError
 from rolecast.core.outcomes import Outcome
-from rolecast.runners.ray.sources import Source
+from rolecast.runners.ray.sources import ModuleSource
 
 
 class Load(NamedTuple):
@@ -18,18 +18,18 @@ class Load(NamedTuple):
     assumed_output_tokens: int | None
     cwd: str
     folders: list[str]
-    sources: dict[str, Source]
+    sources: dict[str, ModuleSource]
 
 
-class Start(NamedTuple):
+class StartJob(NamedTuple):
     """`arguments` are those of an `Evaluation`, pickled apart, since loading them may import the user's code."""
 
     job: int
     arguments: bytes
 
 
-class Cancel(NamedTuple):
-    """Cut a job short. It is still answered with `Done`."""
+class CancelJob(NamedTuple):
+    """Cut a job short. It is still answered with `JobDone`."""
 
     job: int
 
@@ -63,7 +63,7 @@ class Room(NamedTuple):
     size: int
 
 
-class Done(NamedTuple):
+class JobDone(NamedTuple):
     """Comes after every `Ask` that its evaluation waited for. An error is to be raised from the evaluation."""
 
     job: int
@@ -77,5 +77,5 @@ class Unfit(NamedTuple):
     cause: str
 
 
-Down = Load | Start | Cancel | Answer
-Up = Ask | Ready | Room | Done | Unfit
+Down = Load | StartJob | CancelJob | Answer
+Up = Ask | Ready | Room | JobDone | Unfit

@@ -43,7 +43,7 @@ class Worker:
 
     def deliver(self, batch: bytes) -> None:
         """Take messages from the driver."""
-        orders: list[wire.Start | wire.Cancel] = []
+        orders: list[wire.StartJob | wire.CancelJob] = []
         for message in pickle.loads(batch):
             if isinstance(message, wire.Answer):
                 self._uplink.answered(message)
@@ -97,9 +97,9 @@ class _Jobs:
     def meter(self, job: int | None) -> RemoteMeter:
         return RemoteMeter(self._uplink, job, self._addresses, self._load)
 
-    def obey(self, orders: list[wire.Start | wire.Cancel]) -> None:
+    def obey(self, orders: list[wire.StartJob | wire.CancelJob]) -> None:
         for order in orders:
-            if isinstance(order, wire.Start):
+            if isinstance(order, wire.StartJob):
                 meter = self.meter(order.job)
                 evaluator = self._evaluator.through(meter, meter.settled)
                 self._running[order.job] = self.loop.create_task(self._evaluate(order, evaluator)), meter
@@ -128,21 +128,21 @@ class _Jobs:
             self._room = room
             self._uplink.send(wire.Room(room))
 
-    async def _evaluate(self, start: wire.Start, evaluator: Evaluator) -> None:
-        result: wire.Done | wire.Unfit
+    async def _evaluate(self, start: wire.StartJob, evaluator: Evaluator) -> None:
+        result: wire.JobDone | wire.Unfit
         try:
             arguments = pickle.loads(start.arguments)
         except BaseException as error:
             result = wire.Unfit(start.job, _describe(error))
         else:
             try:
-                result = wire.Done(start.job, self._masked(await evaluator.evaluate(*arguments)))
+                result = wire.JobDone(start.job, self._masked(await evaluator.evaluate(*arguments)))
             except asyncio.CancelledError:
-                result = wire.Done(start.job, Outcome("stopped"))
+                result = wire.JobDone(start.job, Outcome("stopped"))
             except ConfigError as error:  # such as a tool that has no policy, which is no fault of the agent's
-                result = wire.Done(start.job, error)
+                result = wire.JobDone(start.job, error)
             except BaseException as error:  # such as KeyboardInterrupt, which here can only be the agent's own
-                result = wire.Done(start.job, Outcome("failed", cost_usd=None, error=type(error).__name__))
+                result = wire.JobDone(start.job, Outcome("failed", cost_usd=None, error=type(error).__name__))
         del self._running[start.job]
         self._window.finished()
         self._announce()

@@ -4,14 +4,14 @@ import random
 
 import pytest
 
-from rolecast.runners.ray.placement import STRIKES, Berth, Job, Waiting
+from rolecast.runners.ray.placement import STRIKES, Berth, RayJob, Waiting
 from rolecast.runners.ray.window import TICK_S, Window
 
 
 def waiting(count):
     queue = Waiting()
     for i in range(count):
-        queue.add(Job(i, (), None))
+        queue.add(RayJob(i, (), None))
     return queue
 
 
