@@ -116,6 +116,7 @@ class Refusal:
 
     A `lasting` one holds for every call on that route. Otherwise the request was rejected. If rolecast had `changed`
     it, the fault may be rolecast's. If not, only other inputs can show whether the fault is the candidate's.
+    `kind` is what the provider's error meant: `candidate` if it has no such model.
     """
 
     model: str
@@ -124,6 +125,7 @@ class Refusal:
     cause: str
     lasting: bool
     changed: bool = False
+    kind: Verdict | None = None
 
 
 class Metered(Protocol):

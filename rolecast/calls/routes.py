@@ -10,7 +10,7 @@ from typing import Generic, Protocol, TypeVar
 
 from rolecast.calls.health import Condition, Delays, Health, Route
 from rolecast.calls.limits.limiter import Ticket
-from rolecast.calls.ports import Refusal, Setback, Skip, Target
+from rolecast.calls.ports import Refusal, Setback, Skip, Target, Verdict
 from rolecast.core.outcomes import Cell
 
 _QUEUE = 2  # with this many calls waiting for a route, its rate is in full use
@@ -50,6 +50,7 @@ class RouteRecord(Generic[C]):
 
     priced: bool = False
     refused_a_rewrite: bool = False
+    barred_for: Verdict = "transient"
     health: Health = field(default_factory=Health)
     calls: dict[C, None] = field(default_factory=dict)
     arms: set[int] = field(default_factory=set)
@@ -88,9 +89,11 @@ class Routes(Generic[C]):
 
     def barred(self, target: Target) -> Skip | None:
         """Why the call may not be sent, if it may not."""
-        if target.cell is None or (cause := self.records[target.route].health.barred) is None:
+        record = self.records[target.route]
+        if target.cell is None or (cause := record.health.barred) is None:
             return None
-        self.note(target.cell, Refusal(target.route.model, target.role, target.purpose, cause, lasting=True))
+        about = target.route.model, target.role, target.purpose, cause
+        self.note(target.cell, Refusal(*about, lasting=True, kind=record.barred_for))
         return "provider", cause
 
     def mended(self, cell: Cell, target: Target) -> None:
@@ -118,9 +121,11 @@ class Routes(Generic[C]):
                 call.failures += 1
             case "account" | "candidate":
                 health.refused(setback.status, setback.cause, record.hopeful(call))
+                if health.barred and not was_barred:
+                    record.barred_for = setback.verdict
             case "request" | "expired":
                 about = target.route.model, target.role, target.purpose, setback.cause
-                self.note(target.cell, Refusal(*about, lasting=False, changed=setback.changed))
+                self.note(target.cell, Refusal(*about, lasting=False, changed=setback.changed, kind=setback.verdict))
                 if setback.changed and not record.refused_a_rewrite:
                     record.refused_a_rewrite = True
                     self._warn(_REWRITTEN.format(cause=setback.cause.rstrip(".")))
