@@ -58,7 +58,8 @@ class Staleness:
 class StoredRun:
     """A stored run, with the offline `assignment` that makes it again, and the means to compare the two.
 
-    `needs_actions` says that runs are graded by their actions, which an earlier release did not store.
+    `needs_actions` says that runs are graded by their actions, which a run that an earlier release stored without
+    traces does not have.
     """
 
     def __init__(self, then: Outcome, assignment: Assignment, needs_actions: bool) -> None:
@@ -150,7 +151,9 @@ def sample_stored(reader: SearchReader, material: Material) -> list[StoredRun]:
                 then.calls = [call for call in then.calls if call.purpose == "agent"]
             else:
                 datapoint = labelled(datapoint, material.recall(row))
-        assignment = Assignment(material.candidates(cell.arm), datapoint, cell, grade=grade)
+        assignment = Assignment(
+            material.candidates(cell.arm), datapoint, cell, grade=grade, row=material.row(cell.point)
+        )
         sample.append(StoredRun(then, assignment, needs_actions=material.referee is not None))
     return sample
 

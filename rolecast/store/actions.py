@@ -6,13 +6,15 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rolecast.core.calls import Call
 from rolecast.core.tools import Action
+from rolecast.providers import read_reply
 
 
-def dump_actions(actions: Sequence[Action], redact: Callable[[str], str]) -> str | None:
-    """`None` if there are none."""
+def dump_actions(actions: Sequence[Action], redact: Callable[[str], str]) -> str:
+    """Empty if there are none. A null in the store means that the run was made before actions were recorded."""
     if not actions:
-        return None
+        return ""
     return json.dumps(
         [
             {
@@ -32,6 +34,17 @@ def dump_actions(actions: Sequence[Action], redact: Callable[[str], str]) -> str
 def load_actions(text: str | None) -> tuple[Action, ...]:
     """The inverse of `dump_actions`."""
     return tuple([Action(**fields) for fields in json.loads(text)]) if text else ()
+
+
+def actions_of(text: str | None, calls: Sequence[Call]) -> tuple[Action, ...]:
+    """A stored run's actions. Earlier releases recorded none but let every tool run, so the traced replies tell."""
+    if text is not None:
+        return load_actions(text)
+    replies = ((call.role, read_reply(call.reply)) for call in calls if call.purpose == "agent" and call.reply)
+    steps = [(role, reply.calls) for role, reply in replies if reply and reply.calls]
+    return tuple(
+        Action(asked.name, asked.parsed(), step, role) for step, (role, asks) in enumerate(steps) for asked in asks
+    )
 
 
 def was_held(text: str | None) -> bool:

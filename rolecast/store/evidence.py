@@ -14,8 +14,9 @@ from rolecast.core.calls import Call
 from rolecast.core.errors import StoreError
 from rolecast.core.outcomes import Cell, OutputForm
 from rolecast.core.results import ModelUse, Row, Transcript
+from rolecast.core.tools import Action
 from rolecast.core.traces import Trace, roles_of, traced
-from rolecast.store.actions import load_actions
+from rolecast.store.actions import actions_of, load_actions
 from rolecast.store.bodies import unpack
 from rolecast.store.reader import SearchReader, Stored
 from rolecast.store.samples import fold
@@ -35,7 +36,7 @@ class _Run(NamedTuple):
     row: Stored
     input: _Text
     expected: _Text
-    expected_actions: str | None
+    expected_actions: tuple[Action, ...]
     output: _Text
     trace: bytes | None
 
@@ -108,6 +109,9 @@ class StoredEvidence:
                 run.output[0],
                 row.error,
                 None if row.status == "ungraded" else score,
+                row.score.metrics if row.score else {},
+                load_actions(row.actions),
+                run.expected_actions,
             )
 
     def scores(self) -> dict[int, dict[int, float]]:
@@ -128,6 +132,7 @@ class StoredEvidence:
             cell, row = run.cell, run.row
             calls = reader.calls(row.calls)
             reward = reader.reward(cell, row, calls)
+            calls = unpack(calls, run.trace)
             yield Trace(
                 cell.point,
                 cell.repeat,
@@ -140,9 +145,9 @@ class StoredEvidence:
                 row.error,
                 reward.cost_usd if reward.metered else None,
                 reward.latency_s,
-                traced(unpack(calls, run.trace), reader.models(cell.arm)),
-                load_actions(row.actions),
-                load_actions(run.expected_actions),
+                traced(calls, reader.models(cell.arm)),
+                actions_of(row.actions, calls),
+                run.expected_actions,
             )
 
     def usage(self) -> list[ModelUse]:
@@ -181,8 +186,12 @@ class StoredEvidence:
                 texts = texts or _FORGOTTEN
                 reference = references.get(Cell(spec.baseline or 0, cell.point, -1))
                 expected = db.execute(_REFERENCE, [reference.id]).fetchone() if reference else texts[2:]
+                if reference and expected[2] is None:  # from an earlier release
+                    expected_actions = reader.ungraded(reference.id).actions
+                else:
+                    expected_actions = load_actions(expected[2])
                 output, form, trace = db.execute(query, [row.id]).fetchone()
-                yield _Run(cell, row, texts[:2], expected[:2], expected[2], (output, form), trace)
+                yield _Run(cell, row, texts[:2], expected[:2], expected_actions, (output, form), trace)
 
 
 def _value(stored: _Text) -> Any:

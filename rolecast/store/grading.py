@@ -14,9 +14,9 @@ from rolecast.store.records import Spec
 
 def graded_under(spec: Spec) -> dict[str, str]:
     """By a datapoint's key, a digest of the scorer's own data and of the tags that it reads, if there are any."""
-    data = getattr(spec, "scorer_data", None)
+    data = spec.scorer_data
     found = dict.fromkeys(spec.datapoints, data) if data else {}
-    if getattr(spec, "scorer_reads_tags", False):
+    if spec.scorer_reads_tags:
         tagged = zip(spec.datapoints, spec.tags, strict=False)  # there may be no tags at all
         found |= {key: digest(json.dumps([data, tags], sort_keys=True)) for key, tags in tagged if tags}
     return found

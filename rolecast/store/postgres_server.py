@@ -261,7 +261,7 @@ class _Transaction:
 
 def _close_own(connections: dict[int, list[psycopg.Connection[Any]]]) -> None:
     """Closing a connection that was inherited by a fork would end the parent's session."""
-    for db in connections.get(os.getpid(), ()):
+    for db in connections.pop(os.getpid(), ()):
         db.close()
 
 

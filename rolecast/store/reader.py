@@ -17,7 +17,7 @@ from rolecast.core.messages import ArmPoint, Reward
 from rolecast.core.outcomes import Cell, Outcome, OutputForm, Score, Status
 from rolecast.providers.faults import never_a_score, stored_kind
 from rolecast.providers.pricing import Prices
-from rolecast.store.actions import load_actions, was_held
+from rolecast.store.actions import actions_of, load_actions, was_held
 from rolecast.store.bodies import unpack
 from rolecast.store.database import for_each
 from rolecast.store.grading import graded_under
@@ -207,7 +207,7 @@ class SearchReader:
         [(metered, latency_s, calls, trace, output, form, actions, state)] = self.query(query, row)
         made = [call for call in unpack(self.calls(calls), trace) if judged or call.purpose == "agent"]
         outcome = Outcome("ungraded", None, cost_of_run(made), bool(metered), latency_s, 0.0, made, output, form)
-        outcome.actions = load_actions(actions)
+        outcome.actions = actions_of(actions, made)
         outcome.state = state
         return outcome
 
@@ -232,7 +232,7 @@ class SearchReader:
         spec = self.spec
         values = self.search.id, same_agent, self._ceiling, None if arm is None else spec.combination(arm)
         points = {key: point for point, key in enumerate(spec.datapoints)}
-        under_now = None if getattr(spec, "scorer_data", None) is None else graded_under(spec)
+        under_now = None if spec.scorer_data is None else graded_under(spec)
         arm_of = cache(spec.arm)
         excluded = {None, *spec.excluded}
         found: dict[Cell, Stored] = {}
