@@ -74,7 +74,8 @@ def test_the_real_sdks_run_streamed_tool_loops_through_it_and_are_recorded(stand
     from google import genai
 
     (export := tmp_path / "best.yaml").write_text(
-        "gpt: claude-haiku-4-5\nclaude: gpt-4o\ngemini: gemini-2.5-flash\nrolecast:\n  roles:\n"
+        "gpt: {model: claude-haiku-4-5, provider: anthropic}\nclaude: {model: gpt-4o, provider: openai}\n"
+        "gemini: gemini-2.5-flash\nrolecast:\n  roles:\n"
         "    gpt: {model: gpt-4o}\n    claude: {model: claude-haiku-4-5}\n    gemini: {model: gemini-2.5-pro}\n"
     )
     url = serve(export, "--record", log := tmp_path / "calls.jsonl")
