@@ -19,7 +19,7 @@ def measure(table, seeds):
     held, widths, paid = [], [], []
     for seed in range(seeds):
         paid.append(replay(table, pilot := Pilot(), seed=seed).spent_usd / true_usd)
-        low, high = forecast(pilot, BruteForce(), IN_FLIGHT, None)[1].cost_usd
+        low, high = forecast(pilot, BruteForce(), IN_FLIGHT)[1].cost_usd
         held.append(low <= true_usd <= high)
         widths.append(high / low)
     return fmean(held), max(widths), fmean(paid)

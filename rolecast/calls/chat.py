@@ -124,13 +124,17 @@ def _prepare(question: _Question) -> providers.Rewritten:
 async def _send(call: providers.Rewritten) -> tuple[int, bytes]:
     """The status and the body of the reply, as a Chat Completion."""
     request = call.request
-    # A client per call, since a client's connections belong to one event loop.
-    async with httpx.AsyncClient(verify=_ssl_context(), timeout=_TIMEOUT) as client:
-        response = await client.post(request.url, content=request.body, headers=request.headers)
+    async with client() as own:
+        response = await own.post(request.url, content=request.body, headers=request.headers)
     if not call.translates:
         return response.status_code, response.content
     translator = call.translator(response.status_code, response.headers.get("content-type", ""))
     return response.status_code, translator.feed(response.content) + translator.close()
+
+
+def client() -> httpx.AsyncClient:
+    """A new client. Use one for each call, since a client's connections belong to one event loop."""
+    return httpx.AsyncClient(verify=_ssl_context(), timeout=_TIMEOUT)
 
 
 @functools.cache

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import inspect
+import math
 from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from rolecast.cli import options, session
+from rolecast.cli import options, session, tool_flag
 from rolecast.cli.report import show
 from rolecast.cli.target import Setup, load_method, load_target
+from rolecast.core.tools import Tools
 
 
 def run(
@@ -34,6 +36,14 @@ def run(
     score_range: options.ScoreRange = None,
     repeats: options.Repeats = None,
     baseline: Annotated[list[str] | None, Option(metavar="ROLE=MODEL", help="Your current model, per role.")] = None,
+    tool: tool_flag.ToolFlags = None,
+    allow_slower: Annotated[
+        bool,
+        Option(
+            "--allow-slower",
+            help="Advise a pick even if it is over twice as slow as today's, and over half a second slower.",
+        ),
+    ] = False,
     timeout_s: Annotated[float | None, Option(help="Fail an evaluation that works for longer than this.")] = None,
     failure_score: Annotated[float | None, Option(help="The score of a failure (default: 0).")] = None,
     fresh: Annotated[bool, Option("--fresh", help="Reuse no stored score.")] = False,
@@ -50,6 +60,7 @@ def run(
 ) -> None:
     """Search for the best combination. Running it again resumes."""
     setup = load_target(target)
+    setup.problem.tools = Tools.parse({**setup.problem.tools.to_dict(), **tool_flag.policies(tool)})
     if method is not None and method != setup.search.get("method"):
         setup.search = _without_method(setup.search) | {"method": load_method(method)}
     setup.search |= options.method_options(option) | options.given(
@@ -68,6 +79,7 @@ def run(
         tenant=tenant,
         timeout_s=timeout_s,
         failure_score=failure_score,
+        allow_slower=allow_slower or None,
         fresh=fresh or None,
         retry_failures=retry_failures or None,
     )
@@ -117,14 +129,16 @@ def _estimate(setup: Setup, json: bool) -> int:
     judged = [use.cost_usd for use in results._evidence.usage() if use.role == "judge"]
     judge_usd = None if None in judged else sum(filter(None, judged)) / (results.evaluations * repeats)
     overhead = Overhead(repeats, judge_usd, setup.problem._needs_references())
-    search, brute_force = forecast(pilot, selector, slots, results.budget_usd, overhead)
+    search, brute_force = forecast(pilot, selector, slots, overhead)
+    budget_usd = results.budget_usd
     if json:
         paid = {"evaluations": results.evaluations, "spent_usd": results.spent_usd}
-        options.print_json({"pilot": paid, "search": asdict(search), "brute_force": asdict(brute_force)})
+        ranges = {"search": asdict(search), "brute_force": asdict(brute_force)}
+        options.print_json({"pilot": paid, **ranges, "budget_usd": budget_usd})
     else:
-        for name, ranges in (("The search:", search), ("Brute force:", brute_force)):
-            cost = " to ".join(map(dollars, ranges.cost_usd)) if ranges.cost_usd else "cost unknown"
-            typer.echo(f"{name:13}{cost}, {' to '.join(map(duration, ranges.time_s))}")
+        for name, each in (("The search:", search), ("Brute force:", brute_force)):
+            cost = " to ".join(map(dollars, each.cost_usd)) if each.cost_usd else "cost unknown"
+            typer.echo(f"{name:13}{cost}, {' to '.join(map(duration, each.time_s))}")
         paid_for = ["the agent", *["the judge"] * bool(judged), *["today's outputs"] * overhead.references]
         typer.echo(
             f"\nFrom {counted(results.evaluations, 'evaluation')} for {dollars(results.spent_usd)}, which the search "
@@ -133,4 +147,9 @@ def _estimate(setup: Setup, json: bool) -> int:
         )
         if results.goal.startswith("match"):
             typer.echo("The low end is a search that finds nothing to prove, and the high end is the longest proof.")
+        if budget_usd is not None and search.cost_usd and search.cost_usd[1] > budget_usd:
+            typer.echo(
+                f"The budget of {dollars(budget_usd)} may stop the search before its end. To cover all of it, pass "
+                f"--budget-usd {math.ceil(search.cost_usd[1])}."
+            )
     return code if code > 1 else 0

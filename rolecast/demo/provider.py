@@ -51,6 +51,16 @@ def _reply(name: str, prompt: str) -> str:
     return answer or f"This is a simulated reply from {name}."
 
 
+def _message(text: str, prompt: str, tools: list[Any]) -> dict[str, Any]:
+    """The text, or a call of the tool that it names, if that is on offer and the prompt has an order for it."""
+    order = re.search(r"order (\d+)", prompt)
+    if not order or text not in [tool.get("function", {}).get("name") for tool in tools]:
+        return {"role": "assistant", "content": text}
+    function = {"name": text, "arguments": json.dumps({"order": int(order[1])})}
+    call = {"id": "call_simulated", "type": "function", "function": function}
+    return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+
 def _verdict(prompt: str) -> str:
     """As the judge of `rolecast.scorers`. It knows a ticket's remedy, and otherwise goes by the reference."""
     shown = dict(re.findall(r'^([\w ]+): "(.*)"$', prompt, re.MULTILINE))
@@ -81,12 +91,14 @@ class _Handler(BaseHTTPRequestHandler):
         time.sleep(_DELAYS_S[_size(name)])
         text = _reply(name, prompt)
         read, written = _OVERHEAD_TOKENS + len(prompt) // 4, 20 + len(text) // 4
+        message = _message(text, prompt, request.get("tools") or [])
+        ending = "tool_calls" if "tool_calls" in message else "stop"
         completion = {
             "id": "chatcmpl-simulated",
             "object": "chat.completion",
             "created": int(time.time()),
             "model": name,
-            "choices": [{"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}],
+            "choices": [{"index": 0, "message": message, "finish_reason": ending}],
             "usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written},
         }
         body = json.dumps(completion).encode()

@@ -6,23 +6,32 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
+from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
 from rolecast.core.roles import Role
-from rolecast.inputs.numerals import readings
 from rolecast.providers.suggest import cheaper
 
 _NAMES = ("search.toml", "agent.py", "questions.csv")
-_LABEL_WORDS = 3
-_LABEL_CHARS = 40
-_BUDGET_USD = 5  # enough for a first answer, and little enough to run by mistake
 _SIGNED = "its requests are signed, so it stays as it is"
 _NO_CHEAPER = "no cheaper model is known: add the ones to try"
+_MATCH = "the cheapest setup that is proven to fail on at most this share of inputs more than today's does"
+_REMARKS: dict[object, str] = {
+    "best": 'or "match:0.03" for the cheapest that is proven nearly as good as today\'s',
+    "choice": "the answers are letters",
+    "numeric": "the answers are numbers",
+    "exact": "the outputs are short labels",
+    "budget_usd": "the search stops here, and resumes if you run it again with more",
+    "baseline": "today's models",
+}
+_ABOUT_TOOLS = (
+    "# read: it only looks things up. It runs, and its calls are not compared with today's.",
+    "# run: it is harmless or has a sandbox. It runs for real, and its calls are compared with today's.",
+    "# hold: it never runs. The run ends there, and what was asked of it is compared with today's.",
+)
 
 
 def write_starter(folder: str | os.PathLike[str]) -> list[Path]:
@@ -48,57 +57,44 @@ def make_writable(folder: Path) -> None:
         raise _unwritable(folder, error) from None
 
 
-def write_search_file(
-    folder: str | os.PathLike[str],
-    agent: str | Sequence[str],
-    roles: Mapping[str, Role],
-    source: Mapping[str, Any],
-    answers: Sequence[object],
-    *,
-    labelled: bool,
-    providers: Mapping[str, str] | None = None,
-    settings: Mapping[str, object] | None = None,
-) -> Path:
-    """Write the search.toml of an agent as it is, from what discovery found. Returns its path.
+def candidates(roles: Mapping[str, Role], providers: Mapping[str, str]) -> dict[str, list[str | Choice]]:
+    """For each role that can be searched, today's model and then the ones to try in its place.
 
-    `agent` is `module:name` as seen from `folder`, or a command's words. `source` holds the arguments with which the
-    data was loaded, `path` among them. `answers` decide the scorer: they are the expected ones if the data is
-    `labelled`, and else some outputs of the agent. `providers` says whose API each role calls, as a `Call` does.
-    `settings` are further keys of the file. Paths are written as seen from `folder`.
-
-    Raises a `ConfigError` if the file is already there or cannot be written, or if no role can be searched.
+    `providers` says whose API each role calls, as a `Call` does. Raises a `ConfigError` if no role can be searched.
     """
-    folder = Path(folder).expanduser()
-    providers = providers or {}
     today = {name: role.model for name, role in roles.items() if role.model and not role.signed}
     if not today:
         raise ConfigError(
             "No role of this agent can be given another model on the wire: its requests are signed, or name no model. "
             "Have the agent take `models`, and start from `rolecast init` with no --agent."
         )
-    data = {key: value for key, value in source.items() if value is not None}
-    data["path"] = path_from(folder, Path(source["path"]).expanduser())
-    last = list(today)[-1]  # it writes the output, so its model can read it, and is known to be within reach
-    lines = [
-        "# Run this with: rolecast run search.toml",
-        "",
-        _line("agent" if isinstance(agent, str) else "command", agent),
-        _line("dataset" if labelled else "inputs", data if len(data) > 1 else data["path"]),
-        *_scorer(answers, labelled, today[last], providers.get(last)),
-        _line("goal", "best", 'or "match:0.03" for the cheapest that is proven nearly as good as today\'s')
-        if labelled
-        else _line("goal", "match:0.03", "the cheapest that is proven to be at most 3 points worse than today's"),
-        _line("budget_usd", _BUDGET_USD),
-        _line("baseline", today, "today's models"),
-        *(_line(key, path_from(folder, v) if isinstance(v, Path) else v) for key, v in (settings or {}).items()),
+    return {name: [model, *cheaper(model, providers.get(name))] for name, model in today.items()}
+
+
+def write_search_file(
+    folder: Path,
+    settings: Mapping[str, object],
+    models: Mapping[str, Sequence[str | Choice]],
+    roles: Mapping[str, Role],
+    tools: Mapping[str, str] | None = None,
+) -> Path:
+    """Write the search.toml of an agent as it is, or of its log, and return its path.
+
+    `settings` are the keys at the top of the file, in order. A `Path` among them is written as seen from `folder`.
+    The first of each role's `models` is today's. Raises a `ConfigError` if the file is there or cannot be written.
+    """
+    lines = ["# Run this with: rolecast run search.toml", ""]
+    for key, value in settings.items():
+        lines.append(_line(key, _with_paths_from(folder, value), _remark(key, value)))
+    lines += [
         "",
         "# The candidates for each role: today's model, then cheaper ones. A role that you delete here stays as it is.",
-        '# A candidate may have settings, as in { model = "gpt-5-mini", effort = "low" }.',
+        '# A candidate may have settings, as in { model = "...", effort = "low" }.',
         "[models]",
+        *(_line(name, listed, "" if listed[1:] else _NO_CHEAPER) for name, listed in models.items()),
     ]
-    for name, model in today.items():
-        others = cheaper(model, providers.get(name))
-        lines.append(_line(name, [model, *others], "" if others else _NO_CHEAPER))
+    if tools:
+        lines += ["", *_ABOUT_TOOLS, "[tools]", *(_line(*policy) for policy in tools.items())]
     lines += ["", "# Which calls make up each role. A part that you delete matches anything."]
     for name, role in roles.items():
         remark = "; ".join(filter(None, (role.site, _SIGNED if role.signed else None)))
@@ -106,46 +102,16 @@ def write_search_file(
     return _write_new(folder, {"search.toml": "\n".join(lines).encode(errors="replace")})[0]
 
 
-def _scorer(answers: Sequence[object], labelled: bool, model: str, provider: str | None) -> list[str]:
-    texts = [str(answer).strip() for answer in answers if answer is not None]
-    if labelled and texts and all(re.fullmatch(r"[A-J]|\([A-J]\)", text) for text in texts):
-        return [_line("scorer", "choice", "the answers are letters")]
-    if labelled and texts and all(_is_number(text) for text in texts):
-        return [_line("scorer", "numeric", "the answers are numbers")]
-    if texts and all(_is_label(leaf) for answer in answers for leaf in _leaves(answer)):
-        return [_line("scorer", "exact", f"the {'answers' if labelled else 'outputs'} are short labels")]
-    # A plain name would go to OPENAI_BASE_URL, if that is set.
-    judge = {"model": model, "provider": provider} if provider in ("anthropic", "gemini") else model
-    return [
-        "# A model grades each output, and tends to favour its own. If you have one that is no candidate, name that.",
-        _line("scorer", {"name": "judge" if labelled else "prefer", "model": judge}),
-    ]
+def _remark(key: str, value: object) -> str:
+    if key == "scorer" and isinstance(value, Mapping):
+        return "a model tends to favour its own outputs, so name a judge that is no candidate if you have one"
+    return _REMARKS.get(value if key in ("scorer", "goal") else key, _MATCH if key == "goal" else "")
 
 
-def _is_number(text: str) -> bool:
-    read = readings(text)
-    return read.value() is not None and not read.needs_comma and not re.match(r"0\d", text)  # 007 is a code
-
-
-def _is_label(value: object) -> bool:
-    text = str(value).strip()
-    # Scripts that run words together have whole sentences in one.
-    is_sentence = re.search(r"[。！？，、]", text) or len(text.encode()) > _LABEL_CHARS
-    return len(text.split()) <= _LABEL_WORDS and "\n" not in text and not is_sentence
-
-
-def _leaves(value: object) -> Iterator[object]:
-    """The values in a structured output, each of which `exact` compares."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    if hasattr(value, "model_dump"):
-        value = value.model_dump()
-    if isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(part)
-    else:
-        yield value
+def _with_paths_from(folder: Path, value: object) -> object:
+    if isinstance(value, Mapping):
+        return {key: _with_paths_from(folder, part) for key, part in value.items()}
+    return path_from(folder, value.expanduser()) if isinstance(value, Path) else value
 
 
 def path_from(folder: Path, path: Path) -> str:
@@ -165,6 +131,8 @@ def _key(name: str) -> str:
 
 
 def _value(value: object) -> str:
+    if isinstance(value, Choice):
+        value = value.to_dict()
     if isinstance(value, Mapping):
         return f"{{ {', '.join(_line(key, part) for key, part in value.items())} }}"
     if isinstance(value, list | tuple):

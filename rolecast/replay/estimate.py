@@ -56,9 +56,9 @@ class Overhead:
 
 
 def forecast(
-    pilot: Pilot, selector: Selector, slots: int, budget_usd: float | None, overhead: Overhead | None = None
+    pilot: Pilot, selector: Selector, slots: int, overhead: Overhead | None = None
 ) -> tuple[Forecast, Forecast]:
-    """For the search, and for brute force. The pilot must have ended with at least one reward."""
+    """For the whole search, whatever its budget, and for brute force. The pilot must have at least one reward."""
     context, overhead = pilot.context, overhead or Overhead()
     tallies = context.board.scored().values()
     priced = overhead.judge_usd is not None and all(t.cost_usd is not None for t in tallies if t.failures < t.n)
@@ -82,15 +82,7 @@ def forecast(
     else:
         dollars, counts = _shares(pilot, selector)
         search = ranges(dollars, counts, (counts[0] * points, min(points, counts[1] * cells)))
-    return _capped(search, budget_usd), ranges((1, 1), (1, 1), (points, points))
-
-
-def _capped(search: Forecast, budget_usd: float | None) -> Forecast:
-    if search.cost_usd is None or budget_usd is None or search.cost_usd[1] <= budget_usd:
-        return search
-    ends = zip(search.cost_usd, search.time_s, strict=True)
-    times = [seconds * (min(1.0, budget_usd / usd) if usd else 1.0) for usd, seconds in ends]
-    return Forecast((min(search.cost_usd[0], budget_usd), budget_usd), (min(times), max(times)))
+    return search, ranges((1, 1), (1, 1), (points, points))
 
 
 def _baselines_run(context: Context) -> tuple[float, float]:

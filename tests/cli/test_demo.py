@@ -7,15 +7,17 @@ def test_the_demo_proves_a_saving_with_no_labels_and_can_be_reported_and_resumed
     out, _ = cli("demo", "--store", "demo.db", cwd=tmp_path)
     assert "are simulated" in out.splitlines()[0]
     assert "Found 3 roles" in out
-    assert "\nProven: " in out
+    assert "\nProven" in out
+    assert "Refunds that the agent made during the search: 0." in out
     cli("report", "demo.db", "--html", "demo.html", cwd=tmp_path)
-    assert "Proven: " in (tmp_path / "demo.html").read_text()
+    assert "Proven" in (tmp_path / "demo.html").read_text()
 
     out, err = cli("demo", "--store", "demo.db", "--json", cwd=tmp_path)
     results = json.loads(out)
     assert (results["simulated"], results["labelled"], results["decision"]["status"]) == (True, False, "proven")
     assert results["reused"] == results["evaluations"]
     assert {json.loads(line)["search_id"] for line in err.splitlines()} == {results["search_id"]}
+    assert (results["decision"]["scope"], results["refunds_made"]) == ("steps", 0)
     picked = results["best"]["models"]
     assert picked["research"] == "simulated-large"  # the simulation lets nothing smaller do that
     assert picked["resolve"] != "simulated-small"

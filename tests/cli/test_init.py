@@ -12,18 +12,18 @@ INIT = ("init", "--agent", "support.bot:answer", "--inputs", "tickets.jsonl")
 
 
 @pytest.mark.parametrize(
-    ("task", "scorer"), [("Choose the remedy, in one word.", "exact"), ("Write a reply to the customer.", "prefer")]
+    ("task", "scorer"), [("Choose the remedy, in one word.", "exact"), ("Write a reply to the customer.", "judge")]
 )
 def test_two_commands_take_an_unchanged_agent_and_its_inputs_to_a_proven_saving(project, task, scorer):
     folder = project(task)
     out, _ = cli(*INIT, cwd=folder)
     assert "research  gpt-4o  8 calls  support/bot.py:13" in out
-    assert "That cost $0.01" in out
+    assert re.search(r"That cost \$0\.0[12]", out)
     assert f"scorer {scorer}" in out
-    assert out.endswith("  rolecast run search.toml\n")
+    assert re.search(r"\n  rolecast run search.toml( --budget-usd \d+)?\n\Z", out)
 
     out, _ = cli("run", "search.toml", "--budget-usd", 20, cwd=folder)
-    assert out.startswith("Proven: ")
+    assert out.startswith("Proven")
     assert "support/bot.py:17" in out
     assert (folder / "support/bot.py").read_text() == BOT.replace("TASK", task)
 

@@ -8,9 +8,10 @@ import rolecast
 from rolecast.cli.target import load_target
 from rolecast.core.errors import ConfigError
 from rolecast.core.roles import Role
+from rolecast.core.tools import Tools
 from rolecast.inputs.dataset import load_dataset
 from rolecast.inputs.search_file import read_search_file
-from rolecast.inputs.starter import write_search_file, write_starter
+from rolecast.inputs.starter import candidates, write_search_file, write_starter
 from rolecast.providers.suggest import cheaper
 from rolecast.scorers.named import by_name
 
@@ -74,8 +75,9 @@ def answer(ticket):
 """
 
 
-def written(folder, answers=("yes",), labelled=False, roles=ROLES, agent="bot:answer", **more):
-    return write_search_file(folder, agent, roles, {"path": folder / "in.jsonl"}, answers, labelled=labelled, **more)
+def written(folder, roles=ROLES, tools=None, **settings):
+    keys = {"inputs": folder / "in.jsonl", "scorer": "exact"} | (settings or {"agent": "bot:answer"})
+    return write_search_file(folder, keys, candidates(roles, {}), roles, tools)
 
 
 async def test_the_file_of_an_agent_as_it_is_runs_as_written(tmp_path, chat, monkeypatch):
@@ -84,10 +86,10 @@ async def test_the_file_of_an_agent_as_it_is_runs_as_written(tmp_path, chat, mon
     (tmp_path / "starter_bot.py").write_text(BOT)
     (tmp_path / "in.jsonl").write_text("".join(f"{json.dumps({'input': f'ticket {i}'})}\n" for i in range(3)))
     chat.reply = lambda model, prompt: "billing"
-    path = written(tmp_path, agent="starter_bot:answer")
+    path = written(tmp_path, agent="starter_bot:answer", goal="match:0.03", budget_usd=5)
     assert "[roles.triage]  # bot.py:31" in path.read_text()
     setup = load_target(str(path))
-    assert setup.search == {"goal": "match:0.03", "budget_usd": 5, "baseline": dict.fromkeys(ROLES, "gpt-4o")}
+    assert setup.search == {"goal": "match:0.03", "budget_usd": 5}
     assert setup.problem.models["write"] == ("gpt-4o", *cheaper("gpt-4o")) and cheaper("gpt-4o")
     settings = setup.search | {"method": "brute_force", "goal": "best"}
     async with rolecast.Engine(**setup.engine) as engine, engine.search(setup.problem, **settings) as search:
@@ -96,37 +98,20 @@ async def test_the_file_of_an_agent_as_it_is_runs_as_written(tmp_path, chat, mon
     sys.modules.pop("starter_bot").client.close()
 
 
-@pytest.mark.parametrize(
-    ("answers", "labelled", "scorer"),
-    [
-        (["billing", "Needs a human\n", True, 3], False, "exact"),
-        ([{"kind": "billing", "urgent": False}, '{"kind": "refund", "tags": ["a", "b"], "rank": 2}'], False, "exact"),
-        (["billing", "We are sorry to hear that."], False, "prefer"),
-        ([{"kind": "billing", "reply": "We are sorry to hear that."}], False, "prefer"),
-        (["很抱歉，我们会退款"], False, "prefer"),
-        ([], False, "prefer"),
-        (["A", "(C)"], True, "choice"),
-        (["12", 0.5], True, "numeric"),
-        (["007", "12"], True, "exact"),
-        (["It rained all of that day."], True, "judge"),
-    ],
-)
-def test_the_scorer_suits_the_answers(tmp_path, answers, labelled, scorer):
-    file = read_search_file(written(tmp_path, answers, labelled))
-    assert file.scorer.name == scorer and (file.dataset if labelled else file.inputs).path == tmp_path / "in.jsonl"
-
-
 def test_any_rule_and_command_comes_back_and_a_signed_role_is_not_searched(tmp_path):
     roles = {
         'wri"te.é': Role("claude-sonnet-4-5", prompt='Say "hi" \\ “now”\n[models]\x7f\x00😀', site="a.py:1\nseed = 1"),
         "goal": Role("mine", otherwise=True),
         "aws": Role("nova", "aws", signed=True),
     }
-    path = written(tmp_path, [], roles=roles, agent=["node", "a b.js", "{input}"], providers={"goal": "anthropic"})
+    scorer = {"name": "judge", "model": rolecast.Choice("mine", provider="anthropic")}
+    tools = {'POST shop.example/"orders"*': "hold", "*": "read"}
+    path = written(tmp_path, roles, tools, command=["node", "a b.js", "{input}"], scorer=scorer)
     file = read_search_file(path)
     assert (file.roles, file.command, file.seed) == (roles, ("node", "a b.js", "{input}"), None)
     assert list(file.models) == ['wri"te.é', "goal"] and file.models["goal"] == ["mine"]
     assert file.scorer.model == {"model": "mine", "provider": "anthropic"}
+    assert (Tools.parse(file.tools).to_dict(), file.inputs.path) == (tools, tmp_path / "in.jsonl")
     with pytest.raises(ConfigError, match=r"already has search\.toml"):
         written(tmp_path)
     with pytest.raises(ConfigError, match="No role of this agent"):

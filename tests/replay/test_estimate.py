@@ -17,7 +17,7 @@ def test_the_range_holds_brute_forces_cost_within_a_factor_of_two(recorded, name
     assert (held >= 0.9, widest <= 2, paid < 0.1) == (True, True, True)
 
 
-def estimate(cost_usd, method="arm_elimination", budget_usd=None):
+def estimate(cost_usd, method="arm_elimination"):
     cells = {
         (arm, point): Reward(arm, point, float(point % 10 < arm), cost_usd, 2.0, cost_usd or 0.0)
         for arm in range(9)
@@ -25,15 +25,14 @@ def estimate(cost_usd, method="arm_elimination", budget_usd=None):
     }
     table = Table(Space({"solver": list("abcdefghi")}), 200, cells)
     replay(table, pilot := Pilot())
-    return table, *forecast(pilot, make_selector(method, {}), 20, budget_usd)
+    return table, *forecast(pilot, make_selector(method, {}), 20)
 
 
-def test_the_search_is_forecast_by_its_own_method_and_capped_by_the_budget():
+def test_the_search_is_forecast_by_its_own_method():
     table, search, brute_force = estimate(0.01)
     assert search.cost_usd[0] <= replay(table, make_selector("arm_elimination", {})).spent_usd <= search.cost_usd[1]
     assert search.cost_usd[0] < brute_force.cost_usd[0] <= 18 <= brute_force.cost_usd[1]
     assert brute_force.time_s[0] <= 1800 * 2 / 20 <= brute_force.time_s[1]
-    assert estimate(0.01, budget_usd=1)[1].cost_usd[1] == 1
 
 
 def test_with_no_price_there_is_a_time_but_no_cost():

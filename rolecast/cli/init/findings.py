@@ -1,0 +1,64 @@
+"""What `init` has learnt about an agent, by running it or from its log, and the search file that follows from that."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rolecast.discover import Discovered
+from rolecast.inputs import starter
+from rolecast.providers.pricing import Prices
+from rolecast.replay.proof_price import STEADY, ProofPrice, Workload, choose_margin, costs_of_a_run
+
+BUDGET_USD = 5  # enough for a first answer, and little enough to run by mistake
+
+
+@dataclass
+class Findings:
+    """`roles` were found in `runs` runs, and the search will have `rows` different inputs.
+
+    `scorer` is as a search file names it, and `tools` are the policies. `judge_usd`, `disagreement`, `uncommon` and
+    `references` are as in a `Workload`.
+    """
+
+    roles: Discovered
+    runs: int
+    rows: int
+    labelled: bool = False
+    scorer: str | dict[str, Any] | None = None
+    tools: dict[str, str] = field(default_factory=dict)
+    judge_usd: float | None = 0.0
+    disagreement: float = STEADY
+    uncommon: float | None = None
+    references: bool = True
+    spent_usd: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def providers(self) -> dict[str, str]:
+        """Whose API each role calls."""
+        return {name: calls[0].provider for name, calls in self.roles.calls.items() if calls}
+
+    def write(
+        self, folder: Path, source: dict[str, Any], settings: dict[str, Any], prices: Prices
+    ) -> tuple[Path, ProofPrice | None]:
+        """Write search.toml, with `source` naming the agent and its data. With no labels, also give a proof's price."""
+        models = starter.candidates(self.roles, self.providers)
+        price = None
+        if not self.labelled:
+            todays_usd, rival_usd = costs_of_a_run(self.roles.calls, self.runs, models, prices)
+            combinations = math.prod(map(len, models.values()))
+            costs = (todays_usd, rival_usd, self.judge_usd)
+            work = Workload(self.rows, combinations, *costs, self.disagreement, self.uncommon, self.references)
+            price = choose_margin(work, BUDGET_USD)
+        keys = {
+            **source,
+            **({"scorer": self.scorer} if self.scorer else {}),
+            "goal": f"match:{price.margin}" if price else "best",
+            "budget_usd": BUDGET_USD,
+            "baseline": {role: listed[0] for role, listed in models.items()},
+            **settings,
+        }
+        return starter.write_search_file(folder, keys, models, self.roles, self.tools), price
