@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rolecast import selectors as selectors
     from rolecast.calls.roles.marks import role as role
     from rolecast.calls.trial import charge as charge
+    from rolecast.checking.run import check as check
     from rolecast.compat import AgentFn as AgentFn
     from rolecast.compat import ArmEliminationModelSelector as ArmEliminationModelSelector
     from rolecast.compat import BaseModelSelector as BaseModelSelector
@@ -40,8 +41,8 @@ if TYPE_CHECKING:
     from rolecast.core.errors import StoreError as StoreError
     from rolecast.core.results import Combo as Combo
     from rolecast.core.results import Decision as Decision
+    from rolecast.core.results import Unmet as Unmet
     from rolecast.core.roles import Role as Role
-    from rolecast.engine.check import check as check
     from rolecast.engine.engine import Engine as Engine
     from rolecast.engine.results import Results as Results
     from rolecast.engine.search import Search as Search
@@ -76,9 +77,10 @@ _HOMES = {
     "Router": "route.router",
     "Search": "engine.search",
     "StoreError": "core.errors",
+    "Unmet": "core.results",
     "apply": "live.apply",
     "charge": "calls.trial",
-    "check": "engine.check",
+    "check": "checking.run",
     "load_config": "inputs.config",
     "load_dataset": "problem.loading",
     "load_inputs": "problem.loading",
