@@ -49,6 +49,20 @@ def schemas_in(schema):
         yield from schemas_in(one)
 
 
+def top_level_unions(schema):
+    return sorted({"anyOf", "oneOf", "allOf"} & set(schema))
+
+
+def refers_to_itself(schema, root=None, inside=("#",)):
+    root = root or schema
+    for node in schemas_in({key: value for key, value in schema.items() if key != "$defs"}):
+        if (ref := node.get("$ref")) and (
+            ref in inside or refers_to_itself(root["$defs"][ref.rpartition("/")[2]], root, (*inside, ref))
+        ):
+            return True
+    return False
+
+
 def halves(text):
     return [text[: len(text) // 2], text[len(text) // 2 :]]
 
@@ -89,6 +103,12 @@ class Standin(Server):
     """`requests` lists all that came, `refusals` why some were refused. `script` holds `(status, type, body)`s."""
 
     name = None
+    MODELS = ()
+    MORE_MODELS = ()  # known too, but left out of the tests that try every model
+
+    @property
+    def models(self):
+        return dict(self.MODELS + self.MORE_MODELS)
 
     def __init__(self):
         self.requests = []
@@ -129,6 +149,12 @@ class OpenAI(Standin):
         ("gpt-5.1", ("none", "low", "medium", "high")),
         ("gpt-5.5", ("medium", "none", "low", "high", "xhigh")),
     )
+    MORE_MODELS = (("gpt-6-luna", ("medium", "none", "low", "high", "xhigh", "max")),)
+    TIERS = {"flex": ("o4-mini", "gpt-5-mini", "gpt-5.1", "gpt-5.5", "gpt-6-luna"), "ultrafast": ()}  # noqa: RUF012
+    RETENTIONS = {  # noqa: RUF012
+        "24h": ("gpt-5-codex", "gpt-5.1", "gpt-5.5", "gpt-6-luna"),
+        "in_memory": ("gpt-4o", "gpt-4.1-nano", "o4-mini", "gpt-5-mini", "gpt-5-codex", "gpt-5.1"),
+    }
 
     def key(self, headers):
         return headers.get("authorization", "").removeprefix("Bearer ")
@@ -141,7 +167,7 @@ class OpenAI(Standin):
         return self._chat(seen.body) if seen.path.endswith("completions") else self._responses(seen.body)
 
     def _thinks(self, body, effort):
-        efforts = dict(self.MODELS).get(body["model"])
+        efforts = self.models.get(body["model"])
         refuse_if(efforts is None, f"The model {body['model']} does not exist.", 404)
         refuse_if(effort is not None and effort not in efforts, f"Unsupported effort: {effort}")
         thinks = bool(efforts) and (effort or efforts[0]) != "none"
@@ -149,10 +175,21 @@ class OpenAI(Standin):
             refuse_if(thinks and name in body, f"Unsupported parameter: {name}")
         for name in ("max_tokens", "stop"):
             refuse_if(efforts and name in body, f"Unsupported parameter: {name}")
+        for name, takers in (("service_tier", self.TIERS), ("prompt_cache_retention", self.RETENTIONS)):
+            refuse_if(body["model"] not in takers.get(body.get(name), self.models), f"Unsupported value: {name}")
+        marked = "prompt_cache_breakpoint" in json.dumps(body)
+        refuse_if(marked and body["model"] != "gpt-6-luna", "Unknown parameter: prompt_cache_breakpoint")
         return thinks
 
+    def _check_name(self, name):
+        refuse_if(not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name), "Invalid 'tools[0].function.name': string too long.")
+
     def _check_schema(self, fields, name):
+        if name == "parameters":
+            self._check_name(fields["name"])
+            refuse_if(top_level_unions(fields[name]), "The schema may not have oneOf, anyOf or allOf at the top level.")
         for node in schemas_in(fields[name]):
+            refuse_if(node.get("type") == "array" and "items" not in node, "An array schema is missing items.")
             if fields.get("strict") and node.get("type") == "object":
                 refuse_if(node.get("additionalProperties") is not False, "additionalProperties must be false.")
                 refuse_if(set(node.get("required", ())) != set(node["properties"]), "Every property must be required.")
@@ -162,11 +199,14 @@ class OpenAI(Standin):
             body,
             "model messages tools tool_choice parallel_tool_calls response_format reasoning_effort temperature top_p "
             "max_tokens max_completion_tokens stop seed frequency_penalty presence_penalty stream stream_options user "
-            "n logprobs top_logprobs logit_bias verbosity metadata store service_tier prompt_cache_key",
+            "n logprobs top_logprobs logit_bias verbosity metadata store service_tier prompt_cache_key "
+            "prompt_cache_retention",
         )
         thinks = self._thinks(body, body.get("reasoning_effort"))
         refuse_if(body["model"].endswith("codex"), "This model is only supported in v1/responses.", 404)
-        refuse_if(thinks and body["model"] == "gpt-5.5" and "tools" in body, "Use /v1/responses for function tools.")
+        needs_responses = thinks and body["model"] in ("gpt-5.5", "gpt-6-luna") and "tools" in body
+        refuse_if(needs_responses, "Use /v1/responses for function tools.")
+        refuse_if(body.get("reasoning_effort") == "max", "Unsupported value: reasoning_effort max")
         refuse_if("stream_options" in body and not body.get("stream"), "stream_options needs stream.")
         refuse_if(len(body.get("stop", ())) > 4, "stop is too long.")
         tools = [tool["function"] for tool in body.get("tools", ())]
@@ -184,6 +224,8 @@ class OpenAI(Standin):
                 continue
             refuse_if(waiting, "Each tool call must be answered.")
             waiting = {call["id"] for call in message.get("tool_calls") or ()}
+            for call in message.get("tool_calls") or ():
+                self._check_name(call["function"]["name"])
             refuse_if(any(len(call_id) > 40 for call_id in waiting), "A tool call's id is too long.")
         said = Said.of([tool["name"] for tool in tools], results, "response_format" in body)
         return self._chat_reply(body, said)
@@ -216,11 +258,12 @@ class OpenAI(Standin):
         only(
             body,
             "model input instructions tools tool_choice parallel_tool_calls text reasoning temperature top_p "
-            "max_output_tokens stream store include user metadata truncation service_tier prompt_cache_key",
+            "max_output_tokens stream store include user metadata truncation service_tier prompt_cache_key "
+            "prompt_cache_retention",
         )
         thinks = self._thinks(body, body.get("reasoning", {}).get("effort"))
         refuse_if(body.get("max_output_tokens", 16) < 16, "max_output_tokens must be at least 16.")
-        refuse_if(body.get("include") and not dict(self.MODELS)[body["model"]], "No encrypted content on this model.")
+        refuse_if(body.get("include") and not self.models[body["model"]], "No encrypted content on this model.")
         for tool in body.get("tools", ()):
             self._check_schema(tool, "parameters")
         if (wanted := body.get("text", {}).get("format")) and "schema" in wanted:
@@ -230,7 +273,7 @@ class OpenAI(Standin):
             refuse_if(body["model"] != "gpt-5.5", "Unsupported value: reasoning.context")
         for item, following in itertools.pairwise([*items, {}]):
             if item.get("type") == "reasoning":
-                refuse_if(not dict(self.MODELS)[body["model"]], "Reasoning items are only for a reasoning model.")
+                refuse_if(not self.models[body["model"]], "Reasoning items are only for a reasoning model.")
                 refuse_if("id" not in following, "Reasoning was provided without its required following item.")
             stored = body.get("store", True) or item.get("encrypted_content") == signature(body["model"])
             refuse_if(item.get("type") == "reasoning" and not stored, "Items are not persisted without store.", 404)
@@ -286,6 +329,7 @@ class Anthropic(Standin):
         ("claude-opus-4-7", ("disabled", "adaptive")),
         ("claude-sonnet-5-5", ("adaptive",)),
     )
+    MORE_MODELS = (("claude-opus-5-5", ("adaptive",)), ("claude-opus-5-6", ("adaptive",)))
 
     def key(self, headers):
         return headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
@@ -300,15 +344,22 @@ class Anthropic(Standin):
         only(
             body,
             "model messages system max_tokens temperature top_p top_k stop_sequences tools tool_choice thinking "
-            "output_config stream metadata cache_control",
+            "output_config stream metadata cache_control speed",
         )
+        sampling = {"temperature", "top_p", "top_k"} & set(body)
+        refuse_if(sampling and seen.headers["anthropic-version"] >= "2026-10-21", "This version has no sampling.")
+        refuse_if(json.dumps(body).count('"cache_control"') > 4, "A maximum of 4 blocks with cache_control.")
         thinking = self._check_settings(body)
         results = self._check_messages(body, thinking)
         wanted = body.get("output_config", {}).get("format")
         strict = [tool["input_schema"] for tool in body.get("tools", ()) if tool.get("strict")]
-        for node in (
-            node for schema in [*strict, *([wanted["schema"]] if wanted else [])] for node in schemas_in(schema)
-        ):
+        strict += [wanted["schema"]] if wanted else []
+        nodes = [node for schema in strict for node in schemas_in(schema)]
+        refuse_if(any(map(refers_to_itself, strict)), "Recursive schemas are not supported.")
+        unions = sum("anyOf" in node or isinstance(node.get("type"), list) for node in nodes)
+        optional = sum(len(set(node.get("properties", ())) - set(node.get("required", ()))) for node in nodes)
+        refuse_if((unions > 16 or optional > 24) and "5-6" not in body["model"], "Schemas have too many parameters.")
+        for node in nodes:
             only(
                 node,
                 "type title description enum const properties required additionalProperties items anyOf $ref $defs",
@@ -317,11 +368,12 @@ class Anthropic(Standin):
         refuse_if(results and "tools" not in body, "Requests which include tool_result blocks must define tools.")
         for tool in body.get("tools", ()):
             only(tool, "type name description input_schema strict cache_control", "tool")
+            refuse_if(top_level_unions(tool.get("input_schema", ())), "No union at the top level.")
         return self._reply(body, Said.of([tool["name"] for tool in body.get("tools", ())], results, wanted), thinking)
 
     def _check_settings(self, body):
         model = body["model"]
-        kinds = dict(self.MODELS).get(model)
+        kinds = self.models.get(model)
         refuse_if(kinds is None, f"model: {model}", 404)
         refuse_if("max_tokens" not in body, "max_tokens: Field required")
         refuse_if(body["max_tokens"] > (64_000 if "haiku" in model else 128_000), "max_tokens is above the maximum.")
@@ -335,6 +387,7 @@ class Anthropic(Standin):
         sampling = {"temperature", "top_p", "top_k"} & set(body)
         refuse_if(sampling and (thinking != "disabled" or "enabled" not in kinds), f"{sampling} may not be set.")
         refuse_if({"temperature", "top_p"} <= sampling, "temperature and top_p cannot both be specified.")
+        refuse_if(body.get("speed") == "fast" and model != "claude-opus-5-5", "This model has no fast mode.")
         refuse_if(body.get("temperature", 0) > 1, "temperature: range is 0 to 1")
         refuse_if(any(not stop.strip() for stop in body.get("stop_sequences", ())), "A stop sequence is blank.")
         forced = body.get("tool_choice", {}).get("type") in ("any", "tool")
@@ -346,8 +399,10 @@ class Anthropic(Standin):
         refuse_if(not messages, "At least one message is required.")
         prefill = messages[-1]["role"] == "assistant"
         refuse_if(prefill and ("haiku" not in body["model"] or thinking != "disabled"), "No assistant prefill.")
+        ids = [block["id"] for block in self.blocks(body) if block.get("type") == "tool_use"]
+        refuse_if(len(set(ids)) < len(ids), "tool_use ids must be unique.")
         waiting, results = [], []
-        for message in messages:
+        for position, message in enumerate(messages):
             refuse_if(message["role"] not in ("user", "assistant"), f"Unexpected role {message['role']}")
             content = message["content"]
             blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
@@ -360,16 +415,37 @@ class Anthropic(Standin):
             refuse_if(waiting and thinking == "enabled" and blocks[0]["type"] != "thinking", "Expected thinking.")
             for block in blocks:
                 if block["type"] == "thinking":
-                    refuse_if(block["signature"] != signature(block["thinking"]), "Invalid signature in thinking.")
+                    expected = self._signature(body, messages[:position], block["thinking"])
+                    refuse_if(block["signature"] != expected, "Invalid signature in thinking, or the prefix changed.")
+                    refuse_if("cache_control" in block, "A thinking block cannot have cache_control.")
         return results
+
+    def _signature(self, body, earlier, thought):
+        """From 5.5 on, thinking is bound to all that came before it."""
+        if "-5-" not in body["model"]:
+            return signature(thought)
+        return signature(thought, self.blocks(body | {"messages": earlier}, markers=False))
+
+    @staticmethod
+    def blocks(body, markers=True):
+        """The prompt, in the order in which Claude reads it."""
+        contents = [body.get("tools", []), body.get("system", []), *(one["content"] for one in body["messages"])]
+        lists = [[{"type": "text", "text": one}] if isinstance(one, str) else one for one in contents]
+        return [
+            {k: block[k] for k in sorted(block) if markers or k != "cache_control"} for one in lists for block in one
+        ]
+
+    def usage(self, body):
+        return {"input_tokens": 600, "cache_read_input_tokens": 400, "output_tokens": 100}
 
     def _reply(self, body, said, thinking):
         thought = "The user wants to know."
-        blocks = [{"type": "thinking", "thinking": thought, "signature": signature(thought)}] * (thinking != "disabled")
+        signed = self._signature(body, body["messages"], thought)
+        blocks = [{"type": "thinking", "thinking": thought, "signature": signed}] * (thinking != "disabled")
         blocks.append({"type": "text", "text": said.text})
         for i, given in enumerate(said.arguments):
             blocks.append({"type": "tool_use", "id": f"toolu_{i}", "name": said.tool, "input": given})
-        usage = {"input_tokens": 600, "cache_read_input_tokens": 400, "output_tokens": 100}
+        usage = self.usage(body)
         head = {"id": "msg_1", "type": "message", "role": "assistant", "model": body["model"]}
         stop = {"stop_reason": "tool_use" if said.tool else "end_turn", "stop_sequence": None}
         if not body.get("stream"):
@@ -382,7 +458,7 @@ class Anthropic(Standin):
             else:
                 empty = {name: "" for name in block if name != "type"}
                 deltas = [{"type": f"{block['type']}_delta", block["type"]: p} for p in halves(block[block["type"]])]
-                deltas += [{"type": "signature_delta", "signature": signature(thought)}] * ("signature" in block)
+                deltas += [{"type": "signature_delta", "signature": signed}] * ("signature" in block)
             events.append({"type": "content_block_start", "index": index, "content_block": block | empty})
             events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
             events += [{"type": "content_block_stop", "index": index}, {"type": "ping"}]
@@ -410,7 +486,7 @@ class Gemini(Standin):
     def answer(self, seen):
         body = seen.body
         found = re.fullmatch(r"/v1(?:beta)?/models/(.+):(generateContent|streamGenerateContent\?alt=sse)", seen.path)
-        refuse_if(not found or found[1] not in dict(self.MODELS), "The model is not found.", 404)
+        refuse_if(not found or found[1] not in self.models, "The model is not found.", 404)
         model = found[1]
         only(body, "contents systemInstruction tools toolConfig generationConfig")
         config = body.get("generationConfig", {})
@@ -422,7 +498,7 @@ class Gemini(Standin):
         refuse_if(len(config.get("stopSequences", ())) > 5, "At most 5 stop sequences.")
         thinking = config.get("thinkingConfig", {})
         only(thinking, "thinkingBudget thinking_budget" if "2.5" in model else "thinkingLevel thinking_level", "config")
-        refuse_if(any(value not in dict(self.MODELS)[model] for value in thinking.values()), "Unsupported thinking.")
+        refuse_if(any(value not in self.models[model] for value in thinking.values()), "Unsupported thinking.")
         structured = config.get("responseMimeType") == "application/json"
         refuse_if(
             structured and "tools" in body and "2.5" in model, "Function calling with a JSON reply is unsupported."
@@ -465,6 +541,71 @@ class Gemini(Standin):
         events = [event([part]) for part in [*({"text": piece} for piece in halves(said.text)), *calls]]
         events.append(event([{"text": ""}], finishReason="STOP"))
         return [b"data: " + dump(one) + b"\r\n\r\n" for one in events]
+
+
+class CachingAnthropic(Anthropic):
+    """Caches as Anthropic documents: a marker writes its prefix, and finds one that ends up to 20 blocks before it.
+
+    A token is four characters, and nothing expires. `input_cost` is in uncached tokens.
+    """
+
+    LEAST = {"claude-haiku-4-5": 4096, "claude-sonnet-4-6": 1024, "claude-sonnet-5-5": 512}  # noqa: RUF012
+
+    def __init__(self):
+        super().__init__()
+        self.cached = set()
+        self.input_cost = 0
+
+    def usage(self, body):
+        plain = [dump(block) for block in self.blocks(body, markers=False)]
+        prefixes = list(itertools.accumulate(plain, lambda before, block: hash((before, block)), initial=0))[1:]
+        sizes = list(itertools.accumulate(len(block) // 4 for block in plain))
+        marked = [i for i, block in enumerate(self.blocks(body)) if "cache_control" in block]
+        marked = [i for i in marked if sizes[i] >= self.LEAST[body["model"]]]
+        hits = [sizes[j] for i in marked for j in range(max(0, i - 19), i + 1) if prefixes[j] in self.cached]
+        read = max(hits, default=0)
+        written = max((sizes[i] for i in marked), default=0) - read
+        self.cached.update(prefixes[i] for i in marked)
+        fresh = sizes[-1] - read - written
+        self.input_cost += fresh + 1.25 * written + 0.1 * read
+        counts = {"input_tokens": fresh, "cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+        return counts | {"output_tokens": 100}
+
+
+class Compatible(OpenAI):
+    """Other makers' hosts of Chat Completions, told apart by the model.
+
+    `thinker` gives `reasoning_content`, and wants it back with its tool calls, as DeepSeek does. `magistral-small`
+    gives content as a list of chunks, and takes only ids of nine letters and digits, as Mistral does.
+    """
+
+    REASONING = "I should look that up."
+
+    def key(self, headers):
+        return KEYS[self.name]
+
+    def answer(self, seen):
+        body = seen.body
+        thinker = body["model"] != "magistral-small"
+        for message in body["messages"]:
+            ids = [call["id"] for call in message.get("tool_calls") or ()]
+            refuse_if(
+                ids and thinker and message.get("reasoning_content") != self.REASONING, "Missing reasoning_content."
+            )
+            refuse_if(not thinker and "reasoning_content" in message, "Extra inputs are not permitted.")
+            for call_id in filter(None, [*ids, message.get("tool_call_id")]):
+                refuse_if(not thinker and not re.fullmatch("[a-zA-Z0-9]{9}", call_id), "A call id must be 9 long.")
+        reply = self._chat(body | {"model": "gpt-4o"})
+        events = [reply] if isinstance(reply, dict) else [json.loads(frame[5:]) for frame in reply[:-1]]
+        for position, event in enumerate(events):
+            for said in (choice.get("message") or choice["delta"] for choice in event["choices"]):
+                if thinker and position == 0:
+                    said["reasoning_content"] = self.REASONING
+                elif not thinker:
+                    thought = [{"type": "thinking", "thinking": [{"type": "text", "text": self.REASONING}]}]
+                    spoken = [{"type": "text", "text": said["content"]}] if "content" in said else []
+                    said["content"] = thought * (position == 0) + spoken
+        return reply if isinstance(reply, dict) else [*map(sse, events), reply[-1]]
 
 
 MODELS = {model: kind.name for kind in (OpenAI, Anthropic, Gemini) for model, _ in kind.MODELS}

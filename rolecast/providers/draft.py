@@ -28,6 +28,7 @@ class Draft:
 
     - `translated`: rolecast wrote the body, from a request in another format.
     - `any_server`: it goes to an OpenAI-compatible server that the user named.
+    - `host`: where it goes.
     - `version`: the version of Anthropic's API that the headers ask for.
     - `has_breakpoints`: some part of a message may have a `prompt_cache_breakpoint`.
 
@@ -42,7 +43,7 @@ class Draft:
         self.changes: list[str] = []
         self.repairs = Repairs()
         self.translated = self.any_server = self.has_breakpoints = False
-        self.version = ""
+        self.host = self.version = ""
         self.reminder: str | None = None  # for the end of the system prompt, whichever prompt the candidate then has
         self.reusable = True
 

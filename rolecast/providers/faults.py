@@ -106,7 +106,7 @@ _OF_THE_INPUT = _any(
     "violates? (?:our |the )?usage|prompt injection",
 )
 # These are worded and coded like an input that is too long, but they name something that is not the prompt.
-_PARAMETER = r"(?:tools|functions|tool_calls|stop|metadata|name|description|id|call_id|tool_call_id|user|schema)"
+_PARAMETER = r"(?:tools|functions|tool_calls|stop|metadata|name|description|id|call_id|tool_call_id|user|max_\w+)"
 _OF_A_PARAMETER = _any(
     rf"^Invalid '(?:[\w\[\].]*\.)?{_PARAMETER}'",
     r"^[`']?max_(?:completion_|output_)?tokens[`']?(?::| is too| must)",

@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from rolecast.core.choice import PROVIDERS, Choice
 from rolecast.core.errors import unknown
@@ -126,6 +127,7 @@ def check(candidate: str | Choice, environ: Mapping[str, str] = os.environ, toda
 
 def _draft(body: Json, choice: Choice, address: str) -> Draft:
     draft = Draft(body, choice)
+    draft.host = urlsplit(address).hostname or ""
     if "/" in draft.model and (maker := maker_at(address)):
         draft.model = draft.model.removeprefix(f"{maker}/")  # as LiteLLM and gateways name a maker's models
     return draft

@@ -22,6 +22,13 @@ BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 1638
 _START = r"(?:^|[/.:])"
 _NEWEST = (99, 0)
 _CONDITIONS = ("since", "before", "names", "except", "source")
+# The settings that editors can drop. A `Choice` removes any other with `params={name: None}`.
+_SETTINGS = (
+    *("temperature", "top_p", "top_k", "seed", "stop", "frequency_penalty", "presence_penalty", "max_tokens"),
+    *("logprobs", "top_logprobs", "logit_bias", "verbosity", "prediction", "parallel_tool_calls", "reasoning_context"),
+    *("reasoning_mode", "prompt_cache_options", "prompt_cache_retention", "prompt_cache_breakpoint", "service_tier"),
+    *("speed", "inference_geo"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,6 +180,8 @@ def _corrected(model: str, corrections: str) -> Profile:
     for fact, value in facts.items():
         if fact not in allowed:
             raise unknown("fact of a profile:", fact, allowed)
+        if isinstance(value, int | float) and value < 0:
+            raise ConfigError(f"The profile of {model!r} has a wrong {fact}: it cannot be negative.")
         try:
             TypeAdapter(Profile).validate_json(json.dumps({fact.replace("accepts", "refuses"): value}), strict=True)
         except ValidationError as error:
@@ -180,4 +189,7 @@ def _corrected(model: str, corrections: str) -> Profile:
     for effort in (*facts.get("efforts", ()), facts.get("default_effort") or "none"):
         if effort not in EFFORTS:
             raise unknown("effort", effort, EFFORTS)
+    for setting in (name for fact in ("refuses", "refuses_when_thinking", "accepts") for name in facts.get(fact, ())):
+        if setting.partition("=")[0] not in _SETTINGS:
+            raise unknown("setting in a profile:", setting, _SETTINGS)
     return _with(profile_of(like), {"known": True} | facts)

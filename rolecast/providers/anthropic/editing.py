@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from rolecast.providers import schemas
-from rolecast.providers.anthropic.prefixes import drop_stale_thinking, mark_for_caching
-from rolecast.providers.anthropic.requests import SAMPLERS, THINKING_BLOCKS, effort_in
+from rolecast.providers.anthropic.requests import SAMPLERS, THINKING_BLOCKS, blocks_in, effort_in
+from rolecast.providers.anthropic.thinking import drop_stale_thinking
+from rolecast.providers.caching import with_markers
 from rolecast.providers.conversation import CONTINUE, Output
 from rolecast.providers.draft import Draft, Unsendable
 from rolecast.providers.editor import QUOTE, Editor, top_level
@@ -87,8 +88,19 @@ class MessagesEditor(Editor):
     def finish(self, draft: Draft) -> None:
         if draft.profile.binds_thinking:
             drop_stale_thinking(draft)
-        if draft.translated and draft.profile.least_cached and "cache_control" not in (draft.choice.params or {}):
-            mark_for_caching(draft)
+        if draft.translated and draft.profile.least_cached:
+            _mark_for_caching(draft)
+
+
+def _mark_for_caching(draft: Draft) -> None:
+    messages = mappings(draft.turns())
+    tools, system = mappings(draft.body.get("tools")), blocks_in(draft.body.get("system"))
+    marked_tools, marked_system, *contents = with_markers(draft, tools, system, [m["content"] for m in messages])
+    if marked_tools is not tools:
+        draft.body["tools"] = marked_tools
+    if marked_system is not system:
+        draft.body["system"] = marked_system
+    draft.body["messages"] = [message | {"content": blocks} for message, blocks in zip(messages, contents, strict=True)]
 
 
 def _fit_schemas(draft: Draft) -> None:

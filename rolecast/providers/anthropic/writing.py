@@ -26,7 +26,8 @@ def write(conversation: Conversation, draft: Draft) -> None:
             ask_for_json(output, draft)
     draft.set(("system",), system or None)
     own_ids: dict[str, str] = {}
-    body["messages"] = [_message(turn, own_ids, draft) for turn in turns]
+    used: set[str] = set()
+    body["messages"] = [_message(turn, own_ids, used, draft) for turn in turns]
     last = body["messages"][-1]
     if last["role"] == "assistant" and "text" in last["content"][-1]:  # a prefill may not end in white space
         last["content"][-1]["text"] = last["content"][-1]["text"].rstrip()
@@ -69,8 +70,13 @@ def _write_tools(conversation: Conversation, draft: Draft) -> None:
         draft.body["tool_choice"] = chosen
 
 
-def _message(turn: Turn, own_ids: dict[str, str], draft: Draft) -> Json:
+def _message(turn: Turn, own_ids: dict[str, str], used: set[str], draft: Draft) -> Json:
+    """`own_ids` maps the agent's ids for calls to those that are sent, and `used` holds all that have been sent."""
     calls = [memory.recall(call, draft.model) for call in turn.calls]
+    for call in calls:
+        if call.id in used:  # other providers may give the same id in two turns, which Claude refuses
+            call.id = f"{call.id}_{len(used)}"
+        used.add(call.id)
     own_ids |= {known.id: own.id for known, own in zip(turn.calls, calls, strict=True)}
     blocks: list[Json] = [block for call in calls for block in call.state or ()]
     for result in turn.results:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from rolecast.providers import memory, schemas
+from rolecast.providers.caching import with_markers
 from rolecast.providers.conversation import ToolCall
 from rolecast.providers.draft import Draft, Path
 from rolecast.providers.editor import QUOTE, Editor, top_level, with_system
@@ -68,6 +69,8 @@ class ChatEditor(Editor):
             _return_reasoning(draft)
         if profile.call_id_length:
             _shorten_call_ids(draft, profile.call_id_length)
+        if profile.least_cached and draft.host == "openrouter.ai":  # other servers may refuse the markers
+            _mark_for_caching(draft)
 
 
 class ResponsesEditor(Editor):
@@ -193,6 +196,25 @@ def _drop_breakpoints(draft: Draft, turns_at: str) -> None:
     for name in (turns_at, "tools"):
         if listed := draft.turns(name):
             draft.body[name] = unmarked(listed)
+
+
+def _mark_for_caching(draft: Draft) -> None:
+    """OpenRouter passes on to Claude the markers on the parts of messages. It takes none on a tool."""
+    messages = mappings(draft.turns())
+    contents = [
+        [{"type": "text", "text": content}]
+        if (content := text(message.get("content")))
+        else mappings(message.get("content"))
+        for message in messages
+    ]
+    start = int(bool(messages) and messages[0].get("role") in ("system", "developer"))
+    _, system, *turns = with_markers(
+        draft, mappings(draft.body.get("tools")), contents[0] if start else [], contents[start:]
+    )
+    draft.body["messages"] = [
+        message if marked is parts else message | {"content": marked}
+        for message, parts, marked in zip(messages, contents, [system] * start + turns, strict=True)
+    ]
 
 
 def _return_reasoning(draft: Draft) -> None:

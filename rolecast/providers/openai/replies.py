@@ -8,7 +8,7 @@ from typing import Any
 
 from rolecast.core.calls import Usage
 from rolecast.providers.conversation import ToolCall
-from rolecast.providers.fields import Json, count, mapping, mappings, text, text_of, tier, tokens
+from rolecast.providers.fields import Json, count, mapping, mappings, parse, text, text_of, tier, tokens
 from rolecast.providers.framing import Frame
 from rolecast.providers.openai.requests import call_in, is_run_by_the_agent, name_and_arguments
 from rolecast.providers.reader import Reader, fault
@@ -98,11 +98,15 @@ class ChatReader(Reader):
             self.usage = usage_of(event) or self.usage
         for position, choice in enumerate(mappings(event.get("choices"))):
             self.answered = True
-            said = mapping(choice.get("message") or choice.get("delta"))
+            # Perplexity's chunks also have a message, which holds all that has been said so far.
+            whole = choice.get("message") and not (
+                choice.get("delta") and event.get("object") == "chat.completion.chunk"
+            )
+            said = mapping(choice.get("message" if whole else "delta"))
             index = count(choice, "index") or position
             self._take_text(said.get("content") or choice.get("text"), said, index)
             if said.get("tool_calls") or said.get("function_call"):
-                self._take_calls(said, index, whole=bool(choice.get("message")))
+                self._take_calls(said, index, whole=bool(whole))
             if choice.get("error") or choice.get("finish_reason") == "error":
                 self.fault = fault(choice.get("error") or event.get("error") or "The model failed.")
             elif choice.get("finish_reason"):
@@ -140,15 +144,23 @@ class ChatReader(Reader):
 
     def _take_call(self, piece: Json, place: tuple[int, int | None], whole: bool) -> None:
         name, arguments = name_and_arguments(piece)
-        call, call_id = self._open.get(place), text(piece.get("id"))
-        # Some servers give every call the index 0, or no index. A new id, or else a second name, begins another call.
-        if call is None or whole or (call_id != call.id if call_id and call.id else name and place[1] is None):
+        call, call_id, name = self._open.get(place), text(piece.get("id")), self.names.get(name, name)
+        if call is None or whole or _begins_another(call, call_id, name, arguments):
             self._open[place] = self.note_call(call_id, name, arguments)
             return
         call.id = call.id or call_id or ""
         call.arguments += arguments
-        if (name := self.names.get(name, name)) != call.name:  # a name may come in pieces, or again with each piece
+        if name != call.name:  # a name may come in pieces, or again with each piece
             call.name += name
+
+
+def _begins_another(call: ToolCall, call_id: str | None, name: str, arguments: str) -> bool:
+    """Whether a streamed piece is no part of `call`. Some servers give every call the same index, or no id."""
+    if call_id and call.id and call_id != call.id:
+        return True
+    if not name or name != call.name:
+        return bool(name and call.arguments)  # before any arguments, this is the rest of the name
+    return arguments.startswith("{") and isinstance(parse(call.arguments.encode(errors="replace")), dict)
 
 
 class UsageHidingReader(ChatReader):

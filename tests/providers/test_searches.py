@@ -6,7 +6,7 @@ from google import genai
 
 import rolecast
 from rolecast import Choice, Role
-from tests.providers.wire.sdk_agents import AGENTS, REPORT, client, weather
+from tests.providers.sdk_agents import AGENTS, REPORT, client, weather
 from tests.searching import by_label, same
 from tests.standins import KEYS, MODELS
 from tests.wire_server import ANSWER, JSON, dump

@@ -8,7 +8,7 @@ import pytest
 
 from rolecast import providers
 from rolecast.core.choice import Choice
-from tests.providers.wire.samples import USER, sent
+from tests.providers.samples import USER, sent
 from tests.wire_server import JSON, SSE, Turn, chat, dump, gemini, messages, responses, sse
 
 CLAUDE = "claude-haiku-4-5"

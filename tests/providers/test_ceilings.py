@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rolecast.core.calls import Usage
 from rolecast.providers.pricing import Prices
-from tests.providers.formats.test_recognise import CHAT, endpoint
+from tests.providers.test_recognition import CHAT, endpoint
 
 GEMINI, INTERACTIONS = "/v1beta/models/m:generateContent", "/v1beta/interactions"
 ASK = CHAT | {"input": "hi", "contents": []}

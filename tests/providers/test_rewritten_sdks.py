@@ -6,7 +6,7 @@ import pydantic
 import pytest
 
 from rolecast.core.choice import Choice
-from tests.providers.wire.sdk_agents import AGENTS, CITY, REPORT, SYSTEM, Rewriting, client
+from tests.providers.sdk_agents import AGENTS, CITY, REPORT, SYSTEM, Rewriting, client
 from tests.standins import KEYS, MODELS, STRUCTURED
 from tests.wire_server import ANSWER, SSE, dump, sse
 

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from rolecast.calls.faults import whose
-from tests.providers.formats import test_readers as readers
-from tests.providers.formats.test_readers import (
+from tests.providers import test_readers as readers
+from tests.providers.test_readers import (
     CHAT,
     CONVERSE,
     GEMINI,

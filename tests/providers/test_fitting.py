@@ -5,7 +5,7 @@ import pytest
 from rolecast import providers
 from rolecast.core.choice import Choice
 from rolecast.providers import HttpRequest
-from tests.providers.wire.samples import BEDROCK, FORMATS, USER, request, sent
+from tests.providers.samples import BEDROCK, FORMATS, USER, request, sent
 
 SIGNED = {"authorization": "AWS4-HMAC-SHA256 Credential=x"}
 TOOLS = [{"name": "weather", "input_schema": {"type": "object"}}]

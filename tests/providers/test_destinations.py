@@ -4,7 +4,7 @@ import pytest
 
 from rolecast import providers
 from rolecast.core.choice import Choice
-from tests.providers.wire.samples import ENVIRON, FORMATS, GEMINI, sent
+from tests.providers.samples import ENVIRON, FORMATS, GEMINI, sent
 
 PROXY = "https://proxy.example/v1/chat/completions"
 LOCAL = "http://127.0.0.1:8080/v1"
