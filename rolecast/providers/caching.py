@@ -9,7 +9,8 @@ from __future__ import annotations
 from rolecast.providers.draft import Draft
 from rolecast.providers.fields import Json, encode, mapping
 
-_TOOL_PROMPT_TOKENS = 600  # what Anthropic adds to a request that has tools, at most
+_TOOL_PROMPT_TOKENS = 500  # about what Anthropic adds to a request that has tools
+_LEAST_BYTES_PER_TOKEN = 2  # English has about four
 _LOOKBACK = 20  # how many blocks before a marker Claude searches for a cached prefix
 _UNMARKABLE = ("thinking", "redacted_thinking")
 
@@ -45,9 +46,9 @@ def with_markers(draft: Draft, tools: list[Json], system: list[Json], turns: lis
     for position, (i, j) in enumerate(places):
         block = lists[i][j]
         if size < least:
-            # A token is at least a byte, so no prefix that is long enough is missed, and Claude ignores a marker on
-            # one that is too short. The size of an attachment behind a URL is unknown.
-            size += least if "url" in mapping(block.get("source") or block.get("image_url")) else len(encode(block))
+            # The estimate errs high, since Claude ignores a marker on a prefix that is too short.
+            is_linked = "url" in mapping(block.get("source") or block.get("image_url"))
+            size += least if is_linked else len(encode(block)) // _LEAST_BYTES_PER_TOKEN
         if position in wanted and size >= least and block.get("type") not in _UNMARKABLE:
             lists[i] = [*lists[i][:j], block | {"cache_control": {"type": "ephemeral"}}, *lists[i][j + 1 :]]
             draft.note(f"marked the prompt for caching, which {draft.model} does only when asked")

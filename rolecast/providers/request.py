@@ -21,7 +21,6 @@ FormatName = Literal[
     "chat", "responses", "completions", "messages", "contents", "interactions", "converse", "invoke", "ollama"
 ]
 
-_TOOL_FIELDS = ("tools", "functions", "toolConfig", "mcp_servers", "web_search_options", "input")  # in any format
 _BYTES_PER_TOKEN = 4
 _ATTACHMENT = re.compile(rb'(?:;base64,|"(?:data|bytes)": ?"|"images": ?\[")[\w+/\\=-]{4000,}')
 _ATTACHMENT_TOKENS = 1500  # about one large image, whose size in bytes says little
@@ -52,9 +51,9 @@ class HttpRequest:
 class WireFormat:
     """One API's way to spell requests and replies, with the code that reads and writes them.
 
-    `maker` is the provider whose format this is, if a `Choice` can name it. `system_at` are the fields that may hold
-    the system prompt, and `turns_at` those that may hold the messages. With `system_in_turns`, the messages may hold
-    the system prompt too.
+    `maker` is the provider whose format this is, if a `Choice` can name it. `system_at`, `turns_at` and `tools_at` are
+    the fields that may hold the system prompt, the messages and the tools. With `system_in_turns`, the messages may
+    hold the system prompt too.
 
     A candidate of another provider can be asked in a format that has `write`, and an agent can be answered in one
     that has a `speaker`.
@@ -69,6 +68,7 @@ class WireFormat:
     maker: str | None = None
     system_at: tuple[str, ...] = ()
     turns_at: tuple[str, ...] = ("messages",)
+    tools_at: tuple[str, ...] = ("tools", "functions", "web_search_options")
     system_in_turns: bool = False
     write: Callable[[Conversation, Draft], None] | None = None
     speaker: type[Speaker] | None = None
@@ -182,7 +182,7 @@ class ModelRequest:
     @property
     def offered(self) -> list[Tool]:
         """The tools on offer, under the agent's own names for them."""
-        if self.fields.keys().isdisjoint(_TOOL_FIELDS):
+        if self.fields.keys().isdisjoint(self.format.tools_at):
             return []
         tools = self.format.read_tools(self.fields)
         if names := self.tool_names:

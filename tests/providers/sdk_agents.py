@@ -106,6 +106,7 @@ def messages(question, streamed=False, transport=None):
     history = [{"role": "user", "content": question}]
     asked = {"model": "claude-haiku-4-5", "system": SYSTEM, "messages": history, "max_tokens": 300}
     asked |= {"tools": [{"name": "weather", "input_schema": CITY}], "extra_body": {"temperature": 0.2, "top_k": 5}}
+    asked["extra_headers"] = {"anthropic-version": "2023-06-01"}  # later versions refuse sampling settings
     with client(anthropic, transport) as sdk:
         for _ in range(3):
             if streamed:

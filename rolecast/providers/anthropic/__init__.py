@@ -19,6 +19,7 @@ MESSAGES = WireFormat(
     editing.MessagesEditor(),
     maker="anthropic",
     system_at=("system",),
+    tools_at=("tools", "mcp_servers", "messages"),
     write=writing.write,
     speaker=speaking.MessagesSpeaker,
     repairer=repairing.MessagesRepairer,

@@ -17,7 +17,7 @@ _HANDLED = (
     *("max_tokens", "stop_sequences", "anthropic_version", *_ANTHROPICS_OWN),
 )
 _VERSION = re.compile(r"(?:_toolset)?(?:_\d{8})?$")
-_RUN_BY_THE_AGENT = ("function", "bash", "text_editor", "computer", "browser", "memory")
+_RUN_BY_THE_AGENT = ("function", "bash", "text_editor", "computer", "browser", "memory", "wait")
 
 
 def read(body: Json) -> Conversation:
@@ -46,9 +46,11 @@ def read(body: Json) -> Conversation:
 
 
 def read_tools(body: Json) -> list[Tool]:
-    """Every tool on offer. A toolset or an MCP server counts as one tool."""
+    """Every tool on offer. A toolset or an MCP server counts as one tool. A system message may define more."""
+    systems = (message for message in mappings(body.get("messages")) if message.get("role") == "system")
+    added = [mapping(block.get("tool")).get("definition") for one in systems for block in mappings(one.get("content"))]
     tools = []
-    for tool in mappings(body.get("tools")):
+    for tool in mappings(body.get("tools")) + mappings(added):
         kind = _VERSION.sub("", str(tool.get("type") or "custom")).replace("custom", "function")
         name = text(tool.get("name")) or text(tool.get("mcp_server_name")) or kind
         schema, strict = mapping(tool.get("input_schema")), tool.get("strict") is True

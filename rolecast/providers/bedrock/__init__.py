@@ -22,6 +22,7 @@ CONVERSE = WireFormat(
     replies.ConverseReader,
     editing.ConverseEditor(),
     system_at=("system",),
+    tools_at=("toolConfig",),
 )
 INVOKE = WireFormat(
     "invoke",
@@ -31,6 +32,7 @@ INVOKE = WireFormat(
     replies.InvokeReader,
     editing.InvokeEditor(),
     turns_at=("messages", "prompt", "inputText"),
+    tools_at=("toolConfig", "tools", "functions"),
 )
 
 _LIMITS = ("maxTokens", "max_tokens", "max_completion_tokens", "max_new_tokens", "max_gen_len", "maxTokenCount")

@@ -11,7 +11,7 @@ from typing import Any
 from rolecast.core.calls import Usage
 from rolecast.providers.anthropic.replies import MessagesReader
 from rolecast.providers.conversation import ToolCall
-from rolecast.providers.fields import Json, count, mapping, mappings, parse, text, tier, tokens
+from rolecast.providers.fields import Json, count, mapping, mappings, parse, text, text_of, tier, tokens
 from rolecast.providers.openai import replies as openai
 from rolecast.providers.reader import Reader, fault
 
@@ -55,7 +55,7 @@ class _ConverseContent:
         message = mapping(mapping(event.get("output")).get("message"))
         reader.answered = reader.answered or bool(message or delta or event.get("start") or event.get("stopReason"))
         for block in mappings(message.get("content") or [event.get("start")]):
-            reader.note_text(block.get("text"))
+            reader.note_text(block.get("text") or text_of(mapping(block.get("citationsContent")).get("content"), ""))
             reader.note_aside(mapping(mapping(block.get("reasoningContent")).get("reasoningText")).get("text"))
             if use := mapping(block.get("toolUse")):
                 note = reader.note_hosted_call if use.get("type") == "server_tool_use" else reader.note_call

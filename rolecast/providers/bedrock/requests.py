@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from rolecast.providers.conversation import PDF, Conversation, Media, Tool, ToolCall, ToolResult, Turn
-from rolecast.providers.fields import Json, count, dump, mapping, mappings, text, text_of, without_none
+from rolecast.providers.conversation import PDF, Conversation, Media, Output, Tool, ToolCall, ToolResult, Turn
+from rolecast.providers.fields import Json, count, dump, mapping, mappings, parse, text, text_of, without_none
 from rolecast.providers.openai import requests as openai
 
 
 def read_converse(body: Json) -> Conversation:
     conversation = Conversation(tools=read_tools(body))
-    conversation.take_settings(body, (), ("messages", "system", "toolConfig", "inferenceConfig", "modelId"))
+    conversation.take_settings(
+        body, (), ("messages", "system", "toolConfig", "inferenceConfig", "outputConfig", "modelId")
+    )
     config = mapping(body.get("inferenceConfig"))
     conversation.settings |= without_none(temperature=config.get("temperature"), top_p=config.get("topP"))
     conversation.take_limits(count(config, "maxTokens"), config.get("stopSequences"))
+    output = mapping(body.get("outputConfig"))
+    conversation.effort = text(output.get("effort"))
+    if wanted := mapping(mapping(mapping(output.get("textFormat")).get("structure")).get("jsonSchema")):
+        schema = parse((text(wanted.get("schema")) or "").encode(errors="replace"))  # Bedrock takes it as text
+        conversation.output = Output(mapping(schema), text(wanted.get("name")) or "reply", strict=True)
     if chosen := mapping(mapping(body.get("toolConfig")).get("toolChoice")):
         conversation.tool_choice = "auto" if "auto" in chosen else "required"
         conversation.forced_tool = text(mapping(chosen.get("tool")).get("name"))

@@ -36,6 +36,7 @@ INTERACTIONS = WireFormat(
     maker="gemini",
     system_at=("system_instruction",),
     turns_at=("input",),
+    tools_at=("tools", "input"),
 )
 
 _TIER = "x-vertex-ai-llm-shared-request-type"

@@ -124,11 +124,18 @@ def _read_media(media: Json, conversation: Conversation) -> Media:
 
 def read_interaction(body: Json) -> Conversation:
     conversation = Conversation(tools=read_interaction_tools(body))
-    conversation.take_settings(body, (), ("input", "system_instruction", "tools", "generation_config", "store"))
+    conversation.take_settings(
+        body, (), ("input", "system_instruction", "tools", "generation_config", "response_format", "store")
+    )
     config = mapping(body.get("generation_config"))
     conversation.take_settings(config, _SAMPLERS, (*_LIMITS, "thinking_level", "thinking_summaries"))
     conversation.take_limits(count(config, "max_output_tokens"), config.get("stop_sequences"))
     conversation.effort = text(config.get("thinking_level"))
+    for wanted in _listed(body.get("response_format")):
+        if wanted.get("type") != "text":
+            conversation.foreign.append(f"a reply format of the type {wanted.get('type')}")
+        elif wanted.get("mime_type") == "application/json":
+            conversation.output = Output(mapping(wanted.get("schema")) or None)
     if system := text(body.get("system_instruction")):
         conversation.add(Turn("system", [system]))
     steps = [] if isinstance(body.get("input"), str) else _listed(body.get("input"))

@@ -41,6 +41,7 @@ RESPONSES = WireFormat(
     maker="openai",
     system_at=("instructions",),
     turns_at=("input",),
+    tools_at=("tools", "input"),
     system_in_turns=True,
     write=writing.write_responses,
     speaker=speaking.ResponsesSpeaker,
