@@ -1,4 +1,4 @@
-"""Generated conversations keep their meaning from each format to each provider, and so do the replies on the way back."""
+"""Generated conversations keep their meaning from each format to each provider, and replies do on the way back."""
 
 import json
 import random
