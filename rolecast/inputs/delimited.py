@@ -29,14 +29,14 @@ def separators(text: str) -> tuple[str, str]:
 def first_lines(text: str, separator: str, count: int) -> list[Line]:
     """Up to `count` rows that are not blank, read with no complaint about quotes."""
     lines: list[Line] = []
-    with _long_cells(), suppress(csv.Error):
+    with long_cells(), suppress(csv.Error):
         lines.extend(islice(_split(text, separator, strict=False), count))
     return lines
 
 
 def is_well_quoted(text: str, separator: str, count: int) -> bool:
     """Whether the quotes of the first `count` rows close where `separator` ends a cell."""
-    with _long_cells(), suppress(csv.Error):
+    with long_cells(), suppress(csv.Error):
         return bool(list(islice(_split(text, separator, strict=True), count)))
     return False
 
@@ -48,7 +48,7 @@ def from_line(text: str, number: int) -> str:
 
 def all_lines(text: str, separator: str, path: Path, most: int) -> list[Line]:
     """Up to `most` rows that are not blank, each with the number of the line on which it starts."""
-    with _long_cells():
+    with long_cells():
         try:
             return list(islice(_split(text, separator, strict=True), most))
         except csv.Error as error:
@@ -90,10 +90,10 @@ def _split(text: str, separator: str, *, strict: bool, quoted: bool = True) -> I
 
 
 @contextmanager
-def _long_cells() -> Iterator[None]:
+def long_cells(most: int = MAX_DATA_BYTES) -> Iterator[None]:
     """The csv module's limit on a cell belongs to the whole process, so the host gets its own back."""
     with _FIELD_LIMIT:
-        before = csv.field_size_limit(max(MAX_DATA_BYTES, csv.field_size_limit()))
+        before = csv.field_size_limit(max(most, csv.field_size_limit()))
         try:
             yield
         finally:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +66,17 @@ def parquet_columns(data: bytes, path: Path) -> dict[str, list[Any]]:
         raise ConfigError(f"{path} is damaged, or is not a Parquet file ({type(error).__name__}).") from error
     check_nesting(columns.values(), path)
     return {name: cells for name, cells in columns.items() if not name.startswith("__index_level_")}  # pandas' index
+
+
+def parquet_rows(file: Any, path: Path, batch_rows: int) -> Iterator[dict[str, Any]]:
+    """The rows of a file of any size, a few at a time, as JSON would hold them."""
+    arrow = _extra("pyarrow", f"{path} is a Parquet file, which")
+    parquet = _extra("pyarrow.parquet", f"{path} is a Parquet file, which")
+    try:
+        for batch in parquet.ParquetFile(file, buffer_size=2**20).iter_batches(batch_rows, use_threads=False):
+            yield from json.loads(json.dumps(batch.to_pylist(maps_as_pydicts="lossy"), default=str))
+    except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise ConfigError(f"{path} is damaged, or is not a Parquet file ({type(error).__name__}).") from error
 
 
 def _largest_group(metadata: Any, path: Path) -> int:

@@ -51,20 +51,41 @@ def read_bytes(path: Path, limit: int) -> bytes:
             # A pipe has no size to ask for, so the read is bounded too.
             if path.stat().st_size <= limit and len(data := file.read(limit + 1)) <= limit:
                 return data
-    except FileNotFoundError:
-        near = nearest(path.name, (other.name for other in path.parent.glob("*")))
-        raise ConfigError(f"There is no file {path}." + (f" Did you mean {near!r}?" if near else "")) from None
     except (OSError, ValueError) as error:
-        raise ConfigError(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
+        raise unreadable(path, error) from None
     raise ConfigError(f"{path} is larger than the limit of {limit // 2**20} MiB for a file of its kind.")
+
+
+def unreadable(path: Path, error: Exception) -> ConfigError:
+    """What to tell the user of a file that could not be opened or read."""
+    if not isinstance(error, FileNotFoundError):
+        return ConfigError(f"{path} cannot be read: {getattr(error, 'strerror', error)}.")
+    near = nearest(path.name, (other.name for other in path.parent.glob("*")))
+    return ConfigError(f"There is no file {path}." + (f" Did you mean {near!r}?" if near else ""))
+
+
+def encoding_of(data: bytes, path: Path, encoding: str | None = None) -> str:
+    """The encoding of a file that is or begins with `data`. Only a byte-order mark overrules the user's `encoding`."""
+    for signature, what in _NOT_TEXT.items():
+        if data.startswith(signature):
+            raise ConfigError(f"{path} is {what}.")
+    if not encoding or data.startswith(_MARKS):
+        return _detected(data, path)
+    try:
+        "a".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise ConfigError(f'There is no encoding {brief(encoding)}. Give one such as "cp1250" or "gbk".') from None
+    return encoding
 
 
 def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
     """The text of a file, less byte-order mark and Markdown fence, with every line where it was."""
-    for signature, what in _NOT_TEXT.items():
-        if data.startswith(signature):
-            raise ConfigError(f"{path} is {what}.")
-    text = _decoded(data, path, encoding).lstrip("\ufeff").removesuffix("\x1a")
+    name = encoding_of(data, path, encoding)
+    try:
+        text = data.decode(name).lstrip("\ufeff").removesuffix("\x1a")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(name, "replace").count("\n") + 1
+        raise ConfigError(f"{path}, line {line}: the text is not valid {name.upper()}. {_SAVE_AS_UTF8}") from None
     if (fence := _FENCED.match(text)) and (body := text.rstrip()).endswith(("\n```", "\r```")):
         text = "\n" * fence[0].count("\n") + body[fence.end() : -3]
     if not text or text.isspace():
@@ -123,18 +144,6 @@ def brief(value: object) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def _decoded(data: bytes, path: Path, encoding: str | None) -> str:
-    # A byte-order mark is surer than the name that the user gave.
-    name = encoding if encoding and not data.startswith(_MARKS) else _detected(data, path)
-    try:
-        return data.decode(name)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(name, "replace").count("\n") + 1
-    except (LookupError, TypeError, ValueError):
-        raise ConfigError(f'There is no encoding {brief(encoding)}. Give one such as "cp1250" or "gbk".') from None
-    raise ConfigError(f"{path}, line {line}: the text is not valid {name.upper()}. {_SAVE_AS_UTF8}")
-
-
 def _detected(data: bytes, path: Path) -> str:
     import chardet
 
@@ -142,7 +151,8 @@ def _detected(data: bytes, path: Path) -> str:
         data, ignore_threshold=True, max_bytes=len(data) or 1, compat_names=False, include_encodings=_ENCODINGS
     )
     best = max(guesses, key=lambda guess: guess["confidence"] * _PRIOR.get(guess["encoding"], 1))
-    name = best["encoding"] or "utf-8"  # chardet has no name for text that holds many control characters
-    if not name.startswith(("utf", "ascii")):
+    # chardet has no name for text with many control characters, and a file that begins in ASCII may go on in UTF-8.
+    name = (best["encoding"] or "utf-8").replace("ascii", "utf-8")
+    if not name.startswith("utf"):
         warnings.warn(f"{path} is not UTF-8, and was read as {name}. {_SAVE_AS_UTF8}", UnicodeWarning, 2)
     return name

@@ -1,0 +1,143 @@
+"""From the loose requests and replies that tracing services keep to a `LoggedCall`.
+
+A service stores whatever its SDK was handed: a provider's own body, a bare list of messages, or LangChain's messages.
+The last are rewritten here as Chat Completions has them, and `providers` reads the rest.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from rolecast.core.calls import Usage
+from rolecast.logs.formats.span import count, first, is_cut_json, name, table, unquoted
+from rolecast.logs.runs import LoggedCall
+from rolecast.providers import Conversation, Json, ModelReply, mapping, mappings, read_reply, read_request
+
+# The parameters that shape a reply. Logs keep them among others that are the SDK's own, and that no provider takes.
+_PARAMETERS = (
+    *("temperature", "top_p", "stop", "seed", "frequency_penalty", "presence_penalty", "reasoning_effort"),
+    *("max_tokens", "max_completion_tokens", "tools", "tool_choice", "parallel_tool_calls", "response_format"),
+)
+_ROLES = {"human": "user", "ai": "assistant", "gpt": "assistant", "model": "assistant", "bot": "assistant"}
+_PROVIDERS = {"gcp.gemini": "gemini", "gcp.gen_ai": "gemini", "google": "gemini", "google_genai": "gemini"}
+_BODY_KEYS = ("messages", "contents", "input")
+
+
+def logged_call(
+    asked: Any,
+    answered: Any,
+    parameters: Mapping[str, Any],
+    *,
+    model: str = "",
+    provider: str = "",
+    address: str = "",
+    usage: Usage | None = None,
+    latency_s: float = 0.0,
+    failed: bool = False,
+) -> LoggedCall:
+    """One call. `asked` is a request or its messages, and `parameters` and `model` fill in what that lacks."""
+    request = _request(unquoted(asked), parameters)
+    request.model = request.model or name(parameters, "model", "model_name") or model or None
+    reply = _reply(unquoted(answered), answered)
+    if reply is not None and usage is not None and reply.usage is None:
+        reply = replace(reply, usage=usage)
+    host = urlsplit(address).netloc.rpartition("@")[2] if "//" in address else address
+    call = LoggedCall(request, reply, _PROVIDERS.get(provider.lower(), provider.lower()), host, latency_s=latency_s)
+    if failed or (reply is not None and reply.fault is not None):
+        call.gap = "failed"
+    elif is_cut_json(asked) or (is_cut_json(answered) and '"role"' in answered[:40]):
+        call.gap = "cut"
+    elif not any(turn.content or turn.results for turn in request.turns):
+        call.gap = "content"
+    elif reply is None:
+        call.gap = "reply"
+    return call
+
+
+def tokens(counts: Mapping[str, Any]) -> Usage | None:
+    """Counts under the names of OpenAI or of LangChain. In both, cached tokens are part of the input."""
+    given, made = first(counts, "prompt_tokens", "input_tokens"), first(counts, "completion_tokens", "output_tokens")
+    details = table(first(counts, "prompt_tokens_details", "input_token_details"))
+    cached = count(first(details, "cached_tokens", "cache_read"))
+    return Usage(count(given), count(made), cached, count(details.get("cache_creation"))) if count(given) else None
+
+
+def chat_call(call_id: Any, tool: Any, arguments: Any) -> Json:
+    """A tool call as Chat Completions has it."""
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
+    return {"id": str(call_id or ""), "type": "function", "function": {"name": tool, "arguments": text}}
+
+
+def chat_tool(tool: Json) -> Json:
+    """A tool's definition, in any provider's form, as Chat Completions has it. A hosted tool stays as it is."""
+    if "function" in tool or tool.get("type", "function") not in ("function", "custom"):
+        return tool
+    schema = unquoted(first(tool, "parameters", "input_schema", "inputSchema"))
+    described = {key: tool[key] for key in ("name", "description", "strict") if tool.get(key) is not None}
+    return {"type": "function", "function": described | ({"parameters": schema} if schema else {})}
+
+
+def _request(asked: Any, parameters: Mapping[str, Any]) -> Conversation:
+    body = dict(asked) if isinstance(asked, dict) else {"messages": asked}
+    if isinstance(text := body.get("messages"), str):
+        body["messages"] = [{"role": "user", "content": text}] if text and not is_cut_json(text) else []
+    messages = body.get("messages")
+    if isinstance(messages, list) and len(messages) == 1 and isinstance(messages[0], list):  # LangChain's batch of one
+        messages = messages[0]
+    if not (messages or first(body, *_BODY_KEYS)):
+        return Conversation()
+    more = {key: unquoted(parameters[key]) for key in _PARAMETERS if parameters.get(key) not in (None, "", [])}
+    if "tools" in more:
+        more["tools"] = [chat_tool(tool) for tool in mappings(more["tools"])]
+    if isinstance(messages, list):
+        body["messages"] = [_chat_message(message) for message in mappings(messages)]
+    return read_request(more | {key: value for key, value in body.items() if value is not None})
+
+
+def _reply(answered: Any, as_logged: Any) -> ModelReply | None:
+    match answered:
+        case {"generations": [[{"message": message}, *_], *_] | [{"message": message}, *_]}:
+            reply = read_reply(_chat_message(mapping(message)))
+            fields = mapping(mapping(message).get("kwargs", message))
+            return reply and replace(reply, usage=tokens(table(fields.get("usage_metadata"))))
+        case {"generations": [[{"text": str(text)}, *_], *_]} | {"output": str(text)}:
+            return read_reply({"role": "assistant", "content": text})
+        case {"output": dict(inner)} if "message" not in inner:
+            return _reply(inner, inner)
+        case {"role": _} | {"lc": 1} | {"type": "ai"}:
+            return read_reply(_chat_message(answered))
+        case [{"role": "assistant", "content": str() | None} as message]:
+            return read_reply(_chat_message(message))
+    if answered in (None, "", {}, []):
+        return None
+    if (reply := read_reply(answered)) is not None or not isinstance(as_logged, str):
+        return reply
+    return read_reply({"role": "assistant", "content": as_logged})  # the reply's text alone, which may be JSON
+
+
+def _chat_message(message: Json) -> Json:
+    """LangChain's message as Chat Completions has it. A provider's own comes back as it is."""
+    if message.get("lc") == 1:
+        kind = str((message.get("id") or [""])[-1]).removesuffix("Chunk").removesuffix("Message").lower()
+        message = {"role": kind, **mapping(message.get("kwargs"))}
+    elif "data" in message and "role" not in message:
+        message = {"type": message.get("type"), **mapping(message["data"])}
+    role = name(message, "role", "type")
+    calls = mappings(message.get("tool_calls") or mapping(message.get("additional_kwargs")).get("tool_calls"))
+    is_own = "role" in message and role not in _ROLES and all("function" in call for call in calls)
+    if (is_own and not message.keys() & {"additional_kwargs", "response_metadata"} and message.get("type") != role) or (
+        role not in (*_ROLES, "user", "assistant", "system", "developer", "tool") or "parts" in message
+    ):
+        return message
+    content = message.get("content")
+    if isinstance(content, list):  # Claude's tool calls are repeated there
+        content = [part for part in content if mapping(part).get("type") not in ("tool_use", "tool_call")]
+    calls = [
+        call if "function" in call else chat_call(call.get("id"), call.get("name"), call.get("args")) for call in calls
+    ]
+    rest = {"tool_calls": calls, "tool_call_id": message.get("tool_call_id")}
+    return {"role": _ROLES.get(role, role), "content": content} | {key: value for key, value in rest.items() if value}

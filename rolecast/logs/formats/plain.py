@@ -1,0 +1,153 @@
+"""Logs with no tracing service behind them: a request with its response, or a whole conversation, in each record.
+
+`rolecast serve --record` writes the first kind. In a whole conversation, each of the model's turns is one call.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from rolecast.logs.formats import sharegpt
+from rolecast.logs.formats.messages import logged_call, tokens
+from rolecast.logs.formats.span import (
+    SESSION_KEYS,
+    LogFormat,
+    Root,
+    Span,
+    count,
+    first,
+    name,
+    seconds,
+    table,
+    tags,
+    unquoted,
+)
+from rolecast.logs.runs import LoggedCall
+from rolecast.providers import HttpRequest, Json, ModelReply, Turn, mapping, recognise
+
+MAX_CALLS = 1_000
+"""In one run."""
+
+_RUN_KEYS = ("run", "run_id", "trace_id", "traceId")
+_REQUEST_KEYS = ("request", "body", "params", "request_body")
+_RESPONSE_KEYS = ("response", "response_body", "completion", "reply", "output")
+# What a request may hold. A record that is itself the request has fields of the logger's beside these.
+_REQUEST_FIELDS = ("model", "messages", "contents", "system", "systemInstruction", "generationConfig", "functions")
+_OPEN_CONVERSATIONS = 100_000  # one is forgotten once this many others have had a turn since its last
+_MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/:]+)")
+
+
+def _request(record: Json) -> Json | None:
+    if sharegpt.recognises(record):
+        return sharegpt.request(record)
+    for key in _REQUEST_KEYS:
+        body = table(record.get(key))
+        if first(body := table(body.get("body")) or body, "messages", "contents", "input"):
+            return body
+    if "instructions" in record and "input" in record:
+        return {key: value for key, value in record.items() if key in ("model", "instructions", "input", "tools")}
+    body = {key: unquoted(record[key]) for key in _REQUEST_FIELDS if key in record}
+    return body if isinstance(first(body, "messages", "contents"), list) else None
+
+
+def _spans(records: Iterable[Json]) -> Iterator[Span]:
+    conversations = _Conversations()
+    for number, record in enumerate(records):
+        if name(record, "url").endswith(("/embeddings", "/count_tokens", "/models", "/moderations")):
+            continue
+        metadata = table(record.get("metadata"))
+        session = name(record, *SESSION_KEYS) or name(metadata, *SESSION_KEYS)
+        run = session or name(record, *_RUN_KEYS) or name(metadata, *_RUN_KEYS)
+        started_at = seconds(first(record, "time", "timestamp", "created_at"))
+        yield Span(run or f"record {conversations.of(record, number) + 1}", "", "", "", started_at, True, fields=record)
+
+
+class _Conversations:
+    """Links the records that name no run: a request continues the one whose messages and reply it begins with."""
+
+    def __init__(self) -> None:
+        self._recent: dict[int, list[int]] = {}
+        self._older: dict[int, list[int]] = {}
+
+    def of(self, record: Json, number: int) -> int:
+        """The number of the first record of this one's conversation."""
+        call = _call(record)
+        turns = [turn for turn in call.request.turns if turn.role != "system"]
+        keys = list(map(_key, turns))
+        last = max((i for i, turn in enumerate(turns) if turn.role == "assistant"), default=-1)
+        # The earlier record ends with that turn as its reply, or just before it if replies are not logged.
+        for end in (last + 1, last) if last > 0 else ():
+            if (found := self._take(hash(tuple(keys[:end])))) is not None:
+                number = found
+                break
+        if call.gap != "failed":
+            if len(self._recent) >= _OPEN_CONVERSATIONS:
+                self._older, self._recent = self._recent, {}
+            reply = [_key(call.reply.turn)] if call.reply else []
+            self._recent.setdefault(hash((*keys, *reply)), []).append(number)
+        return number
+
+    def _take(self, key: int) -> int | None:
+        waiting = self._recent.get(key) or self._older.get(key)
+        return waiting.pop() if waiting else None
+
+
+def _key(turn: Turn) -> int:
+    return hash((turn.role, turn.text.strip(), *(call.name for call in turn.calls), *(r.text for r in turn.results)))
+
+
+def _call(record: Json) -> LoggedCall:
+    response: Any = first(record, *_RESPONSE_KEYS)
+    status = count(record.get("status"))
+    if "status_code" in mapping(response):  # as OpenAI's batch results wrap it
+        status, response = count(response["status_code"]), response.get("body")
+    url, request = name(record, "url"), _request(record)
+    endpoint = recognise(HttpRequest("POST", url, {}, b'{"model":"-"}')) if url.startswith("http") else None
+    in_path = _MODEL_IN_PATH.search(url)
+    latency_s = record.get("latency_s")
+    return logged_call(
+        request,
+        response,
+        record,
+        model=in_path[1] if in_path else "",
+        provider=endpoint.provider if endpoint else name(record, "provider"),
+        address=url if endpoint else "",
+        usage=tokens(table(record.get("usage"))),
+        latency_s=latency_s if isinstance(latency_s, int | float) else 0.0,
+        failed=status >= 400,
+    )
+
+
+def _calls(record: Json) -> list[LoggedCall]:
+    call = _call(record)
+    if call.gap != "reply" or not record.keys().isdisjoint(_RESPONSE_KEYS):
+        return [call]
+    turns = call.request.turns
+    asked = next(
+        (i for i, turn in enumerate(turns) if turn.role == "user"), len(turns)
+    )  # a greeting is no call's reply
+    answers = [i for i, turn in enumerate(turns) if turn.role == "assistant" and i > asked]
+    if len(answers) > MAX_CALLS:
+        return [replace(call, gap="long")]
+    return [_step(call, turns[:i], turns[i]) for i in answers] or [replace(call, gap=None)]
+
+
+def _step(whole: LoggedCall, context: Sequence[Turn], answer: Turn) -> LoggedCall:
+    request = replace(whole.request, turns=list(context))
+    return replace(whole, request=request, reply=ModelReply(answer.text, answer.calls), latency_s=0.0, gap=None)
+
+
+PLAIN = LogFormat(
+    "chat",
+    lambda record: _request(record) is not None or {"url", "request", "response"} <= record.keys(),
+    _spans,
+    _calls,
+    lambda record: Root(tags=tags(table(record.get("metadata")) | table(record.get("tags")), record.get("tags"))),
+    {
+        "content": "Log each request's body and its response, as `rolecast serve --record` does.",
+        "tools": "Log each request's `tools` beside its messages, as `rolecast serve --record` does.",
+    },
+)
