@@ -33,7 +33,7 @@ _ONE_OF_SEVERAL = re.compile(
 _SETTINGS = frozenset({"model", "tools", "functions", "system", "metadata", "temperature", "maxtokens", "stream"})
 _TAGS = ("lang", "language", "locale", "category", "split", "difficulty", "level", "type", "tag", "tags", "date")
 _WORD = re.compile(r"[\w-]{1,20}", re.ASCII)
-_LAST_USER = "last_user_message"
+LAST_USER = "last_user_message"
 _LAST_ASSISTANT = "last_assistant_message"
 _BOOKKEEPING = frozenset({"id", "idx", "index", "no", "#", "unnamed0", "note", "notes", "comment", "remarks", "source"})
 
@@ -94,7 +94,7 @@ def _named(sheet: Sheet, column: Column, log: Log | None) -> int:
         return column
     if (position := sheet.reach(column)) is not None:
         return position
-    if log and fold(column) == fold(_LAST_USER):
+    if log and fold(column) == fold(LAST_USER):
         return sheet.add(column, [last_user_message(asked) for asked in log.asked])
     if log and fold(column) == fold(_LAST_ASSISTANT):
         return sheet.add(_LAST_ASSISTANT, log.answers)

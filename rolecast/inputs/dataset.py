@@ -24,23 +24,10 @@ Columns = Column | Sequence[Column] | None
 _CHECK = re.compile(r"(?!https?:)[a-z][a-z-]*+(?:\([\d.]+\))?:|(?:not-)?(?:is|contains)-[a-z-]+\Z")
 
 
-def load_dataset(
-    path: str | os.PathLike[str] | Any,
-    input: Columns = None,
-    expected: Columns = None,
-    *,
-    tags: Columns = None,
-    encoding: str | None = None,
+def read_dataset(
+    path: str | os.PathLike[str] | Any, input: Columns, expected: Columns, tags: Columns, encoding: str | None
 ) -> list[tuple[Any, Any]]:
-    """Read (input, expected) pairs from CSV, TSV, JSON, JSON Lines, xlsx or Parquet, or from a data frame.
-
-    `input` and `expected` name columns, in any letter case, and are guessed where only one column fits. For a file
-    with no header they are numbers, from 0. A list gives a dict with those keys, and `expected=[]` gives `None`. With
-    `tags`, which names columns too, each pair is a `Datapoint`. `encoding` is that of a text file that is not Unicode.
-
-    Cells are text, so `007` stays `007`; JSON, Parquet and frames keep their types. A file that could be read in two
-    ways, or a row that lacks its input or answer, raises a `ConfigError` with the line.
-    """
+    """As `rolecast.load_dataset`, for any file or frame that has one datapoint in each row."""
     given = {"input": input, "expected": expected, "tags": tags}
     asked = {side: checked_columns(side, value) for side, value in given.items() if value is not None}
     sought = sought_names(asked)
@@ -60,19 +47,6 @@ def load_dataset(
     if not asked.get("tags"):
         return list(zip(inputs, answers, strict=True))
     return list(map(Datapoint, inputs, answers, _tags(sheet, columns["tags"], asked["tags"])))
-
-
-def load_inputs(
-    path: str | os.PathLike[str] | Any, input: Columns = None, *, tags: Columns = None, encoding: str | None = None
-) -> list[Any]:
-    """Read the inputs of a search with no labels, from whatever `load_dataset` reads, and with the same arguments.
-
-    It also reads a .txt file with an input on each line, and JSON values that are no records. From a log of chat
-    requests it takes each request's messages, or with `input="last_user_message"`, that text. With `tags`, each input
-    comes as a `Datapoint`.
-    """
-    rows = load_dataset(path, input, [], tags=tags, encoding=encoding)
-    return [row if isinstance(row, Datapoint) else row[0] for row in rows]
 
 
 def _values(sheet: Sheet, side: str, positions: list[int], keys: list[Column] | None) -> list[Any]:

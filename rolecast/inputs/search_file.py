@@ -130,6 +130,8 @@ class LogFile(BaseModel):
 
     path: fields.FilePath
     model: fields.Text | None = None
+    encoding: fields.Text | None = None
+    max_mb: fields.Positive | None = None
 
 
 class Named(BaseModel, extra="allow"):

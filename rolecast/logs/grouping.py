@@ -16,13 +16,13 @@ from rolecast.providers import Conversation, Unsendable, write_request
 T = TypeVar("T")
 
 _GAPS: dict[Gap, str] = {
+    "calls": "The log has none of their calls to a model. Export whole traces, with every span or child run.",
     "content": "The messages of their calls were not recorded.",
     "cut": "A request or a reply was cut short or redacted in the log.",
     "tools": "The definitions of their tools were not recorded, and a call without them is another call.",
-    "hosted": "They offer a tool that the provider runs itself, such as a remote MCP server, and a replay would run it. "
-    "Search the agent itself, with a policy for that tool.",
-    "foreign": "A request holds something that cannot be sent again, such as a reference to an earlier response or a "
-    "file that only the provider has. Search the agent itself.",
+    "hosted": "They offer a tool that the provider runs itself, such as a remote MCP server, and a replay would run "
+    "it. Search the agent itself, with a policy for that tool.",
+    "foreign": "A request holds {foreign}, which cannot be sent again from a log. Search the agent itself.",
     "reply": "The reply to a call was not recorded.",
     "failed": "Each of their calls failed, so there is no reply to compare with.",
     "long": f"They have more than the limit of {MAX_CALLS:,} calls. Check that a session's id names one conversation.",
@@ -39,17 +39,20 @@ def group(spans: list[Span], format: LogFormat) -> list[LoggedRun]:
     """The runs in `spans`, which it empties as it goes, so that a call is never held twice."""
     reader = _Reader(format)
     sessions = _sessions(spans)
+    # A trace that asked no model is a health check or the like, unless the export has left out every call.
+    has_calls = any(span.is_call for traces in sessions.values() for trace in traces for span in trace)
     runs = []
     for name in list(sessions):
-        traces = [trace for each in sessions.pop(name) if (trace := reader.trace(each)).calls]
-        if traces:  # others, such as a health check, asked no model
+        read = map(reader.trace, sessions.pop(name))
+        if traces := [trace for trace in read if (trace.calls if has_calls else trace.root.input is not None)]:
             runs.append(_run(name, traces))
     _mark_unlogged_tools([call for run in runs for call in run.calls])
     for run in runs:
-        gaps = {"long" if len(run.calls) > MAX_CALLS else call.gap for call in run.calls}
+        gaps = {"long" if len(run.calls) > MAX_CALLS else call.gap for call in run.calls} or {"calls"}
         if gap := next((gap for gap in _GAPS if gap in gaps), None):
             setting = format.settings.get("content" if gap == "reply" else gap, "")
-            run.missing = f"{_GAPS[gap]} {setting}".strip()
+            foreign = next((part for call in run.calls for part in call.request.foreign), "")
+            run.missing = f"{_GAPS[gap].format(foreign=foreign)} {setting}".strip()
     return runs
 
 
@@ -155,7 +158,7 @@ def _run(name: str, traces: Sequence[_Trace]) -> LoggedRun:
 
 def _without_repeats(calls: list[LoggedCall]) -> list[LoggedCall]:
     """A log of requests alone has the whole conversation so far in each record, so its early calls come many times."""
-    if len(calls) == 1 or all(call.reply and call.reply.finish_reason for call in calls):
+    if len(calls) <= 1 or all(call.reply and call.reply.finish_reason for call in calls):
         return calls
     kept: dict[object, LoggedCall] = {}
     for call in calls:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -14,6 +15,7 @@ from rolecast.core.errors import ConfigError, number
 from rolecast.inputs.text import brief, too_deep
 from rolecast.logs.files import BROKEN, records
 from rolecast.logs.formats import FORMATS
+from rolecast.logs.formats.plain import PLAIN, has_runs
 from rolecast.logs.formats.span import LogFormat, Span
 from rolecast.logs.grouping import group
 from rolecast.logs.runs import LoggedRun, LoggedRuns
@@ -49,12 +51,12 @@ def load_log(
     if model is not None and not (isinstance(model, str) and model.strip()):
         raise ConfigError(f"model must be the name of the model that made the log, not {brief(model)}.")
     path = Path(path).expanduser()
-    head = first_records(path, encoding)
-    if (format := format_of(head, path)) is None:
+    head = _first_records(path, encoding)
+    if (format := _format_of(head, path)) is None:
         fields = ", ".join(map(brief, list(head[0])[:12])) if head else ""
         what = f"is no log that rolecast knows: its first record has {fields}" if fields else "has no records"
         raise ConfigError(f"{path} {what}. {_KNOWN}")
-    runs = read_runs(path, format, encoding, number("max_mb", max_mb, above=0))
+    runs = _read(path, format, encoding, number("max_mb", max_mb, above=0))
     for call in (call for run in runs for call in run.calls):
         call.request.model = call.model or model
     for warning in runs.warnings:
@@ -62,21 +64,33 @@ def load_log(
     return runs
 
 
-def first_records(path: Path, encoding: str | None) -> list[Json]:
+def runs_in(path: Path, encoding: str | None) -> LoggedRuns | None:
+    """The runs in a file that was given as a dataset, or `None` if it is no log or has one request in each row."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=UnicodeWarning):
+            head = _first_records(path, encoding)
+    except ConfigError:
+        head = []  # it may well be a workbook, and if it is damaged, the reader of datasets says where
+    format = _format_of(head, path)
+    if format is None or (format is PLAIN and path.is_file() and path.suffix != ".gz" and not has_runs(head)):
+        return None
+    return _read(path, format, encoding, MAX_MB)
+
+
+def _first_records(path: Path, encoding: str | None) -> list[Json]:
     """Enough records to tell the format by."""
     with closing(records(path, encoding)) as found:
         return [_as_record(each) for each in itertools.islice(found, _RECOGNISED_WITHIN) if each is not BROKEN]
 
 
-def format_of(head: list[Json], path: Path) -> LogFormat | None:
+def _format_of(head: list[Json], path: Path) -> LogFormat | None:
     """The format of a file that begins with these records. Raises a `ConfigError` for a log that cannot be read."""
-    if head and "entries" in mapping(head[0].get("log")):
+    if path.suffix.lower() == ".har" or (head and "entries" in mapping(head[0].get("log"))):
         raise ConfigError(f"{path} is a HAR file, which does not say which requests make up a run. {_KNOWN}")
     return next((format for record in head for format in FORMATS if format.recognises(record)), None)
 
 
-def read_runs(path: Path, format: LogFormat, encoding: str | None, max_mb: float = MAX_MB) -> LoggedRuns:
-    """As `load_log`, once the format is known."""
+def _read(path: Path, format: LogFormat, encoding: str | None, max_mb: float) -> LoggedRuns:
     broken = 0
 
     def whole_records() -> Iterator[Json]:

@@ -19,7 +19,7 @@ from rolecast.calls.roles import marks
 from rolecast.core.errors import ConfigError, RolecastError
 from rolecast.logs.roles import Cast
 from rolecast.logs.runs import LoggedCall
-from rolecast.providers import ModelReply, Rewritten, Unsendable, maker_at, read_reply, request_for
+from rolecast.providers import HttpRequest, ModelReply, Unsendable, maker_at, read_reply, request_for
 
 _MAKERS = ("openai", "anthropic", "gemini")
 _LONGEST_QUOTE = 500
@@ -69,9 +69,10 @@ class Replayer:
         async with chat.client() as client:
             for role, call in self.steps(given):
                 with marks.role(role) if role else nullcontext():
-                    status, body = await chat.send(_request(call, self._providers[_route(call)]), client)
-                if status >= 300 or (reply := read_reply(body)) is None:
-                    said = body[:_LONGEST_QUOTE].decode(errors="replace")
+                    request = _request(call, self._providers[_route(call)])
+                    response = await client.post(request.url, content=request.body, headers=request.headers)
+                if not response.is_success or (reply := read_reply(response.content)) is None or reply.fault:
+                    status, said = response.status_code, response.text[:_LONGEST_QUOTE]
                     raise RolecastError(f"Call {len(output) + 1} of the run got no reply (HTTP {status}): {said}")
                 output.append(step_of(role, reply))
         return output
@@ -81,8 +82,8 @@ def _route(call: LoggedCall) -> tuple[str | None, str, str]:
     return call.model, call.provider, call.host
 
 
-def _request(call: LoggedCall, provider: str | None) -> Rewritten:
-    return request_for(replace(call.request, streamed=False), call.model or "", provider, os.environ)
+def _request(call: LoggedCall, provider: str | None) -> HttpRequest:
+    return request_for(replace(call.request, streamed=False), call.model or "", provider, os.environ).request
 
 
 def _provider(call: LoggedCall) -> str | None:
@@ -92,7 +93,7 @@ def _provider(call: LoggedCall) -> str | None:
     if went_elsewhere and not provider and os.environ.get("OPENAI_BASE_URL", "").strip():
         provider = "openai"  # a gateway or a cloud, which serves any maker's models in OpenAI's format
     try:
-        maker = maker_at(_request(call, provider).request.url)
+        maker = maker_at(_request(call, provider).url)
     except Unsendable as error:
         raise ConfigError(f"The log's calls to {call.model} cannot be sent again. {error}") from None
     if maker and went_elsewhere:

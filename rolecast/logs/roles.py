@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from rolecast.calls.roles.casting import Casting
+from rolecast.core.calls import Call
 from rolecast.core.roles import Role
 from rolecast.discover import Discovered, from_calls
 from rolecast.logs.rows import billed
 from rolecast.logs.runs import LoggedCall, LoggedRun
+from rolecast.providers import Conversation, ModelReply
 from rolecast.scorers.choosing import scorer_for_outputs
 
 _RUNS_READ = 60  # for the first rules, since discovery compares prompts with each other
@@ -35,7 +37,7 @@ def find_roles(runs: Sequence[LoggedRun]) -> Discovered:
     return found
 
 
-def _as_seen(call: LoggedCall) -> tuple:  # type: ignore[type-arg]
+def _as_seen(call: LoggedCall) -> tuple[Conversation, ModelReply | None, str, Call]:
     return call.request, call.reply, call.agent, billed(call)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from rolecast.providers import Conversation, ModelReply
 
-Gap = Literal["content", "reply", "cut", "tools", "hosted", "foreign", "failed", "long"]
+Gap = Literal["calls", "content", "reply", "cut", "tools", "hosted", "foreign", "failed", "long"]
 """Why a call cannot be sent again as the agent sent it. `grouping` has a sentence for each."""
 
 

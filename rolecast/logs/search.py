@@ -97,9 +97,7 @@ def choose_judge(casts: Sequence[Cast]) -> str | Choice | None:
         role or "": call
         for steps in casts
         for role, call in steps
-        if not call.reply
-        or (call.reply.text.strip() and role not in spelt)
-        or has_long_text(actions_of([call]))
+        if not call.reply or (call.reply.text.strip() and role not in spelt) or has_long_text(actions_of([call]))
     }
     today = {role: call.model or "" for role, call in writers.items()}
     return default_judge(today, {role: call.provider for role, call in writers.items()}) if writers else None

@@ -90,7 +90,10 @@ def survey(runs: Iterable[LoggedRun], model_prices: Mapping[str, Mapping[str, fl
         call = billed(logged, role)
         calls[role].append(replace(call, cost_usd=prices.cost(call.usage, call.model, call.provider or None)))
     warnings = [*found.warnings, *[_UNCAST.format(count=len(calls[None]))] * bool(calls[None])]
-    if len(found) > 1 and all(len({role for role, _ in steps}) == 1 and run.id.startswith("record ") for run, steps in zip(usable, casts, strict=True)):
+    if len(found) > 1 and all(
+        len({role for role, _ in steps}) == 1 and run.id.startswith("record ")
+        for run, steps in zip(usable, casts, strict=True)
+    ):
         warnings.append(_UNLINKED)
     roles = Discovered(found, {name: calls[name] for name in found}, warnings)
     roles.outputs = [run.output for run in usable]

@@ -41,7 +41,9 @@ def _is_trace(record: Json) -> bool:
         "project_id",
         "htmlPath",
     }
-    return "type" not in record and bool(is_exported or ("id" in record and "observations" in record))
+    return "type" not in record and bool(
+        is_exported or any("type" in each and "id" in each for each in mappings(record.get("observations")))
+    )
 
 
 def _spans(records: Iterable[Json]) -> Iterator[Span]:

@@ -22,6 +22,7 @@ _PARAMETERS = (
     *("temperature", "top_p", "stop", "seed", "frequency_penalty", "presence_penalty", "reasoning_effort"),
     *("max_tokens", "max_completion_tokens", "tools", "tool_choice", "parallel_tool_calls", "response_format"),
 )
+_OPTIONS = ("extra_headers", "extra_query", "timeout", "langsmith_extra", "num_retries")  # of the SDK's own
 _ROLES = {"human": "user", "ai": "assistant", "gpt": "assistant", "model": "assistant", "bot": "assistant"}
 _PROVIDERS = {"gcp.gemini": "gemini", "gcp.gen_ai": "gemini", "google": "gemini", "google_genai": "gemini"}
 _BODY_KEYS = ("messages", "contents", "input")
@@ -82,7 +83,8 @@ def chat_tool(tool: Json) -> Json:
 
 
 def _request(asked: Any, parameters: Mapping[str, Any]) -> Conversation:
-    body = dict(asked) if isinstance(asked, dict) else {"messages": asked}
+    given = asked if isinstance(asked, dict) else {"messages": asked}
+    body = {key: value for key, value in given.items() if key not in _OPTIONS}
     if isinstance(text := body.get("messages"), str):
         body["messages"] = [{"role": "user", "content": text}] if text and not is_cut_json(text) else []
     messages = body.get("messages")

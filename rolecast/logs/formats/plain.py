@@ -53,14 +53,25 @@ def _request(record: Json) -> Json | None:
     return body if isinstance(first(body, "messages", "contents"), list) else None
 
 
+def _run(record: Json) -> str:
+    """The conversation or the run that the record names, if any."""
+    places = record, table(record.get("metadata"))
+    return next((found for keys in (SESSION_KEYS, _RUN_KEYS) for place in places if (found := name(place, *keys))), "")
+
+
+def has_runs(records: Sequence[Json]) -> bool:
+    """Whether these records must be read as a log, since their inputs are not simply each request's messages."""
+    named = [run for record in records if (run := _run(record))]
+    is_recorded = any({"run", "url", "request", "response"} <= record.keys() for record in records)
+    return is_recorded or len(set(named)) < len(named) or any(map(sharegpt.recognises, records))
+
+
 def _spans(records: Iterable[Json]) -> Iterator[Span]:
     conversations = _Conversations()
     for number, record in enumerate(records):
         if name(record, "url").endswith(("/embeddings", "/count_tokens", "/models", "/moderations")):
             continue
-        metadata = table(record.get("metadata"))
-        session = name(record, *SESSION_KEYS) or name(metadata, *SESSION_KEYS)
-        run = session or name(record, *_RUN_KEYS) or name(metadata, *_RUN_KEYS)
+        run = _run(record)
         started_at = seconds(first(record, "time", "timestamp", "created_at"))
         yield Span(run or f"record {conversations.of(record, number) + 1}", "", "", "", started_at, True, fields=record)
 

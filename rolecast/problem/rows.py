@@ -38,10 +38,11 @@ def checked_inputs(inputs: object) -> tuple[Datapoint, ...]:
 
 def _rows(given: object, argument: str, items: str) -> Iterable[Any]:
     if not isinstance(given, list | tuple):
-        from rolecast.inputs import dataset, frames  # a frame's columns are found just as a file's are
+        from rolecast.inputs import frames
+        from rolecast.problem import loading  # a frame's columns are found just as a file's are
 
         if frames.is_frame(given):
-            return dataset.load_dataset(given) if argument == "dataset" else dataset.load_inputs(given)
+            return loading.load_dataset(given) if argument == "dataset" else loading.load_inputs(given)
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         raise ConfigError(
             f"{argument} must be a list of {items}, not a {type(given).__name__}. "

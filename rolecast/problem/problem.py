@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Set
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rolecast.core.choice import Choice
 from rolecast.core.datapoints import Datapoint
@@ -15,7 +15,10 @@ from rolecast.core.roles import Role, checked_roles
 from rolecast.core.tools import Tools
 from rolecast.identity.candidates import name_candidates
 from rolecast.identity.fingerprint import content
-from rolecast.inputs.rows import checked_dataset, checked_inputs
+from rolecast.problem.rows import checked_dataset, checked_inputs
+
+if TYPE_CHECKING:
+    from rolecast.logs.runs import LoggedRun
 
 _MISSPELT = 0.8  # difflib's ratio for one wrong letter in five
 
@@ -84,6 +87,59 @@ class Problem:
         if hasattr(type(agent), "_check_problem"):  # a Command, whose placeholders must fit
             handed = self.models if self.takes_models else {}
             agent._check_problem(handed, (given for given, _ in self.dataset))  # type: ignore[attr-defined]
+
+    @classmethod
+    def from_log(
+        cls,
+        runs: Iterable[LoggedRun],
+        models: Mapping[str, Iterable[Any]],
+        *,
+        roles: Mapping[str, Role] | None = None,
+        eval_fn: Callable[..., Any] | None = None,
+        tools: Mapping[str, str] | str | None = None,
+        exclude: Callable[[dict[str, Any]], bool] | None = None,
+        version: str | None = None,
+    ) -> Problem:
+        """A search that needs no agent, from the `runs` that `load_log` has read. Each run is one row.
+
+        Every recorded call is sent again to its role's candidate, on its recorded context, at the provider's usual
+        address and key. No tool runs. Without `roles`, they are found in the calls, as `rolecast init --log` does.
+
+        The new reply is compared with the recorded one. Tool calls are compared by value, but for those of the `tools`
+        that have the policy `read`. Labels must be spelt alike. Other text goes to `eval_fn(recorded, new)`, which is
+        by default a judge on today's model, and is asked about at most three of a role's replies in a run. A run
+        scores the share of matching steps in its worst role, and the metric `actions` says whether all its actions
+        were today's. Such a search compares steps and not whole runs, so confirm its pick with a rollout.
+
+        Raises a `ConfigError` if no run can be replayed, a role has no call in the log, or a provider's key is missing.
+        """
+        from rolecast.logs.search import prepare
+
+        if eval_fn is not None:
+            _check_call("eval_fn", eval_fn, "expected", "actual", named=extras_of(eval_fn))
+        candidates = _checked_models(models)
+        log = prepare(runs, candidates, roles, eval_fn, Tools.parse(tools))
+        problem = cls(
+            log.scorer.replayer,
+            candidates,
+            eval_fn=log.scorer,
+            inputs=log.rows,
+            roles=log.roles,
+            version=version,
+            exclude=exclude,
+            tools=log.scorer.tools.to_dict(),
+        )
+        problem._replayed = True
+        problem._left_out = log.left_out
+        if log.recorded:
+            problem._take_recorded(log.rows, log.left_out)
+        return problem
+
+    def _take_recorded(self, rows: Iterable[Datapoint], left_out: Mapping[str, int]) -> None:
+        """Use rows from a log, whose `expected` is today's output."""
+        self.dataset = tuple(rows)
+        self._left_out = dict(left_out)
+        self._recorded = True
 
     def _todays(self) -> dict[str, Any] | None:
         """The combination that the agent uses as it is, if the rules name the model of every role that is searched."""
