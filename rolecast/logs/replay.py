@@ -64,7 +64,7 @@ class Replayer:
         return self._casts[given["calls"]]
 
     async def __call__(self, given: Mapping[str, Any]) -> list[Step]:
-        """The calls go one after another, as in production, so that a provider's prompt cache works as it does there."""
+        """The calls go one after another, so that a provider's prompt cache works as it does in production."""
         output = []
         async with chat.client() as client:
             for role, call in self.steps(given):

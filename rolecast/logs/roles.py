@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,13 +10,14 @@ from dataclasses import replace
 from rolecast.calls.roles.casting import Casting
 from rolecast.core.calls import Call
 from rolecast.core.roles import Role
+from rolecast.core.secrets import Secrets
 from rolecast.discover import Discovered, from_calls
 from rolecast.logs.rows import billed
 from rolecast.logs.runs import LoggedCall, LoggedRun
 from rolecast.providers import Conversation, ModelReply
 from rolecast.scorers.choosing import scorer_for_outputs
 
-_RUNS_READ = 60  # for the first rules, since discovery compares prompts with each other
+_RUNS_READ = 30  # for the first rules, since discovery compares prompts with each other
 _ROUNDS = 4
 _REPLIES_READ = 300
 
@@ -28,8 +30,9 @@ def find_roles(runs: Sequence[LoggedRun]) -> Discovered:
     distinct = list({repr(run.input): run for run in runs}.values())  # a repeated input would pass for fixed text
     random.Random(0).shuffle(distinct)
     read, rest = distinct[:_RUNS_READ], distinct[_RUNS_READ:]
+    redact = Secrets(os.environ).redact
     for _ in range(_ROUNDS):
-        found = from_calls([(run.input, [_as_seen(call) for call in run.calls]) for run in read])
+        found = from_calls([(run.input, [_as_seen(call) for call in run.calls]) for run in read], redact)
         missed = [run for run, calls in zip(rest, cast(rest, found), strict=True) if not all(r for r, _ in calls)]
         if not missed:
             break

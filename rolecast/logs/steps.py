@@ -32,6 +32,7 @@ from rolecast.scorers.traits import Traits, traits
 MOST_JUDGED = 3
 """Of one role's replies in one run. The judge costs as much as a call, and a conversation may have dozens."""
 
+_NONSENSE = "Purple kettles rarely swim on the seventh violin."
 _TURNS_SHOWN = 4
 _PROMPT_CHARS = 2_000
 _TURN_CHARS = 1_500
@@ -111,11 +112,11 @@ class StepScorer:
         value = score_of(await result if inspect.isawaitable(result) else result).value
         return value if known.pass_mark is None else float(value >= known.pass_mark)
 
-    def _control(self, expected: Sequence[Step], other: Sequence[Step]) -> list[Step]:
+    def _control(self, expected: Sequence[Step], other: Sequence[Step] | None) -> list[Step] | None:
         """An output that is known to be bad: this run's, with another run's replies in place of its own.
 
         Where the run has free text, only that is replaced. Otherwise a wrong label or action would fail the output,
-        and hide a judge that passes everything.
+        and hide a judge that passes everything. With no `other` it is replaced by nonsense, if there is any.
         """
 
         def is_free_text(step: Step) -> bool:
@@ -125,6 +126,8 @@ class StepScorer:
             return step["role"], bool(step["calls"])
 
         only_text = any(map(is_free_text, expected))
+        if other is None:
+            return [{**s, "text": _NONSENSE} if is_free_text(s) else s for s in expected] if only_text else None
         donors = {each: itertools.cycle([s for s in other if kind(s) == each]) for each in map(kind, other)}
         return [
             next(donors[kind(step)]) if kind(step) in donors and (is_free_text(step) or not only_text) else step

@@ -33,9 +33,9 @@ def load_dataset(
     ways, or a row that lacks its input or answer, raises a `ConfigError` with the line. A file of traces, as
     `load_log` reads them, gives each run's input and the answer that the agent gave.
     """
-    if isinstance(path, str | os.PathLike) and input in (None, LAST_USER) and expected in (None, [], ()):
-        if (runs := runs_in(Path(path).expanduser(), encoding)) is not None:
-            return _rows_of(runs, path, labelled=expected is None, tags=tags)
+    may_be_log = isinstance(path, str | os.PathLike) and input in (None, LAST_USER) and expected in (None, [], ())
+    if may_be_log and (runs := runs_in(Path(path).expanduser(), encoding)) is not None:
+        return _rows_of(runs, path, labelled=expected is None, tags=tags)
     return read_dataset(path, input, expected, tags, encoding)
 
 
