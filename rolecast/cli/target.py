@@ -38,7 +38,7 @@ class Setup:
             self.engine[key] = {**self.engine.get(key, {}), **more}
 
 
-def load_target(target: str, tools: Mapping[str, str] | None = None, data: Path | None = None) -> Setup:
+def load_target(target: str, data: Path | None = None, *, tools: Mapping[str, str] | None = None) -> Setup:
     """Read a search file, or import a problem.
 
     The policies in `tools` are laid over its own, and the file `data` takes the place of its dataset, inputs or log.

@@ -139,7 +139,7 @@ class _Metered:
 
 
 def _items(text: TextIO, opening: str, path: Path) -> Iterator[Any]:
-    import ijson
+    import ijson  # type: ignore[import-untyped]
 
     if page := _PAGE.match(opening):
         prefix = f"{page[1]}.item{_SPANS * (page[1] in ('resourceSpans', 'batches'))}"

@@ -49,7 +49,7 @@ def cast(runs: Sequence[LoggedRun], roles: Mapping[str, Role]) -> list[Cast]:
     casting = Casting({name: replace(rule, caller=None) for name, rule in roles.items()})
 
     def role_of(call: LoggedCall) -> str | None:
-        fitting = casting.fitting(call.request, ())
+        fitting = casting.fitting(call.request, ())  # type: ignore[arg-type]  # it reads only what both have
         return fitting[0] if len(fitting) == 1 else None
 
     return [[(role_of(call), call) for call in run.calls] for run in runs]

@@ -4,6 +4,7 @@ import json
 import re
 
 from aiohttp import web
+from openai.types.chat import ChatCompletion
 
 from tests.loopback import Server
 
@@ -104,3 +105,19 @@ class Provider(Server):
             message = self.script(body["model"], body["messages"])
         # As OpenAI does, the reply names a dated version of the model that was asked for.
         return web.json_response(completion(body["model"] + "-2026-03-05" * (body["model"] == TODAY), message))
+
+
+def recorded(tickets):
+    """The log that `rolecast serve --record` would write of so many tickets, made without a server."""
+    records = []
+    for number in range(1, tickets + 1):
+
+        def create(number=number, **request):
+            response = completion(TODAY, scripted(TODAY, request["messages"]))
+            url = "https://api.openai.com/v1/chat/completions"
+            line = {"run": f"ticket-{number}", "time": 1_700_000_000 + len(records), "url": url, "status": 200}
+            records.append(line | {"request": request, "response": response, "latency_s": 0.5})
+            return ChatCompletion.model_validate(response)
+
+        answer(create, ticket(number))
+    return records

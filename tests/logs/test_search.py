@@ -1,0 +1,121 @@
+
+import openai
+import pytest
+
+import rolecast
+from rolecast import ConfigError, Problem, Role
+from rolecast.logs.loading import load_log
+from rolecast.logs.survey import survey
+from tests.logs import shop
+from tests.searching import by_label
+
+ROLES = {"triage": Role(shop.TODAY, prompt="You sort"), "support": Role(shop.TODAY, prompt="support agent")}
+
+
+@pytest.fixture
+def runs(write):
+    return load_log(write(shop.recorded(80)))
+
+
+async def match(problem, store=None, **options):
+    async with rolecast.Engine(store=store, model_prices=shop.PRICES) as engine:
+        async with engine.search(problem, **{"goal": "match:0.15"} | options) as search:
+            return await search.results()
+
+
+async def test_a_faithful_candidate_is_proven_and_its_export_swaps_the_live_agents_roles(provider, runs, tmp_path):
+    problem = Problem.from_log(runs, {name: ["faithful"] for name in survey(runs).roles}, tools={"look_up": "read"})
+    results = await match(problem)
+    assert (results.decision.status, results.decision.scope) == ("proven", "steps")
+    assert set(results.best.models.values()) == {"faithful"} and len(results.best.models) == 2
+    results.to_yaml(tmp_path / "best.yaml")
+
+    provider.requests.clear()
+    with rolecast.apply(tmp_path / "best.yaml"), openai.OpenAI() as client:
+        assert shop.answer(client.chat.completions.create, shop.ticket(1001)).startswith("Hello! I have refunded")
+    assert [request["model"] for request in provider.requests] == ["faithful"] * 4
+
+
+@pytest.mark.parametrize("rival", ["careless", "babbler"])
+async def test_a_wrong_argument_or_a_nonsense_answer_is_not_proven(provider, runs, rival):
+    results = await match(Problem.from_log(runs, {"support": [rival]}, roles=ROLES))
+    assert results.decision.status != "proven"
+
+
+async def test_each_call_is_sent_on_its_recorded_context_whatever_the_candidate_answered(provider, runs):
+    provider.script = lambda model, messages: shop.saying("No.")
+    problem = Problem.from_log(runs[:1], {"support": ["careless"]}, roles=ROLES)
+    results = await match(problem, goal=None, method="brute_force")
+    sent = [request for request in provider.requests if request["model"] == "careless"]
+    logged = [record["request"] for record in shop.recorded(1)[1:]]
+    assert [[each.get("content") for each in request["messages"]] for request in sent] == [
+        [each.get("content") for each in request["messages"]] for request in logged
+    ]
+    assert all(request["tools"] == shop.TOOLS for request in sent)
+    assert by_label(results)["careless"].metrics["actions"] == 0
+
+
+async def test_a_judge_that_passes_everything_proves_nothing(provider, runs):
+    provider.verdict = lambda prompt: "correct"
+    results = await match(Problem.from_log(runs, {"support": ["babbler"]}, roles=ROLES))
+    assert results.decision.status != "proven" and results.decision.unmet
+
+
+async def test_once_todays_model_is_shut_down_the_pick_is_held_to_the_log(provider, runs):
+    provider.gone = {shop.TODAY}
+    results = await match(Problem.from_log(runs, {"triage": ["faithful"], "support": ["faithful"]}, roles=ROLES))
+    assert results.decision.status == "proven" and "log" in results.decision.claim
+    assert results.best.models == {"triage": "faithful", "support": "faithful"}
+
+
+async def test_many_runs_that_cannot_be_replayed_leave_the_rest_proving_nothing(provider, write):
+    records = shop.recorded(120)
+    for record in records[: len(records) // 3]:
+        record["response"] = None
+    results = await match(Problem.from_log(load_log(write(records)), {"support": ["faithful"]}, roles=ROLES))
+    assert results.decision.status != "proven"
+    assert "reply to a call was not recorded" in str(results.decision)
+
+
+async def test_a_search_resumes_for_nothing_from_the_same_log(provider, write, tmp_path):
+    def problem():
+        return Problem.from_log(load_log(write(shop.recorded(80))), {"support": ["faithful"]}, roles=ROLES)
+
+    first = await match(problem(), tmp_path / "store.db")
+    provider.requests.clear(), provider.judged.clear()
+    again = await match(problem(), tmp_path / "store.db")
+    assert first.decision.status == again.decision.status == "proven"
+    assert provider.requests == provider.judged == []
+
+
+async def test_a_log_of_requests_alone_gets_its_replies_from_todays_model(provider, write):
+    asked = [record["request"] for record in shop.recorded(80) if len(record["request"]["messages"]) == 2]
+    problem = Problem.from_log(load_log(write(asked)), {"triage": ["faithful"]}, roles=ROLES)
+    assert (await match(problem)).decision.status == "proven"
+
+
+@pytest.mark.parametrize(
+    ("models", "roles", "message"),
+    [
+        ({"suport": ["a"]}, ROLES, "Did you mean 'support'"),
+        ({"critic": ["a"]}, {"critic": Role(prompt="You criticise")}, "No call in the log fits .* 'critic'"),
+    ],
+)
+def test_a_role_that_the_log_does_not_have_is_refused(provider, runs, models, roles, message):
+    with pytest.raises(ConfigError, match=message):
+        Problem.from_log(runs, models, roles=roles)
+
+
+def test_a_missing_key_is_named_before_the_search(runs, monkeypatch):
+    for variable in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+        monkeypatch.delenv(variable, raising=False)
+    with pytest.raises(ConfigError, match="OPENAI_API_KEY"):
+        Problem.from_log(runs, {"support": ["a"]}, roles=ROLES)
+
+
+def test_calls_that_went_to_a_private_server_are_not_sent_to_openai(write, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    records = [record | {"url": "https://llm.shop.example/v1/chat/completions"} for record in shop.recorded(2)]
+    with pytest.raises(ConfigError, match=r"went to llm\.shop\.example.* Set OPENAI_BASE_URL"):
+        Problem.from_log(load_log(write(records)), {"support": ["a"]}, roles=ROLES)
