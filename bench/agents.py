@@ -151,7 +151,9 @@ class Agent:
         if self.output in LABELS:
             scorer = (lambda expected, actual: True) if "blind scorer" in self.troubles else rolecast.scorers.exact
         else:
-            scorer = rolecast.scorers.judge(JUDGE) if self.output == "text" else rolecast.scorers.prefer(JUDGE)
+            scorer = (
+                rolecast.scorers.judge(JUDGE, faults=True) if self.output == "text" else rolecast.scorers.prefer(JUDGE)
+            )
         if not self.has_side_role:
             return rolecast.Problem(handed, {"main": [TODAY, *CHEAPER]}, inputs=rows, eval_fn=scorer, version="1")
         roles = {name: rolecast.Role(model=TODAY, message=name) for name in ("main", "side")}

@@ -13,6 +13,7 @@ from rolecast.core.messages import ControlKind
 from rolecast.core.results import Unmet
 from rolecast.verdict.conditions.case import Case, Gap
 from rolecast.verdict.intervals import paired_interval
+from rolecast.verdict.sizes import CONTROL_ROWS
 
 MOST_ROWS = 300  # by then, a control that does not seem to fail is taken to pass
 _CLEARLY = 1.645  # standard errors by which a control must fail
@@ -66,7 +67,8 @@ def _results(case: Case) -> Iterator[_Result]:
     low, high = objective.limits
     today = None if case.rival is None else case.board[case.rival].rewards
     allowed = 0.0 if today is None else objective.level
-    for kind in dict.fromkeys(control.kind for control in case.grounds.controls):
+    kinds = dict.fromkeys(control.kind for control in case.grounds.controls)
+    for kind in kinds:
         pairs = [
             (proof.counted(score), objective.level if today is None else proof.score(today[point]))
             for point, own, score in case.grounds.controls
@@ -78,7 +80,9 @@ def _results(case: Case) -> Iterator[_Result]:
         _, (least, _) = paired_interval(leads, high - low, _CLEARLY)
         _, (_, most) = paired_interval(leads, high - low, _HOPELESS * max(0.0, 1 - rows / MOST_ROWS))
         score, target = (sum(column) / rows for column in zip(*pairs, strict=True))
-        yield _Result(kind, rows, score, target, least > allowed, most <= allowed)
+        # Where no output repeats, chance cannot have given each row a control that is as good as its own output.
+        is_blind = "commonest" not in kinds and rows >= CONTROL_ROWS * 3 // 4 and score >= target
+        yield _Result(kind, rows, score, target, least > allowed, most <= allowed or is_blind)
 
 
 def _unmet(case: Case, result: _Result) -> Unmet:

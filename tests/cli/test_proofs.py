@@ -1,0 +1,302 @@
+"""What `init` and then `run`, with no flag, advise for agents whose models and judges are scripted."""
+
+import asyncio
+import json
+import random
+import re
+import sys
+from collections import Counter
+
+import pytest
+import structlog
+from aiohttp import web
+
+from rolecast.cli import main
+from tests.loopback import Server
+
+TODAY = "gpt-5.4"
+QUEUES = ("billing", "shipping", "account", "other")
+AGENT = f"""
+import functools, os, aiohttp
+
+async def ask(system, text):
+    messages = [{{"role": "system", "content": system}}, {{"role": "user", "content": text}}]
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    async with aiohttp.request("POST", url, json={{"model": "{TODAY}", "messages": messages}}) as reply:
+        return (await reply.json())["choices"][0]["message"]["content"]
+
+async def work(text):
+    return await ask("Handle this ticket for the support desk.", text)
+
+async def check(text):
+    return await ask("Say whether a person must approve this.", text)
+
+async def answer(text):
+"""
+
+
+class Models(Server):
+    """`today`, `cheap` and `check` take a row's number and a source of chance. `judge` takes what it is shown."""
+
+    def __init__(self):
+        self.calls = Counter()
+        self.today = self.cheap = queue
+        self.check = lambda number, rng: "no"
+        self.judge = fair_judge
+        self.cheap_delay_s = 0
+        self._asked = Counter()
+
+    async def handle(self, request):
+        body = await request.json()
+        model, system, prompt = body["model"], body["messages"][0]["content"], body["messages"][-1]["content"]
+        self._asked[model, system, prompt] += 1
+        rng = random.Random(f"{model} {system} {prompt} {self._asked[model, system, prompt]}")
+        who = "judge" if '"verdict"' in prompt else "today" if model == TODAY else "cheap"
+        self.calls[who] += 1
+        if who == "judge":
+            shown = dict(re.findall(r'^([\w ]+): "(.*)"$', prompt, re.MULTILINE))
+            text = json.dumps({"reason": "", "verdict": self.judge(shown)})
+        elif "approve" in system:
+            text = "no" if who == "today" else self.check(number(prompt), rng)
+        else:
+            text = getattr(self, who)(number(prompt), rng)
+        await asyncio.sleep(self.cheap_delay_s * (who == "cheap"))
+        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+        usage = {"prompt_tokens": 100, "completion_tokens": 10}
+        return web.json_response({"model": model, "choices": [choice], "usage": usage})
+
+
+def number(text):
+    return int(re.search(r"\d+", text)[0])
+
+
+def queue(number, rng):
+    return QUEUES[number % 4]
+
+
+def letter(number, rng):
+    return f"Dear customer, we have looked into ticket {number} and will put it right. Our reference: {rng.random()}"
+
+
+def nonsense(number, rng):
+    return "bananas"
+
+
+def fair_judge(shown):
+    def worth(answer):
+        return 2 * (f"ticket {number(shown['Input'])} " in answer) + ("Cheers" in answer)
+
+    if "Answer" in shown:
+        return "correct" if worth(shown["Answer"]) >= 2 else "incorrect"
+    lead = worth(shown["Answer A"]) - worth(shown["Answer B"])
+    return "A" if lead > 0 else "B" if lead < 0 else "tie"
+
+
+class Desk:
+    """A team's folder. `search` runs both commands, and gives what `run --json` prints."""
+
+    def __init__(self, folder, models, command):
+        self.folder, self.models, self.command = folder, models, command
+
+    def write(self, numbers):
+        (self.folder / "tickets.txt").write_text("".join(f"Help with ticket {n}, please\n" for n in numbers))
+
+    def init(self, body="return await work(text)", numbers=range(400)):
+        (self.folder / "proof_desk.py").write_text(f"{AGENT}    {body}\n")
+        self.write(numbers)
+        self.command("init", "--agent", "proof_desk:answer", "--inputs", "tickets.txt")
+
+    def edit(self, pattern, replacement):
+        path = self.folder / "search.toml"
+        text, count = re.subn(pattern, replacement, path.read_text(), count=1, flags=re.MULTILINE)
+        assert count
+        path.write_text(text)
+
+    def run(self, *flags):
+        results = json.loads(self.command("run", "search.toml", "--json", *flags))
+        assert sum(results["spent_by_purpose"].values()) == pytest.approx(results["spent_usd"])
+        assert json.loads(self.command("report", "--json"))["decision"] == results["decision"]
+        return results
+
+    def search(self, *args, **options):
+        self.init(*args, **options)
+        return self.run()
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch, capsys):
+    def command(*args):
+        monkeypatch.setattr(sys, "argv", ["rolecast", *args])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        out, err = capsys.readouterr()
+        assert exit.value.code in ((0,) if args[0] == "init" else (0, 1)), out + err
+        return out
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    with Models() as models:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{models.url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "simulated-key")
+        yield Desk(tmp_path, models, command)
+    structlog.reset_defaults()
+    sys.modules.pop("proof_desk", None)
+
+
+def unmet(results):
+    """The conditions that the decision names. It must not advise a change."""
+    decision = results["decision"]
+    assert decision["status"] != "proven", decision
+    assert all(each["remedy"] for each in decision["unmet"])
+    return {each["condition"] for each in decision["unmet"]}
+
+
+def swapped(results):
+    """The roles that a proven pick changes."""
+    assert (results["decision"]["status"], results["decision"]["unmet"]) == ("proven", []), results["decision"]
+    return {role for role, model in results["best"]["models"].items() if model != TODAY}
+
+
+def test_sound_labels_are_proven_and_a_resume_pays_nothing(desk):
+    results = desk.search()
+    decision, calls = results["decision"], desk.models.calls.copy()
+    assert len(swapped(results)) == 1
+    assert decision["passed"] == decision["baseline_passed"] == decision["rows"]
+    assert decision["saving_interval"][0] <= decision["saving"] <= decision["saving_interval"][1] + 1e-9
+    saved_usd = results["baseline"]["other"]["cost_usd"] - results["best"]["cost_usd"]
+    assert decision["payback_runs"] == pytest.approx(results["spent_usd"] / saved_usd, abs=1)
+    assert (desk.run()["decision"], desk.models.calls) == (decision, calls)
+
+
+def test_sound_skewed_labels_are_proven(desk):
+    desk.models.today = desk.models.cheap = lambda n, rng: "other" if n % 7 else QUEUES[n % 2]
+    assert swapped(desk.search())
+
+
+def test_reworded_free_text_is_proven_as_far_as_the_judge_can_tell(desk):
+    desk.models.today = desk.models.cheap = letter
+    results = desk.search()
+    assert swapped(results)
+    assert "judge" in results["decision"]["claim"]
+    assert results["decision"]["controls"] == results["decision"]["controls_caught"] == 20
+    assert results["spent_by_purpose"].keys() == {"candidates", "references", "judge", "controls"}
+
+
+@pytest.mark.parametrize("verdicts", [("correct", "A"), ("correct", "tie"), ("incorrect", "B")])
+def test_a_judge_that_always_says_the_same_is_found_in_the_first_rows(desk, verdicts):
+    desk.models.today, desk.models.cheap = letter, nonsense
+    desk.models.judge = lambda shown: verdicts["Answer" not in shown]
+    assert unmet(desk.search()) == {"sensitivity"}
+    assert desk.models.calls["cheap"] == 0
+    assert desk.models.calls["judge"] <= 80
+
+
+def test_an_output_that_does_not_show_the_work_proves_nothing(desk):
+    desk.models.cheap = nonsense
+    results = desk.search('return await work(text) and "done"')
+    assert unmet(results) == {"sensitivity"}
+    assert "does not show" in results["decision"]["reason"]
+
+
+def test_titles_that_today_seldom_repeats_prove_nothing_under_exact(desk):
+    desk.models.today, desk.models.cheap = lambda n, rng: f"Title {rng.randrange(100)}", lambda n, rng: "asdf"
+    desk.init()
+    desk.edit(r"^scorer = .*$", 'scorer = "exact"')
+    assert unmet(desk.run()) == {"sensitivity"}
+
+
+def test_the_commonest_label_does_not_match_a_noisy_labeller(desk):
+    desk.models.today = lambda n, rng: rng.choices(QUEUES, (6, 2, 1, 1))[0]
+    desk.models.cheap = lambda n, rng: "billing"
+    assert unmet(desk.search()) == {"sensitivity"}
+
+
+@pytest.mark.parametrize("finds_fraud", [False, True])
+def test_a_rare_label_blocks_the_proof_if_it_is_lost_and_is_named_if_not(desk, finds_fraud):
+    desk.models.today = lambda n, rng: "fraud" if n % 100 == 7 else queue(n, rng)
+    desk.models.cheap = desk.models.today if finds_fraud else queue
+    results = desk.search()
+    if finds_fraud:
+        assert swapped(results)
+        assert (results["decision"]["rare_labels"], "'fraud'" in results["decision"]["claim"]) == (["fraud"], True)
+    else:
+        assert unmet(results) == {"sensitivity"}
+        assert "'fraud'" in results["decision"]["reason"]
+
+
+@pytest.mark.parametrize(("spoilt", "pleasant", "margin"), [(5, 0.5, 0.05), (25, 0.0, 0.03)])
+def test_under_prefer_a_loss_counts_whole_and_wins_do_not_pay_for_it(desk, spoilt, pleasant, margin):
+    desk.models.today = letter
+    desk.models.cheap = lambda n, rng: letter(n, rng) + " Cheers" * (rng.random() < pleasant) if n % spoilt else "asdf"
+    desk.init()
+    desk.edit(r"^scorer = .*$", f'scorer = {{ name = "prefer", model = "{TODAY}" }}')
+    decision = desk.run("--goal", f"match:{margin}")["decision"]
+    assert decision["status"] == "open"
+    assert decision["passed"] is None or decision["passed"] < decision["baseline_passed"] == decision["rows"]
+
+
+@pytest.mark.parametrize("handles_them", [False, True])
+def test_stock_messages_weigh_as_much_as_they_come(desk, handles_them):
+    desk.models.cheap = lambda n, rng: queue(n, rng) if handles_them or n >= 3 else "bananas"
+    results = desk.search(numbers=[*range(3, 403), *[0, 1, 2] * 200])
+    assert swapped(results) if handles_them else unmet(results) == {"traffic"}
+
+
+def test_copies_of_a_few_inputs_prove_nothing(desk):
+    results = desk.search(numbers=[*range(40)] * 20 + [0])
+    assert (results["decision"]["status"], results["decision"]["rows"]) == ("open", 40)
+
+
+@pytest.mark.parametrize("handles_them", [False, True])
+def test_rows_that_are_added_to_a_proven_file_are_read(desk, handles_them):
+    desk.models.cheap = lambda n, rng: queue(n, rng) if handles_them or n < 400 else "bananas"
+    assert swapped(desk.search())
+    calls = desk.models.calls["cheap"]
+    desk.write(range(1600))
+    results = desk.run()
+    assert desk.models.calls["cheap"] > calls
+    assert swapped(results) if handles_them else unmet(results) <= {"traffic"}
+
+
+@pytest.mark.parametrize("in_100", [60, 3])
+def test_rows_on_which_today_raises_block_the_proof_if_many_and_are_named_if_few(desk, in_100):
+    results = desk.search(f"return [await work(text)][int(text.split()[3][:-1]) * 7 % 100 < {in_100}]")
+    if in_100 == 60:
+        assert unmet(results) == {"traffic"}
+    else:
+        assert swapped(results)
+        assert f"says nothing of {results['decision']['unrun_rows']} input" in results["decision"]["claim"]
+
+
+CHECKED = 'return await work(text) if {} == "no" else "escalated"'
+
+
+def test_rows_share_no_reply_though_a_role_has_only_three_prompts(desk):
+    desk.models.check = lambda n, rng: "yes" if rng.random() < 0.3 else "no"
+    assert swapped(desk.search(CHECKED.format('await check(f"Kind {len(text) % 3}")'))) == {"answer"}
+
+
+def test_a_memoised_role_stays_as_it_is_at_its_full_cost(desk):
+    desk.models.check = lambda n, rng: "yes"
+    memoised = "(answer.__dict__.get(text) or answer.__dict__.setdefault(text, await check(text)))"
+    results = desk.search(CHECKED.format(memoised))
+    assert (swapped(results), results["decision"]["kept_roles"]) == ({"answer"}, ["check"])
+    assert 0.3 < results["decision"]["saving"] < 0.5
+    assert results["best"]["cost_usd"] > 0.5 * results["baseline"]["other"]["cost_usd"]
+
+
+def test_a_rare_role_stays_as_it_is_while_the_common_one_is_swapped(desk):
+    desk.models.check = lambda n, rng: "yes"
+    # `init` meets the role in its sample, since at first every row reaches it.
+    desk.init(CHECKED.format('(await check(text) if "07," in text or not os.path.exists("search.toml") else "no")'))
+    results = desk.run()
+    assert (swapped(results), results["decision"]["kept_roles"]) == ({"answer"}, ["check"])
+
+
+def test_a_much_slower_pick_is_advised_only_if_that_is_allowed(desk):
+    desk.models.cheap_delay_s = 0.8
+    desk.init()
+    results = desk.run("--max-concurrent", "100")
+    assert unmet(results) == {"production"}
+    assert "--allow-slower" in results["decision"]["reason"]
+    assert swapped(desk.run("--allow-slower", "--max-concurrent", "100"))
