@@ -40,7 +40,6 @@ from rolecast.core.errors import StoreError
 from rolecast.core.messages import Advice, Consult, Control, Controlled
 from rolecast.core.outcomes import Cell, Outcome
 from rolecast.core.space import Space
-from rolecast.providers.faults import stored_kind
 from rolecast.runners.calling import in_own_task
 from rolecast.runners.evaluator import Assignment, Evaluation
 from rolecast.runners.references import REFERENCE, References, labelled, recorded, unscored
@@ -214,7 +213,7 @@ class Executor:
         refusal = self._meter.refusal(cell)
         if refusal is None:
             roster.answered(cell.arm, outcome.calls)
-        elif refusal.lasting and cell.arm == self._proving.logged and stored_kind(refusal.cause) == "candidate":
+        elif refusal.lasting and cell.arm == self._proving.logged and refusal.kind == "candidate":
             self._is_gone = True  # the log stands in for the baseline, so the search goes on
         elif refusal.lasting:
             roster.refused(cell, refusal)

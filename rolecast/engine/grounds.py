@@ -16,7 +16,7 @@ from rolecast.problem import Problem
 from rolecast.providers.pricing import Prices
 from rolecast.runners.references import REFERENCE
 from rolecast.scorers.traits import traits
-from rolecast.store.reader import History, SearchReader, Stored
+from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Spec, load_calls
 from rolecast.store.samples import by_role
 from rolecast.verdict.grounds import Grounds, LoggedRun, are_labels, label_of
@@ -53,14 +53,12 @@ def with_references(grounds: Grounds, reader: SearchReader, rewards: Mapping[int
     spec = reader.spec
     if spec.labelled:
         return grounds
-    rows = {
-        cell: row
-        for cell, row in reader.latest(arm=spec.baseline).items()
-        if cell.repeat == REFERENCE and row.status != "failed"
-    }
+    standing = reader.standing(arm=spec.baseline).items()
+    rows = {cell: row for cell, row in standing if cell.repeat == REFERENCE and row.status != "failed"}
     outputs = reader.outputs([row.id for row in rows.values()])
     labels = {cell.point: label_of(outputs[row.id].output) for cell, row in rows.items()}
-    firsts = [reader.reward(cell, row) for cell, row in rows.items() if grounds.rewritten and cell.point in rewards]
+    repeated = (pair for pair in rows.items() if grounds.rewritten and pair[0].point in rewards)
+    firsts = [reader.reward(cell, row) for cell, row in reader.completed(repeated)]
     return replace(grounds, labels=labels, unseen_usd=_memoised(firsts, [rewards[first.point] for first in firsts]))
 
 
@@ -79,25 +77,26 @@ def _memoised(firsts: Sequence[Reward], seconds: Sequence[Reward]) -> dict[str, 
     return {role: extra_usd[role] for role, n in calls[0].items() if n >= _LEAST_CALLS and calls[1][role] < n / 4}
 
 
-def shared_replies(latest: Mapping[Cell, Stored]) -> set[Cell]:
-    """The runs that reused a reply which was made for another row. A search for no proof lets rows do that."""
-    runs = {cell: row for cell, row in latest.items() if cell.repeat >= 0 and row.calls}
-    if not any('"cached":true' in (row.calls or "") for row in runs.values()):
-        return set()
-    calls = {cell: [c for c in load_calls(row.calls) if c.purpose == "agent"] for cell, row in runs.items()}
-    # A cached call keeps the start time of the call that paid for its reply, which so names that reply.
-    uses = sorted(
-        (call.cached, runs[cell].id, cell, (call.started_at, call.model, call.digest or ""))
-        for cell, own in calls.items()
-        for call in own
-    )
+def shared_replies(reader: SearchReader) -> set[Cell]:
+    """The runs that reused a reply which was made for another row. Only a search for no proof lets rows do that."""
+    runs = sorted((pair for pair in reader.standing().items() if pair[0].repeat >= 0), key=lambda pair: pair[1].id)
+    # A cached call keeps the times of the call that paid for its reply, so those name the reply.
     owners: dict[object, int] = {}
-    return {cell for cached, _, cell, reply in uses if owners.setdefault(reply, cell.point) != cell.point and cached}
+    hits: list[tuple[Cell, object]] = []
+    for cell, row in reader.completed(run for run in runs if run[1].metered):
+        for call in load_calls(row.calls):
+            if call.purpose == "agent" and call.provider != "charge":
+                reply = call.started_at, call.duration_s, call.digest
+                if call.cached:
+                    hits.append((cell, reply))
+                else:
+                    owners[reply] = cell.point
+    return {cell for cell, reply in hits if owners.setdefault(reply, cell.point) != cell.point}
 
 
 def for_proof(history: History, reader: SearchReader) -> History:
     """`history` without the runs that shared a reply between rows. A proof runs those again if it needs them."""
-    if not (history.runs or history.ungraded) or not (shared := shared_replies(reader.latest())):
+    if not (history.runs or history.ungraded) or not (shared := shared_replies(reader)):
         return history
     return replace(
         history,
@@ -109,7 +108,7 @@ def for_proof(history: History, reader: SearchReader) -> History:
 
 def outdated_grounds(spec: Spec, reader: SearchReader, rewards: Mapping[int, Reward]) -> Grounds:
     """What can still be told of a proof that an earlier release stored."""
-    shared = len(shared_replies(reader.latest()))
+    shared = len(shared_replies(reader))
     grounds = Grounds(
         needs_controls=not spec.labelled, rewritten=bool(spec.rules), outdated=True, shared_replies=shared
     )

@@ -31,11 +31,12 @@ def with_stakes(spec: Spec, reader: SearchReader, history: History) -> Spec:
         order = inherited_order(spec.points, _ancestors(proofs))
         return replace(spec, stakes=Stakes(order, purse=token_hex(4)))
     missing = {other.datapoints[point] for other in kin for point in other.missing}
+    from_log = any(other.grounds and other.grounds.from_log for other in kin)
     return replace(
         spec,
         stakes=inherit(spec.keys, spec.points, _ancestors(kin)),
         missing=[point for point, key in enumerate(spec.datapoints) if key in missing],
-        grounds=spec.grounds and replace(spec.grounds, controls=_controls(spec, kin)),
+        grounds=spec.grounds and replace(spec.grounds, controls=_controls(spec, kin), from_log=from_log),
     )
 
 
@@ -44,6 +45,7 @@ def _controls(spec: Spec, kin: list[Spec]) -> tuple[ControlScore, ...]:
     scores = {
         (points[key], kind): score
         for other in kin
+        if other.scorer_data == spec.scorer_data
         for point, kind, score in (other.grounds.controls if other.grounds else ())
         if (key := other.datapoints[point]) in points
     }

@@ -146,4 +146,7 @@ def start_selector(plan: Plan, space: Space, recalled: Recalled, slots: int, bud
     context.board.recall_ungraded(history.refused)
     if spec.baseline is not None:
         context.board.recall_missing(spec.baseline, spec.missing)
-    return Driver(plan.selector, context, history.rewards)
+    driver = Driver(plan.selector, context, history.rewards)
+    if spec.baseline is not None:
+        context.grounds.stand_in(context.board, spec.baseline)
+    return driver

@@ -50,7 +50,6 @@ from rolecast.store.records import Ending, SearchRow, Spec
 from rolecast.store.store import Store
 from rolecast.store.waiting import result_of
 from rolecast.store.writer import SearchWriter
-from rolecast.verdict.grounds import are_labels
 
 if TYPE_CHECKING:
     from rolecast.engine.telemetry.search import SearchSpans
@@ -313,7 +312,7 @@ class Run:
             baseline = driver.board[spec.baseline]
             grounds = with_references(grounds, self._reader, baseline.rewards)
             missing = sorted(baseline.missing)
-        labels = grounds.labels if are_labels(grounds.labels) else {}
+        labels = grounds.labels if grounds.by_label else {}
         grounds = replace(grounds, labels=labels, logged=grounds.logged if grounds.from_log else ())
         return replace(spec, stakes=driver.context.stakes, missing=missing, grounds=grounds)
 

@@ -170,6 +170,9 @@ class Claims:
             named = ", ".join(map(repr, rare[:_MOST_NAMED]))
             more = f" and {len(rare) - _MOST_NAMED:,} more" if len(rare) > _MOST_NAMED else ""
             yield f"{'The label' if len(rare) == 1 else 'The labels'} {named}{more} came too seldom to check."
+        grounds = self._case.grounds
+        if self._case.rival is not None and grounds.by_label and len(grounds.labels) < self._case.points.distinct:
+            yield f"A label that is rarer than about 1 in {len(grounds.labels) // 3:,} may not have come up."
         if decision.unrun_rows:
             yield f"It says nothing of {count(decision.unrun_rows, 'input')} on which today's setup gave no output."
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from rolecast.core.messages import ControlScore, Reward
@@ -67,6 +68,15 @@ class Grounds:
         labels = {int(point): label for point, label in stored["labels"].items()}
         logged = tuple(LoggedRun(*each) for each in stored["logged"])
         return cls(**{**stored, "controls": controls, "labels": labels, "logged": logged})
+
+    @cached_property
+    def by_label(self) -> dict[str, list[int]]:
+        """The datapoints of each label. It is empty unless the outputs are labels."""
+        found: dict[str, list[int]] = {}
+        for point, label in self.labels.items() if are_labels(self.labels) else ():
+            if label is not None:
+                found.setdefault(label, []).append(point)
+        return found
 
     def stand_in(self, board: Scoreboard, baseline: int) -> None:
         """If the search is `from_log`, give the baseline the highest score on every row that it has not run."""

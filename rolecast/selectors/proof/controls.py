@@ -14,6 +14,7 @@ from rolecast.verdict.sizes import CONTROL_ROWS, LABEL_ROWS
 
 _GROWTH = 1.5  # of the rows, at each look that settles nothing
 _MOST_LABEL_ROWS = 4 * LABEL_ROWS  # are read in search of a label that an arm has missed once or twice
+_PROBES = 8  # rows; on fewer, a role whose model is shut down may not be reached
 _MAYBE_SINGLES = 0.4  # of the first rows may have an output that no other has, and yet the outputs be labels
 
 
@@ -46,31 +47,41 @@ class ControlStage:
         if answer.is_gone and context.baseline is not None:
             context.grounds.stand_in(context.board, context.baseline)
 
-    def grade(self, arm: int) -> Generator[Action, None, bool]:
+    def hear_of_shutdown(self, baseline: int) -> Iterator[Action]:
+        """Where a log gave today's outputs, find out whether today's model still answers."""
+        context = self._context
+        assert context.stakes
+        if context.grounds.logged and not context.grounds.from_log:
+            if not context.board[baseline].n:
+                yield Evaluate([baseline], context.stakes.order[:_PROBES])
+            yield from self._ask(Control(baseline, ()))
+
+    def grade(self, arm: int) -> Iterator[Action]:
         """Grade controls on ever more of the first rows, until it is clear whether the scorer catches them.
 
-        `arm` is run on those rows too. Returns false if the scorer cannot support a proof.
+        `arm` is run on those rows too.
         """
         context, case = self._context, case_of(self._context)
         assert context.stakes
-        order, rows = context.stakes.order[: controls.MOST_ROWS], CONTROL_ROWS
         if not controls.are_needed(case):
-            return True
-        while True:
+            return
+        paid_for = context.board[arm].rewards
+        order = sorted(context.stakes.order, key=lambda point: (point not in self._graded, point not in paid_for))
+        order, rows = order[: controls.MOST_ROWS], CONTROL_ROWS
+        while not self._is_settled():
             yield Evaluate([arm], order[:rows])
-            if context.grounds.logged and not context.grounds.from_log:
-                yield from self._ask(Control(arm, ()))  # to hear whether today's model is shut down
             yield from self._drain()
             tally = context.board[arm]
             if fresh := [point for point in order[:rows] if point in tally.rewards and point not in self._graded]:
                 self._graded.update(fresh)
                 yield from self._ask(Control(arm, fresh))
-            gaps = list(controls.check(case := case_of(context)))
-            if any(gap.final for gap in gaps):
-                return False
-            if not gaps or self.cut or rows >= len(order) or tally.n < rows / 2:
-                return True
+            if self.cut or rows >= len(order) or tally.n < rows / 2:
+                return
             rows = int(_GROWTH * rows)
+
+    def _is_settled(self) -> bool:
+        gaps = list(controls.check(case_of(self._context)))
+        return not gaps or any(gap.final for gap in gaps)
 
     def try_labels(self, arm: int) -> Generator[Action, None, bool]:
         """Run the arm on a row of each label that it has yet to give. Returns whether anything new was asked for."""

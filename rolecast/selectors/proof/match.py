@@ -47,8 +47,9 @@ class Match:
         context.stakes = stakes.covering(context.space, BLANKET_SHARE if self._method else _BLANKET_WITH_SCREEN)
         context.lead_with(stakes.order)
         self._controls = ControlStage(context)
+        self._was_screened = bool(stakes.screened)
         self._unpaid = self._is_reading_labels = False
-        self._paid = 0
+        self._paid = self._skips = 0
         self._extra_usd = 0.0
         self._stage = self._method and Stage(self._method, context, _METHOD_SHARE)
         self._actions = self._run()
@@ -84,6 +85,8 @@ class Match:
         return self._context.stakes
 
     def _run(self) -> Iterator[Action]:
+        # A search that ended before, and whose proof needs no further row, pays for nothing more.
+        self._settled_at = self._context.board.n if self._was_screened else None
         yield from self._check_scorer()
         if self._stage:
             yield Evaluate([self._baseline], _LEAST_STEP)
@@ -103,6 +106,7 @@ class Match:
         """End the search here if no arm could be proven, whatever it scored."""
         context = self._context
         if not context.grounds.unchecked:
+            yield from self._controls.hear_of_shutdown(self._baseline)
             yield from self._controls.grade(self._baseline)
         tally = context.board[self._baseline]
         is_broken = tally.failures == tally.n and not context.grounds.unchecked  # which the search says for itself
@@ -129,7 +133,8 @@ class Match:
         context = self._context
         budget_usd = None if context.budget_usd is None else context.budget_usd + context.resumed_usd
         sizes = [size and round(math.log2(size)) for size in (len(self._stakes.order), budget_usd)]
-        return digest(repr((astuple(context.objective), sizes)))[:12]
+        *goal, allow_slower = astuple(context.objective)  # stored terms lack the last, unless it is set
+        return digest(repr((tuple(goal), sizes)) + "slower" * allow_slower)[:12]
 
     def _prove(self) -> Iterator[Action]:
         context, board = self._context, self._context.board
@@ -138,7 +143,7 @@ class Match:
             last = contest if board.pending else None
             self._contest = contest = Contest(case_of(context), self._stakes, last)
             self._pick = self._baseline if contest.pick is None else contest.pick
-            if (yield from self._try_labels(contest)):
+            if (yield from self._try_labels(contest)) or (yield from self._stand_in()):
                 contest = None
                 continue
             chosen = self._worth_running(contest)
@@ -154,8 +159,22 @@ class Match:
             while board.pending > running:
                 yield Wait()
 
+    def _stand_in(self) -> Generator[Action, None, bool]:
+        """Returns whether the log has just taken the place of today's model, which was shut down in mid-search."""
+        context = self._context
+        if context.grounds.from_log or not (context.grounds.logged and self._has_new_skips()):
+            return False
+        yield from self._controls.hear_of_shutdown(self._baseline)
+        return context.grounds.from_log
+
+    def _has_new_skips(self) -> bool:
+        before, self._skips = self._skips, len(self._context.board[self._baseline].skipped)
+        return self._skips > before
+
     def _try_labels(self, contest: Contest) -> Generator[Action, None, bool]:
         """Look for a label that an arm would lose, once it has passed its tests. Returns whether anything ran."""
+        if contest.pick is not None and self._context.board.n == self._settled_at:
+            return False
         self._is_reading_labels = True
         for arm in (*contest.blocked, *([] if contest.pick is None else [contest.pick])):
             if not contest.checklist.rules_out(arm) and (yield from self._controls.try_labels(arm)):

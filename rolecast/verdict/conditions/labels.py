@@ -5,13 +5,12 @@ So a label that an arm missed each time blocks its proof, and the claim names th
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import islice
 
 from rolecast.core.results import Unmet
 from rolecast.verdict.conditions.case import Case, Gap
-from rolecast.verdict.grounds import are_labels
 
 _TRIES = 3  # rows of one label that an arm must miss before it is given up
 _CHECKED = 10  # a label that was compared on fewer rows is too rare to check
@@ -24,7 +23,6 @@ class _Record:
 
     hits: int = 0
     misses: int = 0
-    unasked: list[int] = field(default_factory=list)
 
 
 def check(case: Case, arm: int) -> Iterator[Gap]:
@@ -43,7 +41,15 @@ def too_rare(case: Case, arm: int) -> tuple[str, ...]:
 
 def rows_to_try(case: Case, arm: int) -> list[int]:
     """One more row of each label that the arm has not given yet, and may still."""
-    return [r.unasked[0] for r in _records(case, arm).values() if r.unasked and not r.hits and r.misses < _TRIES]
+    if case.rival is None:
+        return []
+    ours, theirs = case.board[arm], case.board[case.rival]
+    wanted = (label for label, record in _records(case, arm).items() if not record.hits and record.misses < _TRIES)
+    unasked = (
+        (p for p in case.grounds.by_label[label] if not ((ours.has(p) and theirs.has(p)) or p in theirs.skipped))
+        for label in wanted
+    )
+    return [point for points in unasked for point in islice(points, 1)]
 
 
 def _missed(records: Mapping[str, _Record]) -> dict[str, _Record]:
@@ -53,20 +59,15 @@ def _missed(records: Mapping[str, _Record]) -> dict[str, _Record]:
 
 
 def _records(case: Case, arm: int) -> dict[str, _Record]:
-    if case.rival is None or not are_labels(labels := case.grounds.labels):
+    if case.rival is None or not case.grounds.by_label:
         return {}
-    ours, theirs, score = case.board[arm], case.board[case.rival], case.proof.score
+    ours, theirs, score = case.board[arm], case.board[case.rival].rewards, case.proof.score
     low = case.board.objective.limits[0]
-    records: defaultdict[str, _Record] = defaultdict(_Record)
-    for point, label in labels.items():
-        if label is None:
-            continue
-        record = records[label]
-        if point in theirs.rewards and (point in ours.rewards or point in ours.ungraded):
-            if (todays := score(theirs.rewards[point])) > low:
-                hit = point in ours.rewards and score(ours.rewards[point]) > (low + todays) / 2
-                record.hits += hit
-                record.misses += not hit
-        elif point not in theirs.skipped and not (ours.has(point) and theirs.has(point)):
-            record.unasked.append(point)
+    records = {label: _Record() for label in case.grounds.by_label}
+    for point in (*ours.rewards, *ours.ungraded):
+        label = case.grounds.labels.get(point)
+        if label is not None and point in theirs and (todays := score(theirs[point])) > low:
+            hit = point in ours.rewards and score(ours.rewards[point]) > (low + todays) / 2
+            records[label].hits += hit
+            records[label].misses += not hit
     return records
