@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import re
-
 from rolecast.identity.walk import Walk, digest
 
-CREDENTIAL = re.compile(
-    r"(api_?key|secret|password|credentials?|authorization|(access|auth|api|secret|session)_?(token|key))\)?$", re.I
-)
-__all__ = ["CREDENTIAL", "code_version", "content", "digest"]
+__all__ = ["code_version", "content", "digest"]
 
 
 def content(value: object) -> str:

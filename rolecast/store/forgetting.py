@@ -13,7 +13,6 @@ import json
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AsyncExitStack
-from typing import Any
 
 from rolecast.core.errors import StoreError
 from rolecast.store.catalogue import stored_search
@@ -25,11 +24,6 @@ from rolecast.store.relay import Relay
 from rolecast.store.waiting import in_thread, result_of
 
 _LEASES_AT_ONCE = 100  # on SQLite each is an open file
-
-
-async def forget(store: Any, *conditions: Any) -> list[str]:
-    """Use `Store.forget`."""
-    return list(await store.forget(*conditions))
 
 
 async def forget_searches(

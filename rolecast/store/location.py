@@ -25,7 +25,7 @@ class Cursor(Protocol):
 
 class Queries(Protocol):
     def execute(self, sql: str, values: Sequence[Any] = (), /) -> Cursor:
-        """Run a query, written as a `Statement` is."""
+        """Run SQL that SQLite and PostgreSQL both take, with a `?` for each of its values."""
 
 
 class Transaction(Queries, Protocol):
@@ -35,10 +35,7 @@ class Transaction(Queries, Protocol):
 
 @runtime_checkable
 class Location(Protocol):
-    """As text it names the store, with no password. All but `open` block, and any failure is a `StoreError`."""
-
-    async def open(self) -> Any:
-        """Open or create the store, and bring it to today's format. One that is refused is not changed."""
+    """As text it names the store, with no password. Its methods block, and any failure is a `StoreError`."""
 
     def reading(self) -> AbstractContextManager[Queries]:
         """A way to read that leaves the store as it is, and holds up no writer."""

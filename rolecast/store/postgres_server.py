@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import re
 import threading
@@ -114,9 +113,6 @@ class PostgresServer:
 
     def __deepcopy__(self, memo: object) -> PostgresServer:
         return self
-
-    async def open(self) -> Any:
-        return await importlib.import_module("rolecast.store.store").Store.open(self)
 
     def prepare(self) -> None:
         """Create the store, or bring the one that is there to today's format."""

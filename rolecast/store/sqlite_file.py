@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import sqlite3
 import threading
@@ -74,9 +73,6 @@ class SqliteFile:
 
     def __deepcopy__(self, memo: object) -> SqliteFile:
         return self
-
-    async def open(self) -> Any:
-        return await importlib.import_module("rolecast.store.store").Store.open(self)
 
     def prepare(self) -> sqlite3.Connection:
         """Create the store or bring it to today's format, and return a connection to it.

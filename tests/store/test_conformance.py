@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -16,6 +17,8 @@ from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.errors import StoreError
 from rolecast.core.objective import Objective
 from rolecast.core.outcomes import Cell, Outcome, Score
+from rolecast.core.tools import Action
+from rolecast.store.evidence import StoredEvidence
 from rolecast.store.location import locate
 from rolecast.store.reader import SearchReader
 from rolecast.store.records import Ending, Spec
@@ -307,3 +310,24 @@ async def test_retired_scores_count_only_for_searches_that_had_ended(store):
     await add(later, spec, {Cell(0, 1): scored(0.0)})
     assert scores(reader) == scores((await opened(store, spec))[1]) == {Cell(0, 1): 0}
     assert scores(ended) == {Cell(0, 0): 1, Cell(0, 1): 1}
+
+
+async def test_actions_are_read_back_with_their_secrets_masked(store):
+    writer, reader = await opened(store, spec := spec_of(labelled=False, baseline=1))
+    key = "sk-zq8abcdefghij0123456789"
+    reference, run = scored(1.0), scored(1.0)
+    reference.actions = [Action("refund", {"usd": 5, "note": f"with {key}"}, 1, "solver", held=True)]
+    run.actions = [Action("mail", ["a"])]
+    await add(writer, spec, {Cell(1, 0, -1): reference, Cell(0, 0): run})
+    history = reader.history()
+    masked = (Action("refund", {"usd": 5, "note": "with [redacted]"}, 1, "solver", held=True),)
+    assert (history.held, reader.ungraded(history.ungraded[Cell(1, 0, -1)]).actions) == (True, masked)
+    [trace] = StoredEvidence(reader).traces({"solver": "a"})
+    assert (trace.actions, trace.expected_actions) == (tuple(run.actions), masked)
+
+
+async def test_spend_by_purpose_adds_up_to_the_total(store):
+    writer, reader = await opened(store, spec_of())
+    for purpose in ("agent", "agent", "judge"):
+        await result_of(writer.add_payment(replace(CALL, purpose=purpose)))
+    assert (reader.spend_by_purpose(), reader.total_spend().spent_usd) == ({"agent": 0.5, "judge": 0.25}, 0.75)
