@@ -187,7 +187,7 @@ class StoredEvidence:
                 reference = references.get(Cell(spec.baseline or 0, cell.point, -1))
                 expected = db.execute(_REFERENCE, [reference.id]).fetchone() if reference else texts[2:]
                 if reference and expected[2] is None:  # from an earlier release
-                    expected_actions = reader.ungraded(reference.id).actions
+                    expected_actions = tuple(reader.ungraded(reference.id).actions)
                 else:
                     expected_actions = load_actions(expected[2])
                 output, form, trace = db.execute(query, [row.id]).fetchone()

@@ -211,17 +211,17 @@ class SearchReader:
         outcome.state = state
         return outcome
 
-    def spread(self, count: int) -> list[tuple[Cell, Outcome]]:
+    def spread(self, count: int, *, charged: bool = False) -> list[tuple[Cell, Outcome]]:
         """Up to `count` runs that would be reused, evenly from the oldest to the newest, as `ungraded` gives them.
 
-        Only those are taken that can be run again for nothing: they made calls, did not raise, and used no `charge`.
+        Only those are taken that made calls and did not raise, and that used no `charge` unless `charged` allows it.
         One that this search's scorer has scored has that scorer's calls too.
         """
         usable = (pair for pair in self.standing().items() if pair[1].metered and pair[1].status != "failed")
         runs = sorted(
             (row.id, cell, row.status == "scored")
             for cell, row in self.completed(usable)
-            if not _CHARGE.search(row.calls or "")
+            if charged or not _CHARGE.search(row.calls or "")
         )
         places = {round(i * (len(runs) - 1) / max(1, count - 1)) for i in range(count)} if runs else ()
         chosen = (runs[place] for place in sorted(places))

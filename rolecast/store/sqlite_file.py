@@ -85,13 +85,15 @@ class SqliteFile:
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
         with self._explained(), ExitStack() as on_error:
             db = on_error.enter_context(closing(self.connect()))
-            self._format_of(db)
+            found = self._format_of(db)
             checked = self.path and self.path.stat().st_size <= _CHECKED_BYTES
             if checked and db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
                 raise StoreError(f"The store {self} {_CORRUPT}.")
             _use_wal(db)
             db.execute("PRAGMA synchronous = NORMAL")
             self._upgrade(db)
+            if found in (1, 2):
+                self._make_private()
             on_error.pop_all()
         return db
 
@@ -126,6 +128,13 @@ class SqliteFile:
             with db:
                 migrations.check_format(self, self._format_of(db), current=True)
                 yield db
+
+    def _make_private(self) -> None:
+        """Formats 1 and 2 were made readable by all. Any mode but that default is the user's choice, and stays."""
+        for file in (Path(f"{self.path}{suffix}") for suffix in ("", "-wal", "-shm") if self.path):
+            with suppress(OSError):  # it is another user's
+                if file.stat().st_mode & 0o777 == 0o644:
+                    file.chmod(0o600)
 
     def _check_exists(self) -> None:
         if self.path and not self.path.is_file():
