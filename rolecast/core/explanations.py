@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from rolecast.core.results import Transcript
 
-Cause = Literal["cut_short", "malformed", "filtered", "empty", "skipped", "no_tools", "loop", "error"]
+Cause = Literal["cut_short", "malformed", "filtered", "empty", "skipped", "no_tools", "loop", "error", "actions"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,13 +15,15 @@ class Explanation:
     """Why the combination `models` trails the pick.
 
     `role` is the one whose swap accounts for the loss. It is `None` if there is no clear loss, or the evaluations do
-    not trace it to one role. `cause` is what the traces show of it, if anything. `text` says all this in words.
+    not trace it to one role. `cause` is what the traces show of it, if anything. `actions` says, for
+    some datapoints, how the combination's actions differ from today's. `text` says all this in words.
     """
 
     models: dict[str, str]
     role: str | None
     text: str
     cause: Cause | None = None
+    actions: dict[int, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

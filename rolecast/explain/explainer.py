@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection
 from functools import cached_property
 from itertools import islice
 from statistics import fmean, pvariance
@@ -12,13 +12,11 @@ from statistics import fmean, pvariance
 from rolecast.core.explanations import Explanation
 from rolecast.core.results import Findings
 from rolecast.core.space import Space
-from rolecast.core.traces import Trace
+from rolecast.explain.actions import Traces, with_actions
 from rolecast.explain.runs import Habits, Run, is_blurred, reduced
 from rolecast.explain.swaps import Scores, Swaps, beyond_luck, distance, steps
 from rolecast.explain.symptoms import Pair, Symptom, symptoms, unreached
 from rolecast.report.notation import Scale, counted
-
-Traces = Callable[[Mapping[str, str], Collection[int]], Iterable[Trace]]  # of one combination, on some datapoints
 
 _MOST_PAIRS = 100  # runs of one arm whose traces are read
 _ENOUGH_PAIRS = 20  # with fewer, other arms that hold the same candidate are read too
@@ -48,9 +46,9 @@ class Explainer:
     def explain(self, arm: int) -> Explanation:
         """Why any arm of the space trails the pick, whether or not it was run."""
         if arm == self.pick:
-            return Explanation(self.space.models(arm), None, "This is the pick.")
+            return self._with_actions(arm, Explanation(self.space.models(arm), None, "This is the pick."))
         between = [step for role in self._swapped(arm) for step in steps(self.space, self.pick, arm, role)]
-        return self._explain(arm, Swaps(self.findings, self.scores, [arm, *between]))
+        return self._with_actions(arm, self._explain(arm, Swaps(self.findings, self.scores, [arm, *between])))
 
     @cached_property
     def neighbours(self) -> dict[tuple[str, str], int]:
@@ -67,7 +65,8 @@ class Explainer:
 
     def explain_swap(self, role: str, label: str) -> Explanation:
         """`explain` for one of `neighbours`, without fitting the model again."""
-        return self._explain(self.neighbours[role, label], self.nearby)
+        arm = self.neighbours[role, label]
+        return self._with_actions(arm, self._explain(arm, self.nearby))
 
     def loses(self, arm: int, swaps: Swaps) -> bool:
         """Whether an arm clearly trails. That is never said of one that the findings show as a possible tie."""
@@ -85,6 +84,9 @@ class Explainer:
         """An arm's first run on each of some datapoints."""
         runs = self._read(arm, points)
         return {point: self._habits.sharpened(run) if is_blurred(run) else run for point, run in runs.items()}
+
+    def _with_actions(self, arm: int, explanation: Explanation) -> Explanation:
+        return with_actions(explanation, self.scores.get(arm, {}), self._traces)
 
     def _explain(self, arm: int, swaps: Swaps) -> Explanation:
         models = self.space.models(arm)

@@ -9,6 +9,7 @@ from functools import cached_property
 from rolecast.core.errors import StoreError
 from rolecast.core.explanations import Account, Explanation
 from rolecast.core.results import Findings
+from rolecast.explain.actions import with_actions
 from rolecast.explain.changes import Changes
 from rolecast.explain.explainer import Explainer
 from rolecast.store.evidence import StoredEvidence
@@ -27,7 +28,11 @@ class StoredAccounts:
     def explain(self, models: Mapping[str, str]) -> Explanation:
         """Why a combination trails the pick."""
         if self._findings.decision.status == "none":
-            return Explanation(dict(models), None, f"There is no pick to compare with. {self._findings.decision.claim}")
+            alone = Explanation(
+                dict(models), None, f"There is no pick to compare with. {self._findings.decision.claim}"
+            )
+            scores = self._evidence.scores().get(self._spec.space.find(models), {})
+            return with_actions(alone, scores, self._evidence.traces)
         return self._explainer.explain(self._spec.space.find(models))
 
     def account(self) -> Account:

@@ -31,6 +31,7 @@ NOUNS: dict[Cause, str] = {
     "no_tools": "answering without its tools",
     "loop": "longer loops",
     "error": "errors",
+    "actions": "actions that differ from today's",
 }
 _PHRASES: dict[Cause, str] = {
     "cut_short": "the replies of {role} are cut short {detail}",

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from jinja2.utils import htmlsafe_json_dumps
 
 from rolecast.core.results import Combo, Evidence, Transcript
+from rolecast.report import actions
 from rolecast.report.notation import abridged, counted, printable
 
 MOST_COMBINATIONS = 30
@@ -19,12 +20,14 @@ _ESSENTIAL_BYTES = 8_000_000
 _ALL_BYTES = 12_000_000
 
 _Question = tuple[str | None, str | None]
-_Run = tuple[float | None, str | None, str | None]
+_Run = tuple[float | str | None, ...]
 
 
 @dataclass(slots=True)
 class Excerpt:
-    """`questions` maps a datapoint to its input and expected answer; `runs` a rank to score, output and error."""
+    """`questions` maps a datapoint to its input and expected answer; `runs` maps a rank and a datapoint to the
+    score, output and error and, where either run acted, to the actions and how they differ from today's.
+    """
 
     questions: dict[int, _Question] = field(default_factory=dict)
     runs: dict[int, dict[int, _Run]] = field(default_factory=dict)
@@ -90,11 +93,17 @@ def _passed_over(evidence: Evidence, combos: Sequence[Combo]) -> set[int]:
 
 
 def _question(t: Transcript) -> _Question:
-    return _text(t.input), _text(t.expected)
+    held = any(action.held for action in t.expected_actions)
+    expected = [] if held else [t.expected]
+    return _text(t.input), _text("\n".join(filter(None, [*expected, actions.listed(t.expected_actions)])))
 
 
 def _run(t: Transcript) -> _Run:
-    return t.score, _text(t.output), _text(t.error)
+    if not (t.actions or t.expected_actions):
+        return t.score, _text(t.output), _text(t.error)
+    output = None if any(action.held for action in t.actions) else t.output
+    differences = "\n".join(actions.differences(t))
+    return t.score, _text(output), _text(t.error), _text(actions.listed(t.actions)), _text(differences)
 
 
 def _text(text: str | None) -> str | None:

@@ -98,7 +98,9 @@ async def test_a_proven_saving_lists_each_change_with_its_line_and_why_a_role_st
     assert research.reason == "every cheaper candidate loses here, mostly by malformed tool calls"
     assert (write.after, write.reason) == ("a", "it has no other candidate")
     text = summary(results)
-    assert text.startswith("Proven: The pick costs ") and "5% error)" in " ".join(text.split())
+    assert text.startswith("Proven: The pick fails on at most 15 more inputs in 100") and "5% error)" in " ".join(
+        text.split()
+    )
     assert f"\n  triage    a -> b  bench/explain.py:{line}\n  research  a  unchanged: {research.reason}\n" in text
 
 

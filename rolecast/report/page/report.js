@@ -47,6 +47,8 @@ function runCell(side, run, rival, texts) {
   const cell = element("div", `run ${side} ${mood}`, element("small", "", grade));
   if (run.output !== null) cell.append(element("div", "text output", run.output));
   if (run.error) cell.append(element("div", "text error", run.error));
+  if (run.actions) cell.append(field("Actions", run.actions));
+  if (run.differences) cell.append(element("div", "error", field("Actions that differ from today's", run.differences)));
   if (run.calls?.length) cell.append(callList(run.calls, texts));
   return cell;
 }
@@ -64,12 +66,12 @@ const FILTERS = {
   better: ({ left, right }) => scored(left, right) && left.score > right.score,
   wrong: ({ left, right }, top) => scored(left, right) && Math.max(left.score, right.score) < top,
   scores: ({ left, right }) => scored(left, right) && left.score !== right.score,
-  outputs: ({ left, right }) => left && right && (left.output !== right.output || left.error !== right.error),
+  outputs: ({ left, right }) => left && right && ["output", "error", "actions"].some((part) => left[part] !== right[part]),
   errors: ({ left, right }) => left?.error || right?.error,
 };
 
 function mentions({ input, expected, left, right }, words) {
-  const texts = [input, expected, left?.output, left?.error, right?.output, right?.error];
+  const texts = [input, expected, left?.output, left?.error, left?.actions, right?.output, right?.error, right?.actions];
   return texts.some((text) => text?.toLowerCase().includes(words));
 }
 
@@ -88,7 +90,8 @@ function compareOutputs({ questions, runs, calls, texts, reasons }) {
 
   function run(side, point) {
     const found = runs[byId(side).value][point];
-    return found && { score: found[0], output: found[1], error: found[2], calls: calls[byId(side).value][point] };
+    const [score, output, error, actions, differences] = found ?? [];
+    return found && { score, output, error, actions, differences, calls: calls[byId(side).value][point] };
   }
 
   function showMore() {

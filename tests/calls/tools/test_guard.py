@@ -245,7 +245,7 @@ async def test_with_labels_a_held_run_that_the_scorer_cannot_see_is_never_proven
     labelled = rolecast.Problem(
         chat(shop), {"desk": [CARELESS]}, rows, rolecast.scorers.exact, roles=roles, tools=TOOLS
     )
-    results = await search(labelled, "auto", objective="match:0.15")
+    results = await search(labelled, "auto", goal="match:0.15")
     assert shop.refunds == []
     assert results.decision.status != "proven"
     assert any("name `actions`" in warning for warning in results.warnings)
