@@ -11,6 +11,7 @@ DATASET = [(f"How warm is it in {city}?", str(degrees)) for city, degrees in DEG
 CHEAPER = ["gpt-5.4-mini", "gpt-5.4-nano"]
 CITY_SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 MOST_TURNS = 5
+TOOLS = {"temperature": "read"}  # it only looks things up. A tool that changes something would be "hold".
 
 
 def temperature(city: str) -> str:
@@ -25,8 +26,8 @@ def grade(expected, actual):
 async def find_best(agent, candidates):
     """Find the agent's roles, and try the candidates in each beside the model that it uses today."""
     async with rolecast.Engine() as engine:
-        roles = await engine.discover(agent, [question for question, _ in DATASET], budget_usd=0.5)
-        problem = rolecast.Problem(agent, dict.fromkeys(roles, candidates), DATASET, grade, roles=roles)
+        roles = await engine.discover(agent, [question for question, _ in DATASET], budget_usd=0.5, tools=TOOLS)
+        problem = rolecast.Problem(agent, dict.fromkeys(roles, candidates), DATASET, grade, roles=roles, tools=TOOLS)
         async with engine.search(problem, method="brute_force", budget_usd=0.5) as search:
             return roles, await search.results()
 

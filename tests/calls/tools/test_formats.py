@@ -25,10 +25,9 @@ async def test_a_held_tool_never_runs_and_a_wrong_argument_loses_its_row(shop, n
     assert (wrong.output, wrong.error, len(wrong.calls)) == (None, None, 2)
 
 
-@streamed_or_not
-@pytest.mark.parametrize("name", AGENTS)
-async def test_only_the_sound_candidate_is_proven(shop, name, stream):
-    results = await search(problem(AGENTS[name](shop, stream), rows=60), "auto", goal="match:0.15")
+async def test_only_the_sound_candidate_is_proven(shop):
+    """A proof reads only the scores, which the test above shows to be the same in every format."""
+    results = await search(problem(AGENTS["ollama"](shop, True), rows=60), "auto", goal="match:0.15")
     assert shop.refunds == []
     assert (results.decision.status, results.decision.scope) == ("proven", "steps")
     assert results.best.models == {"desk": SOUND}
