@@ -13,7 +13,6 @@ from typer import Option
 from rolecast.cli import options, session, tool_flag
 from rolecast.cli.report import show
 from rolecast.cli.target import Setup, load_method, load_target
-from rolecast.core.tools import Tools
 
 
 def run(
@@ -59,8 +58,7 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Search for the best combination. Running it again resumes."""
-    setup = load_target(target)
-    setup.problem.tools = Tools.parse({**setup.problem.tools.to_dict(), **tool_flag.policies(tool)})
+    setup = load_target(target, tools=tool_flag.policies(tool))
     if method is not None and method != setup.search.get("method"):
         setup.search = _without_method(setup.search) | {"method": load_method(method)}
     setup.search |= options.method_options(option) | options.given(

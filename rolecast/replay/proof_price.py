@@ -52,7 +52,7 @@ class Workload:
 class ProofPrice:
     """A proof at `margin` usually takes `rows` different inputs and `runs` runs of the agent, and costs `cost_usd`.
 
-    `judge_usd` is the judge's part of that. `budget_usd` covers an unlucky search too.
+    `judge_usd` is the judge's part of that. `budget_usd` covers an unlucky search too, as far as the file has rows.
     """
 
     margin: float
@@ -88,7 +88,8 @@ def price_of_proof(work: Workload, margin: float) -> ProofPrice:
         return ProofPrice(margin, rows, runs, None, None, None)
     judge_usd = work.judge_usd * (rows + rivals + CONTROL_ROWS)
     cost_usd = work.todays_usd * (references + rows) + work.rival_usd * rivals + judge_usd
-    return ProofPrice(margin, rows, runs, cost_usd, judge_usd, math.ceil(2 * cost_usd))
+    budget_usd = math.ceil(cost_usd * min(2, UNLUCKY * work.rows / rows))
+    return ProofPrice(margin, rows, runs, cost_usd, judge_usd, budget_usd)
 
 
 def costs_of_a_run(

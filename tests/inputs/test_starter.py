@@ -9,9 +9,9 @@ from rolecast.cli.target import load_target
 from rolecast.core.errors import ConfigError
 from rolecast.core.roles import Role
 from rolecast.core.tools import Tools
-from rolecast.inputs.dataset import load_dataset
 from rolecast.inputs.search_file import read_search_file
 from rolecast.inputs.starter import candidates, write_search_file, write_starter
+from rolecast.problem.loading import load_dataset
 from rolecast.providers.suggest import cheaper
 from rolecast.scorers.named import by_name
 

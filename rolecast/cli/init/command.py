@@ -15,8 +15,6 @@ from rolecast.cli.agent_flag import FORMS, find_agent
 from rolecast.core.errors import ConfigError, number, whole
 from rolecast.identity.fingerprint import content
 
-_FLAGS = {"input": "--input-column", "expected": "--expected-column", "encoding": "--encoding"}
-
 _Columns = list[str] | None
 
 
@@ -26,8 +24,12 @@ def init(
         str | None, Option(metavar="MODULE:NAME|COMMAND", help="Your agent: a function, or 'node bot.js {input}'.")
     ] = None,
     stdin: Annotated[bool, Option("--stdin", help="The command reads its input from standard input.")] = False,
-    inputs: Annotated[Path | None, Option(help="A file of inputs with no answers, such as a log.")] = None,
+    inputs: Annotated[Path | None, Option(help="A file of inputs with no answers.")] = None,
     dataset: Annotated[Path | None, Option(help="A file of inputs with their expected answers.")] = None,
+    log: Annotated[
+        Path | None, Option(help="A file or folder of traces. With no --agent, its recorded calls are searched.")
+    ] = None,
+    model: Annotated[str | None, Option(help="Today's model, for a log that does not name it.")] = None,
     input_column: Annotated[_Columns, Option(help="A name, or a number from 0. Repeat it for a dict.")] = None,
     expected_column: Annotated[_Columns, Option(help="The same, for the answers of --dataset.")] = None,
     tag: Annotated[_Columns, Option(help="A column to slice the results by. Repeat for more.")] = None,
@@ -41,7 +43,8 @@ def init(
     tenant: options.Tenant = None,
     json: options.Json = False,
 ) -> None:
-    """Run your agent a few times, find its roles, and write a search.toml. With no flags, write an example."""
+    """Find the roles of your agent, or of its log, and write a search.toml. With no flags, write an example."""
+    from rolecast.cli.init.reading import logged_warnings, read_rows, survey_log
     from rolecast.cli.init.sampling import Sampler
     from rolecast.cli.init.telling import tell
     from rolecast.inputs import starter
@@ -50,42 +53,68 @@ def init(
     from rolecast.store.sqlite_file import SqliteFile
 
     folder = folder.expanduser()
-    reading = options.given(
-        input=_columns(input_column), expected=_columns(expected_column), tags=_columns(tag), encoding=encoding
-    )
+    files = options.given(inputs=inputs, dataset=dataset, log=log)
+    columns = options.given(input=_columns(input_column), expected=_columns(expected_column), tags=_columns(tag))
+    reading = columns | options.given(model=model, encoding=encoding)
     limits = options.given(budget_usd=budget_usd, timeout_s=timeout_s, tenant=tenant)
-    if agent is None:
-        if reading or limits or stdin or tool or options.given(i=inputs, d=dataset, n=sample, p=price or None, s=store):
-            raise ConfigError(f"These flags are for an agent of your own, and none is named. {FORMS}.")
+    if agent is None and log is None:
+        if files or reading or limits or stdin or tool or price or options.given(sample=sample, store=store):
+            raise ConfigError(
+                f"These flags are for an agent of your own, and none is named. {FORMS}. For a log alone, use --log."
+            )
         _write_example(folder, json)
         return
 
     # All that can be found wrong for nothing comes before the first call.
     starter.check_free(folder)
+    kind = _kind_of_file(files, reading)
+    if agent is None and (stdin or sample is not None or budget_usd is not None):
+        raise ConfigError("With --log alone, init runs nothing, so --stdin, --sample and --budget-usd do not apply.")
     size = None if sample is None else whole("--sample", sample)
-    policies = tool_flag.policies(tool)
     for flag, value in (("--budget-usd", budget_usd), ("--timeout-s", timeout_s)):
         if value is not None:
             number(flag, value, above=0)
+    policies = tool_flag.policies(tool)
     prices = options.prices(price)
-    given, answers = _load(inputs, dataset, reading)
-    named = find_agent(agent.strip(), stdin, folder, given)
     location = locate(folder / options.STORE if store is None else store)
-    starter.make_writable(folder)
-
-    distinct = list({content(one): one for one in given}.values())
-    sampler = Sampler(named.agent, {"store": location, "model_prices": prices}, limits, policies, json)
-    findings = sampler.sample(distinct, size, answers)
-
-    data = {"path": inputs or dataset, **reading} if reading else inputs or dataset
-    source: dict[str, Any] = {"agent" if isinstance(named.written, str) else "command": named.written}
-    source["inputs" if inputs else "dataset"] = data
-    settings = named.settings | options.given(timeout_s=timeout_s, tenant=tenant, model_prices=prices or None)
+    source: dict[str, Any] = {kind: {"path": files[kind], **reading} if reading else files[kind]}
+    settings = options.given(timeout_s=timeout_s, tenant=tenant, model_prices=prices or None)
     if store is not None and isinstance(location, SqliteFile):  # a URL may hold a password, and the file is shared
         settings |= options.given(store=location.path)
+
+    if agent is None:
+        with logged_warnings() as warnings:
+            findings = survey_log(files[kind], reading, policies, Prices(prices))
+    else:
+        with logged_warnings() as warnings:
+            given, answers = read_rows(kind, files[kind], reading, policies)
+        named = find_agent(agent.strip(), stdin, folder, given)
+        source = {"agent" if isinstance(named.written, str) else "command": named.written, **source}
+        settings = named.settings | settings
+        starter.make_writable(folder)
+        sampler = Sampler(named.agent, {"store": location, "model_prices": prices}, limits, policies, json)
+        findings = sampler.sample(list({content(one): one for one in given}.values()), size, answers)
+        findings.references = kind != "log"
+    findings.warnings[:0] = warnings
     path, forecast = findings.write(folder, source, settings, Prices(prices))
     command = f"rolecast run {shlex.quote(str(path))}" + " --store URL" * (not isinstance(location, SqliteFile))
     tell(path, findings, forecast, command, json)
+
+
+def _kind_of_file(files: dict[str, Path], reading: dict[str, Any]) -> str:
+    """Which of `inputs`, `dataset` and `log` was given. Raises a `ConfigError` for a flag that does not go with it."""
+    if len(files) != 1:
+        raise ConfigError(
+            "init needs one file: --inputs FILE with no answers, --dataset FILE with them, or --log FILE with traces."
+        )
+    [kind] = files
+    if kind == "log" and reading.keys() - {"model", "encoding"}:
+        raise ConfigError("A log has no columns, so --input-column, --expected-column and --tag do not apply.")
+    if kind != "log" and "model" in reading:
+        raise ConfigError("--model goes with --log. An agent's models are found by running it.")
+    if kind == "inputs" and "expected" in reading:
+        raise ConfigError("--expected-column goes with --dataset. With --inputs, today's outputs are the answers.")
+    return kind
 
 
 def _write_example(folder: Path, json: bool) -> None:
@@ -102,21 +131,3 @@ def _write_example(folder: Path, json: bool) -> None:
 def _columns(texts: _Columns) -> str | int | list[str | int] | None:
     columns = [int(text) if re.fullmatch(r"[0-9]{1,9}", text) else text for text in texts or ()]
     return columns[0] if len(columns) == 1 else columns or None
-
-
-def _load(inputs: Path | None, dataset: Path | None, reading: dict[str, Any]) -> tuple[list[Any], list[Any] | None]:
-    """The inputs, and the answers if there are any."""
-    from rolecast.problem.loading import load_dataset
-
-    if (inputs is None) == (dataset is None):
-        raise ConfigError("--agent needs one file: --inputs FILE with no answers, or --dataset FILE with them.")
-    if inputs and "expected" in reading:
-        raise ConfigError("--expected-column goes with --dataset. With --inputs, today's outputs are the answers.")
-    try:
-        rows = load_dataset(inputs, **reading, expected=[]) if inputs else load_dataset(dataset, **reading)
-    except ConfigError as error:
-        # The readers word their advice for Python and the search file.
-        flags = [f"{key}= is {flag}" for key, flag in _FLAGS.items() if f" {key}=" in str(error)]
-        unlabelled = " For a file with no answers, use --inputs." * (dataset is not None and " expected=" in str(error))
-        raise ConfigError(f"{error}\nHere, {' and '.join(flags)}.{unlabelled}" if flags else str(error)) from None
-    return [given for given, _ in rows], None if inputs else [expected for _, expected in rows]

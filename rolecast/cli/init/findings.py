@@ -9,6 +9,7 @@ from typing import Any
 
 from rolecast.discover import Discovered
 from rolecast.inputs import starter
+from rolecast.logs.survey import LogSurvey
 from rolecast.providers.pricing import Prices
 from rolecast.replay.proof_price import STEADY, ProofPrice, Workload, choose_margin, costs_of_a_run
 
@@ -20,7 +21,7 @@ class Findings:
     """`roles` were found in `runs` runs, and the search will have `rows` different inputs.
 
     `scorer` is as a search file names it, and `tools` are the policies. `judge_usd`, `disagreement`, `uncommon` and
-    `references` are as in a `Workload`.
+    `references` are as in a `Workload`. `log` is set where there is no agent, and a log's calls are to be replayed.
     """
 
     roles: Discovered
@@ -33,6 +34,7 @@ class Findings:
     disagreement: float = STEADY
     uncommon: float | None = None
     references: bool = True
+    log: LogSurvey | None = None
     spent_usd: float = 0.0
     warnings: list[str] = field(default_factory=list)
 

@@ -11,6 +11,7 @@ import typer
 
 from rolecast.cli import options
 from rolecast.cli.init.findings import BUDGET_USD, Findings
+from rolecast.cli.init.reading import logged_warnings
 from rolecast.cli.target import load_target
 from rolecast.core.errors import ConfigError
 from rolecast.core.tools import Tools
@@ -40,14 +41,15 @@ def tell(path: Path, findings: Findings, price: ProofPrice | None, command: str,
     file = read_search_file(path)
     found = findings.roles
     scorer = file.scorer.name if file.scorer else None
-    warnings = [*findings.warnings, *_doubts(path, findings, file)]
+    warnings = [*dict.fromkeys(findings.warnings), *_doubts(path, findings, file)]
     if price and findings.rows < price.rows:
+        rows = "runs" if findings.log else "different inputs"
         warnings.append(
-            f"The file is too small: a proof usually takes {price.rows:,} different inputs, and there are "
+            f"The file is too small: a proof usually takes {price.rows:,} {rows}, and there are "
             f"{findings.rows:,}. Add more if you can. Otherwise the search will say which margin these do prove."
         )
     budget_usd: float = BUDGET_USD
-    if price and price.cost_usd and price.budget_usd and UNLUCKY * price.cost_usd > BUDGET_USD:
+    if price and price.cost_usd and price.budget_usd and min(price.budget_usd, UNLUCKY * price.cost_usd) > BUDGET_USD:
         budget_usd = price.budget_usd
         command += f" --budget-usd {budget_usd}"
     if json:
@@ -55,18 +57,35 @@ def tell(path: Path, findings: Findings, price: ProofPrice | None, command: str,
         written = {"models": models, "scorer": scorer, "goal": file.goal, "budget_usd": file.budget_usd}
         run = {"roles": roles_as_json(found), "runs": findings.runs, "spent_usd": findings.spent_usd}
         more = {"tools": findings.tools, "forecast": price and asdict(price), "warnings": warnings}
-        options.print_json({"files": [str(path)], **run, **written, **more, "next": command})
+        today = {"today": findings.log.to_dict()} if findings.log else {}
+        options.print_json({"files": [str(path)], **run, **today, **written, **more, "next": command})
         return
-    unpriced = any(call.cost_usd is None for calls in found.calls.values() for call in calls)
-    lines = [describe_roles(found, findings.runs), f"That cost {'at least ' * unpriced}{dollars(findings.spent_usd)}."]
-    lines.append(
-        f"\nWrote {path}: goal {file.goal}, scorer {scorer}, {counted(findings.rows, 'input')}. Edit what it will try:"
-    )
+    settings = [f"goal {file.goal}", *[f"scorer {scorer}"] * bool(scorer)]
+    settings.append(counted(findings.rows, "run" if findings.log else "input"))
+    lines = [_found(findings), f"\nWrote {path}: {', '.join(settings)}. Edit what it will try:"]
     lines.append(options.columns([[role, ", ".join(map(str, listed))] for role, listed in file.models.items()], "  "))
     if price:
         lines.append(f"\n{_forecast(price, findings, budget_usd)}")
     lines += [f"\nWarning: {printable(warning, keep=chr(10))}" for warning in warnings]
     typer.echo("\n".join([*lines, f"\nNext, for at most {dollars(budget_usd)} (or --budget-usd):\n  {command}"]))
+
+
+def _found(findings: Findings) -> str:
+    if findings.log is None:
+        unpriced = any(call.cost_usd is None for calls in findings.roles.calls.values() for call in calls)
+        cost = f"That cost {'at least ' * unpriced}{dollars(findings.spent_usd)}."
+        return f"{describe_roles(findings.roles, findings.runs)}\n{cost}"
+    lines = [
+        f"Found {counted(len(findings.roles), 'role')} in the log, with no call. This is what they cost today:",
+        options.columns(findings.log.describe(), "  "),
+        "The search will send each recorded call to a candidate, with its recorded context. No tool runs.",
+    ]
+    if compared := [name for name in findings.log.tools if Tools.parse(findings.tools).policy(name) != "read"]:
+        lines.append(
+            f"Calls of these tools must be the same as the log's: {printable(', '.join(compared))}. If one only looks "
+            'things up, write NAME = "read" under [tools].'
+        )
+    return "\n".join(lines)
 
 
 def _forecast(price: ProofPrice, findings: Findings, budget_usd: float) -> str:
@@ -83,7 +102,7 @@ def _forecast(price: ProofPrice, findings: Findings, budget_usd: float) -> str:
     if budget_usd > BUDGET_USD:
         sentences.append(
             f"The budget in search.toml is only {dollars(BUDGET_USD)}, so that a run by mistake costs little. To have "
-            f"enough for a proof, pass --budget-usd {budget_usd}."
+            f"enough for the whole search, pass --budget-usd {budget_usd}."
         )
     return " ".join(sentences)
 
@@ -94,7 +113,7 @@ def _doubts(path: Path, findings: Findings, file: SearchFile) -> list[str]:
     doubts = []
     if all(len(listed) == 1 for listed in file.models.values()):
         doubts.append("No cheaper model is known for any role. Add the ones to try under [models].")
-    if len(found.outputs) > 2 and len(tally(found.outputs)) == 1 and not any(found.actions):
+    if not findings.log and len(found.outputs) > 2 and len(tally(found.outputs)) == 1 and not any(found.actions):
         doubts.append(
             "Every run gave the same output. If that is a status and not the answer, any model will match it, and "
             "nothing can be proven. Have the agent return its work."
@@ -110,13 +129,16 @@ def _doubts(path: Path, findings: Findings, file: SearchFile) -> list[str]:
         )
     is_judged = file.scorer is not None and "model" in (file.scorer.model_extra or {})
     hosts = {call.provider for call in calls} - {"openai", "anthropic", "gemini", "charge"}
-    if is_judged and hosts and not os.environ.get("OPENAI_BASE_URL"):
+    if is_judged and not findings.log and hosts and not os.environ.get("OPENAI_BASE_URL"):
         doubts.append(
             f"The agent calls {', '.join(sorted(hosts))}, and the judge would be sent to its maker's own API. Give the "
             'scorer model = { model = "...", base_url = "...", api_key_env = "..." }, or name another judge.'
         )
+    if findings.log:  # it needs no key yet, and may be too large to read twice
+        return doubts
     try:
-        load_target(str(path))
+        with logged_warnings():  # they were collected when the file was first read
+            load_target(str(path))
     except ConfigError as error:
         doubts.append(f"It cannot run yet. {error}")
     return doubts
