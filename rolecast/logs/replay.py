@@ -14,8 +14,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, TypedDict
 
-import httpx
-
 from rolecast.calls import chat
 from rolecast.calls.roles import marks
 from rolecast.core.errors import ConfigError, RolecastError
@@ -68,7 +66,7 @@ class Replayer:
     async def __call__(self, given: Mapping[str, Any]) -> list[Step]:
         """The calls go one after another, so that a provider's prompt cache works as it does in production."""
         output: list[Step] = []
-        async with httpx.AsyncClient(verify=chat._ssl_context(), timeout=chat._TIMEOUT) as client:
+        async with chat.client() as client:
             for role, call in self.steps(given):
                 with marks.role(role) if role else nullcontext():
                     request = _request(call, self._providers[_route(call)])

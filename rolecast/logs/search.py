@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from rolecast.core.choice import Choice
@@ -11,6 +12,7 @@ from rolecast.core.datapoints import Datapoint
 from rolecast.core.errors import ConfigError, unknown
 from rolecast.core.roles import Role, checked_roles
 from rolecast.core.tools import Tools
+from rolecast.logs.judging import JudgeWithSuccessor
 from rolecast.logs.replay import Replayer, step_of
 from rolecast.logs.roles import Cast, cast, find_roles, labellers
 from rolecast.logs.rows import actions_of, billed, replayable
@@ -18,7 +20,7 @@ from rolecast.logs.runs import LoggedRun
 from rolecast.logs.steps import StepScorer
 from rolecast.scorers.actions import has_long_text
 from rolecast.scorers.choosing import default_judge
-from rolecast.scorers.judges import judge
+from rolecast.scorers.judges import Grader, judge
 from rolecast.scorers.matching import exact
 from rolecast.scorers.today import scorer_of
 
@@ -40,20 +42,14 @@ class LogSearch(NamedTuple):
     left_out: dict[str, int]
 
 
-@dataclass
-class _Unlabelled:
-    eval_fn: Callable[..., Any]
-    labelled: bool = False
-
-
 def prepare(
     runs: Iterable[LoggedRun],
-    searched: Iterable[str],
+    models: Mapping[str, Sequence[Any]],
     roles: Mapping[str, Role] | None,
     text_scorer: Callable[..., Any] | None,
     tools: Tools,
 ) -> LogSearch:
-    """As `Problem.from_log`. `searched` are the roles that have candidates."""
+    """As `Problem.from_log`."""
     usable, left_out = with_models(runs)
     answered = [run for run in usable if all(call.reply for call in run.calls)]
     recorded = len(answered) >= (1 - _FEW_UNANSWERED) * len(usable)
@@ -61,15 +57,12 @@ def prepare(
         usable, left_out[_UNANSWERED] = answered, len(usable) - len(answered)
     rules = dict(find_roles(usable)) if roles is None else checked_roles(roles)
     casts = cast(usable, rules)
-    for name in searched:
+    for name in models:
         rules[name] = _with_todays_model(name, rules, casts)
     # Nothing is run, so nothing has to be held. Every tool that is no look-up counts as an action.
     policies = {"*": "run"} | {name: "read" if policy == "read" else "run" for name, policy in tools.policies}
     replayer = Replayer([run.input for run in usable], casts)
-    if text_scorer is None:
-        model = choose_judge(casts)
-        text_scorer = exact if model is None else judge(model, faults=True)
-    scorer = StepScorer(replayer, scorer_of(_Unlabelled(text_scorer)), labellers(casts), Tools.parse(policies))
+    scorer = StepScorer(replayer, _text_scorer(text_scorer, casts, models), labellers(casts), Tools.parse(policies))
     rows = []
     for run, steps, given in zip(usable, casts, replayer.inputs, strict=True):
         expected = [step_of(role, call.reply) for role, call in steps if call.reply] if recorded else None
@@ -101,6 +94,25 @@ def choose_judge(casts: Sequence[Cast]) -> str | Choice | None:
     }
     today = {role: call.model or "" for role, call in writers.items()}
     return default_judge(today, {role: call.provider for role, call in writers.items()}) if writers else None
+
+
+def _text_scorer(
+    given: Callable[..., Any] | None, casts: Sequence[Cast], models: Mapping[str, Sequence[Any]]
+) -> Callable[..., Any]:
+    if given is None:
+        model = choose_judge(casts)
+        given = exact if model is None else judge(model, faults=True)
+    scorer = scorer_of(SimpleNamespace(eval_fn=given, labelled=False))
+    if not isinstance(scorer, Grader):
+        return scorer
+    todays = {call.model for steps in casts for _, call in steps}
+    # `init` lists a role's candidates from the dearest down, and the last role is the one that writes the answer.
+    others = [one for listed in reversed(list(models.values())) for one in listed if _name(one) not in todays]
+    return JudgeWithSuccessor(scorer, others[0]) if others and _name(scorer.model) in todays else scorer
+
+
+def _name(candidate: object) -> object:
+    return candidate.model if isinstance(candidate, Choice) else str(candidate)
 
 
 def _with_todays_model(name: str, rules: Mapping[str, Role], casts: Sequence[Cast]) -> Role:

@@ -7,7 +7,7 @@ from rolecast import ConfigError, Problem, Role
 from rolecast.logs.loading import load_log
 from rolecast.logs.survey import survey
 from tests.logs import shop
-from tests.searching import by_label
+from tests.searching import by_label, search
 
 ROLES = {"triage": Role(shop.TODAY, prompt="You sort"), "support": Role(shop.TODAY, prompt="support agent")}
 
@@ -18,9 +18,8 @@ def runs(write):
 
 
 async def match(problem, store=None, **options):
-    async with rolecast.Engine(store=store, model_prices=shop.PRICES) as engine:
-        async with engine.search(problem, **{"goal": "match:0.15"} | options) as search:
-            return await search.results()
+    engine = {"store": store, "model_prices": shop.PRICES}
+    return await search(problem, engine=engine, **{"method": "auto", "goal": "match:0.15"} | options)
 
 
 async def test_a_faithful_candidate_is_proven_and_its_export_swaps_the_live_agents_roles(provider, runs, tmp_path):
@@ -45,7 +44,7 @@ async def test_a_wrong_argument_or_a_nonsense_answer_is_not_proven(provider, run
 async def test_each_call_is_sent_on_its_recorded_context_whatever_the_candidate_answered(provider, runs):
     provider.script = lambda model, messages: shop.saying("No.")
     problem = Problem.from_log(runs[:1], {"support": ["careless"]}, roles=ROLES)
-    results = await match(problem, goal=None, method="brute_force")
+    results = await match(problem, goal="best", method="brute_force")
     sent = [request for request in provider.requests if request["model"] == "careless"]
     logged = [record["request"] for record in shop.recorded(1)[1:]]
     assert [[each.get("content") for each in request["messages"]] for request in sent] == [
@@ -66,6 +65,7 @@ async def test_once_todays_model_is_shut_down_the_pick_is_held_to_the_log(provid
     results = await match(Problem.from_log(runs, {"triage": ["faithful"], "support": ["faithful"]}, roles=ROLES))
     assert results.decision.status == "proven" and "log" in results.decision.claim
     assert results.best.models == {"triage": "faithful", "support": "faithful"}
+    assert any("faithful judges in its place" in warning for warning in results.warnings)
 
 
 async def test_many_runs_that_cannot_be_replayed_leave_the_rest_proving_nothing(provider, write):

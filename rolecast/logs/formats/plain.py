@@ -116,7 +116,7 @@ def _call(record: Json) -> LoggedCall:
     if "status_code" in mapping(response):  # as OpenAI's batch results wrap it
         status, response = count(response["status_code"]), response.get("body")
     url, request = name(record, "url"), _request(record)
-    endpoint = recognise(HttpRequest("POST", url, {}, b'{"model":"-"}')) if url.startswith("http") else None
+    endpoint = recognise(HttpRequest("POST", url, {}, b""), request) if request and url.startswith("http") else None
     in_path = _MODEL_IN_PATH.search(url)
     latency_s = record.get("latency_s")
     return logged_call(
@@ -125,7 +125,7 @@ def _call(record: Json) -> LoggedCall:
         record,
         model=in_path[1] if in_path else "",
         provider=endpoint.provider if endpoint else name(record, "provider"),
-        address=url if endpoint else "",
+        address=url if "//" in url else "",
         usage=tokens(table(record.get("usage"))),
         latency_s=latency_s if isinstance(latency_s, int | float) else 0.0,
         failed=status >= 400,
