@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from rolecast.core.calls import Usage
 from rolecast.logs.formats.span import count, first, is_cut_json, name, table, unquoted
 from rolecast.logs.runs import LoggedCall
-from rolecast.providers import Conversation, Json, ModelReply, mapping, mappings, read_reply, read_request
+from rolecast.providers import Conversation, Json, ModelReply, mapping, mappings, profile_of, read_reply, read_request
 
 # The parameters that shape a reply. Logs keep them among others that are the SDK's own, and that no provider takes.
 _PARAMETERS = (
@@ -46,6 +46,10 @@ def logged_call(
     reply = _reply(unquoted(answered), answered)
     if reply is not None and usage is not None and reply.usage is None:
         reply = replace(reply, usage=usage)
+    used = reply.usage if reply else None
+    if used and used.cache_read_tokens + used.cache_write_tokens and "cache_control" not in request.hints:
+        # Most logs leave out Claude's cache markers. Without them, a replay would overstate today's cost.
+        request.hints += ["cache_control"] * (profile_of(request.model or "").maker == "anthropic")
     host = urlsplit(address).netloc.rpartition("@")[2] if "//" in address else address
     call = LoggedCall(request, reply, _PROVIDERS.get(provider.lower(), provider.lower()), host, latency_s=latency_s)
     if failed or (reply is not None and reply.fault is not None):

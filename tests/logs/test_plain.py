@@ -1,0 +1,162 @@
+"""Logs with no tracing service behind them, and files that are no logs."""
+
+import gzip
+import json
+
+import httpx
+import pytest
+
+from rolecast import ConfigError, load_dataset, load_inputs
+from rolecast.logs import files
+from rolecast.logs.loading import load_log
+from rolecast.logs.survey import survey
+from tests import wire_server
+from tests.logs import shop
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+CHAT = [user("Hi"), shop.saying("Hello"), user("Capital?"), shop.saying("Paris")]
+
+
+def test_each_of_the_models_turns_in_a_whole_conversation_is_a_call(write):
+    [run] = load_log(write([{"model": "m", "messages": CHAT, "metadata": {"lang": "en"}}]))
+    assert [(len(call.request.turns), call.reply.text) for call in run.calls] == [(1, "Hello"), (3, "Paris")]
+    assert (run.input, run.output, run.tags) == ("Hi", "Paris", {"lang": "en"})
+
+
+def test_sharegpt_gives_inputs_without_their_answers_and_needs_todays_model_named(write):
+    turns = [("system", "Be brief."), ("human", "Capital?"), ("gpt", "Paris")]
+    path = write([{"id": 1, "conversations": [{"from": who, "value": text} for who, text in turns]}])
+    assert load_inputs(path) == ["Capital?"] and load_dataset(path) == [("Capital?", "Paris")]
+    with pytest.raises(ConfigError, match="does not say which model"):
+        survey(load_log(path))
+    assert [rule.model for rule in survey(load_log(path, model="m")).roles.values()] == ["m"]
+
+
+def test_sharegpts_tool_calls_are_paired_with_their_results(write):
+    call = json.dumps({"name": "look_up", "arguments": {"order": 7}})
+    turns = [("human", "Order 7?"), ("function_call", call), ("observation", "sent"), ("gpt", "It was sent.")]
+    tools = json.dumps([shop.TOOLS[0]["function"]])
+    [run] = load_log(write([{"conversations": [{"from": w, "value": v} for w, v in turns], "tools": tools}]))
+    asked, result = run.calls[1].request.turns[1:]
+    assert run.missing is None and asked.calls[0].parsed() == {"order": 7}
+    assert result.results[0].call_id == asked.calls[0].id
+
+
+def test_requests_with_no_run_id_are_linked_to_the_conversation_that_they_continue(write):
+    records = [record | {"run": None} for record in shop.recorded(4) if "tools" in record["request"]]
+    records.sort(key=lambda record: len(record["request"]["messages"]))  # as if the four ran at once
+    assert [(run.input, len(run.calls)) for run in load_log(write(records))] == [
+        (shop.ticket(number), 2 + number % 2) for number in range(1, 5)
+    ]
+
+
+def test_the_growing_history_of_a_log_with_no_responses_gives_each_call_once(write):
+    history = [*CHAT, user("Thanks")]
+    [run] = load_log(write({"model": "m", "messages": history[:end]} for end in (1, 3, 5)))
+    assert [call.reply.text for call in run.calls] == ["Hello", "Paris"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("url", "request_", "provider"),
+    [
+        ("https://api.openai.com/v1/chat/completions", {"model": "m", "messages": [user("Hi")]}, "openai"),
+        ("https://api.openai.com/v1/responses", {"model": "m", "input": "Hi"}, "openai"),
+        (
+            "https://api.anthropic.com/v1/messages",
+            {"model": "m", "messages": [user("Hi")], "max_tokens": 9},
+            "anthropic",
+        ),
+        (
+            "https://generativelanguage.googleapis.com/v1beta/models/m:generateContent",
+            {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]},
+            "gemini",
+        ),
+    ],
+)
+def test_what_serve_records_is_read_in_every_providers_format(write, url, request_, provider, stream):
+    if stream:
+        url = url.replace(":generate", ":streamGenerate")
+        request_ = request_ | ({} if provider == "gemini" else {"stream": True})
+    with wire_server.ProviderServer() as server:
+        answered = httpx.post(f"{server.url}/{url.split('/', 3)[3]}?alt=sse", json=request_)
+    line = {"run": None, "time": 1.7e9, "url": url, "request": request_, "status": 200, "latency_s": 0.25}
+    failed = line | {"run": "r", "status": 429, "response": {"error": {"message": "Slow down."}}}
+    [run] = load_log(write([failed, line | {"run": "r", "response": answered.text if stream else answered.json()}]))
+    [call] = run.calls
+    assert (run.input, run.missing, call.model, call.provider, call.latency_s) == ("Hi", None, "m", provider, 0.25)
+    assert run.output and run.output.split()[0] in answered.text and "data:" not in run.output
+
+
+@pytest.mark.parametrize(
+    ("more", "reason"),
+    [
+        ({"previous_response_id": "resp_1"}, "previous_response_id"),
+        ({"tools": [{"type": "mcp", "server_label": "bank", "server_url": "https://bank.example"}]}, "would run it"),
+    ],
+)
+def test_a_call_that_needs_the_providers_state_or_tools_is_never_replayed(write, more, reason):
+    [run] = load_log(write([{"request": {"model": "m", "input": "Hi", **more}, "response": shop.saying("Hello")}]))
+    assert reason in run.missing
+
+
+def test_a_line_that_was_cut_off_is_counted(write):
+    path = write(shop.recorded(3))
+    path.write_text(path.read_text() + '{"run": "ticket-4", "request": {"mod')
+    assert load_log(path).warnings[0].startswith("1 of 4 runs cannot be replayed. Their lines in the log are not valid")
+
+
+def test_the_cost_by_role_comes_from_the_logged_tokens(write):
+    facts = survey(load_log(write(shop.recorded(4))), shop.PRICES).to_dict()
+    call_usd = (1000 * 5 + 100 * 20) / 1e6
+    assert [role["cost_usd"] for role in facts["roles"].values()] == pytest.approx([call_usd, 2.5 * call_usd])
+    assert facts["cost_usd"] == pytest.approx(3.5 * call_usd) and not facts["tokens_estimated"]
+
+
+def test_a_role_that_one_run_in_hundreds_reaches_is_found(write):
+    rare = {"model": shop.TODAY, "messages": [{"role": "system", "content": "Escalate to legal."}, user("I will sue")]}
+    records = [*shop.recorded(300), {"run": "ticket-7", "request": rare, "response": shop.saying("Noted.")}]
+    assert sorted(map(len, survey(load_log(write(records))).roles.calls.values())) == [1, 300, 750]
+
+
+@pytest.mark.parametrize("load", [load_log, load_inputs])
+def test_a_har_file_is_refused_by_name(tmp_path, load):
+    post = {"request": {"method": "POST", "postData": {"text": json.dumps({"messages": CHAT[:1]})}}}
+    (tmp_path / "traffic.json").write_text(json.dumps({"log": {"version": "1.2", "entries": [post, post]}}, indent=2))
+    with pytest.raises(ConfigError, match="is a HAR file"):
+        load(tmp_path / "traffic.json")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "has no records"),
+        (b"question,answer\nWhy?,So.\n", "no log that rolecast knows: its first record has 'question', 'answer'"),
+        (b'[\n{"messages": [', "not valid JSON, or is cut short"),
+        (gzip.compress(json.dumps({"messages": CHAT}).encode())[:-9], "damaged gzip"),
+        (b'{"messages": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", "nested deeper"),
+        (b"PK\x03\x04", "zip archive"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_cannot_be_read_gets_its_cause(tmp_path, content, message):
+    (tmp_path / "log").write_bytes(content)
+    with pytest.raises(ConfigError, match=message):
+        load_log(tmp_path / "log")
+
+
+@pytest.mark.parametrize("form", ["{}", "[\n{}]"])
+def test_a_record_past_the_limit_is_refused(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(files, "MAX_RECORD_CHARS", 2**20)
+    (tmp_path / "log").write_text(form.format(json.dumps({"messages": [user("x" * 2**22)]})))
+    with pytest.raises(ConfigError, match="larger than the limit of 1 MiB"):
+        load_log(tmp_path / "log")
+
+
+def test_a_run_past_the_limit_of_calls_is_named(write):
+    [run] = load_log(write([{"model": "m", "messages": CHAT * 600}]))
+    assert "limit of 1,000 calls" in run.missing
