@@ -29,18 +29,8 @@ from rolecast.providers.recognition import might_be_call, read, recognise, unrea
 from rolecast.providers.request import FormatName, HttpRequest, ModelRequest
 from rolecast.providers.rewriting import Rewritten, request_for, rewrite, rewrite_again, write_request
 
-Endpoint = ModelRequest
-Reading = ModelRequest
-answered = read_reply
-
-
-def offered(request: object) -> dict[str, Json]:
-    return {tool.name: tool.schema for tool in read_request(request).tools}
-
-
 __all__ = [
     "Conversation",
-    "Endpoint",
     "Fault",
     "FormatName",
     "HttpRequest",
@@ -51,21 +41,18 @@ __all__ = [
     "Output",
     "Profile",
     "Reader",
-    "Reading",
     "Rewritten",
     "Tool",
     "ToolCall",
     "ToolResult",
     "Turn",
     "Unsendable",
-    "answered",
     "check",
     "find_key",
     "maker_at",
     "mapping",
     "mappings",
     "might_be_call",
-    "offered",
     "parse",
     "profile_for",
     "profile_of",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from rolecast.providers import anthropic, bedrock, gemini, ollama, openai
 from rolecast.providers.conversation import Conversation, ModelReply
 from rolecast.providers.fields import Json, mapping, mappings, parse, text
-from rolecast.providers.framing import Frame, frames_in
+from rolecast.providers.framing import BodyFrame, frames_in
 from rolecast.providers.request import FormatName, WireFormat
 
 FORMATS: Mapping[FormatName, WireFormat] = {
@@ -50,7 +50,7 @@ def read_reply(body: object, format: FormatName | None = None) -> ModelReply | N
     `format`, it is recognised from the body.
     """
     whole = parse(_as_bytes(body)) if isinstance(body, bytes | str) else body
-    frames: list[Frame] = frames_in(body) if whole is None and isinstance(body, bytes | str) else []
+    frames: list[BodyFrame] = frames_in(body) if whole is None and isinstance(body, bytes | str) else []
     values = [parse(frame.data) for frame in frames]
     events = mappings(values or (whole if isinstance(whole, list) else [whole]))
     if name := format or next(filter(None, map(_format_of_event, events)), None):

@@ -31,7 +31,7 @@ def with_markers(draft: Draft, tools: list[Json], system: list[Json], turns: lis
     """
     lists = [tools, system, *turns]
     places = [(i, j) for i, blocks in enumerate(lists) for j in range(len(blocks))]
-    if any(
+    if not draft.may_mark or any(
         "cache_control" in own for own in (draft.body, draft.choice.params or {}, *(lists[i][j] for i, j in places))
     ):
         return lists

@@ -241,10 +241,6 @@ class ModelReply:
     asides: list[str] = field(default_factory=list)
 
     @property
-    def tool_calls(self) -> tuple[ToolCall, ...]:
-        return tuple(self.calls)
-
-    @property
     def turn(self) -> Turn:
         """The reply as the next turn of its conversation."""
         return Turn("assistant", [self.text] if self.text else [], list(self.calls))

@@ -28,6 +28,7 @@ class Draft:
 
     - `translated`: rolecast wrote the body, from a request in another format.
     - `any_server`: it goes to an OpenAI-compatible server that the user named.
+    - `may_mark`: the agent counts on a prompt cache, so rolecast may ask for one.
     - `host`: where it goes.
     - `version`: the version of Anthropic's API that the headers ask for.
     - `has_breakpoints`: some part of a message may have a `prompt_cache_breakpoint`.
@@ -45,7 +46,7 @@ class Draft:
         self.translated = self.any_server = self.has_breakpoints = False
         self.host = self.version = ""
         self.reminder: str | None = None  # for the end of the system prompt, whichever prompt the candidate then has
-        self.reusable = True
+        self.reusable = self.may_mark = True
 
     def turns(self, name: str = "messages") -> list[Any]:
         """The messages, which are in the field `name`. An editor must get them here, so that `reusable` is right."""

@@ -18,7 +18,7 @@ _PRELUDE = struct.Struct(">III")  # the frame's length, its headers' length, and
 _FIXED_WIDTH = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # by header type; types 6 and 7 state their length
 
 
-class Frame(NamedTuple):
+class BodyFrame(NamedTuple):
     """`raw` is the frame as it came, `data` its payload, and `name` its event type if the framing has one."""
 
     raw: bytes
@@ -27,10 +27,10 @@ class Frame(NamedTuple):
 
 
 class Framing(Protocol):
-    def feed(self, chunk: bytes) -> list[Frame]:
+    def feed(self, chunk: bytes) -> list[BodyFrame]:
         """The frames that `chunk` completes."""
 
-    def close(self) -> list[Frame]:
+    def close(self) -> list[BodyFrame]:
         """What is left at the end of the body."""
 
 
@@ -40,13 +40,13 @@ class Document:
     def __init__(self) -> None:
         self._chunks: list[bytes] = []
 
-    def feed(self, chunk: bytes) -> list[Frame]:
+    def feed(self, chunk: bytes) -> list[BodyFrame]:
         self._chunks.append(chunk)
         return []
 
-    def close(self) -> list[Frame]:
+    def close(self) -> list[BodyFrame]:
         body, self._chunks = b"".join(self._chunks), []
-        return [Frame(body, body)] if body else []
+        return [BodyFrame(body, body)] if body else []
 
 
 class Lines:
@@ -57,7 +57,7 @@ class Lines:
     def __init__(self) -> None:
         self._held = bytearray()
 
-    def feed(self, chunk: bytes) -> list[Frame]:
+    def feed(self, chunk: bytes) -> list[BodyFrame]:
         resume = max(0, len(self._held) - 4)  # so that a long frame in small pieces is scanned once
         self._held += chunk
         frames, start = [], 0
@@ -67,18 +67,18 @@ class Lines:
         del self._held[:start]
         return frames
 
-    def close(self) -> list[Frame]:
+    def close(self) -> list[BodyFrame]:
         rest, self._held = bytes(self._held), bytearray()
         return [self._frame(rest)] if rest else []
 
-    def _frame(self, raw: bytes) -> Frame:
-        return Frame(raw, raw)
+    def _frame(self, raw: bytes) -> BodyFrame:
+        return BodyFrame(raw, raw)
 
 
 class ServerSentEvents(Lines):
     _end = _BLANK_LINE
 
-    def _frame(self, raw: bytes) -> Frame:
+    def _frame(self, raw: bytes) -> BodyFrame:
         data, name = [], b""
         for line in raw.removeprefix(b"\xef\xbb\xbf").splitlines():
             if line.startswith(b"data:"):
@@ -87,7 +87,7 @@ class ServerSentEvents(Lines):
                 name = line[6:]
             elif line.startswith((b"{", b" ", b"}")):  # Gemini ends a failed stream with a bare JSON error
                 data.append(line)
-        return Frame(raw, b"\n".join(data).strip(), name.strip().decode("latin-1"))
+        return BodyFrame(raw, b"\n".join(data).strip(), name.strip().decode("latin-1"))
 
 
 class AwsEvents:
@@ -96,7 +96,7 @@ class AwsEvents:
     def __init__(self) -> None:
         self._held = bytearray()
 
-    def feed(self, chunk: bytes) -> list[Frame]:
+    def feed(self, chunk: bytes) -> list[BodyFrame]:
         self._held += chunk
         frames = []
         while len(self._held) >= _PRELUDE.size:
@@ -110,15 +110,15 @@ class AwsEvents:
             payload_at = _PRELUDE.size + header_length
             headers = _aws_headers(raw[_PRELUDE.size : payload_at])
             name = headers.get(b":exception-type") or headers.get(b":error-code") or headers.get(b":event-type", b"")
-            frames.append(Frame(raw, raw[payload_at:-4] or b"{}", name.decode("latin-1")))
+            frames.append(BodyFrame(raw, raw[payload_at:-4] or b"{}", name.decode("latin-1")))
         return frames
 
-    def close(self) -> list[Frame]:
+    def close(self) -> list[BodyFrame]:
         rest, self._held = bytes(self._held), bytearray()
-        return [Frame(rest, b"")] if rest else []
+        return [BodyFrame(rest, b"")] if rest else []
 
 
-def frames_in(body: bytes | str) -> list[Frame]:
+def frames_in(body: bytes | str) -> list[BodyFrame]:
     """The frames of a whole stream, in whichever framing it has."""
     if isinstance(body, str):
         if "-type\x07" in body:
@@ -139,7 +139,7 @@ def typed_event(name: str, /, **fields: object) -> bytes:
     return server_sent({"type": name, **fields}, name)
 
 
-def _aws_frames_in_text(body: str) -> list[Frame]:
+def _aws_frames_in_text(body: str) -> list[BodyFrame]:
     """A trace keeps a binary stream as text. That loses its lengths and checksums, but not its headers or its JSON."""
     frames, decoder = [], json.JSONDecoder()
     for header in _AWS_TYPE.finditer(body):
@@ -147,7 +147,7 @@ def _aws_frames_in_text(body: str) -> list[Frame]:
         with suppress(ValueError, RecursionError):
             start = body.index("{", name_end)
             payload = body[start : decoder.raw_decode(body, start)[1]].encode(errors="replace")
-            frames.append(Frame(payload, payload, body[header.end() : name_end]))
+            frames.append(BodyFrame(payload, payload, body[header.end() : name_end]))
     return frames
 
 

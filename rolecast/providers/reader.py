@@ -10,7 +10,7 @@ from rolecast.core.calls import Usage
 from rolecast.providers.conversation import Fault, ModelReply, ToolCall, as_arguments
 from rolecast.providers.faults import status_of
 from rolecast.providers.fields import Json, count, mappings, parse, text
-from rolecast.providers.framing import AwsEvents, Frame, Framing, Lines, ServerSentEvents
+from rolecast.providers.framing import AwsEvents, BodyFrame, Framing, Lines, ServerSentEvents
 
 _LEADING = b" \t\r\n\xef\xbb\xbf"
 _EMPTY: Mapping[str, str] = MappingProxyType({})
@@ -146,7 +146,7 @@ class Reader:
         """Note what one object says. A reply that is not streamed is one object."""
         raise NotImplementedError
 
-    def show(self, frame: Frame, value: object) -> bytes:
+    def show(self, frame: BodyFrame, value: object) -> bytes:
         """What the agent gets of a frame whose payload is `value`."""
         return frame.raw
 
@@ -180,7 +180,7 @@ class Reader:
         elif reason and self.finish_reason != "length":
             self.finish_reason = _FINISH_REASONS.get(reason, reason)
 
-    def _cut(self, chunk: bytes) -> list[Frame]:
+    def _cut(self, chunk: bytes) -> list[BodyFrame]:
         if self._framing is None:
             self._unframed.append(chunk)
             # The first byte decides: servers mislabel streams, and answer a streamed request with a plain error.
@@ -193,7 +193,7 @@ class Reader:
             chunk, self._unframed = b"".join(self._unframed), []
         return self._framing.feed(chunk)
 
-    def _read(self, frame: Frame) -> object:
+    def _read(self, frame: BodyFrame) -> object:
         if frame.data == b"[DONE]":
             self.started = self.finished = self.complete = True
             return None

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rolecast.providers.fields import Json, dump, parse, text
-from rolecast.providers.framing import Document, Frame, Framing, ServerSentEvents, server_sent
+from rolecast.providers.framing import Document, BodyFrame, Framing, ServerSentEvents, server_sent
 from rolecast.providers.reader import Reader
 
 _OPENING_FENCE = re.compile(r"```(?:json)?\s*(?=[{\[])", re.IGNORECASE)
@@ -131,7 +131,7 @@ class Repairer:
             self.repairs.on_end(self._reader)
             self._reader = None
 
-    def _repaired(self, frame: Frame) -> bytes:
+    def _repaired(self, frame: BodyFrame) -> bytes:
         raw = frame.raw
         if frame.data == b"[DONE]":
             return b"".join(map(server_sent, self.rest())) + raw

@@ -23,12 +23,14 @@ FormatName = Literal[
 
 _BYTES_PER_TOKEN = 4
 _ATTACHMENT = re.compile(rb'(?:;base64,|"(?:data|bytes)": ?"|"images": ?\[")[\w+/\\=-]{4000,}')
+_ATTACHMENT_CLUES = (b";base64,", b'"data"', b'"bytes"', b'"images"')
 _ATTACHMENT_TOKENS = 1500  # about one large image, whose size in bytes says little
 # For each attachment, and for input that the server adds: the dearest image, or some twenty pages.
 _UNSEEN_TOKENS = 50_000
 _UNSEEN = re.compile(
-    rb'"(?:file_id|file_url|file_?[uU]ri|s3Location|google_?[sS]earch|url_?[cC]ontext|web_search_options)"'
-    rb'|"(?:url|image_url)": ?"http|"type": ?"(?:web_(?:search|fetch)|google_search|code_(?:execution|interpreter))'
+    rb'"(?=[fsguwit])'  # the first letters of what follows, which makes the search several times as fast
+    rb'(?:(?:file_id|file_url|file_?[uU]ri|s3Location|google_?[sS]earch|url_?[cC]ontext|web_search_options)"'
+    rb'|(?:url|image_url)": ?"http|type": ?"(?:web_(?:search|fetch)|google_search|code_(?:execution|interpreter)))'
 )
 _TOOL_PROMPT_TOKENS = 1000  # Anthropic explains tool use to the model in several hundred tokens, and bills them
 _TEMPLATE_TOKENS = 100  # some servers put a system prompt of their own first
@@ -136,6 +138,7 @@ class ModelRequest:
     added: Json | None = None
     tool_names: Mapping[str, str] | None = None
     _body: bytes | None = field(default=None, init=False, repr=False)
+    _stripped: tuple[bytes, int] | None = field(default=None, init=False, repr=False)
 
     @property
     def body(self) -> bytes:
@@ -260,8 +263,10 @@ class ModelRequest:
         return url[:start] + quote(model.removeprefix("models/"), safe="@") + url[stop:]
 
     def _without_attachments(self) -> tuple[bytes, int]:
-        body = self.body
-        # The pattern takes a millisecond for each 100 kB, and most long bodies are only text.
-        if len(body) > 4000 and any(clue in body for clue in (b";base64,", b'"data"', b'"bytes"', b'"images"')):
-            return _ATTACHMENT.subn(b"", body)
-        return body, 0
+        """The body with its attachments taken out, and how many there were."""
+        if self._stripped is None:
+            body = self.body
+            # The pattern takes a millisecond for each 100 kB, and most long bodies are only text.
+            may_have = len(body) > 4000 and any(clue in body for clue in _ATTACHMENT_CLUES)
+            self._stripped = _ATTACHMENT.subn(b"", body) if may_have else (body, 0)
+        return self._stripped

@@ -13,6 +13,7 @@ from rolecast.providers import memory
 from rolecast.providers.conversation import Conversation, ModelReply
 from rolecast.providers.draft import Draft, Unsendable
 from rolecast.providers.fields import Json, dump, mapping, parse, text
+from rolecast.providers.profiles import profile_of
 from rolecast.providers.reader import Reader
 from rolecast.providers.repairs import Repairs, TextRepair
 from rolecast.providers.request import WireFormat
@@ -62,6 +63,9 @@ def write(conversation: Conversation, draft: Draft, target: WireFormat) -> None:
         draft.note_dropped(hint)
     draft.body = {}
     draft.translated = True
+    # An agent that was written for Claude caches only what it marks.
+    was_marked = "cache_control" in conversation.hints or "cachePoint" in conversation.hints
+    draft.may_mark = was_marked or not profile_of(conversation.model or "").least_cached
     draft.repairs.bare_json = conversation.output is not None
     target.write(conversation, draft)
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bench import caching
-from rolecast import Choice
+from rolecast import Choice, providers
 from tests.providers.samples import USER, sent
 from tests.standins import CachingAnthropic
 
@@ -73,6 +73,13 @@ def test_the_markers_follow_the_candidates_own_system_prompt_and_leave_its_param
 
 def test_an_agent_that_was_written_for_claude_keeps_its_own_caching():
     assert "cache_control" not in json.dumps(sent("messages", SONNET, system=LONG).body)
+
+
+@pytest.mark.parametrize("marker", [{}, {"cache_control": {"type": "ephemeral"}}], ids=["unmarked", "marked"])
+def test_so_does_its_logged_call(marker):
+    logged = {"model": SONNET, "system": [{"type": "text", "text": LONG} | marker], "messages": [USER]}
+    body = providers.write_request(providers.read_request(logged), SONNET, "messages")
+    assert ("cache_control" in json.dumps(body)) == bool(marker)
 
 
 def test_claude_is_marked_on_openrouter_but_on_no_other_gateway():

@@ -1,14 +1,16 @@
 """Agents that know nothing of rolecast, searched by an Engine over candidates from all three providers."""
 
+import functools
+
 import openai
 import pytest
 from google import genai
 
 import rolecast
 from rolecast import Choice, Role
-from tests.providers.sdk_agents import AGENTS, REPORT, client, weather
+from tests.providers.sdk_agents import AGENTS, CITY, REPORT, client, weather
 from tests.searching import by_label, same
-from tests.standins import KEYS, MODELS
+from tests.standins import KEYS, MODELS, Compatible
 from tests.wire_server import ANSWER, JSON, dump
 
 TODAY = {"chat": "gpt-4o", "responses": "gpt-4o", "messages": "claude-haiku-4-5"}
@@ -125,3 +127,37 @@ async def test_the_candidates_provider_is_retried_and_billed_by_its_own_reply(st
     async with rolecast.Engine() as engine:
         combo = by_label(await search(engine, asking("claude-sonnet-4-6")))["claude-sonnet-4-6"]
     assert (combo.score, combo.cost_usd) == (1, pytest.approx(1000 * 6 / 1e6))  # twice the input's $3 a million
+
+
+async def test_candidates_whose_replies_need_repair_are_scored_on_their_answers(standins):
+    with Compatible() as host:
+        choices = [Choice(model, base_url=f"{host.url}/v1") for model in ("thinker", "magistral-small")]
+        choices.append(Choice("claude-sonnet-5-5", provider="anthropic"))
+        inputs, roles = [("How is it?", REPORT)], {"reporter": Role(model="gpt-4o")}
+        for agent, streamed in (("chat", False), ("chat", True), ("responses", True)):
+            answer = functools.partial(AGENTS[agent], streamed=streamed)
+            asked = rolecast.Problem(answer, {"reporter": choices}, inputs, same, roles=roles, tools="run")
+            async with rolecast.Engine() as engine:
+                results = await search(engine, asked)
+            assert (results.errors, [combo.score for combo in results.combos]) == ((), [1] * 4)
+        with rolecast.apply({"reporter": choices[0]}, roles=roles):
+            assert AGENTS["chat"]("How is it?", True) == REPORT
+        assert [seen.body["model"] for seen in host.requests[-2:]] == ["thinker"] * 2
+        assert host.refusals == standins.anthropic.refusals == []
+
+
+async def test_a_held_tool_is_held_under_the_name_that_was_shortened_for_gpt(standins):
+    name, ran = "refund_" * 10, []
+
+    def agent(question):
+        tools = [{"type": "function", "function": {"name": name, "parameters": CITY}}]
+        with client(openai) as sdk:
+            reply = sdk.chat.completions.create(
+                model="old", messages=[{"role": "user", "content": question}], tools=tools
+            )
+        ran.extend(reply.choices[0].message.tool_calls)
+
+    models, roles, tools = {"clerk": ["gpt-4o"]}, {"clerk": Role(prompt="Refund")}, {name: "hold", "*": "read"}
+    async with rolecast.Engine(model_prices=PRICES) as engine:
+        await search(engine, rolecast.Problem(agent, models, [("Refund me", "")], same, roles=roles, tools=tools))
+    assert (len(standins.openai.requests), standins.openai.refusals, ran) == (1, [], [])

@@ -17,7 +17,7 @@ from rolecast import providers
 from rolecast.calls.trial import Observation, Origin, observing
 from rolecast.core.calls import Call
 from rolecast.core.traces import traced
-from rolecast.providers import Endpoint
+from rolecast.providers import ModelRequest
 
 _PROVIDERS = {
     "azure": "azure.ai.openai",
@@ -44,7 +44,7 @@ class CallSpans:
         self._redact = redact
         self.seen = False
 
-    def __call__(self, endpoint: Endpoint, host: str, origin: Origin) -> Observation:
+    def __call__(self, endpoint: ModelRequest, host: str, origin: Origin) -> Observation:
         self.seen = True
         within = observing.get() is self  # a command's call arrives at the gateway, outside the evaluation's context
         operation = "embeddings" if endpoint.output_limit == 0 else "chat"

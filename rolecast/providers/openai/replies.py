@@ -9,7 +9,7 @@ from typing import Any
 from rolecast.core.calls import Usage
 from rolecast.providers.conversation import ToolCall
 from rolecast.providers.fields import Json, count, mapping, mappings, parse, text, text_of, tier, tokens
-from rolecast.providers.framing import Frame
+from rolecast.providers.framing import BodyFrame
 from rolecast.providers.openai.requests import call_in, is_run_by_the_agent, name_and_arguments
 from rolecast.providers.reader import Reader, fault
 
@@ -166,7 +166,7 @@ def _begins_another(call: ToolCall, call_id: str | None, name: str, arguments: s
 class UsageHidingReader(ChatReader):
     """Takes out of a stream what asking for usage put in. The extra chunk would break `chunk.choices[0]`."""
 
-    def show(self, frame: Frame, value: object) -> bytes:
+    def show(self, frame: BodyFrame, value: object) -> bytes:
         event = mapping(value)
         if "usage" not in event or event.get("error") or frame.raw == frame.data:
             return frame.raw
