@@ -20,7 +20,7 @@ from rolecast.providers.anthropic.requests import effort_in
 from rolecast.providers.conversation import Conversation
 from rolecast.providers.destinations import KEY_HEADERS, Destination, destination, find_key, maker_at, usual
 from rolecast.providers.draft import Draft, Unsendable
-from rolecast.providers.fields import Json, mapping, text
+from rolecast.providers.fields import Json, mapping, text, text_of
 from rolecast.providers.gemini import CONTENTS
 from rolecast.providers.openai import CHAT, RESPONSES
 from rolecast.providers.profiles import profile_for, profile_of
@@ -65,6 +65,8 @@ def fit(asked: ModelRequest, choice: Choice, environ: Mapping[str, str]) -> Fitt
     if target is asked.format:
         draft.version = request.headers.get("anthropic-version") or text(asked.fields.get("anthropic_version")) or ""
         draft.has_breakpoints = BREAKPOINT in request.body
+        if target is CHAT:
+            _note_prefill(asked, draft)
     else:
         conversation = translation.read_for(draft, asked.format)
         effort, own_body = effort or conversation.effort, draft.body
@@ -155,6 +157,14 @@ def _needs_responses(draft: Draft, has_tools: bool, own_effort: str | None) -> b
     if not profile.chat or profile.chat_tools_when_thinking or not has_tools:
         return not profile.chat
     return profile.nearest(draft.choice.effort or own_effort or profile.default_effort or "none") != "none"
+
+
+def _note_prefill(asked: ModelRequest, draft: Draft) -> None:
+    """Claude behind a gateway continues a last message from the assistant. Another maker's model says it again."""
+    if profile_of(asked.model).maker == "anthropic" != draft.profile.maker:
+        last = mapping(next(reversed(draft.turns()), None))
+        if last.get("role") == "assistant":
+            draft.repairs.prefill = text_of(last.get("content"), "")
 
 
 def _use_older_spellings(draft: Draft) -> None:

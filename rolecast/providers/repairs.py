@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rolecast.providers.fields import Json, dump, parse, text
-from rolecast.providers.framing import Document, BodyFrame, Framing, ServerSentEvents, server_sent
+from rolecast.providers.framing import BodyFrame, Document, Framing, ServerSentEvents, server_sent
 from rolecast.providers.reader import Reader
 
 _OPENING_FENCE = re.compile(r"```(?:json)?\s*(?=[{\[])", re.IGNORECASE)

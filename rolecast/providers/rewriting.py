@@ -25,6 +25,7 @@ from rolecast.providers.request import FormatName, HttpRequest, ModelRequest
 from rolecast.providers.translation import Translator
 
 _MESSAGES = b'"messages":'
+_LONGEST_REMEMBERED = 65_536  # bytes, which bounds the memory that a different system prompt on every call can take
 
 
 @dataclass(slots=True)
@@ -110,7 +111,12 @@ def rewrite_again(asked: ModelRequest, candidate: str | Choice) -> Rewritten:
     start = body.find(_MESSAGES) + len(_MESSAGES)
     stop = body.rfind(b"]", 0, body.rfind(f'"{following}":'.encode(errors="replace")) if following else None) + 1
     rest = body[:start] + b"[]" + body[stop:]
-    if start < stop and _is_all_but_messages(rest, names) and (edit := _edit_for(asked, rest, candidate)):
+    if (
+        start < stop
+        and len(rest) <= _LONGEST_REMEMBERED
+        and _is_all_but_messages(rest, names)
+        and (edit := _edit_for(asked, rest, candidate))
+    ):
         head, found, tail = edit.body.partition(_MESSAGES + b"[]")
         if found and _MESSAGES + b"[]" not in tail:
             spliced = b"".join((head, _MESSAGES, body[start:stop], tail))
@@ -162,7 +168,7 @@ def _rewritten(asked: ModelRequest, choice: Choice, environ: Mapping[str, str]) 
 def _edit_for(asked: ModelRequest, rest: bytes, candidate: str | Choice) -> _Edit | None:
     """The edit for `asked`, whose body without its messages is `rest`. `None` if it depends on the messages."""
     request = asked.request
-    if asked.signed or fitting.BREAKPOINT in request.body:
+    if asked.signed or len(rest) > _LONGEST_REMEMBERED or fitting.BREAKPOINT in request.body:
         return None
     return _edit(request.url, request.headers.get("anthropic-version", ""), rest, candidate)
 

@@ -22,7 +22,10 @@ from rolecast.providers.writing import ask_to_continue
 
 _LONGEST_QUOTE = 500
 # Providers' own reasons for a reply that is no whole answer. Of the agent's words, `length` is the one that says so.
-_UNFINISHED = ("length", "continuation", "pause_turn", "server_timeout", "other", "language", "no_image", "image_other")
+_UNFINISHED = (
+    *("length", "continuation", "pause_turn", "server_timeout", "other", "language", "no_image", "image_other"),
+    "finish_reason_unspecified",
+)
 # The same, for a reply whose tool calls must not be run either.
 _BROKEN = (
     *("malformed_function_call", "malformed_response", "unexpected_tool_call", "too_many_tool_calls"),

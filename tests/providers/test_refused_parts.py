@@ -147,6 +147,14 @@ def test_a_prefill_is_not_said_twice(standins, provider, model, prefill, said, s
     assert ask_claude(Rewriting(Choice(model, provider=provider)), streamed, messages=history).content[0].text == shown
 
 
+@both_ways
+def test_nor_is_it_for_an_agent_that_reaches_claude_through_a_gateway(standins, streamed):
+    history = [USER, {"role": "assistant", "content": "{"}]
+    for today, shown in (("anthropic/claude-haiku-4-5", '"queue": 1}'), ("gpt-5.5", '{"queue": 1}')):
+        script(standins.openai, chat(Turn("m", '{"queue": 1}'), streamed))
+        assert ask_chat(Rewriting("gpt-4o"), streamed, model=today, messages=history).message.content == shown
+
+
 TREE = closed(root={"$ref": "#/$defs/node"}) | {
     "$defs": {"node": closed(children={"type": "array", "items": {"$ref": "#/$defs/node"}})}
 }

@@ -34,7 +34,9 @@ def problem(agent, candidates, streamed=False, version="1"):
 
     choices = [Choice(model, provider=MODELS[model], effort="low", name=model) for model in candidates]
     roles = {"reporter": Role(model=TODAY[agent])}
-    return rolecast.Problem(answer, {"reporter": choices}, [("How is it?", REPORT)], same, roles=roles, version=version)
+    return rolecast.Problem(
+        answer, {"reporter": choices}, [("How is it?", REPORT)], same, roles=roles, version=version, tools="run"
+    )
 
 
 async def search(engine, problem):
@@ -72,7 +74,9 @@ async def test_an_agent_on_googles_sdk_tries_another_gemini_in_its_own_format(st
 
     models, roles = {"reporter": ["gemini-3-flash-preview"]}, {"reporter": Role(model="gemini-2.5-flash")}
     async with rolecast.Engine(model_prices=PRICES) as engine:
-        results = await search(engine, rolecast.Problem(answer, models, [("How is it?", REPORT)], same, roles=roles))
+        results = await search(
+            engine, rolecast.Problem(answer, models, [("How is it?", REPORT)], same, roles=roles, tools="run")
+        )
     assert [combo.score for combo in results.combos] == [1, 1]
     assert by_label(results)["gemini-3-flash-preview"].cost_usd == pytest.approx(
         loop_usd("gemini-3-flash-preview", misses=2)
@@ -140,10 +144,24 @@ async def test_candidates_whose_replies_need_repair_are_scored_on_their_answers(
             async with rolecast.Engine() as engine:
                 results = await search(engine, asked)
             assert (results.errors, [combo.score for combo in results.combos]) == ((), [1] * 4)
-        with rolecast.apply({"reporter": choices[0]}, roles=roles):
-            assert AGENTS["chat"]("How is it?", True) == REPORT
-        assert [seen.body["model"] for seen in host.requests[-2:]] == ["thinker"] * 2
         assert host.refusals == standins.anthropic.refusals == []
+
+
+async def test_a_corrected_profile_is_applied_in_production_as_it_was_searched(standins, tmp_path):
+    prices = PRICES | {"thinker": {"input_price": 0.1, "output_price": 0.1}}
+    with Compatible() as host:
+        choice = Choice("thinker", base_url=f"{host.url}/v1", profile={"refuses": ["seed"], "most_output": 200})
+        roles = {"reporter": Role(model="gpt-4o")}
+        asked = rolecast.Problem(
+            AGENTS["chat"], {"reporter": [choice]}, [("How is it?", REPORT)], same, roles=roles, tools="run"
+        )
+        async with rolecast.Engine(model_prices=prices) as engine:
+            (await search(engine, asked)).to_yaml(tmp_path / "best.yaml")
+        with rolecast.apply(tmp_path / "best.yaml"):
+            assert AGENTS["chat"]("How is it?") == REPORT
+    first, second, first_applied, second_applied = (seen.body for seen in host.requests)
+    assert (first, second) == (first_applied, second_applied)
+    assert (first["max_tokens"], "seed" in first) == (200, False)
 
 
 async def test_a_held_tool_is_held_under_the_name_that_was_shortened_for_gpt(standins):
