@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import sys
 import time
 
@@ -126,8 +127,16 @@ def test_a_bad_flag_costs_nothing(here, provider, graded, flags, message):
 def test_an_estimate_with_no_labels_holds_what_is_then_spent(here, provider, tmp_path, scorer, goal, method):
     (tmp_path / "many.txt").write_text("\n".join(f"ticket {n}" for n in range(80)))
     (tmp_path / "search.toml").write_text(UNLABELLED.replace("SCORER", scorer).replace("GOAL", goal))
-    wording = (lambda model: model) if "prefer" in scorer else (lambda model: "same")
-    provider.reply = lambda model, prompt: '{"verdict": "tie"}' if model == "gpt-4.1" else wording(model)
+
+    def reply(model, prompt):
+        """Every model is sound, and the judge prefers the answer that is about the input."""
+        tickets = re.findall(r"ticket \d+", prompt)
+        if model != "gpt-4.1":
+            return f"{model if 'prefer' in scorer else 'Any model'} says that we have dealt with {tickets[0]}"
+        asked, first, second = tickets
+        return json.dumps({"verdict": "tie" if first == second else "A" if first == asked else "B"})
+
+    provider.reply = reply
     estimate = json.loads(here("run", "--method", method, "--estimate", "--json"))
     results = json.loads(here("run", "--method", method, "--json"))
     low, high = estimate["search"]["cost_usd"]
