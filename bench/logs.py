@@ -7,6 +7,7 @@ where no record names its run. Each file is written to a temporary folder, read 
 """
 
 import json
+import logging
 import random
 import resource
 import subprocess
@@ -75,6 +76,7 @@ def read(path):
     from rolecast.logs.loading import load_log
     from rolecast.logs.survey import survey
 
+    logging.disable(logging.WARNING)
     began = time.process_time()
     with open(path) as file:
         for line in file:
@@ -87,7 +89,8 @@ def read(path):
     assert all(len(run.calls) == 6 for run in runs)
     print(
         f"kept {len(runs):,} of about {runs.total:,}; peak {peak_mb:.0f} MB; load_log {loaded - parsed:.1f} s of CPU, "
-        f"{(loaded - parsed) / (parsed - began):.1f} times json.loads; roles and costs {time.process_time() - loaded:.1f} s"
+        f"{(loaded - parsed) / (parsed - began):.1f} times json.loads; "
+        f"roles and costs {time.process_time() - loaded:.1f} s"
     )
 
 
@@ -96,7 +99,7 @@ def main(name="langfuse", *sizes):
         with tempfile.TemporaryDirectory() as folder:
             count = write(path := Path(folder, "log.jsonl"), globals()[name], megabytes)
             print(f"{name}, {megabytes:,} MB, {count:,} runs: ", end="", flush=True)
-            subprocess.run([sys.executable, "-m", "bench.logs", "read", path], check=True, stderr=subprocess.DEVNULL)
+            subprocess.run([sys.executable, "-m", "bench.logs", "read", path], check=True)
 
 
 if __name__ == "__main__":

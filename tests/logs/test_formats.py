@@ -85,7 +85,8 @@ def test_a_recorded_run_has_its_input_its_output_and_each_call(truth):
 @pytest.mark.parametrize("name", SDKS)
 def test_each_sdk_gives_the_same_runs_and_roles(records, write, truth, name):
     path = write(records(name))
-    assert essence(runs := load_log(path)) == truth
+    runs = load_log(path)
+    assert essence(runs) == truth
     found, known = survey(runs, shop.PRICES), survey(load_log(path.with_name("truth.jsonl")), shop.PRICES)
     assert {name: rule.prompt for name, rule in found.roles.items()} == {n: r.prompt for n, r in known.roles.items()}
     assert [len(calls) for calls in found.roles.calls.values()] == [6, 15]
@@ -165,7 +166,7 @@ def test_the_traces_of_a_session_are_one_run(records, write):
 def test_traces_with_no_content_name_the_setting_that_records_it(folder):
     for load in (load_log, load_inputs):
         with pytest.raises(
-            ConfigError, match="None of the 6 runs .* OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+            ConfigError, match=r"None of the 6 runs .* OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
         ):
             load(folder / "genai_by_default.jsonl")
 
