@@ -25,9 +25,9 @@ from rolecast.identity.walk import Walk
 from rolecast.logs.replay import Replayer, Step
 from rolecast.providers import Conversation, Media, Turn, write_request
 from rolecast.report.notation import abridged
-from rolecast.scorers.actions import evident_differences
 from rolecast.scorers.matching import exact
 from rolecast.scorers.traits import Traits, traits
+from rolecast.verdict.actions import paired
 
 MOST_JUDGED = 3
 """Of one role's replies in one run. The judge costs as much as a call, and a conversation may have dozens."""
@@ -91,7 +91,7 @@ class StepScorer:
         """Whether two replies agree, or `None` if that depends on what their words mean."""
         if bool(todays["calls"]) != bool(new["calls"]):
             return False
-        if evident_differences(self._actions(todays), self._actions(new), same=None):
+        if paired(self._actions(todays), self._actions(new))[1]:  # long text is left to the judge of the whole run
             return False
         is_label = todays["role"] in self.labellers
         if todays["calls"] and (is_label or not (todays["text"].strip() and new["text"].strip())):
