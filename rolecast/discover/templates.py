@@ -10,7 +10,7 @@ import calendar
 import heapq
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from rolecast import providers
@@ -46,7 +46,7 @@ class _Prompt:
 class _Part:
     """The system prompts or the first messages of one role."""
 
-    may_be_constant: bool
+    is_system: bool
     prompts: dict[tuple[int, int], _Prompt] = field(default_factory=dict)
     datapoints: set[int] = field(default_factory=set)
     later: set[int] = field(default_factory=set)
@@ -75,30 +75,51 @@ class _Part:
     def templates(self) -> tuple[Template, ...]:
         prompts = list(self.prompts.values())
         spare = _MOST_UNIQUE * len(self.datapoints | self.later) if len(self.datapoints) > 1 else 1
-        found = self.may_be_constant and _constants(prompts, spare)
-        found = found or _shared(prompts, spare)
+        found = (_constants(prompts, spare) if self.is_system else []) or _shared(prompts, spare)
         return tuple(dict.fromkeys(found)) if len(found) <= _MOST_TEMPLATES else ()
 
 
-def tested_calls(traces: Iterable[Trace], roles: Iterable[str]) -> dict[str, Tested]:
-    """The record for each of `roles` that has a traced call. The traces must hold the agent's own system prompts."""
-    parts = {role: (_Part(may_be_constant=True), _Part(may_be_constant=False)) for role in roles}
-    tools: dict[str, set[int]] = {}
-    for trace in traces:
+class Recorder:
+    """Makes the record for `roles` from traces.
+
+    `has_own_prompts` says that some of the traces are the baseline's, so that a system prompt which the search edited
+    can be passed over. Otherwise such a role's system prompt is not checked at all.
+    """
+
+    def __init__(self, roles: Iterable[str], *, has_own_prompts: bool) -> None:
+        self._parts = {role: (_Part(is_system=True), _Part(is_system=False)) for role in roles}
+        self._has_own_prompts = has_own_prompts
+        self._tools: dict[str, set[int]] = {}
+        self._unchecked: set[str] = set()
+
+    def add(self, trace: Trace, replaced: Collection[str] = ()) -> None:
+        """Take in one run. The roles in `replaced` had a candidate with a system prompt of its own."""
         for position, call in enumerate(trace.calls):
-            if call.role not in parts or not isinstance(call.request, dict):
+            if call.role not in self._parts or not isinstance(call.request, dict):
                 continue
             asked = providers.read_request(call.request)
-            tools.setdefault(call.role, set()).update(digest(tool.name) for tool in asked.tools)
-            for part, text in zip(parts[call.role], (asked.system, asked.prompt), strict=True):
+            self._tools.setdefault(call.role, set()).update(digest(tool.name) for tool in asked.tools)
+            system, message = self._parts[call.role]
+            texts = [(system, asked.system), (message, asked.prompt)]
+            if call.role in replaced or any("system prompt" in change for change in call.changes):
+                del texts[0]
+                if not self._has_own_prompts:
+                    self._unchecked.add(call.role)
+            for part, text in texts:
                 if part.wants(trace.datapoint, text):
                     # An input that is a whole conversation holds the system prompt, which is still the agent's own.
-                    data = [each for each in _data(trace, position) if not (part.may_be_constant and each == text)]
+                    data = [each for each in _data(trace, position) if not (part.is_system and each == text)]
                     part.add(trace.datapoint, text, data)
-    return {
-        role: Tested(parts[role][0].templates(), parts[role][1].templates(), frozenset(names))
-        for role, names in tools.items()
-    }
+
+    def tested(self) -> dict[str, Tested]:
+        """The record for each role that has a traced call."""
+        return {
+            role: Tested(
+                () if role in self._unchecked else system.templates(), message.templates(), frozenset(self._tools[role])
+            )
+            for role, (system, message) in self._parts.items()
+            if role in self._tools
+        }
 
 
 def _data(trace: Trace, position: int) -> Iterator[str]:

@@ -115,7 +115,7 @@ def _routes(routes: yaml.SequenceNode, candidates: yaml.Node | None) -> list[tup
             raise _Fault(route, "Each entry of model_list needs a model_name, and a model under litellm_params.")
         if (candidate := whole.get(_name(role) or "")) is None:
             pairs.append((role, model))
-        elif (kept := _name(_child(candidate, "model"))) and not f"/{_name(model)}".endswith(f"/{kept}"):
+        elif (kept := _name(_child(candidate, "model") or candidate)) and not f"/{_name(model)}".endswith(f"/{kept}"):
             raise _Fault(model, f"The role {_name(role)!r} has another model, {kept!r}, under {SECTION}. Edit both.")
     return pairs
 

@@ -17,16 +17,11 @@ from rolecast.core.roles import Tested
 from rolecast.identity.portable import SECTION, Portable
 from rolecast.report import decision
 from rolecast.report.files import StrPath, replacing
+from rolecast.report.litellm import Measured, litellm_params
 from rolecast.report.notation import Scale, printable
 
 _FORMATS = ("plain", "litellm")
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_./-]+")
-_IN_LITELLM = {
-    "effort": "reasoning_effort",
-    "temperature": "temperature",
-    "max_tokens": "max_tokens",
-    "base_url": "api_base",
-}
 
 
 def write_yaml(
@@ -36,10 +31,11 @@ def write_yaml(
     candidates: Mapping[str, Mapping[str, Portable]] | None = None,
     rules: Mapping[str, Mapping[str, Any]] | None = None,
     tested: Mapping[str, Tested] | None = None,
+    measured: Mapping[str, Measured] | None = None,
 ) -> None:
     """Write the pick. `candidates` are those that are more than their label, and `rules` the fields of each `Role`.
 
-    `tested` says what each role's calls were like.
+    `tested` says what each role's calls were like, and `measured` holds some of them, for LiteLLM's entries.
     """
     if format not in _FORMATS:
         raise unknown("YAML format", format, _FORMATS)
@@ -64,8 +60,14 @@ def write_yaml(
     section["tested"] = {role: record.to_dict() for role, record in (tested or {}).items()}
     document = values
     if format == "litellm":
-        document = {"model_list": _routes(picked, comments)}
-        section["candidates"] = {role: value for role, value in values.items() if not isinstance(value, str)}
+        routes = _routes(picked, measured or {}, comments)
+        document = {"model_list": routes}
+        names = {route["model_name"]: route["litellm_params"]["model"] for route in routes}
+        section["candidates"] = {role: value for role, value in values.items() if value != names.get(role, object())}
+    if tested:
+        comments.append("`tested` holds checksums of the prompts' fixed text, by which apply knows an untested call.")
+    elif rules:
+        comments.append("There is no record of the tested calls, so apply will swap every call that fits a rule.")
     section = {key: part for key, part in section.items() if part}
     if SECTION in document and (section or isinstance(document[SECTION], dict)):
         raise ConfigError(f"An export has a key of its own named {SECTION!r}, so it cannot hold a role of that name.")
@@ -75,38 +77,19 @@ def write_yaml(
         yaml.dump(document, file, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
 
 
-def _routes(picked: Mapping[str, Portable], comments: list[str]) -> list[dict[str, Any]]:
+def _routes(
+    picked: Mapping[str, Portable], measured: Mapping[str, Measured], comments: list[str]
+) -> list[dict[str, Any]]:
     """An entry for each role whose candidate is a model. What LiteLLM will not do is added to `comments`."""
     routes = []
     for role, pick in picked.items():
-        params = pick["value"]
-        if isinstance(params, str):
-            params = {"model": params}
-        elif pick.get("kind") == "choice":
-            if "system" in params:
-                comments.append(f"LiteLLM cannot set the system prompt of {role}. Put it in your code.")
-            if removed := [name for name, value in params.get("params", {}).items() if value is None]:
-                comments.append(f"LiteLLM is not told to remove {', '.join(removed)} from {role}. Do it in your code.")
-            params = _litellm_params(params)
-        elif isinstance(params, dict) and "model" not in params:
-            names = [params[key] for key in ("model_name", "model_id") if key in params]
-            params = {"model": names[0]} | {k: v for k, v in params.items() if v is not names[0]} if names else None
-        if isinstance(params, dict):
+        if (params := litellm_params(role, pick, measured.get(role), comments)) is not None:
             routes.append({"model_name": role, "litellm_params": params})
         else:
             comments.append(f"The candidate of {role} is no model, so model_list has no entry for it.")
     if not routes:
         raise ConfigError("No role of the pick is a model, so there is nothing for LiteLLM. Use the plain format.")
     return routes
-
-
-def _litellm_params(choice: Mapping[str, Any]) -> dict[str, Any]:
-    provider = choice.get("provider", "openai" if "base_url" in choice else None)
-    params = {"model": f"{provider}/{choice['model']}" if provider else choice["model"]}
-    params |= {theirs: choice[ours] for ours, theirs in _IN_LITELLM.items() if ours in choice}
-    if "api_key_env" in choice:
-        params["api_key"] = f"os.environ/{choice['api_key_env']}"
-    return params | {name: value for name, value in choice.get("params", {}).items() if value is not None}
 
 
 class _Dumper(yaml.SafeDumper):

@@ -7,6 +7,7 @@ Outside a trial and `apply`, a wrapper only calls the original. `dispatch` tells
 from rolecast.calls.hooks import aiohttp, httpx, processes, sockets, tasks, threads, urllib3
 from rolecast.calls.hooks.dispatch import watching
 from rolecast.calls.hooks.patching import installed, register
+from rolecast.calls.tools import stdlib
 
 __all__ = ["installed", "watching"]
 
@@ -16,4 +17,5 @@ register(tasks.patches, "asyncio", "uvloop")
 register(httpx.patches, "httpx", "httpx2")
 register(aiohttp.patches, "aiohttp")
 register(urllib3.patches, "urllib3")
+register(stdlib.patches, "http.client")
 register(sockets.patches, *sockets.MODULES)

@@ -55,6 +55,11 @@ class Dispatcher:
         """How to make the request, or `None` to pass it on untouched."""
         return deployed.passage(request) if self.trial is None else searching.passage(self.trial, request)
 
+    @property
+    def owner(self) -> Trial | None:
+        """The trial whose tool policies apply. A worker that outlives its trial is still bound by those."""
+        return self.trial
+
     def __enter__(self) -> None:
         pass
 
@@ -71,13 +76,16 @@ class _SharedWorker(Dispatcher):
 
     born_in: Trial
 
+    @property
+    def owner(self) -> Trial:
+        return self.born_in
+
     def passage(self, request: HttpRequest) -> AnyPassage | None:
         trial = self.born_in
         guard = trial.guard
         if not (guard is not None and guard.held) and recognise(request) is not None:
             trial.meter.halt(SHARED_WORKER)
-        late = getattr(searching, "late", None)
-        return (late and late(trial, request)) or (deployed.passage(request) if in_force.deployments else None)
+        return searching.late(trial, request) or deployed.passage(request)
 
 
 class _Child(Dispatcher):

@@ -132,7 +132,8 @@ class Deployment:
 
     def _has_template(self, role: str) -> bool:
         tested = self._tested.get(role, Tested())
-        return any(part and all(template.digests for template in part) for part in (tested.system, tested.message))
+        parts = tested.system, tested.message
+        return any(part and all(each.digests and each.words != 0 for each in part) for part in parts)
 
     def _fitting_without_stack(self, asked: providers.ModelRequest) -> list[str]:
         rules = self.casting.roles

@@ -32,9 +32,6 @@ class Billing:
     origin: Origin
 
 
-Metered = Billing
-
-
 @dataclass(slots=True)
 class Passage:
     """`asked` is the agent's request. With a `refusal`, nothing is sent and the agent gets that.
