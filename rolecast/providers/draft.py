@@ -31,9 +31,9 @@ class Draft:
     - `may_mark`: the agent counts on a prompt cache, so rolecast may ask for one.
     - `host`: where it goes.
     - `version`: the version of Anthropic's API that the headers ask for.
-    - `has_breakpoints`: some part of a message may have a `prompt_cache_breakpoint`.
 
-    `reusable` stays true while the same edits would serve a request that differs only in its messages.
+    `reusable` stays true while the same edits would serve a request that differs only in its messages, provided that
+    its body has none of the `clues` in it.
     """
 
     def __init__(self, body: Json, choice: Choice) -> None:
@@ -43,14 +43,21 @@ class Draft:
         self.profile = profile_for(choice)
         self.changes: list[str] = []
         self.repairs = Repairs()
-        self.translated = self.any_server = self.has_breakpoints = False
+        self.translated = self.any_server = False
         self.host = self.version = ""
         self.reminder: str | None = None  # for the end of the system prompt, whichever prompt the candidate then has
         self.reusable = self.may_mark = True
+        self.clues: list[bytes] = []
 
-    def turns(self, name: str = "messages") -> list[Any]:
-        """The messages, which are in the field `name`. An editor must get them here, so that `reusable` is right."""
-        self.reusable = False
+    def turns(self, name: str = "messages", *, clue: bytes | None = None) -> list[Any]:
+        """The messages, which are in the field `name`. An editor must get them here, so that `reusable` is right.
+
+        An editor that only looks for one thing gives a `clue`: bytes that any body with that thing must contain.
+        """
+        if clue is None:
+            self.reusable = False
+        else:
+            self.clues.append(clue)
         turns = self.body.get(name)
         return turns if isinstance(turns, list) else []
 

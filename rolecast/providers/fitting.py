@@ -28,7 +28,6 @@ from rolecast.providers.request import ModelRequest, WireFormat
 
 FRAMING = ("host", "content-length", "transfer-encoding")
 """The headers that a client must work out again for another request."""
-BREAKPOINT = b'"prompt_cache_breakpoint"'
 _KEY_IN_QUERY = re.compile(r"(?<=[?&])key=[^&]*")
 
 
@@ -64,7 +63,6 @@ def fit(asked: ModelRequest, choice: Choice, environ: Mapping[str, str]) -> Fitt
     effort, own_body = choice.effort, None
     if target is asked.format:
         draft.version = request.headers.get("anthropic-version") or text(asked.fields.get("anthropic_version")) or ""
-        draft.has_breakpoints = BREAKPOINT in request.body
         if target is CHAT:
             _note_prefill(asked, draft)
     else:
@@ -162,7 +160,7 @@ def _needs_responses(draft: Draft, has_tools: bool, own_effort: str | None) -> b
 def _note_prefill(asked: ModelRequest, draft: Draft) -> None:
     """Claude behind a gateway continues a last message from the assistant. Another maker's model says it again."""
     if profile_of(asked.model).maker == "anthropic" != draft.profile.maker:
-        last = mapping(next(reversed(draft.turns()), None))
+        last = mapping(next(reversed(draft.turns(clue=b'"assistant"')), None))
         if last.get("role") == "assistant":
             draft.repairs.prefill = text_of(last.get("content"), "")
 

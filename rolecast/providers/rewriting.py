@@ -73,13 +73,15 @@ class Rewritten:
 class _Edit:
     """What becomes of a request apart from its messages. `fields` and `body` hold an empty list in their place.
 
-    If only the URL changes, `fields` is `None`, and the agent's own bytes are sent.
+    If only the URL changes, `fields` is `None`, and the agent's own bytes are sent. The edit does not serve a request
+    that has any of the `clues` in its body.
     """
 
     url: str
     fields: Json | None
     body: bytes
     changes: tuple[str, ...]
+    clues: tuple[bytes, ...]
 
 
 def rewrite(asked: ModelRequest, candidate: str | Choice, environ: Mapping[str, str] = os.environ) -> Rewritten:
@@ -168,9 +170,10 @@ def _rewritten(asked: ModelRequest, choice: Choice, environ: Mapping[str, str]) 
 def _edit_for(asked: ModelRequest, rest: bytes, candidate: str | Choice) -> _Edit | None:
     """The edit for `asked`, whose body without its messages is `rest`. `None` if it depends on the messages."""
     request = asked.request
-    if asked.signed or len(rest) > _LONGEST_REMEMBERED or fitting.BREAKPOINT in request.body:
+    if asked.signed or len(rest) > _LONGEST_REMEMBERED:
         return None
-    return _edit(request.url, request.headers.get("anthropic-version", ""), rest, candidate)
+    edit = _edit(request.url, request.headers.get("anthropic-version", ""), rest, candidate)
+    return None if edit is None or any(map(request.body.__contains__, edit.clues)) else edit
 
 
 @functools.lru_cache(maxsize=256)
@@ -187,7 +190,9 @@ def _edit(url: str, version: str, rest: bytes, candidate: str | Choice) -> _Edit
     same_body = draft.body == asked.fields
     if not draft.reusable or draft.translated or draft.repairs or (same_body and fitted.url == url):
         return None
-    return _Edit(fitted.url, None if same_body else draft.body, encode(draft.body), tuple(draft.changes))
+    return _Edit(
+        fitted.url, None if same_body else draft.body, encode(draft.body), tuple(draft.changes), tuple(set(draft.clues))
+    )
 
 
 @functools.lru_cache(maxsize=256)

@@ -247,6 +247,12 @@ def test_a_service_setting_is_dropped_and_named_only_where_it_is_refused(standin
     )
 
 
+def test_a_task_budget_goes_only_to_a_claude_that_has_them():
+    config = {"task_budget": {"type": "tokens", "total": 20_000}}
+    assert "output_config" not in sent("messages", "claude-haiku-4-5", output_config=config).body
+    assert sent("messages", "claude-opus-4-7", output_config=config).body["output_config"] == config
+
+
 @pytest.mark.parametrize(("model", "kept"), [("gpt-5.5", False), ("gpt-6-luna", True)])
 def test_a_cache_breakpoint_goes_only_to_a_model_that_has_them(standins, model, kept):
     part = {"type": "text", "text": "Hello"}

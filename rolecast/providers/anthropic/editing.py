@@ -20,7 +20,10 @@ _FIRST_VERSION_WITHOUT_SAMPLING = "2026-10-21"
 
 
 class MessagesEditor(Editor):
-    paths = top_level("temperature", "top_p", "top_k", "speed", "inference_geo") | {"limit": ("max_tokens",)}
+    paths = top_level("temperature", "top_p", "top_k", "speed", "inference_geo") | {
+        "limit": ("max_tokens",),
+        "task_budget": ("output_config", "task_budget"),
+    }
 
     def system(self, draft: Draft) -> str:
         return text_of(draft.body.get("system"))
@@ -76,7 +79,7 @@ class MessagesEditor(Editor):
             body["tool_choice"]["type"] = "auto"
             draft.note(f"sent tool_choice as auto, as {draft.model} cannot be made to call a tool")
         if thinking or not draft.profile.prefill:
-            messages = draft.turns()
+            messages = draft.turns(clue=b'"assistant"')
             last = mapping(messages[-1]) if messages else {}
             if last.get("role") == "assistant" and not _is_paused(last):
                 body["messages"] = [*messages, {"role": "user", "content": CONTINUE}]
@@ -177,7 +180,7 @@ def _fit_budget(draft: Draft) -> None:
     if _forces_tool(body):  # the agent's code relies on the call, and not on the thinking
         draft.drop(_THINKING, " when a tool call is forced")
         return
-    if _loop_began_unthinking(draft.turns()):
+    if _loop_began_unthinking(draft.turns(clue=b'"tool_use"')):
         draft.drop(_THINKING, " in a tool loop that began without it")
         return
     budget = count(body["thinking"], "budget_tokens") or 0

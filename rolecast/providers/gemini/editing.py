@@ -72,7 +72,7 @@ class ContentsEditor(Editor):
     def fit(self, draft: Draft, thinking: bool) -> None:
         super().fit(draft, thinking)
         if draft.profile.signs_calls:
-            contents = draft.turns("contents")
+            contents = draft.turns("contents", clue=b'"model"')  # only the model's own turns have tool calls
             signed = [_signed(turn) for turn in contents]
             if signed != contents:
                 draft.body["contents"] = signed

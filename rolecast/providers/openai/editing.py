@@ -121,7 +121,7 @@ def _fit_for_gpt(draft: Draft, turns_at: str, effort_at: Path, format_at: Path) 
         _fit_schemas(draft, format_at)
     if profile.longest_tool_name:
         _shorten_tool_names(draft, turns_at, profile.longest_tool_name)
-    if draft.has_breakpoints and "prompt_cache_breakpoint" in profile.refuses:
+    if "prompt_cache_breakpoint" in profile.refuses:
         _drop_breakpoints(draft, turns_at)
 
 
@@ -194,7 +194,7 @@ def _drop_breakpoints(draft: Draft, turns_at: str) -> None:
         return kept | {name: unmarked(kept[name]) for name in ("content", "output") if name in kept}
 
     for name in (turns_at, "tools"):
-        if listed := draft.turns(name):
+        if listed := draft.turns(name, clue=b'"prompt_cache_breakpoint"'):
             draft.body[name] = unmarked(listed)
 
 
@@ -269,7 +269,7 @@ def _drop_reasoning(draft: Draft) -> None:
     if isinstance(included, list) and ENCRYPTED_REASONING in included:
         body["include"] = [part for part in included if part != ENCRYPTED_REASONING]
         draft.note(f"dropped {ENCRYPTED_REASONING} from include, as {draft.model} does not reason")
-    items = mappings(draft.turns("input"))
+    items = mappings(draft.turns("input", clue=b'"reasoning"'))
     if any(item.get("type") == "reasoning" for item in items):
         body["input"] = [_unlinked(item) for item in items if item.get("type") != "reasoning"]
         draft.note(f"dropped the reasoning of another model from input, as {draft.model} does not reason")
