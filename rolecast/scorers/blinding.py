@@ -5,6 +5,7 @@ An agent may return its framework's whole state, in which each message records i
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import re
 from collections.abc import Collection, Iterator
@@ -28,13 +29,17 @@ def blinded(expected: object, actual: object, models: Collection[str]) -> tuple[
     one of them, so that the model of a car stays. If no call is known, `model_name` is removed from a dict, as
     frameworks use that key.
     """
-    data = [_opened(expected), _opened(actual)]
+    pair = (expected, actual)
+    data = list(map(_opened, pair))
     # A provider's reply may add a date to the name that was asked for.
     hidden = _METADATA | {key for key, name in _named(data) if any(name in m or m in name for m in models)}
     if not models and not isinstance(actual, str):
         hidden |= {"model_name"}
     kept = [_without(each, hidden) for each in data]
-    return (expected if kept[0] == data[0] else kept[0]), (actual if kept[1] == data[1] else kept[1])
+    first, second = (
+        given if new is old or new == old else new for given, old, new in zip(pair, data, kept, strict=True)
+    )
+    return first, second
 
 
 def _opened(output: object) -> Any:
@@ -43,16 +48,24 @@ def _opened(output: object) -> Any:
         with suppress(ValueError, RecursionError):
             return json.loads(output) if output.lstrip().startswith(("{", "[")) else output
         return output
-    return json.loads(json.dumps(as_data(output), default=_fields, skipkeys=True))
+    try:
+        return json.loads(json.dumps(as_data(output), default=_fields))
+    except TypeError:  # an expected answer may be any object, and the scorer itself reports a bad output
+        return output
 
 
-def _fields(value: object) -> object:
-    if hasattr(value, "model_dump") and not isinstance(value, type):
+def _fields(value: Any) -> object:
+    """Other objects are shown by `str` and not by their attributes, among which a client has its API key."""
+    if isinstance(value, type):
+        return str(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
+    if hasattr(value, "model_dump"):
         return value.model_dump()
     with suppress(TypeError):
         if (data := as_data(value)) is not value:
             return data
-    return getattr(value, "__dict__", None) or str(value)
+    return str(value)
 
 
 def _named(data: Any) -> Iterator[tuple[str, str]]:

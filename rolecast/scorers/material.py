@@ -17,7 +17,10 @@ from rolecast.scorers.answers import as_text
 # How each kind of picture that providers accept begins, once it is in base64.
 _KINDS = {"iVBORw0KGg": "png", "/9j/": "jpeg", "R0lGOD": "gif", "UklGR": "webp"}
 _BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]{40,}={0,2}\s*")
-_DATA_URL = re.compile(r"data:image/[\w.+-]+;base64,[A-Za-z0-9+/]+={0,2}")
+# Within text, a picture is a data URL, or base64 that fills a string of JSON.
+_IN_TEXT = re.compile(
+    rf'data:image/[\w.+-]+;base64,[A-Za-z0-9+/]+=*|(?<=")(?:{"|".join(_KINDS)})[A-Za-z0-9+/]{{40,}}=*(?=")'
+)
 _PICTURE_NAME = re.compile(r"[^\n]{1,2000}\.(?:png|jpe?g|gif|webp)(?:\?\S*)?", re.IGNORECASE)
 _LARGEST_FILE = 20_000_000  # bytes; no provider takes a larger picture
 # Other attachments mean nothing as text, and an object's address would make each run's request a new one to pay for.
@@ -29,6 +32,7 @@ class Material:
 
     def __init__(self) -> None:
         self.pictures: list[str] = []
+        self._marks = 0
 
     def shown(self, value: object, *, is_input: bool = False) -> str:
         """`value` as text.
@@ -48,19 +52,21 @@ class Material:
         if url := _picture(value) or (is_input and _linked(value, key)):
             return self._mark(url)
         if isinstance(value, str):
-            return _DATA_URL.sub(lambda found: self._mark(found[0]), value) if ";base64," in value else value
-        before = len(self.pictures)
+            return _IN_TEXT.sub(lambda found: self._mark(_picture(found[0]) or found[0]), value)
+        before = self._marks
         marked: Any
         if isinstance(value, list | tuple):
             marked = [self._marked(item, is_input, key) for item in value]
         else:
             holder = "image_url" if key == "image_url" else ""  # as in {"image_url": {"url": ...}}
             marked = {name: self._marked(part, is_input, holder or str(name)) for name, part in _parts(value).items()}
-        return marked if len(self.pictures) > before else value
+        return marked if self._marks > before else value
 
     def _mark(self, url: str) -> str:
-        self.pictures.append(url)
-        return f"[picture {len(self.pictures)}]"
+        self._marks += 1
+        if url not in self.pictures:  # an output may repeat the input's
+            self.pictures.append(url)
+        return f"[picture {self.pictures.index(url) + 1}]"
 
 
 def _parts(value: Any) -> Mapping[Any, Any]:

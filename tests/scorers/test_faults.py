@@ -126,6 +126,22 @@ async def test_a_picture_is_sent_as_a_picture_however_it_is_given(endpoint, tmp_
         assert "[picture 1]" in text["text"] and BASE64[:30] not in text["text"]
 
 
+async def test_a_picture_that_a_state_repeats_is_sent_once(endpoint):
+    given = {"type": "image", "source": {"data": BASE64}}
+    await judge("a", faults=True)({"asked": given, "reply": REPLY}, {"asked": given, "reply": REWORDED}, input=given)
+    text, _ = endpoint.requests[0][1]
+    assert text["text"].count("[picture 1]") == 3
+
+
+async def test_a_client_in_a_state_does_not_give_its_key_away(endpoint):
+    class Client:
+        def __init__(self):
+            self.api_key, self.itself = "made-up-key", self
+
+    await judge("a", any_of=True)({REPLY}, {"client": Client(), "token_usage": {}, "reply": REWORDED})
+    assert REPLY in endpoint.requests[0][1] and "made-up-key" not in endpoint.requests[0][1]
+
+
 async def test_an_inputs_address_is_followed_but_never_a_path_that_a_model_wrote(endpoint, tmp_path):
     (tmp_path / "private.png").write_bytes(PNG)
     await judge("a")(REPLY, str(tmp_path / "private.png"), input={"image_url": {"url": "https://shop.example/7"}})
