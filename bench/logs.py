@@ -2,8 +2,8 @@
 
     python -m bench.logs [FORMAT] [MEGABYTES ...]
 
-FORMAT is `langfuse`, where only a trace's root names its session so that the file is read twice, `otlp`, or `chat`,
-where no record names its run. Each file is written to a temporary folder, read in a process of its own, and deleted.
+FORMAT is `langfuse`, where only a trace's root names its session so that the file is read twice, `otlp`, `chat`, where
+no record names its run, or `short`. Each file is written to a temporary folder, read in a process of its own, and deleted.
 """
 
 import json
@@ -33,6 +33,12 @@ def conversation(number, draws):
 
 def chat(number, turn, request, reply):
     return [{"request": request, "response": shop.completion(shop.TODAY, reply)}]
+
+
+def short(number, turn, request, reply):
+    """Whole conversations of very short turns, which take the most memory for their size."""
+    turns = [{"role": ("user", "assistant")[i % 2], "content": f"{number} {turn} {i}"} for i in range(12)]
+    return [{"model": shop.TODAY, "messages": turns}]
 
 
 def langfuse(number, turn, request, reply):

@@ -8,8 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from rolecast.logs.formats.plain import MAX_CALLS
-from rolecast.logs.formats.span import SESSION_KEYS, LogFormat, Root, Span
+from rolecast.logs.formats.span import MAX_CALLS, SESSION_KEYS, LogFormat, Root, Span
 from rolecast.logs.runs import Gap, LoggedCall, LoggedRun
 from rolecast.providers import Conversation, Unsendable, write_request
 

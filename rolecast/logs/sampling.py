@@ -13,11 +13,12 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from rolecast.core.errors import ConfigError
-from rolecast.logs.formats.span import Span
+from rolecast.logs.formats.span import MAX_CALLS, Span
 
 _SHRINK = 0.85
 _CALL_BYTES = 2_000  # what a call's objects take beside its text, once it has been read
 _SPAN_BYTES = 500
+_TURN_BYTES = 600
 
 
 class Sample(NamedTuple):
@@ -70,6 +71,7 @@ class _Kept:
             return
         fields = None if span.fields is None else marshal.dumps(span.fields)
         size = len(fields or b"") + (_CALL_BYTES if span.is_call else _SPAN_BYTES)
+        size += span.turns * (_TURN_BYTES + 2 * min(span.turns, 2 * MAX_CALLS))  # each call lists the turns before it
         self._entries.append((draw, size, span._replace(fields=fields)))
         self._bytes += size
         while self._bytes > self._max_bytes:

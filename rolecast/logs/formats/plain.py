@@ -13,6 +13,7 @@ from typing import Any
 from rolecast.logs.formats import sharegpt
 from rolecast.logs.formats.messages import logged_call, tokens
 from rolecast.logs.formats.span import (
+    MAX_CALLS,
     SESSION_KEYS,
     LogFormat,
     Root,
@@ -26,10 +27,7 @@ from rolecast.logs.formats.span import (
     unquoted,
 )
 from rolecast.logs.runs import LoggedCall
-from rolecast.providers import HttpRequest, Json, ModelReply, Turn, mapping, recognise
-
-MAX_CALLS = 1_000
-"""In one run."""
+from rolecast.providers import HttpRequest, Json, ModelReply, Turn, mapping, mappings, recognise
 
 _RUN_KEYS = ("run", "run_id", "trace_id", "traceId")
 _REQUEST_KEYS = ("request", "body", "params", "request_body")
@@ -71,9 +69,11 @@ def _spans(records: Iterable[Json]) -> Iterator[Span]:
     for number, record in enumerate(records):
         if name(record, "url").endswith(("/embeddings", "/count_tokens", "/models", "/moderations")):
             continue
-        run = _run(record)
+        run = _run(record) or f"record {conversations.of(record, number) + 1}"
         started_at = seconds(first(record, "time", "timestamp", "created_at"))
-        yield Span(run or f"record {conversations.of(record, number) + 1}", "", "", "", started_at, True, fields=record)
+        whole = _request(record) if record.keys().isdisjoint(_RESPONSE_KEYS) else None
+        turns = len(mappings(first(whole or {}, "messages", "contents", "input")))
+        yield Span(run, started_at=started_at, is_call=True, fields=record, turns=turns)
 
 
 class _Conversations:

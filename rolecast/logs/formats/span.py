@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from rolecast.logs.runs import Gap, LoggedCall
 from rolecast.providers import Json
 
+MAX_CALLS = 1_000  # in one run
 SESSION_KEYS = ("session_id", "sessionId", "thread_id", "conversation_id")
 
 
@@ -29,6 +30,7 @@ class Span(NamedTuple):
     is_call: bool = False
     agent: str = ""
     fields: Any = None
+    turns: int = 0  # of a whole conversation, which becomes many calls
 
 
 class Root(NamedTuple):
