@@ -42,6 +42,14 @@ _REMEDY = (
     "give the problem a version."
 )
 _UNSTEADY = f"The agent's requests differ from run to run, so its stored scores cannot be checked. {_REMEDY}"
+_CHARGED = (
+    "The agent uses rolecast.charge, so running it again would cost money, and its stored scores cannot be checked. "
+    + _REMEDY
+)
+_UNCACHED = (
+    "Some scores are from the first release, which kept no requests, and the cache lacks the ones that the agent makes "
+    f"now. So those scores cannot be checked. {_REMEDY}"
+)
 _RAISES = (
     "An evaluation that used to work now raises, so the stored scores cannot be checked. {remedy} The error: {error}"
 )
@@ -64,6 +72,7 @@ class StoredRun:
 
     def __init__(self, then: Outcome, assignment: Assignment, needs_actions: bool) -> None:
         self._then = then
+        self.has_requests = any(call.digest for call in then.calls)  # format 1 kept no trace of them
         self._needs_actions = needs_actions
         self._secrets = Secrets(os.environ)
         self._names = [{call.digest, self._name(call)} for call in then.calls]
@@ -136,35 +145,41 @@ class StoredRun:
         }
 
 
-def sample_stored(reader: SearchReader, material: Material) -> list[StoredRun]:
-    """A few stored runs to check. It blocks.
+def sample_stored(reader: SearchReader, material: Material) -> list[StoredRun] | None:
+    """A few stored runs to check, or `None` if none could be run again for nothing. It blocks.
 
     A run is graded again only if a judge was called, so that the judge's requests are compared too.
     """
+    stored = reader.spread(_READ)
+    if not stored and any(call.digest for _, then in reader.spread(_READ, charged=True) for call in then.calls):
+        return None
     sample = []
-    for cell, then in _varied(reader.spread(_READ)):
+    for cell, then in _varied(stored):
         datapoint = material.dataset[cell.point]
-        grade = any(call.purpose == "judge" for call in then.calls)
+        grade = any(call.purpose == "judge" and call.digest for call in then.calls)
         if grade and material.referee is not None:
             if (row := material.ungraded.get(Cell(material.referee, cell.point, REFERENCE))) is None:
                 grade = False
                 then.calls = [call for call in then.calls if call.purpose == "agent"]
             else:
                 datapoint = labelled(datapoint, material.recall(row))
-        assignment = Assignment(
-            material.candidates(cell.arm), datapoint, cell, grade=grade, row=material.row(cell.point)
-        )
+        row_key = material.row(cell.point) if any(call.digest for call in then.calls) else ""  # format 1 had none
+        assignment = Assignment(material.candidates(cell.arm), datapoint, cell, grade=grade, row=row_key)
         sample.append(StoredRun(then, assignment, needs_actions=material.referee is not None))
     return sample
 
 
-async def check_stored(evaluation: Evaluation, stored: Sequence[StoredRun]) -> Staleness:
+async def check_stored(evaluation: Evaluation, stored: Sequence[StoredRun] | None) -> Staleness:
     """Compare the runs of `sample_stored` with what the agent asks for today, one at a time."""
+    if stored is None:
+        return Staleness(warning=_CHARGED)
     suspects = []
     doubt = None
     for run in stored:
         now = await in_own_task(partial(evaluation, run.assignment))
-        if now.error and not now.missed and not run.new_calls(now):  # as likely a missing key or service as an edit
+        if not run.has_requests:  # only the cache can say that they are the same
+            doubt = doubt or (_UNCACHED if now.missed else None)
+        elif now.error and not now.missed and not run.new_calls(now):  # as likely a missing key or service as an edit
             doubt = doubt or _RAISES.format(remedy=_REMEDY, error=now.error)
         elif run.differs(now):
             suspects.append((run, now))
@@ -201,7 +216,7 @@ async def _was_edited(evaluation: Evaluation, run: StoredRun, now: Outcome) -> b
 
 def _varied(stored: Sequence[tuple[Cell, Outcome]]) -> list[tuple[Cell, Outcome]]:
     """A few runs that between them reach every role and calling line, since the edit may be in a rare branch."""
-    usable = [pair for pair in stored if pair[1].calls and all(call.digest for call in pair[1].calls)]
+    usable = [pair for pair in stored if any(call.purpose == "agent" for call in pair[1].calls)]
     seen: set[object] = set()
     novel: list[tuple[Cell, Outcome]] = []
     others: list[tuple[Cell, Outcome]] = []

@@ -192,7 +192,13 @@ class SqliteDatabase:
     async def _connect(self) -> None:
         async with self._turn:
             prepared = await in_thread(self._location.prepare)
-            connecting = aiosqlite.Connection(lambda: prepared, iter_chunk_size=64)
+
+            def connector() -> sqlite3.Connection:
+                # This runs on aiosqlite's thread. Closing the connection ends that thread, but does not wait for it.
+                self._connections.callback(threading.current_thread().join)
+                return prepared
+
+            connecting = aiosqlite.Connection(connector, iter_chunk_size=64)
             self._background = await self._connections.enter_async_context(connecting)
             self._inline = self._location.connect()
             self._connections.callback(self._close_inline)

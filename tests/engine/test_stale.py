@@ -153,8 +153,9 @@ async def test_nothing_is_run_again_with_a_version_or_a_charge(chat, engine, mor
         return "Answer"
 
     for _ in range(2):
-        await search(two_steps(chat, prompt, **more), engine=engine)
+        results = await search(two_steps(chat, prompt, **more), engine=engine)
     assert len(runs) == CALLS // 2
+    assert any("cannot be checked" in warning for warning in results.warnings) == (not more)
 
 
 async def test_an_agent_that_now_raises_keeps_its_scores_and_is_told(chat, engine):

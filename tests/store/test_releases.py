@@ -90,6 +90,9 @@ def test_a_released_store_opens_whole_and_resumes_for_nothing(request, releases,
         new = run(ROOT, store, provider.url, scenario)
         assert (len(provider.requests), new["reused"], new["search_id"]) == (paid, 24, old["search_id"])
         check_loaded()
-        if release > 1:  # the first kept no requests to compare with
+        # With the cache off, the first release kept nothing that today's requests could be compared with.
+        assert any("cannot be checked" in warning for warning in new["warnings"]) == (release == 1)
+        assert database == "postgres" or Path(store).stat().st_mode & 0o077 == 0
+        if release > 1:
             assert run(ROOT, store, provider.url, scenario, written_on="2030-01-02")["reused"] == 24
             assert len(provider.requests) == paid
