@@ -7,6 +7,7 @@ A date, a time or a UUID in a request is no difference.
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections import Counter
@@ -66,8 +67,7 @@ class Staleness:
 class StoredRun:
     """A stored run, with the offline `assignment` that makes it again, and the means to compare the two.
 
-    `needs_actions` says that runs are graded by their actions, which a run that an earlier release stored without
-    traces does not have.
+    `needs_actions` says that new runs are compared with the actions of stored ones.
     """
 
     def __init__(self, then: Outcome, assignment: Assignment, needs_actions: bool) -> None:
@@ -88,12 +88,14 @@ class StoredRun:
         }
 
     def differs(self, now: Outcome) -> bool:
-        """Whether a rerun made a new call, or finished without one of the stored run's calls."""
+        """Whether a rerun made a new LLM call, or finished without one of the stored run's calls."""
         if self.new_calls(now):
             return True
-        if now.missed or now.status not in ("scored", "ungraded"):
-            return False
-        return bool(self._not_made(now) or (self._needs_actions and now.actions and not self._then.actions))
+        return _finished(now) and bool(self._not_made(now))
+
+    def acts_otherwise(self, now: Outcome) -> bool:
+        """Whether a rerun took other actions on the same replies, where it is by those that runs are compared."""
+        return self._needs_actions and _finished(now) and _actions(now) != _actions(self._then)
 
     def shows_edit(self, calls: Sequence[Call]) -> bool | None:
         """Given one call from several reruns: whether the words that they all agree on are in no stored request.
@@ -181,11 +183,15 @@ async def check_stored(evaluation: Evaluation, stored: Sequence[StoredRun] | Non
             doubt = doubt or (_UNCACHED if now.missed else None)
         elif now.error and not now.missed and not run.new_calls(now):  # as likely a missing key or service as an edit
             doubt = doubt or _RAISES.format(remedy=_REMEDY, error=now.error)
-        elif run.differs(now):
+        elif run.differs(now) or run.acts_otherwise(now):
             suspects.append((run, now))
     if suspects:
         await anyio.sleep(_CLOCK_S)
     for run, now in suspects:
+        if not run.differs(now):
+            if await _acts_steadily(evaluation, run, now):
+                return Staleness(True, _CHANGED.format(where=" (first seen in its actions)"))
+            continue
         match await _was_edited(evaluation, run, now):
             case True:
                 call = next(iter(run.new_calls(now).values()), None)
@@ -212,6 +218,22 @@ async def _was_edited(evaluation: Evaluation, run: StoredRun, now: Outcome) -> b
             if not (edited := run.shows_edit(calls)):
                 return edited
     return True
+
+
+async def _acts_steadily(evaluation: Evaluation, run: StoredRun, now: Outcome) -> bool:
+    """Whether further reruns all take the actions of `now`. Actions that vary by themselves are no sign of an edit."""
+    for _ in range(_CONFIRMING):
+        if _actions(await in_own_task(partial(evaluation, run.assignment))) != _actions(now):
+            return False
+    return True
+
+
+def _finished(now: Outcome) -> bool:
+    return not now.missed and now.status in ("scored", "ungraded")
+
+
+def _actions(outcome: Outcome) -> list[str]:
+    return sorted(json.dumps([each.name, each.arguments], sort_keys=True, default=repr) for each in outcome.actions)
 
 
 def _varied(stored: Sequence[tuple[Cell, Outcome]]) -> list[tuple[Cell, Outcome]]:

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
 from rolecast.core.secrets import Secrets, names_credential
-from rolecast.identity.walk import Walk, digest
+from rolecast.identity.walk import Walk, dataclass_fields, digest
 
 _NAMING = ("model", "model_name", "model_id", "name")
 _DEPTH = 4
@@ -121,6 +121,8 @@ def _members(value: Any) -> dict[str, object]:
         return {str(i): member for i, member in enumerate(value)}
     if isinstance(value, functools.partial):
         return _members(value.args) | value.keywords
+    if isinstance(value, Choice):
+        return dataclass_fields(value)
     slots = [
         name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ()) if not name.startswith("__")
     ]

@@ -20,11 +20,12 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, get_args, get_origin
 
+from rolecast.core.choice import Choice
 from rolecast.core.secrets import names_credential
 from rolecast.identity.code import syntax, variables, without_position
 from rolecast.identity.hashing import digest
 
-__all__ = ["UNSTABLE", "Walk", "digest"]
+__all__ = ["UNSTABLE", "Walk", "dataclass_fields", "digest"]
 
 UNSTABLE = re.compile(r" at 0x[0-9a-fA-F]+|\w+\.(?=\w)")  # addresses, and the name by which a module was imported
 _SCALARS = (str, int, float, bool, bytes, type(None))
@@ -86,6 +87,8 @@ class Walk:
             return repr(value)
         if isinstance(parts, str):
             return parts
+        if type(value) is Choice:
+            parts = (*parts[:2], list(dataclass_fields(value).values()), *parts[3:])
         return _name(type(value)) + inner([list(part) if isinstance(part, Iterator) else part for part in parts[1:5]])
 
     @staticmethod
@@ -237,7 +240,7 @@ class Walk:
         if self._ours(type(value).__module__) or configured:
             self._visit(type(value))
         if dataclasses.is_dataclass(value) and (configured or value.__dataclass_params__.frozen):  # type: ignore[union-attr]
-            attributes = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+            attributes = dataclass_fields(value)
             configured = True
         if configured:
             for name, attribute in sorted(attributes.items()):
@@ -266,6 +269,14 @@ class Walk:
         if isinstance(value, frozenset) and all(self.plain(item) is not None for item in value):
             return self.content(value)
         return None
+
+
+def dataclass_fields(value: Any) -> dict[str, Any]:
+    """Its fields by name. A `Choice` had no `profile` when versions were first stored, so one counts only if set."""
+    fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if isinstance(value, Choice) and value.profile is None:
+        del fields["profile"]
+    return fields
 
 
 def _innermost(value: object) -> object:

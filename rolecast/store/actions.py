@@ -8,7 +8,7 @@ from typing import Any
 
 from rolecast.core.calls import Call
 from rolecast.core.tools import Action
-from rolecast.providers import read_reply
+from rolecast.providers import ToolCall, read_reply
 
 
 def dump_actions(actions: Sequence[Action], redact: Callable[[str], str]) -> str:
@@ -43,8 +43,12 @@ def actions_of(text: str | None, calls: Sequence[Call]) -> tuple[Action, ...]:
     replies = ((call.role, read_reply(call.reply)) for call in calls if call.purpose == "agent" and call.reply)
     steps = [(role, reply.calls) for role, reply in replies if reply and reply.calls]
     return tuple(
-        Action(asked.name, asked.parsed(), step, role) for step, (role, asks) in enumerate(steps) for asked in asks
+        Action(asked.name, _arguments(asked), step, role) for step, (role, asks) in enumerate(steps) for asked in asks
     )
+
+
+def _arguments(call: ToolCall) -> Any:
+    return {call.member: call.parsed()} if call.member else call.parsed()
 
 
 def was_held(text: str | None) -> bool:

@@ -5,11 +5,12 @@ import uuid
 from datetime import datetime
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 import rolecast
-from tests.loopback import PRICES, ChatServer
-from tests.searching import problem, search
+from tests.loopback import PRICES, SSL, ChatServer
+from tests.searching import problem, same, search
 
 MODELS = list(PRICES)[:2]
 CALLS = 2 * 2 * 10
@@ -204,3 +205,19 @@ async def test_a_prompt_that_is_drawn_from_a_few_is_no_edit(chat, engine):
     again = await search(two_steps(chat, lambda _: f"{next(draws)}. Answer"), engine=engine)
     assert len(chat.requests) == CALLS
     assert any("cannot be checked" in warning for warning in again.warnings)
+
+
+async def test_references_whose_actions_the_agent_no_longer_takes_are_made_again(chat, engine):
+    def run(models, given):
+        hidden = globals()["HID" + "DEN"]
+        answer = hidden["chat"].ask(models["solver"], given)
+        httpx.post(f"{hidden['chat'].url}/orders", json={"queue": hidden["queue"]()}, verify=SSL)
+        return answer.partition(":")[2]
+
+    async def reused(queue):
+        HIDDEN.update(chat=chat, queue=queue)
+        acting = rolecast.Problem(run, {"solver": MODELS}, inputs=["x", "y"], eval_fn=same, tools="hold")
+        return (await search(acting, engine=engine, baseline={"solver": MODELS[0]})).reused
+
+    assert [await reused(queue) for queue in (lambda: "old", lambda: "old", lambda: "new")] == [0, 4, 0]
+    assert await reused(lambda: secrets.token_hex()) == 4

@@ -1,3 +1,4 @@
+import functools
 import sys
 from datetime import date, timedelta
 
@@ -261,3 +262,15 @@ def test_a_logs_actions_are_part_of_a_datapoint():
 
     assert len({key(), key(5), key(6)}) == 3
     assert key() == identity().datapoint_keys[0]
+
+
+def test_a_choice_has_the_names_that_format_2_gave_it():
+    """These were taken from the released code. A field that is added to `Choice` must not change them."""
+    choice = rolecast.Choice("m", effort="low")
+    found = identity(models=[(choice, 1), {"m": choice}])
+    assert found.candidate_keys["solver"] == [
+        "m (effort=low)+1@c7b02f2f96be1c667c1e6dc7",
+        "dict@f4120804bf41f3dad5869ac5",
+    ]
+    assert content(choice) == "Choice[[Choice],['m','low',None,None,None,None,None,None,None,None],None,None]"
+    assert code_version(functools.partial(max, choice)) == "d48047ba41243d0f76b29e80"
