@@ -3,7 +3,8 @@
     python -m bench.logs [FORMAT] [MEGABYTES ...]
 
 FORMAT is `langfuse`, where only a trace's root names its session so that the file is read twice, `otlp`, `chat`, where
-no record names its run, or `short`. Each file is written to a temporary folder, read in a process of its own, and deleted.
+no record names its run, or `short`.
+Each file is written to a temporary folder, read in a process of its own, and deleted.
 """
 
 import json
