@@ -51,7 +51,7 @@ def check(
     from rolecast.checking.run import run_check
 
     allowance = Allowance(max_score_drop, max_cost_rise, max_latency_rise)
-    setup = load_target(target) if inputs is None else load_target(target, inputs)  # type: ignore[call-arg]
+    setup = load_target(target, inputs)
     setup.engine |= options.given(max_concurrent=max_concurrent, assumed_output_tokens=assumed_output_tokens)
     setup.add(price, limit)
     codes = []

@@ -28,6 +28,7 @@ _HOUSEKEEPING = re.compile(
     r"|PUT \S*/latest/api/token|POST \S*\.ingest\.(?:\w+\.)?sentry\.io/api/\d+/envelope/"
 )
 _OTLP = re.compile(r"/v1/(?:traces|metrics|logs)\Z")
+_ONE_USE = re.compile(r"(?i)idempoten\w*[-_]?\w*|nonce|client_?(?:request_?)?token")  # random in every request
 _TOKEN_PATH = re.compile(r"(?i)token|oauth")
 
 
@@ -61,7 +62,8 @@ def _is_housekeeping(request: HttpRequest, name: str) -> bool:
 def arguments(request: HttpRequest) -> Any:
     """The fields of the request's JSON or form. Any other body is under `body`, and the URL's query under `query`."""
     body = _body(request)
-    fields = body if isinstance(body, dict) else {"body": body}
+    given = body if isinstance(body, dict) else {"body": body}
+    fields = {name: value for name, value in given.items() if not _ONE_USE.fullmatch(name)}
     if query := _form(urlsplit(request.url).query):
         return {"query": query, "body": fields} if "query" in fields else {"query": query, **fields}
     return fields

@@ -125,6 +125,11 @@ async def test_an_embedding_is_an_llm_call_and_needs_no_policy():
     assert scores(results) == {TODAY: 1}
 
 
+def test_a_key_that_is_random_in_every_request_is_no_argument():
+    body = b'{"amount": 5, "idempotency_key": "0b1f", "request_id": 17}'
+    assert writes.arguments(HttpRequest("POST", "https://shop.example/", {}, body)) == {"amount": 5, "request_id": 17}
+
+
 def test_two_equal_uploads_have_equal_arguments():
     def upload(content):
         sent = httpx.Request("POST", "https://shop.example/files?folder=a", files={"file": content})

@@ -16,7 +16,7 @@ import pytest
 import rolecast
 from rolecast import ConfigError
 from rolecast.checking.comparison import Recheck
-from tests import clusters
+from tests import clusters, shop
 from tests.clusters import alive, ask, mark, marks, wait_for
 from tests.loopback import CALL_USD, PRICES, ChatServer
 from tests.searching import numbers, until
@@ -45,6 +45,22 @@ async def start(problem, engine=None, method="brute_force", **options):
 async def search(problem, engine=None, **options):
     async with start(problem, engine, **options) as running:
         return await running.results()
+
+
+async def test_tool_policies_hold_on_the_workers(tmp_path):
+    def agent(prompt):
+        asked = {"model": today, "messages": [{"role": "user", "content": f"{prompt} status-shipped"}]}
+        asked["tools"] = [{"type": "function", "function": {"name": "refund"}}]
+        clusters.client().post(f"{url}/v1/chat/completions", json=asked).raise_for_status()
+        mark(tmp_path, "refunded")
+
+    with shop.Shop() as server:
+        url, today = server.url, shop.TODAY
+        with pytest.raises(ConfigError, match="need a policy before it can be run: 'refund'"):
+            await shop.search(shop.problem(agent, tools=None), engine={"runner": rolecast.RayRunner()})
+        assert server.requests == []
+        results = await shop.search(shop.problem(agent, [shop.CARELESS]), engine={"runner": rolecast.RayRunner()})
+    assert (shop.scores(results), marks(tmp_path)) == ({shop.TODAY: 1, shop.CARELESS: 0.8}, [])
 
 
 async def test_two_nodes_give_the_results_of_the_local_runner_and_are_left_free(chat, tmp_path):
