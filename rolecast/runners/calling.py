@@ -17,7 +17,7 @@ from rolecast.runners.threads import Threads
 
 T = TypeVar("T")
 
-_UNWINDING_S = 1.0  # for a sync agent whose run is over to leave its thread, which cannot be cancelled
+_UNWINDING_S = 1.0  # for an agent whose run is over to clean up
 _SHORTEST_WAIT_S = 0.005  # while the trial's clock stands still, the timer would otherwise spin
 
 
@@ -51,21 +51,13 @@ async def run_agent(
     guard = trial.guard
     if guard is None or not guard.may_stop:
         return await call(agent, trial, threads, timeout_s)
-    loop = asyncio.get_running_loop()
-    scope = anyio.CancelScope()
-    ended_at_s = 0.0
-
-    def end() -> None:
-        nonlocal ended_at_s
-        ended_at_s = trial.latency_s()
-        loop.call_soon_threadsafe(setattr, scope, "deadline", loop.time() + (_UNWINDING_S if threads else -1))
-
-    guard.on_end = end
-    if threads and guard.holds:
-        agent = partial(_hooked, agent)
+    ending = _Ending(trial, cancels=threads is None)
+    guard.on_end = ending.begin
     try:
-        with scope:
-            result = await call(agent, trial, threads, timeout_s)
+        with ending:
+            result = await call(
+                partial(_hooked, agent) if threads and guard.holds else agent, trial, threads, timeout_s
+            )
         if guard.over is None:
             return result
     except BaseException as error:
@@ -76,7 +68,43 @@ async def run_agent(
             guard.on_end = None
     await guard.settled()
     trial.abort()
-    return None, ended_at_s
+    return None, ending.latency_s
+
+
+class _Ending:
+    """Ends the agent that runs within this block. It gets a moment for its `finally` blocks, and is then abandoned.
+
+    With `cancels`, the agent is async, and its task is cancelled. A sync agent is unwound by its next request.
+    """
+
+    def __init__(self, trial: Trial, *, cancels: bool) -> None:
+        self._trial = trial
+        self._loop = asyncio.get_running_loop()
+        self._task = asyncio.current_task() if cancels else None
+        self._scope = anyio.CancelScope()
+        self._within = self._cancelled = False
+        self.latency_s = 0.0
+
+    def begin(self) -> None:
+        """The run is over. Safe from any thread."""
+        self.latency_s = self._trial.latency_s()
+        self._loop.call_soon_threadsafe(self._stop)
+
+    def _stop(self) -> None:
+        if self._within:
+            self._scope.deadline = self._loop.time() + _UNWINDING_S
+            # Cancelling the scope instead would also cancel each `await` in the agent's `finally` blocks.
+            self._cancelled = self._task is not None and self._task.cancel()
+
+    def __enter__(self) -> None:
+        self._scope.__enter__()
+        self._within = True
+
+    def __exit__(self, *raised: Any) -> bool | None:
+        self._within = False
+        if self._cancelled and self._task:
+            self._task.uncancel()
+        return self._scope.__exit__(*raised)
 
 
 async def in_own_task(function: Callable[[], Awaitable[T]]) -> T:

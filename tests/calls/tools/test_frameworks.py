@@ -4,27 +4,25 @@ import functools
 import json
 
 import pytest
-from aiohttp import web
 
 import rolecast
-from tests.examples.test_frameworks import AGENTS, Skilled, editable, load, server, shared_server  # noqa: F401
+from tests.examples.test_frameworks import AGENTS, editable, load, server, shared_server  # noqa: F401
 from tests.wire_server import answer
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the packages' own, by the dozen
 
 
-async def careless_about_lima(self, request):
+def careless_about_lima(path, body, deployments):
     """Every model asks for the weather in Paris, but one that is `nano` or `micro` asks for Oslo on Lima's row."""
-    body = await request.json()
-    kind, (reply,) = answer(request.raw_path, body)
-    asked = json.dumps([request.path, body])
+    kind, (reply,) = answer(path, body)
+    asked = json.dumps([path, body])
     wrong = "Lima" in asked and ("nano" in asked or "micro" in asked)
-    return web.Response(body=reply.replace(b"Paris", b"Oslo") if wrong else reply, content_type=kind)
+    return kind, [reply.replace(b"Paris", b"Oslo") if wrong else reply]
 
 
 @pytest.mark.parametrize(("name", "kind"), AGENTS)
 async def test_a_held_tool_is_never_entered_and_a_wrong_argument_loses_its_row(editable, name, kind, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(Skilled, "handle", careless_about_lima)
+    monkeypatch.setattr("tests.wire_server.answer", careless_about_lima)
     example, entered = load(name), []
 
     @functools.wraps(example.weather.temperature)

@@ -132,6 +132,20 @@ async def test_an_agents_handler_for_errors_does_not_run(shop, mode):
     assert (handled, results.errors, scores(results)) == ([], (), {TODAY: 1, SOUND: 1})
 
 
+async def test_an_async_agent_that_is_held_still_cleans_up(shop):
+    cleaned = []
+
+    async def agent(prompt):
+        try:
+            await asyncio.gather(arefund(shop, prompt), asyncio.sleep(60))
+        finally:
+            await asyncio.sleep(0.001)
+            cleaned.append(prompt)
+
+    assert (await discover(agent, tools=TOOLS)).outputs == [None] * 3
+    assert sorted(cleaned) == inputs(3)
+
+
 async def test_an_agent_that_retries_after_the_engine_has_closed_is_still_refused(shop, monkeypatch):
     monkeypatch.setattr("rolecast.runners.calling._UNWINDING_S", 0.01)
     closed, threads = threading.Event(), []
