@@ -26,7 +26,7 @@ def patches(module: ModuleType) -> Iterator[Patch]:
 def _request(original: Callable[..., Any], connection: Any, args: Any, kwargs: Any) -> Any:
     given = dict(zip(_POSITIONAL, args, strict=False)) | kwargs
     dispatcher = dispatch(given["method"], given["url"])
-    if dispatcher is None or (trial := dispatcher.trial) is None or trial.guard is None:
+    if dispatcher is None or (trial := dispatcher.owner) is None or trial.guard is None:
         return original(*args, **kwargs)
     request = _described(connection, given)
     if providers.recognise(request) is None or trial.guard.over is not None:
