@@ -12,7 +12,7 @@ from rolecast.calls.roles.deployed import CallCounts
 from rolecast.live.apply import load_deployment
 from rolecast.providers import HttpRequest
 from tests.discover.shapes import DOCUMENTS, SHAPES, TICKETS, UNSEEN, Provider
-from tests.loopback import PRICES, SSL, ChatServer
+from tests.loopback import PRICES, SSL
 
 SORT = "You sort support tickets for a bank. Answer with one word: billing, technical or other."
 ROWS = [f"Customer number {n} writes about {topic}" for n, topic in enumerate(["fees", "cards", "loans"] * 4)]
