@@ -199,6 +199,8 @@ class Claims:
             )
         for role in decision.kept_roles:
             yield f"The role {role!r} keeps today's model, since too few runs call it to test another."
+            if not (role in self._case.grounds.unseen_usd or changes.reach(self._board[arm], role)):
+                yield "No call of it was seen, so the costs leave it out."
         if untested := self._proof.untested(arm):
             yield f"Measured and not tested, for want of a known range: {', '.join(map(str, untested))}."
 

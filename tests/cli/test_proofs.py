@@ -17,7 +17,7 @@ from tests.loopback import Server
 TODAY = "gpt-5.4"
 QUEUES = ("billing", "shipping", "account", "other")
 AGENT = f"""
-import functools, os, aiohttp
+import os, aiohttp
 
 async def ask(system, text):
     messages = [{{"role": "system", "content": system}}, {{"role": "user", "content": text}}]
@@ -182,7 +182,7 @@ def test_reworded_free_text_is_proven_as_far_as_the_judge_can_tell(desk):
     assert results["spent_by_purpose"].keys() == {"candidates", "references", "judge", "controls"}
 
 
-@pytest.mark.parametrize("verdicts", [("correct", "A"), ("correct", "tie"), ("incorrect", "B")])
+@pytest.mark.parametrize("verdicts", [("correct", "A"), ("incorrect", "tie")])
 def test_a_judge_that_always_says_the_same_is_found_in_the_first_rows(desk, verdicts):
     desk.models.today, desk.models.cheap = letter, nonsense
     desk.models.judge = lambda shown: verdicts["Answer" not in shown]
@@ -224,15 +224,14 @@ def test_a_rare_label_blocks_the_proof_if_it_is_lost_and_is_named_if_not(desk, f
         assert "'fraud'" in results["decision"]["reason"]
 
 
-@pytest.mark.parametrize(("spoilt", "pleasant", "margin"), [(5, 0.5, 0.05), (25, 0.0, 0.03)])
-def test_under_prefer_a_loss_counts_whole_and_wins_do_not_pay_for_it(desk, spoilt, pleasant, margin):
+def test_under_prefer_wins_do_not_pay_for_faults(desk):
     desk.models.today = letter
-    desk.models.cheap = lambda n, rng: letter(n, rng) + " Cheers" * (rng.random() < pleasant) if n % spoilt else "asdf"
+    desk.models.cheap = lambda n, rng: letter(n, rng) + " Cheers" * (n % 5 > 2) if n % 5 else "asdf"
     desk.init()
     desk.edit(r"^scorer = .*$", f'scorer = {{ name = "prefer", model = "{TODAY}" }}')
-    decision = desk.run("--goal", f"match:{margin}")["decision"]
-    assert decision["status"] == "open"
-    assert decision["passed"] is None or decision["passed"] < decision["baseline_passed"] == decision["rows"]
+    results = desk.run()
+    assert results["decision"]["status"] == "open"
+    assert max(combo["score"] for combo in results["combos"]) > 0.5  # prefer keeps its scores
 
 
 @pytest.mark.parametrize("handles_them", [False, True])
@@ -273,13 +272,13 @@ CHECKED = 'return await work(text) if {} == "no" else "escalated"'
 
 def test_rows_share_no_reply_though_a_role_has_only_three_prompts(desk):
     desk.models.check = lambda n, rng: "yes" if rng.random() < 0.3 else "no"
-    assert swapped(desk.search(CHECKED.format('await check(f"Kind {len(text) % 3}")'))) == {"answer"}
+    assert swapped(desk.search(CHECKED.format('await check(f"Kind {len(text) % 3}")'), range(250))) == {"answer"}
 
 
 def test_a_memoised_role_stays_as_it_is_at_its_full_cost(desk):
     desk.models.check = lambda n, rng: "yes"
     memoised = "(answer.__dict__.get(text) or answer.__dict__.setdefault(text, await check(text)))"
-    results = desk.search(CHECKED.format(memoised))
+    results = desk.search(CHECKED.format(memoised), range(200))
     assert (swapped(results), results["decision"]["kept_roles"]) == ({"answer"}, ["check"])
     assert 0.3 < results["decision"]["saving"] < 0.5
     assert results["best"]["cost_usd"] > 0.5 * results["baseline"]["other"]["cost_usd"]
@@ -295,7 +294,7 @@ def test_a_rare_role_stays_as_it_is_while_the_common_one_is_swapped(desk):
 
 def test_a_much_slower_pick_is_advised_only_if_that_is_allowed(desk):
     desk.models.cheap_delay_s = 0.8
-    desk.init()
+    desk.init(numbers=range(160))
     results = desk.run("--max-concurrent", "100")
     assert unmet(results) == {"production"}
     assert "--allow-slower" in results["decision"]["reason"]

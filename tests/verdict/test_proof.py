@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from bench.proofs import MATCH, near_misses, resumed
+from bench.proofs import MATCH, Cells, near_misses, resumed
 from bench.tables import space_of
 from rolecast.core.messages import Reward, Skipped
 from rolecast.core.objective import Objective
@@ -24,6 +24,7 @@ from rolecast.verdict.conditions.production import saving
 from rolecast.verdict.grounds import Grounds
 from rolecast.verdict.lineage import Ancestor, inherit
 from rolecast.verdict.proof import Proof
+from rolecast.verdict.sizes import rows_for_proof
 
 AT_THE_MARGIN = {
     "binary": lambda rng: rng.choice([-1, 0, 1], 600, p=[0.1, 0.85, 0.05]) + 0.05,
@@ -69,6 +70,33 @@ def duel(rival, goal="match:0.05", lost=(), reason="provider"):
 @pytest.mark.parametrize(("reason", "proven"), [("provider", False), ("ungraded", False), ("missing", True)])
 def test_a_row_without_a_score_counts_against_the_rival_unless_it_could_not_be_run(reason, proven):
     assert duel([1.0] * 400, lost=range(0, 400, 10), reason=reason).holds(1) == proven
+
+
+@pytest.mark.parametrize(("pass_mark", "proven"), [(None, True), (0.5, False)])
+def test_under_a_pass_mark_a_loss_counts_whole_though_it_scores_half_a_point_less(pass_mark, proven):
+    board, space, rows = Scoreboard(Objective.parse("match:0.03")), space_of((2,)), 3000
+    for point in range(rows):
+        board.record(Reward(0, point, 0.5, 1.0, 1.0))
+        board.record(Reward(1, point, 0.5 * (point % 25 > 0), 0.1, 1.0))
+    stakes = Stakes(tuple(range(rows))).covering(space, 1)
+    assert Proof(space, board, Points.numbered(rows), stakes, 0, pass_mark).holds(1) == proven
+
+
+def test_the_traffic_has_each_input_as_often_as_its_share_needs():
+    twice = Points(["a", "b", "a+1", "b+1"])
+    assert (sorted(twice.traffic), list(twice.traffic)) == ([0, 1], twice.order)
+    assert sorted(Points(["a", "b", "a+1", "a+2"]).traffic) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("disagreement", [0.0, 0.1])
+def test_the_rows_for_a_proof_are_about_those_that_a_search_takes(disagreement):
+    taken = []
+    for seed in range(7):
+        draw = np.random.default_rng(seed).random(2000)
+        score = np.array([draw >= disagreement / 2, (draw < disagreement / 2) | (draw >= disagreement)], dtype=float)
+        table = Table(space_of((2,)), 2000, Cells(score, np.c_[[0.01, 0.001]]))
+        taken.append(replay(table, Auto(), objective=MATCH, seed=seed, baseline=0).decision.rows)
+    assert 0.6 < rows_for_proof(0.05, disagreement) / np.median(taken) < 1.6
 
 
 def test_the_margin_shown_is_the_least_that_the_same_rows_prove():

@@ -51,7 +51,9 @@ def check(case: Case) -> Iterator[Gap]:
         problem = "The scorer has not been tried on outputs that are known to be bad, so it may pass anything."
         yield Gap(Unmet("sensitivity", problem, "Run the search again, with a higher budget if that ran out."))
     elif missed := [result for result in results if not result.is_caught]:
-        worst = max(missed, key=lambda result: (result.is_hopeless, result.score - result.target))
+        worst = max(
+            missed, key=lambda result: (result.is_hopeless, result.score - result.target, result.kind != "other")
+        )
         yield Gap(_unmet(case, worst), final=worst.is_hopeless)
 
 
@@ -82,7 +84,9 @@ def _results(case: Case) -> Iterator[_Result]:
         score, target = (sum(column) / rows for column in zip(*pairs, strict=True))
         # Where no output repeats, chance cannot have given each row a control that is as good as its own output.
         is_blind = "commonest" not in kinds and rows >= CONTROL_ROWS * 3 // 4 and score >= target
-        yield _Result(kind, rows, score, target, least > allowed, most <= allowed or is_blind)
+        yield _Result(
+            kind, rows, score, target, least > allowed, is_blind or (most <= allowed and rows >= 2 * CONTROL_ROWS)
+        )
 
 
 def _unmet(case: Case, result: _Result) -> Unmet:
@@ -112,6 +116,7 @@ def _unmet(case: Case, result: _Result) -> Unmet:
     else:
         remedy = (
             "The output does not show the agent's work, or the scorer does not read it. Have the agent return its "
-            "work and raise its errors, use a scorer that sees the work, or give expected answers."
+            "work and raise its errors, or use a scorer that sees the work. If the output only seldom differs, use a "
+            "smaller margin."
         )
     return Unmet("sensitivity", problem, remedy)

@@ -12,8 +12,7 @@ from rolecast.verdict.conditions.case import Case, Gap
 
 
 def check(case: Case) -> Iterator[Gap]:
-    """The gap of stored scores that could not be checked."""
-    if cause := case.grounds.unchecked:
-        problem = f"The stored scores may be those of an earlier version of the agent. {cause}"
-        remedy = "Run the search with fresh=True (--fresh). To vouch for stored scores, give the problem a version."
-        yield Gap(Unmet("freshness", problem, remedy), final=True)
+    """The gap of stored scores that could not be checked. The check's own warning says what to do."""
+    if warning := case.grounds.unchecked:
+        problem = "The stored scores may be those of an earlier version of the agent."
+        yield Gap(Unmet("freshness", problem, warning), final=True)
