@@ -35,6 +35,7 @@ from rolecast.calls.meter import Meter
 from rolecast.calls.ports import Refusal
 from rolecast.calls.trial import Trial, current
 from rolecast.core.calls import Call
+from rolecast.core.choice import holds
 from rolecast.core.datapoints import Datapoint
 from rolecast.core.errors import StoreError
 from rolecast.core.messages import Advice, Consult, Control, Controlled
@@ -213,16 +214,23 @@ class Executor:
         refusal = self._meter.refusal(cell)
         if refusal is None:
             roster.answered(cell.arm, outcome.calls)
-        elif refusal.lasting and cell.arm == self._proving.logged and refusal.kind == "candidate":
-            self._is_gone = True  # the log stands in for the baseline, so the search goes on
         elif refusal.lasting:
-            roster.refused(cell, refusal)
+            is_gone = self._shows_shutdown(refusal)
+            self._is_gone |= is_gone
+            if not (is_gone and cell.arm == self._proving.logged):  # the log stands in for the baseline
+                roster.refused(cell, refusal)
         elif outcome.status not in ("stopped", "budget"):
             if await self._is_the_inputs_fault(cell, refusal):
                 return outcome
             return _unanswered(outcome, refusal)
         roster.ended(cell.arm)
         return outcome
+
+    def _shows_shutdown(self, refusal: Refusal) -> bool:
+        """Whether the provider says that one of the models which made the log does not exist."""
+        if (baseline := self._proving.logged) is None or refusal.kind != "candidate" or refusal.purpose != "agent":
+            return False
+        return any(holds(label, refusal.model) for label in self._material.space.models(baseline).values())
 
     async def _is_the_inputs_fault(self, cell: Cell, refusal: Refusal) -> bool:
         if cell.arm not in self._recalled:

@@ -90,8 +90,8 @@ class Decision:
     `unmet` lists the conditions that keep the claim from being proven, and is empty when it is. Where each row passes
     or fails, the pick `passed` so many of the `rows`, and the baseline `baseline_passed`. The baseline failed on
     `unrun_rows` more, where nothing was compared. Of the `controls`, which are outputs known to be bad, the scorer
-    failed `controls_caught`. `rare_labels` came too seldom to check. `kept_roles` keep today's model because too few
-    rows reach them to test another.
+    failed `controls_caught`. `rare_labels` came too seldom to check. `kept_roles` are reached by few rows, on which
+    no other model was proven, and so keep today's.
 
     `scope` is `runs` where whole runs were compared. It is `steps` where runs were cut short at a held action or
     replayed from a log, and the advice is then to start a rollout, never to ship.

@@ -19,7 +19,7 @@ from rolecast.scorers.traits import traits
 from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Spec, load_calls
 from rolecast.store.samples import by_role
-from rolecast.verdict.grounds import Grounds, LoggedRun, are_labels, label_of
+from rolecast.verdict.grounds import Grounds, LoggedCost, are_labels, label_of
 
 _LEAST_CALLS = 10  # by today's first runs, before a role that its second runs skip is taken to be memoised
 
@@ -37,15 +37,16 @@ def grounds_of(problem: Problem, todays: Mapping[str, str], prices: Prices, reda
         ignores_actions=unchecked(problem),
         rewritten=not problem.takes_models,
         labels={point: label and redact(label) for point, label in labels.items()} if are_labels(labels) else {},
+        replayed=problem._replayed,
         left_out=dict(problem._left_out),
         logged=tuple(_logged(row, todays, prices) for row in problem.dataset) if problem._recorded else (),
     )
 
 
-def _logged(row: Datapoint, todays: Mapping[str, str], prices: Prices) -> LoggedRun:
+def _logged(row: Datapoint, todays: Mapping[str, str], prices: Prices) -> LoggedCost:
     calls = [replace(call, cost_usd=prices.cost(call.usage, call.model, call.provider)) for call in row._calls]
     roles = {role: (use.calls, use.cost_usd, use.latency_s) for role, use in by_role(calls, todays).items()}
-    return LoggedRun(cost_of_run(calls) if calls else None, math.fsum(call.duration_s for call in calls), roles)
+    return LoggedCost(cost_of_run(calls) if calls else None, math.fsum(call.duration_s for call in calls), roles)
 
 
 def with_references(grounds: Grounds, reader: SearchReader, rewards: Mapping[int, Reward]) -> Grounds:

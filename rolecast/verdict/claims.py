@@ -198,7 +198,7 @@ class Claims:
                 f"(95% interval {low} to {high}, on {count(decision.saving_rows, 'input')})."
             )
         for role in decision.kept_roles:
-            yield f"The role {role!r} keeps today's model, since too few runs call it to test another."
+            yield f"The role {role!r} keeps today's model: no other was proven on the few runs that call it."
             if not (role in self._case.grounds.unseen_usd or changes.reach(self._board[arm], role)):
                 yield "No call of it was seen, so the costs leave it out."
         if untested := self._proof.untested(arm):
@@ -254,11 +254,16 @@ class Claims:
         low, high = self._objective.limits
         in_100 = f"{100 * margin / (high - low):.3g}"
         is_counted = passes is not None or case.grounds.pass_mark is not None
-        if case.grounds.from_log:
-            words = (
-                f"differs on at most {in_100} inputs in 100 from" if is_counted else f"scores at most {margin:g} below"
+        log = "the log itself (today's model is shut down, so it could not be asked again)"
+        if case.grounds.replayed:
+            more, rival = ("", log) if case.grounds.from_log else ("more ", "today's models do when asked again")
+            return (
+                f"takes a different action in at most {in_100} {more}logged runs in 100, and gives a different reply "
+                f"in at most {in_100} {more}steps in 100, than {rival}"
             )
-            return f"{words} the log itself (today's model is shut down, so it could not be run again)"
+        if case.grounds.from_log:
+            words = f"differs on at most {in_100} inputs in 100 from" if is_counted else f"is at most {margin:g} below"
+            return f"{words} {log}"
         if is_counted:
             again = "" if case.points.labelled else " when it is run again"
             return f"fails on at most {in_100} more inputs in 100 than today's setup does{again}"

@@ -17,7 +17,7 @@ _MOST_LABELS = 100
 _MOST_SINGLES = 0.1  # of the rows may have an output that no other row has
 
 
-class LoggedRun(NamedTuple):
+class LoggedCost(NamedTuple):
     """What one of today's runs took, as a log recorded it, and by role its calls, their cost and their time."""
 
     cost_usd: float | None
@@ -39,6 +39,7 @@ class Grounds:
 
     Of a log: `left_out` counts by reason its runs that are no datapoints, and `logged` has one run for each datapoint.
     Those stand in for the baseline's second runs if the search is `from_log`, because today's model is shut down.
+    Where its calls are `replayed` with no agent, a score is the share of a run's steps that match.
 
     Of the stored scores: `unchecked` says why they could not be checked against today's agent, if they could not.
     A search that is `outdated` was made by a release that did not know the conditions, and `shared_replies` of its
@@ -55,7 +56,8 @@ class Grounds:
     labels: Mapping[int, str | None] = field(default_factory=dict)
     unseen_usd: Mapping[str, float] = field(default_factory=dict)
     left_out: Mapping[str, int] = field(default_factory=dict)
-    logged: tuple[LoggedRun, ...] = ()
+    logged: tuple[LoggedCost, ...] = ()
+    replayed: bool = False
     from_log: bool = False
     unchecked: str = ""
     outdated: bool = False
@@ -66,7 +68,7 @@ class Grounds:
         """The inverse of `dataclasses.asdict`, by way of JSON."""
         controls = tuple(ControlScore(*each) for each in stored["controls"])
         labels = {int(point): label for point, label in stored["labels"].items()}
-        logged = tuple(LoggedRun(*each) for each in stored["logged"])
+        logged = tuple(LoggedCost(*each) for each in stored["logged"])
         return cls(**{**stored, "controls": controls, "labels": labels, "logged": logged})
 
     @cached_property
