@@ -46,6 +46,8 @@ async def advice(count=300, first=0):
             tally = tallies.setdefault(kind, Counter())
             tally.update(agents=1, wrong=int(wrong), sound=int(agent.has_sound_saving), missed=int(missed))
             tally["runs"] += results.spent_usd / RUN_USD[TODAY]
+        if (done := tallies["all"])["agents"] % 10 == 0:
+            print("so far:", {name: done[name] for name in ("agents", "wrong", "sound", "missed")}, file=sys.stderr)
     print("| agents with | drawn | advised past the margin | sound savings advised | mean spend, in runs |")
     print("|---" * 5 + "|")
     for kind, t in sorted(tallies.items()):

@@ -110,11 +110,13 @@ class Results(Findings):
         write_csv(self, path)
 
     def to_yaml(self, path: str | os.PathLike[str], format: Literal["plain", "litellm"] = "plain") -> None:
-        """Write the pick for deployment: each role's candidate and rule, or LiteLLM's `model_list`."""
-        from rolecast.report.deployment import write_yaml
+        """Write the pick for deployment: each role's candidate and rule, or LiteLLM's `model_list`.
 
-        spec = self._evidence.reader.spec
-        write_yaml(self, path, format, spec.candidates, spec.rules)
+        It reads the store, for checksums of the tested prompts, by which `apply` knows a call that was not tested.
+        """
+        from rolecast.engine.export import write_export
+
+        write_export(self, self._evidence, path, format)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write a report as one file that needs no network. It reads the store, which must still exist."""
