@@ -10,6 +10,7 @@ import dataclasses
 import enum
 import json
 import sys
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -35,6 +36,7 @@ _AS_TEXT: dict[type, tuple[str, Callable[[Any], str], Callable[[str], Any]]] = {
     type(Path()): ("path", str, Path),
 }
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 _READERS = {name: read for name, _, read in _AS_TEXT.values()}
 _PYDANTIC_SLOTS = ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 
@@ -89,22 +91,29 @@ class _Writer:
             return [name, write(value)]
         if kind in _SEQUENCES.values():
             return [kind.__name__, [self.write(item) for item in value]]
-        if kind is dict or kind is Fields:
-            return ["dict", [[self.write(key), self.write(item)] for key, item in value.items()]]
+        if kind in _MAPPINGS.values():
+            _check_credentials(value)
+            return ["mapping", kind.__name__, [[self.write(key), self.write(item)] for key, item in value.items()]]
+        if kind.__module__ == "numpy" and value.shape == ():  # a number, as from a mean
+            return self.write(value.item())
         if isinstance(value, enum.Enum):
             return ["enum", kind.__module__, kind.__qualname__, self.write(value.value)]
         if not _holds_data(kind):
             raise TypeError(f"{kind} is not data")
         fields = _fields_of(value)
-        if any(names_credential(name) and isinstance(item, str) for name, item in fields.items()):
-            raise ValueError("it holds a credential, which its repr may have hidden")
+        _check_credentials(fields)
         return ["object", kind.__module__, kind.__qualname__, {name: self.write(item) for name, item in fields.items()}]
+
+
+def _check_credentials(fields: dict[Any, Any]) -> None:
+    if any(isinstance(item, str) and names_credential(str(name)) for name, item in fields.items()):
+        raise ValueError("it holds a credential, which its repr may have hidden")
 
 
 def _read(stored: Any) -> Any:
     match stored:
-        case ["dict", pairs]:
-            return {_read(key): _read(item) for key, item in pairs}
+        case ["mapping", name, pairs]:
+            return _MAPPINGS[name]({_read(key): _read(item) for key, item in pairs})
         case [name, list(items)]:
             return _SEQUENCES[name](map(_read, items))
         case [name, str(text)]:

@@ -5,6 +5,7 @@ import enum
 import json
 import sys
 import threading
+from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -67,6 +68,7 @@ def kept(value):
         {"at": datetime(2030, 1, 2, tzinfo=UTC), "on": date(2030, 1, 2), "for": timedelta(1, 2, 3)},
         (Decimal("1.10"), UUID(int=7), Path("a/b")),
         Queue.BILLING,
+        Counter("aab"),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -102,7 +104,14 @@ def test_what_is_live_secret_circular_or_huge_is_not_kept():
 
     circle = Plain(None)
     circle.text = circle
-    for value in (Ticket(threading.Lock()), Settings("abc"), Quiet("hunter2"), circle, Quiet([[0] * 999] * 999)):
+    for value in (
+        Ticket(threading.Lock()),
+        Settings("abc"),
+        Quiet("hunter2"),
+        Quiet({"password": "x"}),
+        circle,
+        Quiet([[0] * 999] * 999),
+    ):
         assert (kept(value).form, kept(value).state) == ("repr", None)
 
 
