@@ -161,6 +161,46 @@ class LargeAgent:
         return self._effects[roles, choice].sum() + self._pairs[roles[:-1], choice[:-1], choice[1:]].sum()
 
 
+class Pipeline:
+    """Simulated cells of a large agent whose run passes only if every stage does. A budget counts mean prices.
+
+    A stage's result depends on its model and the datapoint alone, so combinations that share a model share its luck.
+    Dearer models tend to be better, roles differ in how hard they are, and neighbours may suit each other badly.
+    """
+
+    def __init__(self, roles, models, seed, datapoints=300):
+        rng = np.random.default_rng(seed)
+        strength = rng.normal(0, 1, models)
+        prices = np.exp(1.1 * (0.6 * strength + 0.8 * rng.normal(0, 1, models)))
+        skill = rng.uniform(0.2, 0.8, (roles, 1)) * (strength + rng.normal(0, 0.7, (roles, models)))
+        latent = rng.normal(2.4, 0.5, (roles, 1, 1)) + skill[:, :, None] + rng.normal(0, 0.8, datapoints)
+        self._passes = latent + rng.normal(0, 0.6, (roles, 1, datapoints)) + rng.logistic(0, 0.6, latent.shape) > 0
+        self._suits = rng.random((roles - 1, models, models, datapoints)) > rng.exponential(
+            0.015, (roles - 1, models, models, 1)
+        )
+        self._prices = rng.lognormal(0, 0.7, (roles, 1)) * prices
+        self._prices /= self._prices.mean(1).sum()
+        self.table = Table(space_of((models,) * roles), datapoints, self)
+
+    def get(self, cell):
+        arm, point = cell
+        choice = self.table.space.choice(arm)
+        cost = float(self._prices[range(len(choice)), choice].sum())
+        return Reward(arm, point, float(self._scores(choice)[point]), cost, 1.0, cost)
+
+    def regret(self, arm):
+        """The best mean score of all combinations, less that of `arm`."""
+        passes = np.packbits(self._passes[0], axis=-1)
+        for stage, suits in zip(self._passes[1:], self._suits, strict=True):
+            passes = passes[..., None, :] & np.packbits(stage & suits, axis=-1)
+        best = np.unpackbits(passes, axis=-1).sum(-1).max() / self.table.datapoints
+        return float(best - self._scores(self.table.space.choice(arm)).mean())
+
+    def _scores(self, choice):
+        roles = np.arange(len(choice))
+        return self._passes[roles, choice].all(0) & self._suits[roles[:-1], choice[:-1], choice[1:]].all(0)
+
+
 def space_of(shape, exclude=None):
     """A space with made-up names."""
     return Space({f"role{r}": [f"model{m}" for m in range(count)] for r, count in enumerate(shape)}, exclude)

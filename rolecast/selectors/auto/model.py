@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
+from rolecast.selectors.auto.noise import OwnNoise, SharedNoise, Solved
 from rolecast.selectors.auto.prior import MADE_UP, learned_factor, skill_prior
 from rolecast.selectors.auto.records import Floats, Ints, Snapshot
 from rolecast.verdict.intervals import score_range
@@ -26,6 +27,7 @@ _DEARER_IS_BETTER = 0.25
 _ARMS_FOR_A_TREND = 7
 _MAX_LOG_PRICE = 3.0  # beside a free model, every other is not infinitely good
 _EASE = 2.0  # the variance that ease starts from: on real tables the datapoint explains more than luck does
+_TASTE = 1.0  # the variance that tastes start from, in a large space
 _INTERCEPT_VARIANCE = 4.0  # wide enough for an agent that nearly always fails, or passes
 _MAX_Z = 3.5  # beyond it Φ is flat, and a reading would divide by its slope
 _DAMPING = 0.8  # all readings move at once, and at full steps they can overshoot together
@@ -52,6 +54,7 @@ class Settings:
 
     skill_factors: Floats
     ease_factor: float
+    taste_factor: float
     dispersion: float
     precision: Floats
     reading: Floats
@@ -126,11 +129,13 @@ class _Problem:
             log_price = (np.log(price) - np.log(price).mean()).clip(0, _MAX_LOG_PRICE)
             self.trend = np.interp(len(price), (2, _ARMS_FOR_A_TREND), (0, _DEARER_IS_BETTER)) * log_price
         self.skills = skill_prior(data.choices, data.choices, log_price)
+        has_relatives = price is None and data.choices.shape[1] > 1
+        self.usual_taste = self.share * _TASTE * has_relatives
 
     def resume(self, last: Fit | None) -> Settings:
         """The settings of `last`, with a first reading for each reward that it had not seen."""
         if last is None:
-            old = Settings(np.ones(len(self.skills.usual)), 1.0, self.share, *np.empty((2, 0)))
+            old = Settings(np.ones(len(self.skills.usual)), 1.0, 1.0, self.share, *np.empty((2, 0)))
             mean = np.zeros(len(self.y))
             variance = np.full(len(self.y), 1 + self.share * _EASE)
         else:
@@ -143,24 +148,26 @@ class _Problem:
         expected, slope, noise = respond(mean, variance, old.dispersion)
         precision = np.concatenate([old.precision, slope * slope / noise])
         reading = np.concatenate([old.reading, mean + (self.y[len(old.reading) :] - expected) / slope])
-        return Settings(old.skill_factors, old.ease_factor, old.dispersion, precision, reading)
+        return Settings(old.skill_factors, old.ease_factor, old.taste_factor, old.dispersion, precision, reading)
 
     def sweep(self, settings: Settings) -> Fit:
         """Solve the normal model that the readings give, then improve the readings and the variances."""
         data = self.data
         arms, columns = data.unseen.shape
         ease_variance = self.share * _EASE * settings.ease_factor
-        unit = self.share * (1 + ease_variance)
+        taste = self.usual_taste * settings.taste_factor
+        unit = self.share * (1 + ease_variance + taste)
         prior_mean = math.sqrt(unit) * self.trend
         prior = _INTERCEPT_VARIANCE + self.skills.covariance(unit * settings.skill_factors)
 
         # Given the skills, the eases are independent, so they are integrated out one column at a time.
+        noises = SharedNoise(data, settings.precision, taste) if taste else OwnNoise(data, settings.precision)
         weights = np.zeros((arms, columns))
-        weights[data.row, data.column] = settings.precision
+        weights[data.row, data.column] = noises.weights
         ease_doubt = 1 / (1 / ease_variance + weights.sum(0))
         gain = weights * ease_doubt
-        known = np.diag(weights.sum(1)) - gain @ weights.T
-        evidence = settings.precision * (settings.reading - prior_mean[data.row])
+        known = noises.between - gain @ weights.T
+        evidence = noises.weigh(settings.reading - prior_mean[data.row])
         by_column = np.bincount(data.column, evidence, columns)
         lift = np.linalg.inv(np.eye(arms) + known @ prior)
         pull = lift @ (data.total(evidence) - gain @ by_column)
@@ -170,13 +177,10 @@ class _Problem:
         ease = by_column * ease_doubt - (skill - prior_mean) @ gain
         shared = covariance @ gain
         ease_spread = ease_doubt + np.einsum("rj,rj->j", gain, shared)
-        latent_variance = covariance.diagonal()[:, None] + ease_spread - 2 * shared
+        latent_variance = covariance.diagonal()[:, None] + ease_spread - 2 * shared + taste
 
-        # Taking a reward's own reading out of the posterior leaves what the others predict for it.
-        own_variance = latent_variance[data.row, data.column]
-        others = 1 - settings.precision * own_variance
-        variance = own_variance / others
-        mean = settings.reading + (skill[data.row] + ease[data.column] - settings.reading) / others
+        solved = Solved(skill[data.row] + ease[data.column], covariance, shared, ease_spread)
+        mean, variance, (squares, resolved) = noises.held_out(settings.reading, solved)
 
         dispersion = self._dispersion(mean, variance, settings.dispersion) if self.graded else 1.0
         expected, slope, noise = respond(mean, variance, dispersion)
@@ -185,11 +189,12 @@ class _Problem:
         improved = Settings(
             self.skills.learn(settings.skill_factors, math.sqrt(unit) * pull, unit * grip),
             float(learned_factor(ease @ ease / (self.share * _EASE), np.sum(1 - ease_spread / ease_variance))),
+            float(learned_factor(np.array(settings.taste_factor * taste * squares), np.array(taste * resolved))),
             dispersion,
             kept + taken,
             (kept * settings.reading + taken * (mean + (self.y - expected) / slope)) / (kept + taken),
         )
-        posterior = skill, covariance, ease, ease_doubt, ease_variance, gain, latent_variance, pull, grip
+        posterior = skill, covariance, ease, ease_doubt, ease_variance + taste, gain, latent_variance, pull, grip
         return Fit(self.low, self.span, unit, *posterior, mean, variance, improved)
 
     def _dispersion(self, mean: Floats, variance: Floats, dispersion: float) -> float:
