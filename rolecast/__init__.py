@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from rolecast.inputs.config import load_config as load_config
     from rolecast.live.apply import apply as apply
     from rolecast.live.rollout import rollout as rollout
+    from rolecast.logs.loading import load_log as load_log
     from rolecast.problem import Problem as Problem
     from rolecast.problem.loading import load_dataset as load_dataset
     from rolecast.problem.loading import load_inputs as load_inputs
@@ -84,6 +85,7 @@ _HOMES = {
     "load_config": "inputs.config",
     "load_dataset": "problem.loading",
     "load_inputs": "problem.loading",
+    "load_log": "logs.loading",
     "load_router": "route.file",
     "rollout": "live.rollout",
     "role": "calls.roles.marks",

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from tests.live.test_rollout import command
 from tests.loopback import ChatServer, Server
-from tests.providers.wire.sdk_agents import AGENTS, CITY, REPORT, weather
+from tests.providers.sdk_agents import AGENTS, CITY, REPORT, weather
 from tests.standins import KEYS
 
 KEY = "sk-callers-own-0123456789abcdef"
