@@ -24,6 +24,8 @@ BROKEN = object()
 
 _HEAD_BYTES = 2**16
 _BATCH_ROWS = 64
+_HEADER_WITHIN = 20
+_NAMES = re.compile(r'[ "]*+\w[\w .]{0,60}"? *+[,;\t][ "]*+\w')
 _PADDING = " \t\r\n\ufeff\x1a\x00"
 _SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".parquet", ".log"}
 # An API's page, or a collector's batch, keeps its records under one of these keys.
@@ -68,7 +70,7 @@ def _records(path: Path, encoding: str | None) -> Iterator[Any]:
             opening = text.read(_HEAD_BYTES).lstrip("\ufeff")
             text.seek(0)
             if not re.search(r'^\s*+[\[{]\s*+["\[{\]}]', opening, re.MULTILINE) or re.match(r'"?\w+"?[,;\t]', opening):
-                yield from _rows(text, opening, path)
+                yield from _rows(text, path)
             elif _is_one_document(text):
                 yield from _items(text, opening, path)
             else:
@@ -102,7 +104,7 @@ def _bounded_lines(text: TextIO, path: Path) -> Iterator[str]:
 def _lines(text: TextIO, path: Path) -> Iterator[Any]:
     for raw in _bounded_lines(text, path):
         if (line := raw.strip(_PADDING)) and not line.startswith(("```", "#", "//")):
-            yield from _unpacked(_parsed(line))
+            yield from _unpacked(_parsed(line.removesuffix(",")))
 
 
 def _unpacked(value: Any) -> Iterator[Any]:
@@ -156,20 +158,31 @@ def _items(text: TextIO, opening: str, path: Path) -> Iterator[Any]:
         raise ConfigError(f"{path} is not valid JSON, or is cut short ({cause[0]}). Export it again.") from None
 
 
-def _rows(text: TextIO, opening: str, path: Path) -> Iterator[dict[str, Any]]:
-    separator = max(",;\t", key=opening.lstrip().partition("\n")[0].count)
-    lines = (line.lstrip("\ufeff") for line in _bounded_lines(text, path))
-    rows = csv.DictReader(itertools.dropwhile(str.isspace, lines), delimiter=separator, strict=True)
+def _rows(text: TextIO, path: Path) -> Iterator[dict[str, Any]]:
+    lines = (line.lstrip("\ufeff") for line in _bounded_lines(text, path) if not line.startswith("```"))
+    # The header is the first line with several names. A title or a spreadsheet's `sep=` may stand above it.
+    header = next((line for line in itertools.islice(lines, _HEADER_WITHIN) if _NAMES.match(line)), "")
+    separator = max(",;\t", key=header.count)
+    names = [_field(name) for name in next(csv.reader([header], delimiter=separator, skipinitialspace=True), ())]
+    rows = csv.DictReader(lines if names else (), names, delimiter=separator, strict=True, skipinitialspace=True)
     while True:
         try:
             with delimited.long_cells(MAX_RECORD_CHARS):
                 row = next(rows, None)
         except csv.Error as error:
-            raise ConfigError(f"{path}, line {rows.line_num}: this is neither JSON nor valid CSV ({error}).") from None
+            raise ConfigError(
+                f"{path}, line {rows.line_num + 1}: this is neither JSON nor valid CSV ({error})."
+            ) from None
         if row is None:
             return
         # ClickHouse and PostgreSQL, from which the services export, write a null as \\N.
         yield {key: cell for key, cell in row.items() if key and cell and cell != "\\N"}
+
+
+def _field(name: str) -> str:
+    """A column's name as the service spells it, if someone has changed `trace_id` to `Trace Id` or `TRACE_ID`."""
+    words = name.split()
+    return "_".join(words).lower() if words[1:] or name.strip().isupper() or name.istitle() else name.strip()
 
 
 def _too_large(path: Path) -> ConfigError:

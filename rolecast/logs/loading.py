@@ -110,6 +110,10 @@ def _read(path: Path, format: LogFormat, encoding: str | None, max_mb: float) ->
         runs = group(kept, format)
     except RecursionError:
         raise too_deep(path) from None
+    except ConfigError:
+        raise
+    except (TypeError, ValueError, LookupError, AttributeError) as error:
+        raise ConfigError(f"{path} has a record that is not as {format.name} writes it ({error!r:.200}).") from error
     if not runs and share < 1:
         raise ConfigError(
             f"The runs in {path} are too large for max_mb={max_mb:g}. Raise it, or check the session ids."

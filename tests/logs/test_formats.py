@@ -2,11 +2,7 @@
 
 import csv
 import gzip
-import importlib.util
 import json
-import os
-import subprocess
-import sys
 
 import pandas
 import pytest
@@ -15,30 +11,9 @@ from rolecast import ConfigError, load_dataset, load_inputs
 from rolecast.logs.loading import load_log
 from rolecast.logs.survey import survey
 from tests.logs import shop
-from tests.searching import ROOT
+from tests.logs.conftest import SDKS
 
-NEEDS = {"langchain": "langchain_openai", "litellm": "litellm"}
-SDKS = ["genai", "openllmetry", "openinference", "langsmith", "langchain", "litellm", "langfuse"]
 TICKETS = [shop.ticket(number) for number in range(1, 7)]
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("logs")
-    names = [name for name in SDKS if importlib.util.find_spec(NEEDS.get(name, "openai"))]
-    command = [sys.executable, "-m", "tests.logs.recording", folder, "genai_by_default", *names]
-    subprocess.run(command, cwd=ROOT, check=True, env=os.environ | {"OTEL_SDK_DISABLED": "false"})
-    return folder
-
-
-@pytest.fixture
-def records(folder):
-    def records(name):
-        if not (folder / f"{name}.jsonl").exists():
-            pytest.skip(f"{NEEDS[name]} is not installed")
-        return [json.loads(line) for line in (folder / f"{name}.jsonl").read_text().splitlines()]
-
-    return records
 
 
 def essence(runs):
@@ -197,3 +172,25 @@ def test_a_call_that_a_framework_and_an_sdk_both_traced_counts_once(records, wri
     runs = records("langsmith")
     inner = [run | {"id": f"{run['id']}-sdk", "parent_run_id": run["id"]} for run in runs if run["run_type"] == "llm"]
     assert essence(load_log(write(runs + inner))) == truth
+
+
+def test_the_numbered_keys_of_earlier_genai_instrumentations_are_read(write):
+    values = {
+        "llm.request.type": "chat",
+        "gen_ai.request.model": "m",
+        "gen_ai.prompt.0.role": "user",
+        "gen_ai.prompt.0.content": "Order 7?",
+        "llm.request.functions.0.name": "look_up",
+        "llm.request.functions.0.parameters": json.dumps(shop.TOOLS[0]["function"]["parameters"]),
+        "gen_ai.completion.0.role": "assistant",
+        "gen_ai.completion.0.tool_calls.0.name": "look_up",
+        "gen_ai.completion.0.tool_calls.0.arguments": '{"order": 7}',
+    }
+    attributes = [{"key": key, "value": {"stringValue": value}} for key, value in values.items()]
+    [run] = load_log(write([{"traceId": "1", "spanId": "2", "attributes": attributes}]))
+    assert (run.input, run.missing, str(run.calls[0].reply)) == ("Order 7?", None, 'look_up({"order": 7})')
+
+
+def test_a_time_that_a_spreadsheet_has_rewritten_is_refused(records, write):
+    with pytest.raises(ConfigError, match="neither ISO 8601 nor Unix time"):
+        load_log(write(row | {"start_time": "02/01/2027 11:07"} for row in records("langfuse")))

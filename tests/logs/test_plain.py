@@ -46,9 +46,13 @@ def test_sharegpts_tool_calls_are_paired_with_their_results(write):
     assert result.results[0].call_id == asked.calls[0].id
 
 
-def test_requests_with_no_run_id_are_linked_to_the_conversation_that_they_continue(write):
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize("logger", ["plain", "litellm"])
+def test_requests_with_no_run_id_are_linked_to_the_conversation_that_they_continue(write, logger, newest_first):
     records = [record | {"run": None} for record in shop.recorded(4) if "tools" in record["request"]]
-    records.sort(key=lambda record: len(record["request"]["messages"]))  # as if the four ran at once
+    records.sort(key=lambda record: len(record["request"]["messages"]), reverse=newest_first)  # four at once
+    for number, record in enumerate(records if logger == "litellm" else ()):
+        record |= {"proxy_server_request": record["request"], "session_id": f"{number}", "startTime": record["time"]}
     assert [(run.input, len(run.calls)) for run in load_log(write(records))] == [
         (shop.ticket(number), 2 + number % 2) for number in range(1, 5)
     ]
@@ -102,6 +106,24 @@ def test_what_serve_records_is_read_in_every_providers_format(write, url, reques
 def test_a_call_that_needs_the_providers_state_or_tools_is_never_replayed(write, more, reason):
     [run] = load_log(write([{"request": {"model": "m", "input": "Hi", **more}, "response": shop.saying("Hello")}]))
     assert reason in run.missing
+
+
+def test_a_growing_history_that_ends_with_each_reply_gives_each_call_once(write):
+    [run] = load_log(write({"model": "m", "messages": CHAT[:end]} for end in (2, 4)))
+    assert [call.reply.text for call in run.calls] == ["Hello", "Paris"]
+
+
+def test_conversations_that_open_alike_stay_apart(write):
+    opening = {"model": "m", "messages": CHAT[:1], "response": CHAT[1]}
+    later = {"model": "m", "messages": CHAT[:3], "response": CHAT[3]}
+    assert sorted(len(run.calls) for run in load_log(write([opening] * 3 + [later] * 2))) == [1, 2, 2]
+
+
+def test_a_character_that_straddles_the_part_from_which_the_encoding_is_told_reads_right(tmp_path):
+    for padding in range(3):
+        text = "x" * padding + "注文はどこですか" * 4000
+        (tmp_path / "log").write_bytes(json.dumps({"messages": [user(text)]}, ensure_ascii=False).encode())
+        assert load_log(tmp_path / "log")[0].input == text
 
 
 def test_a_line_that_was_cut_off_is_counted(write):

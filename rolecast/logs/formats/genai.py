@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from rolecast.core.calls import Usage
-from rolecast.logs.formats.messages import chat_call, chat_tool, logged_call
-from rolecast.logs.formats.span import count, first, is_cut_json, name, unquoted
+from rolecast.logs.formats.messages import chat_call, chat_message, logged_call
+from rolecast.logs.formats.span import count, first, is_cut_json, name, numbered, unquoted
 from rolecast.logs.runs import LoggedCall
 from rolecast.providers import Json, mappings
 
@@ -30,16 +30,18 @@ def call(attributes: Json, host: str) -> LoggedCall:
     if system and messages and messages[0].get("role") != "system":
         messages = [{"role": "system", "parts": parts}, *messages]
     settings = {key.removeprefix("gen_ai.request."): value for key, value in attributes.items()}
-    settings |= {"stop": settings.get("stop_sequences"), "tools": [chat_tool(tool) for tool in mappings(tools)]}
+    offered = mappings(tools) or numbered(attributes, "llm.request.functions")
+    settings |= {"stop": settings.get("stop_sequences"), "tools": offered}
     if attributes.get("gen_ai.output.type") == "json":
         settings["response_format"] = {"type": "json_object"}
     given = count(first(attributes, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"))
     made = count(first(attributes, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"))
     read = count(attributes.get("gen_ai.usage.cache_read.input_tokens"))
     written = first(attributes, "gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_creation.input_tokens")
+    replies = [each for message in mappings(answered) for each in _chat_messages(message)]
     found = logged_call(
-        [each for message in messages for each in _chat_messages(message)],
-        next((each for message in mappings(answered) for each in _chat_messages(message)), None),
+        [each for message in messages for each in _chat_messages(message)] or _flat(attributes, "gen_ai.prompt"),
+        next(iter(replies or _flat(attributes, "gen_ai.completion")), None),
         settings,
         model=name(attributes, "gen_ai.response.model"),
         provider=name(attributes, "gen_ai.provider.name", "gen_ai.system"),
@@ -60,6 +62,20 @@ def ends(attributes: Json) -> tuple[Any, Any]:
         return next((text for text in texts if isinstance(text, str)), None)
 
     return last_text("gen_ai.input.messages", "user"), last_text("gen_ai.output.messages", "assistant")
+
+
+def _flat(attributes: Json, prefix: str) -> list[Json]:
+    """Messages in the numbered keys that instrumentations wrote before the conventions had attributes for them."""
+    messages = []
+    for each in numbered(attributes, prefix):
+        calls = [chat_call(c.get("id"), c.get("name"), c.get("arguments")) for c in numbered(each, "tool_calls")]
+        parts = unquoted(content := each.get("content"))
+        is_parts = isinstance(parts, list) and all("type" in part for part in mappings(parts) or [{}])
+        role = each.get("role", "assistant")
+        messages.append(
+            chat_message(role, parts if is_parts and role == "user" else content, calls, each.get("tool_call_id"))
+        )
+    return messages
 
 
 def _chat_messages(message: Json) -> Iterator[Json]:
@@ -88,5 +104,4 @@ def _chat_messages(message: Json) -> Iterator[Json]:
                 content.append({"type": str(other)})
     if content or calls or not parts:
         is_text = len(content) == 1 and content[0]["type"] == "text"
-        said = {"role": message.get("role", "user"), "content": content[0]["text"] if is_text else content or None}
-        yield said | ({"tool_calls": calls} if calls else {})
+        yield chat_message(message.get("role", "user"), content[0]["text"] if is_text else content or None, calls)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from rolecast.logs.formats.linking import Linker
 from rolecast.logs.formats.messages import logged_call, tokens
 from rolecast.logs.formats.span import LogFormat, Root, Span, elapsed, first, name, seconds, table, tags, unquoted
 from rolecast.logs.runs import LoggedCall
@@ -15,9 +16,11 @@ _OWN_FIELDS = ("metadata", "litellm_", "proxy_server_request", "secret_fields", 
 
 
 def _spans(records: Iterable[Json]) -> Iterator[Span]:
+    linker = Linker()
     for number, row in enumerate(records):
         if any(kind in (name(row, "call_type") or "completion") for kind in _TEXT_CALLS):
-            run = name(row, "session_id", "trace_id") or f"call {number}"
+            # Where the caller gave no session, LiteLLM makes up a new id for each call.
+            run = linker.run_of(_calls(row)[0], name(row, "session_id", "trace_id") or f"record {number + 1}")
             fields = {key: value for key, value in row.items() if key not in ("model_map_information", "metadata")}
             yield Span(run, name(row, "litellm_call_id"), "", "", seconds(row.get("startTime")), True, fields=fields)
 

@@ -77,6 +77,12 @@ def chat_call(call_id: Any, tool: Any, arguments: Any) -> Json:
     return {"id": str(call_id or ""), "type": "function", "function": {"name": tool, "arguments": text}}
 
 
+def chat_message(role: Any, content: Any, calls: list[Json], answers: Any = None) -> Json:
+    """A message as Chat Completions has it. A tool's result `answers` the call with that id."""
+    rest = {"tool_calls": calls, "tool_call_id": answers}
+    return {"role": role, "content": content} | {key: value for key, value in rest.items() if value}
+
+
 def chat_tool(tool: Json) -> Json:
     """A tool's definition, in any provider's form, as Chat Completions has it. A hosted tool stays as it is."""
     if "function" in tool or tool.get("type", "function") not in ("function", "custom"):
@@ -145,5 +151,4 @@ def _chat_message(message: Json) -> Json:
     calls = [
         call if "function" in call else chat_call(call.get("id"), call.get("name"), call.get("args")) for call in calls
     ]
-    rest = {"tool_calls": calls, "tool_call_id": message.get("tool_call_id")}
-    return {"role": _ROLES.get(role, role), "content": content} | {key: value for key, value in rest.items() if value}
+    return chat_message(_ROLES.get(role, role), content, calls, message.get("tool_call_id"))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from rolecast.core.calls import Usage
-from rolecast.logs.formats.messages import chat_call, logged_call
-from rolecast.logs.formats.span import count, is_cut_json, name, table, unquoted
+from rolecast.logs.formats.messages import chat_call, chat_message, logged_call
+from rolecast.logs.formats.span import count, is_cut_json, name, numbered, table, unquoted
 from rolecast.logs.runs import LoggedCall
-from rolecast.providers import Json, mapping, read_reply
+from rolecast.providers import Json, read_reply
 
 
 def is_call(attributes: Json) -> bool:
@@ -22,17 +22,18 @@ def has_request(attributes: Json) -> bool:
 
 
 def call(attributes: Json, host: str) -> LoggedCall:
-    fields = _nested(attributes)
     parameters = table(attributes.get("llm.invocation_parameters"))
-    schemas = [mapping(tool.get("tool")).get("json_schema") for tool in _items(fields.get("tools"))]
+    schemas = [tool.get("tool.json_schema") for tool in numbered(attributes, "llm.tools")]
     if schemas:
         parameters["tools"] = [table(schema) for schema in schemas]
     is_whole = has_request(attributes)
-    asked = attributes["input.value"] if is_whole else list(map(_chat_message, _items(fields.get("input_messages"))))
+    asked = (
+        attributes["input.value"] if is_whole else list(map(_chat_message, numbered(attributes, "llm.input_messages")))
+    )
     answered: Any = table(attributes.get("output.value"))
     if not (is_whole and read_reply(answered)):
         # The Responses API gives one reply as several messages.
-        pieces = list(map(_chat_message, _items(fields.get("output_messages"))))
+        pieces = list(map(_chat_message, numbered(attributes, "llm.output_messages")))
         said = next((piece["content"] for piece in pieces if piece["content"]), None)
         calls = [each for piece in pieces for each in piece.get("tool_calls", ())]
         answered = pieces and {"role": "assistant", "content": said, "tool_calls": calls}
@@ -63,36 +64,18 @@ def ends(attributes: Json) -> tuple[Any, Any]:
     return value("input"), value("output")
 
 
-def _nested(attributes: Json) -> Json:
-    """The keys of the messages and tools, as the tables that were flattened into them."""
-    top: Json = {}
-    for key, value in attributes.items():
-        if key.startswith(("llm.input_messages.", "llm.output_messages.", "llm.tools.")):
-            _, *path, last = key.split(".")
-            inner = top
-            for part in path:
-                inner = mapping(inner.setdefault(part, {}))
-            inner[last] = value
-    return top
-
-
-def _items(numbered: Any) -> list[Json]:
-    found = mapping(numbered)
-    return [mapping(found[key]) for key in sorted(filter(str.isdecimal, found), key=int)]
-
-
-def _chat_message(item: Json) -> Json:
-    message = mapping(item.get("message"))
+def _chat_message(message: Json) -> Json:
     parts: list[Json] = []
-    for part in (mapping(each.get("message_content")) for each in _items(message.get("contents"))):
-        if url := mapping(mapping(part.get("image")).get("image")).get("url"):
+    for part in numbered(message, "message.contents"):
+        kind = part.get("message_content.type", "text")
+        if url := part.get("message_content.image.image.url"):
             parts.append({"type": "image_url", "image_url": {"url": url}})
-        elif part.get("type") not in ("reasoning", "tool_use"):
-            parts.append({"type": part.get("type", "text"), "text": part.get("text")})
-    calls = []
-    for each in (mapping(each.get("tool_call")) for each in _items(message.get("tool_calls"))):
-        function = mapping(each.get("function"))
-        calls.append(chat_call(each.get("id"), function.get("name"), function.get("arguments")))
-    role = "tool" if message.get("tool_call_id") else message.get("role", "assistant" if calls else "user")
-    rest = {"tool_calls": calls, "tool_call_id": message.get("tool_call_id")}
-    return {"role": role, "content": message.get("content", parts or None)} | {k: v for k, v in rest.items() if v}
+        elif kind not in ("reasoning", "tool_use"):
+            parts.append({"type": kind, "text": part.get("message_content.text")})
+    calls = [
+        chat_call(*(each.get(f"tool_call.{key}") for key in ("id", "function.name", "function.arguments")))
+        for each in numbered(message, "message.tool_calls")
+    ]
+    answers = message.get("message.tool_call_id")
+    role = "tool" if answers else message.get("message.role", "assistant" if calls else "user")
+    return chat_message(role, message.get("message.content", parts or None), calls, answers)

@@ -21,7 +21,7 @@ _EVENT = "gen_ai.client.inference.operation.details"  # where the content is, if
 
 
 def _spans(records: Iterable[Json]) -> Iterator[Span]:
-    for span in records:
+    for span in (record for record in records if "spanId" in record):  # a collector may write metrics and logs too
         attributes = _attributes(span.get("attributes"))
         for event in mappings(span.get("events")):
             if event.get("name") == _EVENT:
@@ -46,7 +46,7 @@ def _spans(records: Iterable[Json]) -> Iterator[Span]:
 
 
 def _attributes(pairs: Any) -> Json:
-    return {pair.get("key", ""): _value(pair.get("value")) for pair in mappings(pairs)}
+    return {str(pair.get("key")): _value(pair.get("value")) for pair in mappings(pairs)}
 
 
 def _value(typed: Any) -> Any:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from rolecast.logs.formats import sharegpt
+from rolecast.logs.formats.linking import Linker
 from rolecast.logs.formats.messages import logged_call, tokens
 from rolecast.logs.formats.span import (
     MAX_CALLS,
@@ -34,7 +35,7 @@ _REQUEST_KEYS = ("request", "body", "params", "request_body")
 _RESPONSE_KEYS = ("response", "response_body", "completion", "reply", "output")
 # What a request may hold. A record that is itself the request has fields of the logger's beside these.
 _REQUEST_FIELDS = ("model", "messages", "contents", "system", "systemInstruction", "generationConfig", "functions")
-_OPEN_CONVERSATIONS = 100_000  # one is forgotten once this many others have had a turn since its last
+_NOT_FOR_TEXT = ("/embeddings", "/count_tokens", ":countTokens", ":embedContent", "/models", "/moderations")
 _MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/:]+)")
 
 
@@ -65,49 +66,16 @@ def has_runs(records: Sequence[Json]) -> bool:
 
 
 def _spans(records: Iterable[Json]) -> Iterator[Span]:
-    conversations = _Conversations()
+    linker = Linker()
     for number, record in enumerate(records):
-        if name(record, "url").endswith(("/embeddings", "/count_tokens", "/models", "/moderations")):
-            continue
-        run = _run(record) or f"record {conversations.of(record, number) + 1}"
+        request = _request(record)
+        if name(record, "url").endswith(_NOT_FOR_TEXT) or not (request or record.keys() & {"request", "messages"}):
+            continue  # a service's log has other lines too
+        run = _run(record) or linker.run_of(_call(record), f"record {number + 1}")
         started_at = seconds(first(record, "time", "timestamp", "created_at"))
-        whole = _request(record) if record.keys().isdisjoint(_RESPONSE_KEYS) else None
+        whole = request if record.keys().isdisjoint(_RESPONSE_KEYS) else None
         turns = len(mappings(first(whole or {}, "messages", "contents", "input")))
         yield Span(run, started_at=started_at, is_call=True, fields=record, turns=turns)
-
-
-class _Conversations:
-    """Links the records that name no run: a request continues the one whose messages and reply it begins with."""
-
-    def __init__(self) -> None:
-        self._recent: dict[int, list[int]] = {}
-        self._older: dict[int, list[int]] = {}
-
-    def of(self, record: Json, number: int) -> int:
-        """The number of the first record of this one's conversation."""
-        call = _call(record)
-        turns = [turn for turn in call.request.turns if turn.role != "system"]
-        keys = list(map(_key, turns))
-        last = max((i for i, turn in enumerate(turns) if turn.role == "assistant"), default=-1)
-        # The earlier record ends with that turn as its reply, or just before it if replies are not logged.
-        for end in (last + 1, last) if last > 0 else ():
-            if (found := self._take(hash(tuple(keys[:end])))) is not None:
-                number = found
-                break
-        if call.gap != "failed":
-            if len(self._recent) >= _OPEN_CONVERSATIONS:
-                self._older, self._recent = self._recent, {}
-            reply = [_key(call.reply.turn)] if call.reply else []
-            self._recent.setdefault(hash((*keys, *reply)), []).append(number)
-        return number
-
-    def _take(self, key: int) -> int | None:
-        waiting = self._recent.get(key) or self._older.get(key)
-        return waiting.pop() if waiting else None
-
-
-def _key(turn: Turn) -> int:
-    return hash((turn.role, turn.text.strip(), *(call.name for call in turn.calls), *(r.text for r in turn.results)))
 
 
 def _call(record: Json) -> LoggedCall:

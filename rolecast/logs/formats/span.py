@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from rolecast.core.errors import ConfigError
+from rolecast.inputs.text import brief
 from rolecast.logs.runs import Gap, LoggedCall
 from rolecast.providers import Json
 
@@ -90,6 +92,17 @@ def is_cut_json(value: Any) -> bool:
     return isinstance(found := unquoted(value), str) and found.lstrip().startswith(("[{", '{"'))
 
 
+def numbered(attributes: Json, prefix: str) -> list[Json]:
+    """The list that was flattened into keys such as `prefix.0.role`. Each item keeps the rest of its keys."""
+    items: dict[int, Json] = {}
+    for key, value in attributes.items():
+        if key.startswith(f"{prefix}."):
+            index, _, rest = key[len(prefix) + 1 :].partition(".")
+            if index.isdecimal() and len(index) < 10:
+                items.setdefault(int(index), {})[rest] = value
+    return [items[index] for index in sorted(items)]
+
+
 def count(value: Any) -> int:
     """A number of tokens, which OTLP and CSV give as text. It is 0 if there is none."""
     try:
@@ -110,7 +123,12 @@ def seconds(value: Any) -> float:
 
 
 def elapsed(start: Any, end: Any) -> float:
-    """The seconds between two times, or 0 if either is unknown."""
+    """The seconds between two times of a tracing service, or 0 if either is absent."""
+    if isinstance(start, str) and start.strip("0") and not seconds(start):  # the calls could not be put in order
+        raise ConfigError(
+            f"The log has the time {brief(start)}, which is neither ISO 8601 nor Unix time. If a spreadsheet has "
+            "rewritten the file, use the export itself."
+        )
     return max(0.0, seconds(end) - seconds(start)) if seconds(start) else 0.0
 
 
