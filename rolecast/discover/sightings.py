@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rolecast.calls.roles.marks import marked
 from rolecast.calls.roles.stack import Frame, Frames, is_own
 from rolecast.core.calls import Call
-from rolecast.discover.wording import Context, Wording, said, strings_in
+from rolecast.discover.wording import RunTexts, Wording, said, strings_in
 from rolecast.providers import Conversation, HttpRequest, ModelReply, ModelRequest, read_reply
 
 _CLIENTS = frozenset({"openai", "anthropic", "litellm", "ollama", "botocore", "httpx", "httpx2", "requests", "aiohttp"})
@@ -131,7 +131,7 @@ class Watch:
         """The run's calls, in order."""
         with self._lock:
             events = self._events.copy()
-        context = Context(self._given)
+        context = RunTexts(self._given)
         calls = {event.request: event.call for event in events if isinstance(event, _Answered)}
         turns: dict[int, int] = {}
         found: list[Sighting] = []

@@ -46,7 +46,7 @@ class Wording:
     quotes: frozenset[int]
 
 
-class Context:
+class RunTexts:
     """What has passed in one run. Show it the prompts in the order in which they were sent."""
 
     def __init__(self, given: Iterable[str]) -> None:

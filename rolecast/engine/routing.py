@@ -9,6 +9,7 @@ from functools import partial
 
 from rolecast.core.errors import ConfigError, RolecastError, whole
 from rolecast.core.objective import Objective
+from rolecast.engine.export import tested_calls
 from rolecast.engine.names import Identity
 from rolecast.engine.results import Results, scoreboard
 from rolecast.identity.portable import portable_candidates
@@ -88,6 +89,7 @@ class Routing:
                 for models in labels
             ],
             _roles=self._problem.roles,
+            _tested=tested_calls(results._evidence, labels),
             _embed=self._embed,
             _write_html=partial(_write_html, results, *study.curves()),
         )

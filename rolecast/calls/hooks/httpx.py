@@ -7,7 +7,7 @@ the transport, so it sees every transport.
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from datetime import timedelta
 from types import ModuleType
 from typing import Any
@@ -50,7 +50,10 @@ class _Hook:
         def send(outgoing: HttpRequest) -> Stream:
             response = original(self._as(request, outgoing, passage))
             extensions.update(response.extensions)
-            return Stream(response.status_code, _headers(response), response.iter_bytes(), response.close)
+            headers, is_encoded = _headers(response)
+            if is_encoded:
+                return Stream(response.status_code, headers, response.iter_bytes(), response.close)
+            return Stream(response.status_code, headers, self._raw(response.stream, request), response.stream.close)
 
         return self._response(client, request, passage.call(send, self._classify), extensions, began)
 
@@ -69,16 +72,34 @@ class _Hook:
         async def send(outgoing: HttpRequest) -> AsyncStream:
             response = await original(self._as(request, outgoing, passage))
             extensions.update(response.extensions)
-            chunks = response.aiter_bytes()
+            headers, is_encoded = _headers(response)
+            chunks: Any = response.aiter_bytes() if is_encoded else self._async_raw(response.stream, request)
 
             async def close() -> None:
                 await response.aclose()
                 if not chunks.ag_running:
                     await chunks.aclose()
 
-            return AsyncStream(response.status_code, _headers(response), chunks, close)
+            return AsyncStream(response.status_code, headers, chunks, close)
 
         return self._response(client, request, await passage.acall(send, self._classify), extensions, began)
+
+    def _raw(self, stream: Iterable[bytes], request: Any) -> Iterator[bytes]:
+        """The chunks of a body that needs no decoding, without httpx's three layers of iterators."""
+        try:
+            yield from filter(None, stream)
+        except self._httpx.RequestError as error:
+            error.request = request
+            raise
+
+    async def _async_raw(self, stream: AsyncIterable[bytes], request: Any) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in stream:
+                if chunk:
+                    yield chunk
+        except self._httpx.RequestError as error:
+            error.request = request
+            raise
 
     def _classify(self, error: Exception) -> Trouble | None:
         httpx = self._httpx
@@ -121,12 +142,15 @@ class _Hook:
             stream = self._body(result) if isinstance(result, Stream) else self._async_body(result)
         response = self._httpx.Response(
             result.status,
-            headers=[(name.encode("latin-1"), value.encode("latin-1")) for name, value in result.headers],
             stream=stream,
             request=request,
             extensions={name: extensions[name] for name in ("http_version",) if name in extensions},
             default_encoding=client._default_encoding,
         )
+        # The constructor would check each header's type and case, and these came from a response in the first place.
+        response.headers._list = [
+            (raw := name.encode("latin-1"), raw.lower(), value.encode("latin-1")) for name, value in result.headers
+        ]
         response.elapsed = timedelta(seconds=time.perf_counter() - began)
         return response
 
@@ -168,5 +192,8 @@ def _plain(request: Any, url: str, body: bytes) -> HttpRequest:
     )
 
 
-def _headers(response: Any) -> Headers:
-    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]
+def _headers(response: Any) -> tuple[Headers, bool]:
+    """A response's headers, and whether only httpx can give its body: it is compressed, or has been read already."""
+    raw = response.headers._list
+    is_encoded = response.is_stream_consumed or any(name == b"content-encoding" for _, name, _ in raw)
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, _, value in raw], is_encoded

@@ -9,7 +9,7 @@ from typing import Any
 
 from rolecast.calls.drivers import sending
 from rolecast.calls.hooks.dispatch import Patch, starters
-from rolecast.calls.hooks.workers import Worker, workers
+from rolecast.calls.hooks.workers import SpawnedWork, workers
 from rolecast.calls.roles.stack import TASK_STARTERS
 from rolecast.calls.trial import current
 
@@ -24,7 +24,7 @@ def _create_task(original: Callable[..., Any], loop: Any, args: Any, kwargs: Any
     if (trial := current.get()) is None or sending.get():
         task = original(*args, **kwargs)
     else:
-        worker = Worker(trial)
+        worker = SpawnedWork(trial)
         token = workers.set(worker.with_ancestors())  # the task copies the context as it is now
         try:
             task = original(*args, **kwargs)

@@ -14,7 +14,7 @@ from typing import Any
 
 from rolecast.calls.drivers import sending
 from rolecast.calls.hooks.dispatch import Patch, starters
-from rolecast.calls.hooks.workers import Worker, workers
+from rolecast.calls.hooks.workers import SpawnedWork, workers
 from rolecast.calls.roles.deployed import chosen, in_force
 from rolecast.calls.roles.marks import marked
 from rolecast.calls.roles.stack import run_job, thread_starters
@@ -45,7 +45,7 @@ def _start(original: _Function, thread: Any, args: Any, kwargs: Any) -> Any:
     if (current.get() is not None or in_force.deployments) and thread.ident is None and not _for_pool.get():
         begun: _State = {spawned: current.get() and thread, sending: False, thread_starters: starters()}
         if (trial := current.get()) is not None:
-            begun[workers] = Worker(trial, thread).with_ancestors()
+            begun[workers] = SpawnedWork(trial, thread).with_ancestors()
         run = partial(within, _state() | begun, thread.run)
         own = vars(thread).get("run")
 

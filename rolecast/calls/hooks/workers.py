@@ -24,7 +24,7 @@ SHARED_WORKER = (
 _SILENT_RUNS = 3  # one or two may simply have needed no model
 
 
-class Worker:
+class SpawnedWork:
     """A task or a thread that was started within `trial`. It has `called` if it, or one that it started, has."""
 
     __slots__ = ("__weakref__", "_runner", "called", "silent_runs", "trial")
@@ -48,20 +48,20 @@ class Worker:
             return runner.ident is None or runner.is_alive()
         return runner is not None and not runner.done()
 
-    def with_ancestors(self) -> tuple[Worker, ...]:
+    def with_ancestors(self) -> tuple[SpawnedWork, ...]:
         """The value of `workers` for its own context."""
         return (*[worker for worker in workers.get() if worker.trial is self.trial and worker.is_alive()], self)
 
 
-workers: ContextVar[tuple[Worker, ...]] = ContextVar("rolecast_workers", default=())
+workers: ContextVar[tuple[SpawnedWork, ...]] = ContextVar("rolecast_workers", default=())
 """The task or thread that is running, and those that started it, up to the evaluation itself."""
 
 
-_callers: weakref.WeakSet[Worker] = weakref.WeakSet()
+_callers: weakref.WeakSet[SpawnedWork] = weakref.WeakSet()
 _lock = threading.Lock()
 
 
-def note_call(callers: tuple[Worker, ...]) -> None:
+def note_call(callers: tuple[SpawnedWork, ...]) -> None:
     """A call is being made by the last of these, within its evaluation."""
     for worker in callers:
         if not worker.called:

@@ -16,7 +16,7 @@ from typing import Literal
 
 from rolecast import providers
 from rolecast.calls.drivers import AsyncStream, Classify, Stream
-from rolecast.calls.effects import Headers, Whole, decoded, whole
+from rolecast.calls.effects import Headers, Whole, whole
 from rolecast.calls.roles.breaker import Breaker
 from rolecast.calls.roles.passage import Translation, Untranslated, returned_headers, unseen
 from rolecast.core.calls import Usage
@@ -26,6 +26,7 @@ Handling = Literal["swapped", "untouched", "fallen_back"]
 
 _log = logging.getLogger("rolecast")
 _ABOUT_THE_REQUEST = (400, 413, 422)  # the next request may well be accepted
+_INSIDE = "an error inside a 200, standing for "
 _refusing_usage: set[str] = set()  # the providers that refuse to be asked for a stream's usage
 
 
@@ -178,7 +179,6 @@ class _Attempt:
         self._passage = passage
         self._pick = passage.pick
         self._request = passage.request
-        self._endpoint: providers.ModelRequest | None = None
         self._asked_for_usage = False
         self._status: int | None = None
         self._headers: Headers = []
@@ -193,52 +193,68 @@ class _Attempt:
     def outgoing(self) -> HttpRequest:
         """The request to send. A stream that is observed asks for its usage, where the format needs that."""
         passage = self._passage
-        if not passage.direct:
-            endpoint = self._endpoint = self._pick.outgoing.outgoing if self._pick else passage.reading
-            if endpoint and passage.on_call and passage._asks_for_usage and endpoint.streamed:
-                self._asked_for_usage = endpoint.body != self._request.body and endpoint.provider not in _refusing_usage
-                if self._asked_for_usage:
-                    return replace(self._request, body=endpoint.body)
+        if passage.on_call and passage._asks_for_usage and passage.reading.streamed and (sent := self._sent()):
+            self._asked_for_usage = sent.body != self._request.body and sent.provider not in _refusing_usage
+            if self._asked_for_usage:
+                return replace(self._request, body=sent.body)
         return self._request
 
     def begin(self, status: int, headers: Headers) -> None:
         """The response's head has come."""
+        passage, pick = self._passage, self._pick
         self._status = status
-        self._headers = returned_headers(headers, self._passage.moved) if self._pick else decoded(headers)
-        endpoint = self._endpoint
+        self._headers = returned_headers(headers, pick is not None and pick.outgoing.moved)
         if not 200 <= status < 300:
             return
-        if endpoint is not None:
-            named = {name.lower(): value for name, value in headers}
-            self._reader = endpoint.reader(named.get("content-type", ""), named)
-        if self._pick is None:
-            self.holding = endpoint is not None and not endpoint.streamed
-        elif self._pick.outgoing.translates:
-            self._translation = Translation(self._pick.outgoing, status, self._headers, self._passage.on_fault)
+        translates = pick is not None and pick.outgoing.translates
+        if passage.on_call or translates or (pick and passage.reading.streamed):
+            self._reader = self._new_reader()
+        if pick is None:
+            self.holding = self._reader is not None and not passage.reading.streamed
+        elif translates:
+            self._translation = Translation(pick.outgoing, status, self._headers, passage.on_fault)
             self._headers = self._translation.headers
 
     def hold(self, chunk: bytes | None) -> None:
         """Take a chunk, or with `None` the end, while another attempt can still be made. Raises to ask for one."""
         self._held.append(self.passed(chunk))
-        reader, status = self._reader, self._status or 0
-        if self._pick is not None and reader is not None:
+        if chunk is None:
+            self.holding = False
+            self._check_whole()
+        elif self._pick is not None and (reader := self._reader) is not None:
             if reader.fault is not None:
-                raise self._failure(reader.fault.status, "an error inside a 200, standing for ")
-            if self.ended and not reader.complete:
-                raise _PickFailed("a reply that was cut short")
-            if reader.started and self._endpoint is not None and self._endpoint.streamed:
+                raise self._failure(reader.fault.status, _INSIDE)
+            if reader.started and self._passage.reading.streamed:
                 self.holding = False
-        if not self.ended:
-            return
-        self.holding = False
-        if self._asked_for_usage and status in _ABOUT_THE_REQUEST and self._endpoint is not None:
-            names_it = any(word in b"".join(self._held) for word in (b"stream_options", b"include_usage"))
-            if names_it:
-                _refusing_usage.add(self._endpoint.provider)
+
+    def _check_whole(self) -> None:
+        status, body = self._status or 0, b"".join(self._held)
+        if self._asked_for_usage and status in _ABOUT_THE_REQUEST:
+            names_it = b"stream_options" in body or b"include_usage" in body
+            if names_it and (sent := self._sent()):
+                _refusing_usage.add(sent.provider)
             if names_it or self._pick is None:
                 raise _UsageRefused
-        if self._pick is not None and not 200 <= status < 300:
+        if self._pick is None:
+            return
+        if not 200 <= status < 300:
             raise self._failure(status)
+        reader = self._reader
+        if reader is None and not _is_plainly_sound(body) and (reader := self._new_reader()):
+            reader.feed(body)
+            reader.close()
+        if reader is not None and reader.fault is not None:
+            raise self._failure(reader.fault.status, _INSIDE)
+        if reader is not None and not reader.complete:
+            raise _PickFailed("a reply that was cut short")
+
+    def _sent(self) -> providers.ModelRequest | None:
+        return self._pick.outgoing.outgoing if self._pick else self._passage.reading
+
+    def _new_reader(self) -> providers.Reader | None:
+        named = {name.lower(): value for name, value in self._headers}
+        sent = self._sent()
+        return sent.reader(named.get("content-type", ""), named) if sent else None
 
     def passed(self, chunk: bytes | None) -> bytes:
         """What the agent gets for a chunk, or with `None` for the end."""
@@ -298,10 +314,11 @@ class _Attempt:
 
     def finish(self, error: BaseException | None = None) -> None:
         """Give the observer its record, unless it has had it."""
-        passage, reader, endpoint = self._passage, self._reader, self._endpoint
+        passage, reader = self._passage, self._reader
         if passage.on_call is None or self._reported:
             return
         self._reported = True
+        endpoint = self._sent()
         inner_error = f"HTTP {reader.fault.status} inside a 200" if reader and reader.fault else None
         call = LiveCall(
             passage.role,
@@ -349,6 +366,12 @@ class _Attempt:
             )
         elif isinstance(error, _PickFailed) and error.retry_after_s is None:
             _say_failed(self._passage.role, cause)
+
+
+def _is_plainly_sound(body: bytes) -> bool:
+    """Whether a reply is a JSON object that mentions no error. It is far quicker than reading the reply."""
+    nulls = body.count(b'"error":null') + body.count(b'"error": null')
+    return body[:1] == b"{" and body.rstrip()[-1:] == b"}" and body.count(b"error") == nulls
 
 
 @functools.lru_cache(maxsize=256)
