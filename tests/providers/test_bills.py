@@ -11,7 +11,8 @@ import rolecast
 from rolecast.core.calls import Call
 from rolecast.providers import HttpRequest, recognise, unread
 from rolecast.providers.pricing import Prices
-from rolecast.store.records import dump_calls, load_calls
+from rolecast.store.records import load_calls
+from rolecast.store.writer import dump_calls
 from tests.billing import search
 from tests.commands import clear_providers, evaluate, needs_curl, shell
 from tests.loopback import SSL

@@ -20,12 +20,9 @@ SCALE = {"gpt-4o": 1, "claude-haiku-4-5": 3, "gpt-5.5": 7, "claude-sonnet-4-6": 
 PRICES = {model: {"input_price": n, "output_price": 2 * n, "cache_read_price": n / 4} for model, n in SCALE.items()}
 
 
-def loop_usd(model, misses=0):
-    """Two calls, each of 600 fresh, 400 cached and 100 output tokens.
-
-    That is what is spent. The cost counts as `misses` those hits that no earlier prompt of the run explains.
-    """
-    return SCALE[model] * (2 * (600 + 400 / 4 + 100 * 2) + misses * 300) / 1e6
+def loop_usd(model):
+    """Two calls, each of 600 fresh, 400 cached and 100 output tokens."""
+    return 2 * SCALE[model] * (600 + 400 / 4 + 100 * 2) / 1e6
 
 
 def problem(agent, candidates, streamed=False, version="1"):
@@ -54,7 +51,7 @@ async def test_a_tool_loop_on_each_provider_is_billed_exactly_and_once(standins,
     for results in (paid, replayed):
         assert results.errors == ()
         found = {label: (combo.score, combo.cost_usd) for label, combo in by_label(results).items()}
-        assert found == {model: (1, pytest.approx(loop_usd(model, misses=1), abs=1e-12)) for model in models}
+        assert found == {model: (1, pytest.approx(loop_usd(model), abs=1e-12)) for model in models}
     assert paid.spent_usd == pytest.approx(sum(map(loop_usd, models)), abs=1e-12)
     assert (replayed.spent_usd, replayed.reused) == (0, 0)
     for server in standins.all:
@@ -78,9 +75,7 @@ async def test_an_agent_on_googles_sdk_tries_another_gemini_in_its_own_format(st
             engine, rolecast.Problem(answer, models, [("How is it?", REPORT)], same, roles=roles, tools="run")
         )
     assert [combo.score for combo in results.combos] == [1, 1]
-    assert by_label(results)["gemini-3-flash-preview"].cost_usd == pytest.approx(
-        loop_usd("gemini-3-flash-preview", misses=2)
-    )
+    assert by_label(results)["gemini-3-flash-preview"].cost_usd == pytest.approx(loop_usd("gemini-3-flash-preview"))
 
 
 async def test_the_results_say_what_was_dropped(standins):
