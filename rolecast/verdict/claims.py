@@ -244,7 +244,7 @@ class Claims:
             return "The baseline's cost is unknown, so nothing is known to be cheaper. See model_prices."
         if self._board.scored().keys() == {baseline}:
             return "No combination but the baseline has a score yet."
-        if not self._contest.contenders:
+        if not self._contest.has_cheaper:
             return "No combination that works is known to cost less than the baseline and be under the ceilings."
         return "Every cheaper combination that was evaluated seems to fall short of it."
 

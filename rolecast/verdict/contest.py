@@ -85,6 +85,7 @@ class Contest:
             arm for price, arm in passed if price < self.price and not any(g.prospect for g in checklist.gaps(arm))
         ]
         self.contenders: list[Contender] = []
+        self.has_cheaper = False  # whether any arm that works is cheaper than the pick
         if self.is_empty or any(gap.final for gap in checklist.of_baseline()):
             return
         staked = {stake.arm for stake in stakes.placed if space.allows(stake.arm)}
@@ -99,6 +100,7 @@ class Contest:
             and prices[arm] < self.price * (1 - LEAST_SAVING)
             and (not board[arm].n or proof.is_admitted(arm))
         ]
+        self.has_cheaper = bool(cheaper)
         unproven = Prospect(math.inf, 0.0, math.inf, 1.0)
         reached = least_reach(case.space, board, baseline, case.grounds, cheaper)
         cheaper.sort(key=lambda arm: -rivals.sharpen(arm, unproven).chance * bounds.chance(arm) * reached[arm])

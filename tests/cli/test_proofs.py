@@ -205,6 +205,12 @@ def test_titles_that_today_seldom_repeats_prove_nothing_under_exact(desk):
     assert unmet(desk.run()) == {"sensitivity"}
 
 
+def test_a_label_that_is_spelt_differently_falls_short(desk):
+    desk.models.cheap = lambda n, rng: f"<think>Hm.</think> **{queue(n, rng).title()}**."
+    decision = desk.search()["decision"]
+    assert (decision["status"], "fall short" in decision["reason"]) == ("open", True)
+
+
 def test_the_commonest_label_does_not_match_a_noisy_labeller(desk):
     desk.models.today = lambda n, rng: rng.choices(QUEUES, (6, 2, 1, 1))[0]
     desk.models.cheap = lambda n, rng: "billing"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean
 
 from rolecast.core.results import Unmet
 from rolecast.core.scoreboard import Scoreboard
@@ -19,7 +19,7 @@ from rolecast.verdict.intervals import Z95
 
 LEAST_SAVING = 0.01  # of the baseline's cost; less is not worth a change
 _TIMES_SLOWER, _SLOWER_S = 2.0, 0.5  # an arm is much slower if it passes both
-_LEAST_ROWS = 4  # before an arm is given up as slow
+_LEAST_ROWS = 12  # before an arm is given up as slow; fewer may all have run in one bad moment
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +66,12 @@ def check(case: Case, arm: int) -> Iterator[Gap]:
 
 
 def is_too_slow(board: Scoreboard, arm: int, baseline: int) -> bool:
-    """Whether the arm's usual run is much slower. One slow run, such as a model's first, does not make it so."""
-    return board[arm].n >= _LEAST_ROWS and _much_slower(board, arm, baseline, median) is not None
+    """Whether even the arm's quick runs are much slower. A few slow ones, such as a model's first, do not count."""
+    return board[arm].n >= _LEAST_ROWS and all(_much_slower(board, arm, baseline, how) for how in (fmean, _quick))
+
+
+def _quick(latencies_s: Sequence[float]) -> float:
+    return sorted(latencies_s)[len(latencies_s) // 5]
 
 
 def _much_slower(
