@@ -1,14 +1,12 @@
 """Whether the changes that whole searches advise are sound, on the simulated agents of `bench.agents`.
 
-    python -m bench.advice agents [COUNT [FIRST_SEED]]
-    python -m bench.advice price [COUNT]
+    python -m bench.advice [COUNT [FIRST_SEED]]
 
-`price` is what a proof on 3,000 rows of free text costs, in runs of today's agent.
+The judge is answered in this process, to save CPU. `bench.proof_price` has it on the wire.
 """
 
 import asyncio
 import os
-import statistics
 import sys
 from collections import Counter
 from unittest import mock
@@ -21,8 +19,14 @@ from bench.agents import MARGIN, PRICES, RUN_USD, TODAY
 async def searched(agent):
     """The results of the last search. Where rows are added, one on the first quarter of the file comes before it."""
     files = [agent.rows[: len(agent.rows) // 4]] * ("added rows" in agent.troubles) + [agent.rows]
+
+    async def judge(model, prompt, **_):
+        rolecast.charge(RUN_USD[model])
+        return agent.reply(model, prompt)
+
     async with agents.serving(agent) as (url, ask), rolecast.Engine(model_prices=PRICES, traces=False) as engine:
-        with mock.patch.dict(os.environ, OPENAI_BASE_URL=url, OPENAI_API_KEY="none"):
+        environment = mock.patch.dict(os.environ, OPENAI_BASE_URL=url, OPENAI_API_KEY="none")
+        with environment, mock.patch("rolecast.calls.chat.complete", judge):
             for rows in files:
                 problem = agent.problem(rows, ask)
                 baseline = dict.fromkeys(problem.models, TODAY)
@@ -55,18 +59,5 @@ async def advice(count=300, first=0):
         print(f"| {kind} | {t['agents']} | {t['wrong']} | {found} | {t['runs'] / t['agents']:,.0f} |")
 
 
-async def price(count=9):
-    """Two of the three cheaper models are as good as today's, and the cheapest spoils one reply in five."""
-    models = {TODAY: agents.Model(), "mid": agents.Model(), "small": agents.Model(), "tiny": agents.Model(0.2)}
-    spends = []
-    for seed in range(count):
-        agent = agents.Agent(seed, "text", frozenset(), [f"ordinary {n}" for n in range(3000)], models, 0.0, 0.01)
-        results = await searched(agent)
-        spends.append(results.spent_usd / RUN_USD[TODAY])
-        decision = results.decision
-        print(f"{decision.status}, {results.best.models['main']}, {decision.rows} rows, {spends[-1]:,.0f} runs")
-    print(f"median: {statistics.median(spends):,.0f} runs")
-
-
 if __name__ == "__main__":
-    asyncio.run({"agents": advice, "price": price}[sys.argv[1]](*map(int, sys.argv[2:])))
+    asyncio.run(advice(*map(int, sys.argv[1:])))

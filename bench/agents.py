@@ -1,7 +1,7 @@
 """Simulated agents, drawn at random: each has one kind of output, some kinds of trouble, and three cheaper models.
 
-The truth about each is known, so an advised change can be judged. Those that need their calls rewritten, or a judge,
-call a scripted server on loopback. The rest call no model and `charge` its price, which takes a tenth of the CPU.
+The truth about each is known, so an advised change can be judged. Those that need their calls rewritten call a scripted
+server on loopback. The rest call no model and `charge` its price, which takes far less CPU.
 """
 
 import asyncio

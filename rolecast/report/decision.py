@@ -79,7 +79,7 @@ def grounds(findings: Findings) -> list[str]:
     if decision.status != "none":
         return [decision.reason] if decision.reason else []
     if decision.unmet:
-        return [f"{each.problem} {each.remedy}" for each in decision.unmet]
+        return [decision.reason]
     if any(combo.failures < combo.n for combo in findings.combos):
         unmet = findings.bounds or findings.goal.startswith("above")
         hint = "The ranking shows how near each combination came. Relax the goal or a bound, or add candidates."

@@ -60,7 +60,11 @@ class Claims:
         """The pick of a `match`: the cheapest proven arm, or else the baseline."""
         return self._case.baseline if self._contest.pick is None else self._contest.pick
 
-    def unmet_by_all(self) -> tuple[Unmet, ...]:
+    def none(self, cause: str) -> Decision:
+        """The decision where nothing is worth picking."""
+        return Decision("none", cause, reason=_in_words(unmet := self._unmet_by_all()), unmet=unmet)
+
+    def _unmet_by_all(self) -> tuple[Unmet, ...]:
         """The conditions that keep any arm from being proven."""
         return tuple(gap.unmet for gap in self._checklist.of_baseline() if gap.final)
 
@@ -86,15 +90,14 @@ class Claims:
         if contest.is_empty:
             tally = self._board[baseline]
             ending = "failed" if tally.failures == tally.n else "got the lowest score"
-            claim = f"Every run of the baseline {ending}, so to match it would prove nothing."
-            return Decision("none", claim, reason=_in_words(unmet := self.unmet_by_all()), unmet=unmet)
+            return self.none(f"Every run of the baseline {ending}, so to match it would prove nothing.")
         if (pick := contest.pick) is not None:
             chance = math.prod(test.chance for test in self._proof.prospects(pick))
             return self._proven(self._matching(pick, "The pick", contest.price, chance), pick)
         if (nearest := self._nearest()) is None:
             claim = with_bounds(f"A cheaper combination {self._trails(None)}", "it", self._objective)
             chance = max((each.chance for each in contest.contenders), default=0.0)
-            unmet = self.unmet_by_all()
+            unmet = self._unmet_by_all()
             decision = Decision("open", claim, chance, _in_words(unmet) or self._no_contender(), unmet=unmet)
             graded, caught = controls.tally(self._case)
             return replace(decision, controls=graded, controls_caught=caught)
@@ -115,7 +118,8 @@ class Claims:
             saved = production.saving(self._case, arm)
             if arm != self._case.baseline and saved and saved.share >= production.LEAST_SAVING:
                 tests = proof.prospects(arm)
-                if self._unmet(arm) and (proof.holds(arm) or (proof.rows(arm) and tests[0].mean > 0)):
+                is_known = proof.rows(arm) > (best.rows / 4 if best else 0)
+                if self._unmet(arm) and (proof.holds(arm) or (is_known and tests[0].mean > 0)):
                     return arm, 1 - saved.share, math.prod(test.chance for test in tests), tests
         return None if best is None else (best.arm, best.price, best.chance, best.tests)
 

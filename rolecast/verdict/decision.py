@@ -51,7 +51,7 @@ def decide(study: Study, board: Scoreboard, conclusion: Conclusion) -> tuple[Ran
     ranking = Ranking(study.space, board, conclusion, study.points, study.grounds.unseen_usd)
     judge = _Judge(study, board, ranking)
     if cause := judge.nothing_to_pick():
-        decision = Decision("none", cause, unmet=claims.unmet_by_all() if claims else ())
+        decision = claims.none(cause) if claims else Decision("none", cause)
     elif claims:
         decision = claims.match(ranking) if goal == "match" else claims.above(ranking)
     else:
