@@ -38,9 +38,9 @@ def _request(original: Callable[..., Any], connection: Any, args: Any, kwargs: A
     elif asked := providers.read(request):
         for name in asked.tools:
             if trial.guard.policy(name) not in ("read", "run"):
-                trial.skip = ("provider", _UNSEEN.format(name=name))
-                trial.meter.halt(trial.skip[1])
-                raise ConnectionRefusedError(trial.skip[1])
+                trial.skip = ("provider", cause := _UNSEEN.format(name=name))
+                trial.meter.halt(cause)
+                raise ConnectionRefusedError(cause)
     return original(*args, **kwargs)
 
 
