@@ -32,7 +32,7 @@ class Compared:
     def applied_to(self, graded: Score, metric: str | None) -> Score:
         """The score of the run's output, lowered to 0 if its actions differ, and with the metric `ACTIONS`."""
         if self.same is None:
-            return graded
+            return Score(graded.value, {metric: graded.value}) if metric else graded
         value = graded.value if self.same or self.counted else min(graded.value, 0.0)
         ranked = metric or next(iter(graded.metrics), "score")
         metrics = {**graded.metrics, ranked: value, ACTIONS: float(self.same)}

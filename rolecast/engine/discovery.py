@@ -86,7 +86,9 @@ async def discover(
     offered = tuple(dict.fromkeys(name for guard in runs.guards for name in guard.offered))
     if missing := [guard.missing for guard in runs.guards if guard.missing]:
         lacking = [name for error in missing for name in error.tools]
-        raise MissingPolicy(lacking, offered, [name for error in missing for name in error.hosted])
+        unchosen = MissingPolicy(lacking, offered, [name for error in missing for name in error.hosted])
+        unchosen.spent_usd = meter.budget.spent_usd
+        raise unchosen
     cause = shared.secrets.redact(next(iter(runs.causes), ""))[:_LONGEST_CAUSE]
     if not found or (len(runs.causes) == len(given) and not any(found.calls.values())):
         raise RolecastError(f"The agent failed before any LLM call was answered. {cause}" if cause else _NO_CALL)

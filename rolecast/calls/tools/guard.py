@@ -20,7 +20,10 @@ class MissingPolicy(ConfigError):
 
     `tools` are their names, and `offered` those of all the tools that were seen. `hosted` are the ones among `tools`
     whose calls rolecast cannot see in time, so that `hold` is not a choice for them.
+    `spent_usd` is what discovery had paid by then.
     """
+
+    spent_usd = 0.0
 
     def __init__(self, tools: Iterable[str], offered: Iterable[str] = (), hosted: Iterable[str] = ()) -> None:
         self.tools = tuple(dict.fromkeys(tools))
