@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -161,13 +160,8 @@ class SearchRow:
     tenant: str = ""
 
 
-def dump_calls(calls: Iterable[Call]) -> str:
-    """Calls as a JSON list, without their requests and replies."""
-    return _ENCODER.encode(list(calls))
-
-
 def load_calls(text: str | None) -> list[Call]:
-    """The inverse of `dump_calls`."""
+    """The inverse of `writer.dump_calls`."""
     return [_call(fields) for fields in json.loads(text or "[]")]
 
 
@@ -188,17 +182,3 @@ def _usage(fields: dict[str, Any]) -> Usage:
     if "others" in fields:
         fields["others"] = tuple((model, _usage(other)) for model, other in fields["others"])
     return Usage(**fields)
-
-
-def _fields(record: Call | Usage) -> dict[str, Any]:
-    """Those that differ from their defaults, which is half of them."""
-    return {name: value for name, default in _KEPT[type(record)] if (value := getattr(record, name)) != default}
-
-
-_KEPT = {
-    kind: [
-        (name, about.default) for name, about in kind.__dataclass_fields__.items() if name not in ("request", "reply")
-    ]
-    for kind in (Call, Usage)
-}
-_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_fields)
