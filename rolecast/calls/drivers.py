@@ -86,9 +86,10 @@ async def acall(
     origin: Origin = UNKNOWN_ORIGIN,
 ) -> Whole | AsyncStream:
     """As `call`. If cancelled, it gives back what it holds, and bills a request already sent at an unknown cost."""
-    if loop := asyncio._get_running_loop():
-        _loops[threading.get_ident()] = loop
-    here = Caller(_thread(threading.get_ident()), blocking=False)
+    ident = threading.get_ident()
+    if (loop := asyncio._get_running_loop()) and _loops.get(ident) is not loop:
+        _loops[ident] = loop
+    here = Caller(_thread(ident), blocking=False)
     driver = _Async(Exchange(trial, request, endpoint, origin, lambda: here).run(), send, classify)
     first = await driver.advance()
     if isinstance(first, Head):
@@ -175,9 +176,25 @@ class _Async:
         result: object = None
         try:
             while not isinstance(effect := self._flow.send(result), _FOR_THE_AGENT):
-                result = await self._do(effect)
+                if isinstance(effect, Pause):
+                    await _pause(effect)
+                    result = None
+                    continue
+                sending.set(True)
+                try:
+                    if isinstance(effect, Read):
+                        result = None if self._upstream is None else await anext(self._upstream.chunks, None)
+                        self._read_out = result is None
+                    else:
+                        await self._hang_up()
+                        self._upstream = await self._send(effect.request)
+                        result = Head(self._upstream.status, self._upstream.headers)
+                except Exception as error:
+                    result = Broken(error, self._classify(error))
+                finally:
+                    sending.set(False)  # not by a token, which fails if a lost task is collected in another context
         except StopIteration as end:
-            await self.close()
+            await self._hang_up()
             return end.value  # type: ignore[no-any-return]
         except BaseException:
             await self.close()
@@ -187,25 +204,6 @@ class _Async:
     async def close(self) -> None:
         self._flow.close()
         await self._hang_up()
-
-    async def _do(self, effect: Pause | Send | Read) -> object:
-        if isinstance(effect, Pause):
-            await _pause(effect)
-            return None
-        token = sending.set(True)
-        try:
-            if isinstance(effect, Read):
-                chunk = None if self._upstream is None else await anext(self._upstream.chunks, None)
-                self._read_out = chunk is None
-                return chunk
-            await self._hang_up()
-            self._upstream = await self._send(effect.request)
-            return Head(self._upstream.status, self._upstream.headers)
-        except Exception as error:
-            return Broken(error, self._classify(error))
-        finally:
-            with suppress(ValueError):  # the garbage collector closes a lost task in another context
-                sending.reset(token)
 
     async def _hang_up(self) -> None:
         upstream, self._upstream = self._upstream, None

@@ -1,6 +1,6 @@
-"""What makes two calls the same call, and which of their headers are credentials or worth storing.
+"""What is fixed for a call's URL and headers: where it goes, whose account it is, and which parts are credentials.
 
-Stored replies are found by these hashes, so what goes into them must not change.
+Stored replies are found by hashes of an address's `head` and `path`, so what goes into those must not change.
 """
 
 from __future__ import annotations
@@ -38,42 +38,24 @@ class Address(NamedTuple):
     path: bytes
 
 
-class Addresses:
-    """The addresses that a search has called. It tells `secrets` of their credentials. Safe from any thread."""
+class Addresses(dict[tuple[str, str, tuple[str, ...], tuple[str, ...]], Address]):
+    """The addresses that a search has called, by method, URL, and the names and values of the `telling_headers`.
+
+    It tells `secrets` of their credentials. Safe from any thread.
+    """
 
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
-        self._known: dict[tuple[object, ...], Address] = {}
 
-    def of(self, request: HttpRequest) -> Address:
-        """The request's address."""
-        headers = request.headers
-        names = _telling_headers(tuple(headers))
-        fixed = request.method, request.url, names, *map(headers.get, names)
-        if (address := self._known.get(fixed)) is None:
-            address = _address(request)
-            for secret in address.credentials:
-                self.secrets.add(secret)
-            if len(self._known) >= _MOST_ADDRESSES:
-                self._known.clear()
-            self._known[fixed] = address
+    def __missing__(self, fixed: tuple[str, str, tuple[str, ...], tuple[str, ...]]) -> Address:
+        method, url, names, values = fixed
+        address = _address(HttpRequest(method, url, dict(zip(names, values, strict=True)), b""))
+        for secret in address.credentials:
+            self.secrets.add(secret)
+        if len(self) >= _MOST_ADDRESSES:
+            self.clear()
+        self[fixed] = address
         return address
-
-
-def digest(address: Address, body: bytes) -> bytes:
-    """A hash of all that can change the reply."""
-    return sha256(address.head + body).digest()
-
-
-def wording(address: Address, body: bytes) -> str:
-    """A short hash of what is asked. A server's new port or an SDK's new headers are no edit to the agent."""
-    return sha256(address.path + body).hexdigest()[:16]
-
-
-def key(digest: bytes, times_sent: int, repeat: int = 0, row: str = "") -> bytes:
-    """The cache key of a request. Each time that an evaluation sends it, and each repeat, is a sample of its own."""
-    sample = b"%d/%d" % (times_sent, repeat) if repeat else b"%d" % times_sent  # stored keys have no repeat 0
-    return sha256(digest + sample + (b"@" + row.encode() if row else b"")).digest()
 
 
 def credentials(request: HttpRequest) -> tuple[str, ...]:
@@ -91,7 +73,8 @@ def is_worth_storing(header: str) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _telling_headers(names: tuple[str, ...]) -> tuple[str, ...]:
+def telling_headers(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of a request's headers that can change the reply, or say who pays."""
     return tuple(name for name in names if carries_credential(name) or _SHAPES_REPLY.match(name) or name in _PAYERS)
 
 

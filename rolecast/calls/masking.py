@@ -10,12 +10,14 @@ from rolecast.core.secrets import Secrets, credentials_in
 from rolecast.providers import ModelRequest, parse
 
 
-def masked_reply(secrets: Secrets, request: ModelRequest, reply: bytes) -> bytes | None:
-    """The reply as a trace may keep it, or `None` if it holds no credential and so may be stored as it is.
+def masked_reply(secrets: Secrets, request: ModelRequest, reply: bytes, headers: bytes) -> bytes | None:
+    """The reply as a trace may keep it, or `None` if it and its `headers` hold no credential.
 
     A token or a password that the reply repeats from the request has lost the shape that it had there. So `secrets`
     learns its value, and masks it in later requests, outputs and errors too.
     """
+    if not (request.stateful or request.continues or secrets.may_be_in(b" ".join((request.body, reply, headers)))):
+        return None
     document = parse(reply)
     text = _plain_text(reply, document)
     reader = request.reader(content_type_of(reply))
@@ -27,7 +29,7 @@ def masked_reply(secrets: Secrets, request: ModelRequest, reply: bytes) -> bytes
     secrets.remember([value for value in given | set(map(unquote, given)) if value in text or value in said])
     safe_text, safe_said = secrets.redact(text), secrets.redact(said)
     if safe_text == text and safe_said == said:
-        return None
+        return reply if secrets.found_in(headers) else None
     if isinstance(document, dict) and safe_text != text:
         return safe_text.encode(errors="replace")
     # Events cannot be masked one by one, so a plain reply stands in for the stream.

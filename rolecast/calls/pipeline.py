@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
+from hashlib import sha256
 
 from rolecast.calls import faults, keys, retry
 from rolecast.calls.effects import (
@@ -147,14 +148,12 @@ class Exchange:
         if self._spawned is not None:
             trial.threads.add(self._spawned)
         self._span = self._timeline.begin()
-        address = self._address = meter.addresses.of(self._request)
+        address = self._address = _address_of(self._request, meter.addresses)
         if self._origin.asked is not None:  # the agent's own key is a secret too, though it is not sent
-            meter.addresses.of(self._origin.asked)
-        key = None
-        if not endpoint.stateful:
-            digest = keys.digest(address, self._request.body)
-            key = keys.key(digest, trial.times_sent(digest), trial.repeat, trial.row)
-        self._turns = len(trial.prompts)
+            _address_of(self._origin.asked, meter.addresses)
+        # A short hash of what is asked, for which a server's new port or an SDK's new headers are no change.
+        self._wording = sha256(address.path + self._request.body).hexdigest()[:16]
+        self._earlier_turns = tuple(trial.prompts)
         input_tokens = endpoint.input_tokens
         if input_tokens >= LONG_PROMPT_TOKENS:
             self._read_prompt()
@@ -170,7 +169,7 @@ class Exchange:
             trial.cell,
             self._origin.role,
             self._purpose,
-            key,
+            None if endpoint.stateful else self._cache_key(),
             trial.offline,
             self._prompt,
         )
@@ -179,11 +178,19 @@ class Exchange:
         if trial.observer is not None:
             self._observation = trial.observer(endpoint, address.host, self._origin)
 
+    def _cache_key(self) -> bytes:
+        """Each time that an evaluation sends a request, and each repeat, is a sample of its own."""
+        trial = self._trial
+        digest = sha256(self._address.head + self._request.body).digest()
+        times_sent = next(trial.sent[digest])
+        sample = f"{times_sent}/{trial.repeat}" if trial.repeat else f"{times_sent}"  # stored keys have no repeat 0
+        return sha256(digest + (f"{sample}@{trial.row}" if trial.row else sample).encode()).digest()
+
     def _read_prompt(self) -> None:
         """Only a combination's own calls are priced as production would pay for them."""
         trial = self._trial
         if trial.cell is not None and self._purpose == "agent":
-            self._prompt = prompt_of(self._endpoint, trial.cell.point, self._timeline.run, trial.prompts[: self._turns])
+            self._prompt = prompt_of(self._endpoint, trial.cell.point, self._timeline.run, self._earlier_turns)
 
     def _prompt_for(self, usage: Usage | None) -> Prompt | None:
         self._usage = usage
@@ -214,7 +221,7 @@ class Exchange:
                 call = (yield from answer_to(priced)) if isinstance(priced, Future) else priced
             self._count(call, purpose, reply.body, self._masked(reply.body), reply.notes.get("run", ""))
             if RENEWED not in reply.notes and trial.cell is not None and self._target.key is not None:
-                trial.hits.append((self._address.host, self._target.key, reply.body))
+                trial.hits += ((self._address.host, self._target.key, reply.body),)
         length = ("content-length", str(len(reply.body)))
         return Whole(200, [*reply.headers, length], reply.body)
 
@@ -231,7 +238,7 @@ class Exchange:
     def _as_it_was(self, cached: Reply | None) -> Reply | None:
         """The reply that the earlier run got, which the cache lacks if it was off or the call could not be cached."""
         trial, body = self._trial, self._request.body
-        call = trial.earlier.get(keys.wording(self._address, body))
+        call = trial.earlier.get(self._wording)
         if call is None and trial.earlier:  # a date or a time in the prompt is no change
             text = trial.meter.secrets.redact(body.decode(errors="replace"))
             call = trial.earlier.get(steady_digest(self._endpoint.model, text))
@@ -241,7 +248,7 @@ class Exchange:
 
     def _miss(self) -> Skip:
         unsent = Call(self._target.provider, self._endpoint.model, None, None, time.time(), 0.0)
-        self._trial.missed.append(self._described(unsent, self._purpose, b""))
+        self._trial.missed += (self._described(unsent, self._purpose, b""),)
         return OFFLINE
 
     def _retry(self, failure: FailedAttempt) -> Flow[Whole | None]:
@@ -440,12 +447,13 @@ class Exchange:
             receipt.replied = seen is not None and self._error is None
             receipt.reply_model = self._reply_model = reader.model
             receipt.prompt = None if seen is None else self._prompt_for(reader.usage)
-        masked = self._masked(seen) if seen else None
+        headers = tuple([pair for pair in keep.headers if keys.is_worth_storing(pair[0])]) if keep else ()
+        masked = self._masked(seen, headers) if seen else None
         if keep is not None and masked is None and keep.status == 200 and len(keep.body) <= LONGEST_BODY:
-            headers = tuple([pair for pair in keep.headers if keys.is_worth_storing(pair[0])])
-            if not self._trial.meter.secrets.found_in("\n".join(dict(headers).values()).encode(errors="replace")):
-                notes = self._timeline.notes(self._span)
-                receipt.keep = headers, keep.body, notes | {"model": self._reply_model} if self._reply_model else notes
+            notes = self._timeline.notes(self._span)
+            if self._reply_model:
+                notes["model"] = self._reply_model
+            receipt.keep = headers, keep.body, notes
         self._take_bill(self._metered.bill(receipt), purpose, seen, masked)
 
     def _take_bill(
@@ -461,14 +469,14 @@ class Exchange:
         if call is not None and seen is not None and purpose != "unattributed":
             self._count(call, purpose, seen, masked, self._timeline.run)
 
-    def _masked(self, body: bytes) -> bytes | None:
+    def _masked(self, body: bytes, headers: tuple[tuple[str, str], ...] = ()) -> bytes | None:
         """What a trace may keep of a reply that holds a credential. It is `None` for any other reply."""
         secrets, endpoint = self._trial.meter.secrets, self._endpoint
+        values = " ".join(dict(headers).values()).encode(errors="replace")
         # A stream may spell one out in pieces, but only if the model was given it, now or in a turn that is not seen.
-        if secrets.may_be_in(self._request.body + body) or (
-            endpoint.streamed and (endpoint.stateful or endpoint.continues)
-        ):
-            return masked_reply(secrets, endpoint, body)
+        unseen_turns = endpoint.streamed and (endpoint.stateful or endpoint.continues)
+        if unseen_turns or any(map(b" ".join((self._request.body, body, values)).__contains__, secrets.clues)):
+            return masked_reply(secrets, endpoint, body, values)
         return None
 
     def _count(self, call: Call, purpose: Purpose, body: bytes, masked: bytes | None, paid_by: str) -> None:
@@ -478,7 +486,7 @@ class Exchange:
         trial.calls.append(call)
         if call.usage is not None and trial.cell is not None and purpose == "agent":
             blocks, request = (self._prompt.blocks, b"") if self._prompt else (None, self._request.body)
-            trial.prompts.append(EarlierTurn(call.model, blocks, request, call.usage, paid_by))
+            trial.prompts += (EarlierTurn(call.model, blocks, request, call.usage, paid_by),)
         if self._witness is not None:
             self._witness(self._request, call, body)
 
@@ -498,7 +506,7 @@ class Exchange:
             role=origin.role,
             finish_reason=bill.finish_reason,
             output_limit=self._endpoint.output_limit,
-            digest=keys.wording(self._address, self._request.body),
+            digest=self._wording,
             site=origin.site,
             changes=origin.changes,
             request=self._request.body if traces else b"",
@@ -546,3 +554,8 @@ class Exchange:
             return False
         before = time.perf_counter() - _UNREAD_S
         return any((call.unread_since or before) < before for call in list(self._trial.open_calls))
+
+
+def _address_of(request: HttpRequest, addresses: keys.Addresses) -> keys.Address:
+    names = keys.telling_headers(tuple(request.headers))
+    return addresses[request.method, request.url, names, tuple(map(request.headers.__getitem__, names))]

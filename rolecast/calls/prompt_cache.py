@@ -25,8 +25,10 @@ LONG_PROMPT_TOKENS = 512
 
 _BLOCK = 128  # bytes
 _CHECKSUM = 4  # bytes
+_BYTES_PER_TOKEN = 4
 _USUAL_LEAST_TOKENS = 1_024  # the shortest prefix that most providers cache
 _TOKEN_ERROR = 0.35  # a prefix's tokens are estimated from its bytes, and may be this much more
+_NEARLY_ALL = 0.9  # of a prompt; so much is read from the cache when the same prompt is sent again
 _MOST_BYTES = 32 * 2**20  # of checksums for each model, which stands for 250 million tokens
 _ENTRY_BYTES = 300
 _ATTACHMENT_BYTES = 6_000  # as much text as has the tokens of a large image
@@ -64,6 +66,13 @@ class Prompt:
     def tokens(self, blocks: int, usage: Usage) -> int:
         """About how many tokens the first so many blocks hold."""
         return usage.input_tokens * blocks // max(1, len(self.blocks) // _CHECKSUM)
+
+    def unseen_tokens(self, usage: Usage) -> int:
+        """About how many tokens the server put before it, as a gateway with a prompt of its own does."""
+        size = len(self.blocks) // _CHECKSUM * _BLOCK
+        if not 0 < size < usage.input_tokens:  # only with more tokens than bytes is it certain that there are any
+            return 0
+        return usage.input_tokens - size // _BYTES_PER_TOKEN
 
     def own_tokens(self, usage: Usage) -> int:
         """How much of it the same run has sent before."""
@@ -133,9 +142,10 @@ class PromptCache:
             self._least_read = usage.cache_read_tokens
         own_tokens = prompt.own_tokens(usage)
         read_tokens = self._read_tokens(prompt, usage, own_tokens)
-        if prompt.turn is not None and prompt.turn.paid_by != paid_by and 2 * read_tokens < own_tokens:
+        turn = None if prompt.unseen_tokens(usage) else prompt.turn
+        if turn is not None and turn.paid_by != paid_by and 2 * read_tokens < own_tokens:
             # One of the two replies was stored, so the provider may never have seen one call soon after the other.
-            read_tokens = max(read_tokens, self._left_in_cache(prompt.turn, own_tokens))
+            read_tokens = max(read_tokens, self._left_in_cache(turn, own_tokens))
         first = self._first.get((prompt.blocks, prompt.row))
         if first is not None and first.read_tokens is None:
             first.read_tokens, first.own_tokens = read_tokens, own_tokens
@@ -150,6 +160,8 @@ class PromptCache:
             read_tokens = min(read_tokens, first.read_tokens)  # this input is priced as it was the first time
         if read_tokens <= explained + min(_TOKEN_ERROR * explained, (usage.input_tokens - explained) / 2):
             return read_tokens
+        if read_tokens <= min(prompt.unseen_tokens(usage), _NEARLY_ALL * usage.input_tokens):
+            return read_tokens  # every input shares what the server adds
         return explained if self._can_cache(explained) else 0
 
     def _nearest(self, prompt: Prompt) -> tuple[int, _FirstSent | None]:

@@ -91,6 +91,8 @@ class Timeline:
     def elapsed_s(self) -> float:
         """The ideal clock now. It stands still while every open call waits."""
         now, reached, latest = self._now(), 0.0, 0.0
+        if not self._spans:
+            return now
         open_at = []
         for span in self._spans:
             since, ended = span.working_since, span.ended

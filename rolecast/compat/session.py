@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+from collections import defaultdict
 from contextlib import ExitStack
 
 from rolecast.actors.cache import Cache, CacheLedger
@@ -55,5 +57,6 @@ class Scope(Trial):
 
     skip = property(lambda self: None, lambda self, skip: None)
 
-    def times_sent(self, digest: bytes) -> int:
-        return 0  # a repeated request is a hit here; in an evaluation it is another sample
+    def __init__(self, meter: Session) -> None:
+        super().__init__(meter)
+        self.sent = defaultdict(lambda: itertools.repeat(0))  # a repeated request is a hit here, and no new sample

@@ -95,6 +95,7 @@ class Secrets:
 
     A placeholder is no secret, unless `placeholders` is true: masking it would alter labels and outputs.
     With `released`, only the shapes that the first releases knew are masked, as stored digests depend on them.
+    Data that holds none of the `clues` holds no credential, which is quick to check.
     """
 
     def __init__(self, environ: Mapping[str, str], *, placeholders: bool = False, released: bool = False) -> None:
@@ -109,6 +110,7 @@ class Secrets:
         self._repeated: dict[str, set[str]] = {}
         self._known: tuple[str, ...] = ()
         self._known_bytes: tuple[bytes, ...] = ()
+        self.clues: tuple[bytes, ...] = ()
         self._index()
 
     def add(self, secret: str) -> None:
@@ -150,6 +152,7 @@ class Secrets:
         known = self._fixed.union(*self._sent.values(), *self._repeated.values())
         self._known = tuple(sorted(known, key=len, reverse=True))
         self._known_bytes = tuple(secret.encode(errors="replace") for secret in self._known)
+        self.clues = (*self._known_bytes, b"@", *map(str.encode, _CLUES))
 
 
 def _has_clue(text: str) -> bool:

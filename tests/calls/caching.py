@@ -29,13 +29,14 @@ def ask(url, model, *turns, marked=False, **settings):
 class CachingServer(Server):
     """`billed_usd` is what it has charged. It caches prefixes of `least` tokens or more, in steps of `step`."""
 
-    def __init__(self, least=1024, step=128, reports_cost=False):
+    def __init__(self, least=1024, step=128, reports_cost=False, own_prompt=""):
         self.least, self.step, self.reports_cost = least, step, reports_cost
+        self.own_prompt = own_prompt
         self.seen, self.billed_usd, self.calls = {}, 0.0, 0
 
     async def handle(self, request):
         body = await request.json()
-        prompt = "".join(message["content"] for message in body["messages"])
+        prompt = self.own_prompt + "".join(message["content"] for message in body["messages"])
         seen = self.seen.setdefault(body["model"], set())
         shared = max((len(os.path.commonprefix([prompt, other])) for other in seen), default=0) // 4  # noqa: RUF071
         seen.add(prompt)

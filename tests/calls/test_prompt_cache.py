@@ -121,3 +121,13 @@ async def test_a_price_that_the_provider_reports_is_corrected_too():
         results = await search(run, {"m": ["a"]}, prices={}, repeats=2)
     assert results.best.cost_usd == pytest.approx(8022e-6, rel=0.1)
     assert results.spent_usd == pytest.approx(server.billed_usd)
+
+
+async def test_a_prompt_that_a_gateway_adds_keeps_its_discount():
+    def short(url, model, row):
+        return ask(url, model, "Be brief.", words(row, 600))
+
+    with CachingServer(own_prompt=words("gateway", 4000)) as server:
+        results = await search(lambda models, row: short(server.url, "a", row), {"m": ["a"]}, slots=1, repeats=2)
+    expected_usd = in_production(short, CachingServer(own_prompt=words("gateway", 4000)))
+    assert results.best.cost_usd == pytest.approx(expected_usd, rel=0.03)

@@ -1,8 +1,10 @@
 """Limit headers, the meaning of errors, and the cache key."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
@@ -11,8 +13,10 @@ from hypothesis import strategies as st
 from rolecast.calls import keys, retry
 from rolecast.calls.limits import quota
 from rolecast.calls.limits.quota import Quota
+from rolecast.calls.pipeline import Exchange
+from rolecast.calls.trial import Origin, Trial
 from rolecast.core.secrets import Secrets
-from rolecast.providers import HttpRequest
+from rolecast.providers import HttpRequest, recognise
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 
@@ -103,13 +107,23 @@ REQUEST = HttpRequest("POST", "https://host/v1/messages?a=1&b=2", {"anthropic-ve
 ADDRESSES = keys.Addresses(Secrets({}))
 
 
-def digest(request):
-    return keys.digest(ADDRESSES.of(request), request.body)
+def address(request):
+    names = keys.telling_headers(tuple(request.headers))
+    return ADDRESSES[request.method, request.url, names, tuple(request.headers[name] for name in names)]
 
 
-def test_the_hashes_by_which_a_release_stored_replies_are_unchanged():
-    assert keys.key(digest(REQUEST), 0).hex()[:16] == "296f3d672543ba83"
-    assert keys.wording(ADDRESSES.of(REQUEST), REQUEST.body) == "9c576ffbae8050d2"
+def key(request, repeat=0):
+    """The cache key under which a call is looked up."""
+    meter = Mock(addresses=ADDRESSES, assumed_output_tokens=None, secrets=ADDRESSES.secrets)
+    meter.open.return_value.start.return_value = ("stopped", "")
+    call = recognise(replace(REQUEST, body=b'{"model": "m", "max_tokens": 1, "messages": []}'))
+    with suppress(StopIteration):
+        next(Exchange(Trial(meter, repeat=repeat), request, call, Origin(), lambda: None).run())
+    return meter.open.call_args.args[0].key
+
+
+def test_the_key_under_which_a_release_stored_a_reply_is_unchanged():
+    assert key(REQUEST).hex()[:16] == "296f3d672543ba83"
 
 
 def headed(**headers):
@@ -124,7 +138,7 @@ def test_the_key_changes_with_whatever_can_change_the_reply():
     ]
     requests = [REQUEST, replace(REQUEST, body=b"{ }"), headed(anthropic_version="2"), headed(anthropic_beta="x")]
     requests += [replace(REQUEST, url=url) for url in (*urls, "https://host/v2/messages?a=1&b=2")]
-    assert len({keys.key(digest(request), repeat) for request in requests for repeat in (0, 1)}) == 16
+    assert len({key(request, repeat) for request in requests for repeat in (0, 1)}) == 16
 
 
 def test_the_key_ignores_credentials_dates_and_telemetry():
@@ -132,7 +146,7 @@ def test_the_key_ignores_credentials_dates_and_telemetry():
         headed(authorization="Bearer x", x_api_key="y", x_amz_date="z", x_stainless_package_version="3"),
         replace(REQUEST, url="https://me:word@HOST:443/v1/messages?b=2&key=secret&a=1"),
     ]
-    assert {digest(request) for request in requests} == {digest(REQUEST)}
+    assert {key(request) for request in requests} == {key(REQUEST)}
 
 
 def test_credentials_are_found_and_kept_out_of_the_cache():
@@ -141,7 +155,7 @@ def test_credentials_are_found_and_kept_out_of_the_cache():
     assert keys.credentials(request) == ("first", "second", "third", "fourth")
     headers = [("Content-Type", "a"), ("Set-Cookie", "b"), ("openai-organization", "c"), ("x-ratelimit-limit", "d")]
     assert [name for name, _ in headers if keys.is_worth_storing(name)] == ["Content-Type"]
-    for key in ("hunter2-key", "anything"):
-        ADDRESSES.of(headed(x_api_key=key))
+    for secret in ("hunter2-key", "anything"):
+        address(headed(x_api_key=secret))
     assert ADDRESSES.secrets.found_in(b"you sent hunter2-key")
     assert not ADDRESSES.secrets.found_in(b"ask me anything")

@@ -9,7 +9,7 @@ from rolecast.calls.meter import MeteredCall
 from tests.loopback import ChatServer
 
 PACKAGE = Path(rolecast.__file__).parent
-MOST_FILES = 29
+MOST_FILES = 24
 
 
 async def profiled(tmp_path):
