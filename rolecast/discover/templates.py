@@ -7,8 +7,10 @@ it are kept. Where the prompts vary so freely that a new input might fit none of
 from __future__ import annotations
 
 import calendar
+import functools
 import heapq
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -24,6 +26,7 @@ _Run = tuple[str, str, str]  # three words in a row
 
 _SAMPLE = 100  # datapoints from which templates are made; later ones count only if they fit none of those
 _MOST_DIGESTS = 32
+_RUNS_AT_EACH_END = 500
 _MOST_TEMPLATES = 50
 _MOST_UNIQUE = 0.05  # the share of datapoints with a prompt like no other's, which estimates that of new inputs
 _FEWEST_RUNS = 4  # unrelated texts share fewer by chance, except at their edges
@@ -33,13 +36,16 @@ _FLEETING = frozenset({"0", "redacted", *map(str.lower, (*calendar.day_name, *ca
 
 @dataclass(slots=True)
 class _Prompt:
-    """`runs` are all its runs of words, and `written` those that are in neither the input nor an earlier reply."""
+    """`written` are its runs that are in neither the input nor an earlier reply. `length` counts spaced words.
+
+    `runs` are its runs that are written in any of the role's prompts. They are filled in once all have been seen.
+    """
 
     datapoint: int
-    steady: int  # a hash of its text without dates and numbers
-    words: int
-    runs: frozenset[_Run]
+    words: tuple[str, ...]
+    length: int
     written: frozenset[_Run]
+    runs: frozenset[_Run] = frozenset()
 
 
 @dataclass(slots=True)
@@ -50,6 +56,7 @@ class _Part:
     prompts: dict[tuple[int, int], _Prompt] = field(default_factory=dict)
     datapoints: set[int] = field(default_factory=set)
     later: set[int] = field(default_factory=set)
+    shared: dict[frozenset[_Run], frozenset[_Run]] = field(default_factory=dict)  # one copy of each `written`
     sampled: PromptMatcher | None = None
 
     def wants(self, datapoint: int, text: str) -> bool:
@@ -66,14 +73,20 @@ class _Part:
         """`data` are the texts that the prompt may quote."""
         self.datapoints.add(datapoint)
         words = _words(text)
-        runs = frozenset(run for run in _runs(words) if _FLEETING.isdisjoint(run))
         quoted = _quoted(words, data)
-        written = runs.intersection(run for at, run in enumerate(_runs(words)) if not any(quoted[at : at + 3]))
-        prompt = _Prompt(datapoint, hash(words), len(text.split()), runs, written)
-        self.prompts[datapoint, hash(text)] = prompt
+        written = _ends(
+            run for at, run in enumerate(_runs(words)) if _FLEETING.isdisjoint(run) and not any(quoted[at : at + 3])
+        )
+        written = self.shared.setdefault(written, written)
+        self.prompts[datapoint, hash(text)] = _Prompt(datapoint, words, len(text.split()), written)
 
     def templates(self) -> tuple[Template, ...]:
+        """Templates of which each prompt fits one, or none if a new input's prompt might well fit no template."""
         prompts = list(self.prompts.values())
+        written = frozenset[_Run]().union(*self.shared)
+        runs = {words: written.intersection(_runs(words)) for words in {prompt.words for prompt in prompts}}
+        for prompt in prompts:
+            prompt.runs = runs[prompt.words]
         spare = _MOST_UNIQUE * len(self.datapoints | self.later) if len(self.datapoints) > 1 else 1
         found = (_constants(prompts, spare) if self.is_system else []) or _shared(prompts, spare)
         return tuple(dict.fromkeys(found)) if len(found) <= _MOST_TEMPLATES else ()
@@ -145,14 +158,16 @@ def _quoted(words: tuple[str, ...], data: list[str]) -> bytearray:
 
 def _constants(prompts: list[_Prompt], spare: float) -> list[Template]:
     """A template for each distinct text, if the role has only a few and none of them quotes the input."""
-    groups: defaultdict[int, list[_Prompt]] = defaultdict(list)
+    groups: defaultdict[tuple[str, ...], list[_Prompt]] = defaultdict(list)
     for prompt in prompts:
-        groups[prompt.steady].append(prompt)
+        groups[prompt.words].append(prompt)
     if len({group[0].datapoint for group in groups.values() if _datapoints(group) == 1}) > spare:
         return []
-    if any(_common(group) != group[0].runs for group in groups.values() if _datapoints(group) > 1 or len(groups) == 1):
-        return []
-    return [Template(_digests(_common(group)), group[0].words) for group in groups.values()]
+    for words, group in groups.items():
+        is_typical = _datapoints(group) > 1 or len(groups) == 1
+        if is_typical and not _common(group) >= _ends(filter(_FLEETING.isdisjoint, _runs(words))):
+            return []
+    return [Template(_digests(_common(group)), group[0].length) for group in groups.values()]
 
 
 def _shared(prompts: list[_Prompt], spare: float) -> list[Template]:
@@ -184,6 +199,12 @@ def _common(group: list[_Prompt]) -> frozenset[_Run]:
     return frozenset(run for run in shared if any(run in prompt.written for prompt in group))
 
 
+def _ends(runs: Iterable[_Run]) -> frozenset[_Run]:
+    """The first and last of many runs. Those between are most often a retrieved document's."""
+    listed = list(runs)
+    return frozenset([*listed[:_RUNS_AT_EACH_END], *listed[-_RUNS_AT_EACH_END:]])
+
+
 def _digests(runs: Iterable[_Run]) -> frozenset[int]:
     """The smallest digests, which are a sample from the whole text."""
     return frozenset(heapq.nsmallest(_MOST_DIGESTS, (digest(*run) for run in runs)))
@@ -193,10 +214,11 @@ def _datapoints(group: list[_Prompt]) -> int:
     return len({prompt.datapoint for prompt in group})
 
 
+@functools.lru_cache(maxsize=8)  # a system prompt comes again and again
 def _words(text: str) -> tuple[str, ...]:
     """In lower case and between edges, with "0" for each date and each word that has a digit."""
     steady = _NUMBER.sub("0", without_dates(framed(text)).replace(BLANK, " 0 "))
-    return tuple(word.lower() for word in WORD.findall(steady))
+    return tuple(map(sys.intern, map(str.lower, WORD.findall(steady))))
 
 
 def _runs(words: tuple[str, ...]) -> Iterator[_Run]:

@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 import httpx
 import httpx2
+import openai
 import pytest
 import requests
 import urllib3
@@ -222,6 +223,29 @@ async def test_a_pick_that_hangs_until_the_host_gives_up_is_paused(server):
         hung = [asyncio.wait_for(server.aask("today", "x"), 0.2) for _ in range(breaker.DOUBTS_IN_A_ROW)]
         await asyncio.gather(*hung, return_exceptions=True)
         assert await server.aask("today", "x") == "today:x"
+
+
+@pytest.mark.parametrize("client", [client for client in IN_PYTHON if "chunks" not in client.__name__])
+async def test_a_redirect_by_the_agents_own_host_is_no_failure_of_the_pick(server, client):
+    async def moved_on(request):
+        if request.path.startswith("/v1/new"):
+            return await ChatServer.handle(server, request)
+        return web.Response(status=307, headers={"location": f"{server.url}/v1/new/chat/completions"})
+
+    server.trouble |= {"pick": moved_on, "today": moved_on}
+    with applied() as live:
+        _, text = await post(client, server.chat_url, BODY, {})
+    assert (json.loads(text)["model"], live.counts) == ("pick", CallCounts(1, 0, 0))
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_an_sdk_gets_todays_reply_when_another_provider_refuses_the_key(standins, monkeypatch, stream):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-revoked-0123456789")
+    pick = rolecast.Choice("claude-haiku-4-5", provider="anthropic")
+    with Applied(Deployment({"r": rolecast.Role()}, {"r": pick})) as live, openai.OpenAI(max_retries=0) as client:
+        reply = client.chat.completions.create(model="gpt-4o", messages=BODY["messages"], stream=stream)
+        assert {part.model for part in (reply if stream else [reply])} == {"gpt-4o"}
+    assert (len(standins.anthropic.requests), live.counts) == (1, CallCounts(0, 0, 1))
 
 
 @each_hook

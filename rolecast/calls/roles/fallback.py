@@ -235,7 +235,7 @@ class _Attempt:
                 _refusing_usage.add(sent.provider)
             if names_it or self._pick is None:
                 raise _UsageRefused
-        if self._pick is None:
+        if self._pick is None or self._is_redirect():
             return
         if not 200 <= status < 300:
             raise self._failure(status)
@@ -247,6 +247,10 @@ class _Attempt:
             raise self._failure(reader.fault.status, _INSIDE)
         if reader is not None and not reader.complete:
             raise _PickFailed("a reply that was cut short")
+
+    def _is_redirect(self) -> bool:
+        """Whether the agent's own host points elsewhere. The agent's client follows that, through the hook again."""
+        return 300 <= (self._status or 0) < 400 and not (self._pick and self._pick.outgoing.moved)
 
     def _sent(self) -> providers.ModelRequest | None:
         return self._pick.outgoing.outgoing if self._pick else self._passage.reading
@@ -278,6 +282,9 @@ class _Attempt:
     def release(self) -> Headers:
         """The agent is to get this response, whose headers these are."""
         passage = self._passage
+        if self._is_redirect():
+            self._reported = True
+            return self._headers
         passage.count(passage.handling)
         if self._pick is not None and self._pick.breaker.succeeded():
             _log.warning("The pick for the role %r answers again, and has its calls back.", passage.role)

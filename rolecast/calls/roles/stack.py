@@ -77,7 +77,7 @@ _PLUMBING = frozenset(
     )
 )
 NODE_RUNNERS = frozenset({"run_with_retry", "arun_with_retry"})  # LangGraph's, to be wanted wherever a node may be
-_HOLDERS = frozenset({"self", "agent"})
+_HOLDERS = ("self", "agent", "public_agent", "current_agent")  # the variables in which frameworks hold an agent
 _SYSTEM = frozenset({"system", "system_prompt", "system_message", "sys_prompt"})
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
 
@@ -139,8 +139,12 @@ def _named(function: str, file: str, module: str) -> Frame:
 
 def _agent_in(frame: FrameType) -> str:
     """Frameworks agree on little, but on an object of a class `...Agent` with a name. No property of it is run."""
-    for variable in _HOLDERS.intersection(frame.f_code.co_varnames):
-        if type(holder := frame.f_locals.get(variable)).__name__.endswith("Agent"):
+    code = frame.f_code
+    for variable in _HOLDERS:
+        if variable not in code.co_varnames and variable not in code.co_cellvars:
+            continue
+        holder = frame.f_locals.get(variable)
+        if any(kind.__name__.endswith("Agent") for kind in type(holder).__mro__):
             for attribute in ("name", "_name", "role"):
                 if isinstance(name := inspect.getattr_static(holder, attribute, None), str):
                     return name
