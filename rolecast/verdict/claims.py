@@ -194,7 +194,10 @@ class Claims:
             "and all looks taken."
         )
         if decision.controls:
-            yield f"The scorer failed {decision.controls_caught:,} of {count(decision.controls, 'known-bad output')}."
+            yield (
+                f"To check the scorer, {count(decision.controls, 'output')} were graded on inputs that they were not "
+                f"made for, and it failed {decision.controls_caught:,}."
+            )
         if decision.saving is not None and decision.saving_interval:
             low, high = map(percent, decision.saving_interval)
             yield (

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -65,6 +66,13 @@ async def test_a_rare_expected_label_is_looked_for_in_the_whole_dataset():
     results = await search(rolecast.Problem(agent, MODELS, rows, same, version="1"), **MATCH)
     assert unmet(results) == {"sensitivity"}
     assert ("'fraud'" in results.decision.reason, results.evaluations < 400) == (True, True)
+
+
+async def test_reading_labels_stays_within_the_budget_and_the_claim_says_how_far_it_got():
+    problem = rolecast.Problem(charging(lambda model, n: n % 3), MODELS, inputs=range(900), eval_fn=same, version="1")
+    results = await search(problem, **MATCH, budget_usd=2)
+    assert (results.decision.status, results.spent_usd <= 2) == ("proven", True)
+    assert 20 < int(re.search(r"rarer than about 1 in (\d+)", results.decision.claim)[1]) < 50
 
 
 async def test_labelled_rows_on_which_every_model_raises_are_no_evidence():

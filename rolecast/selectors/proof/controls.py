@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from rolecast.core.messages import Action, Control, Controlled, Evaluate, Wait
+from rolecast.core.messages import Action, Control, Controlled, Evaluate, Reward, Wait
 from rolecast.selectors.protocol import Context
 from rolecast.verdict.conditions import controls, labels
 from rolecast.verdict.conditions.case import Case
@@ -15,6 +15,8 @@ from rolecast.verdict.sizes import CONTROL_ROWS, LABEL_ROWS
 _GROWTH = 1.5  # of the rows, at each look that settles nothing
 _MOST_LABEL_ROWS = 4 * LABEL_ROWS  # are read in search of a label that an arm has missed once or twice
 _PROBES = 8  # rows; on fewer, a role whose model is shut down may not be reached
+_KINDS = 2  # of control, that a row usually gets
+_LABELS_SHARE = 0.8  # of the budget that is left may go on reading labels; the rest is for trying the rare ones
 _MAYBE_SINGLES = 0.4  # of the first rows may have an output that no other has, and yet the outputs be labels
 
 
@@ -22,6 +24,10 @@ def case_of(context: Context) -> Case:
     """The search as it stands."""
     assert context.stakes
     return Case.of(context.space, context.board, context.points, context.grounds, context.stakes, context.baseline)
+
+
+def _dearest_usd(runs: Iterable[Reward]) -> float:
+    return max((run.cost_usd or 0.0 for run in runs), default=0.0)
 
 
 class ControlStage:
@@ -32,6 +38,7 @@ class ControlStage:
         self._answer: Controlled | None = None
         self._asked: set[int] = set()
         self._graded = {control.point for control in context.grounds.controls}
+        self._is_short = False  # of the money to read all the labels that were wanted
         self.cut: str | None = None
 
     def tell(self, answer: Controlled) -> None:
@@ -73,8 +80,12 @@ class ControlStage:
             yield from self._drain()
             tally = context.board[arm]
             if fresh := [point for point in order[:rows] if point in tally.rewards and point not in self._graded]:
-                self._graded.update(fresh)
-                yield from self._ask(Control(arm, fresh))
+                runs = tally.rewards.values()
+                row_usd = _KINDS * max(run.grading_usd for run in runs) + context.points.labelled * _dearest_usd(runs)
+                paid = self._affordable(fresh, row_usd)
+                self._graded.update(paid)
+                yield from self._ask(Control(arm, paid))
+                self.cut = "budget" if len(paid) < len(fresh) else self.cut
             if self.cut or rows >= len(order) or tally.n < rows / 2:
                 return
             rows = int(_GROWTH * rows)
@@ -91,18 +102,27 @@ class ControlStage:
             yield Evaluate([arm, context.baseline], rows)
             yield from self._drain()
             return True
-        if context.points.labelled or self.cut in ("budget", "stopped"):
+        if context.points.labelled or self._is_short or self.cut in ("budget", "stopped"):
             return False
         known = context.grounds.labels
         wanted = list(context.board[context.baseline].rewards)  # their outputs are paid for
         if not (unread := self._unread(wanted)) and are_labels(known, _MAYBE_SINGLES):
             doubted = any(not gap.final for gap in labels.check(case, arm))
             count = min(_MOST_LABEL_ROWS, 2 * len(known)) if doubted else LABEL_ROWS
-            unread = self._unread(context.stakes.order[:count])
+            run_usd = _dearest_usd(context.board[context.baseline].rewards.values())
+            unread = self._affordable(self._unread(context.stakes.order[:count]), run_usd / _LABELS_SHARE)
+            self._is_short = run_usd > 0 and len(unread) < len(self._unread(context.stakes.order[:count]))
         if unread:
             self._asked.update(unread)
             yield from self._ask(Control(context.baseline, unread, graded=False))
         return bool(unread)
+
+    def _affordable(self, points: list[int], each_usd: float) -> list[int]:
+        """A control passes no scheduler. The meter would stop its calls at the cap, but cannot stop a `charge`."""
+        context = self._context
+        if context.budget_usd is None or not each_usd:
+            return points
+        return points[: max(0, int((context.budget_usd - context.board.spent_usd) / each_usd))]
 
     def _unread(self, points: Sequence[int]) -> list[int]:
         return [point for point in points if point not in self._context.grounds.labels and point not in self._asked]

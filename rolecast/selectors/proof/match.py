@@ -48,7 +48,7 @@ class Match:
         context.lead_with(stakes.order)
         self._controls = ControlStage(context)
         self._was_screened = bool(stakes.screened)
-        self._unpaid = self._is_reading_labels = False
+        self._unpaid = False
         self._paid = self._skips = 0
         self._extra_usd = 0.0
         self._stage = self._method and Stage(self._method, context, _METHOD_SHARE)
@@ -62,7 +62,6 @@ class Match:
     def tell(self, answer: Answer) -> None:
         if isinstance(answer, Controlled):
             self._controls.tell(answer)
-            self._unpaid |= answer.cut == "budget" and not self._is_reading_labels
             return
         if isinstance(answer, Reward):
             if not self._context.board.in_range:
@@ -108,6 +107,8 @@ class Match:
         if not context.grounds.unchecked:
             yield from self._controls.hear_of_shutdown(self._baseline)
             yield from self._controls.grade(self._baseline)
+            if self._controls.cut == "budget":
+                yield Done("The budget does not cover checking the scorer.", "budget")
         tally = context.board[self._baseline]
         is_broken = tally.failures == tally.n and not context.grounds.unchecked  # which the search says for itself
         if not is_broken and any(gap.final for gap in Checklist(case_of(context)).of_baseline()):
@@ -175,7 +176,6 @@ class Match:
         """Look for a label that an arm would lose, once it has passed its tests. Returns whether anything ran."""
         if contest.pick is not None and self._context.board.n == self._settled_at:
             return False
-        self._is_reading_labels = True
         for arm in (*contest.blocked, *([] if contest.pick is None else [contest.pick])):
             if not contest.checklist.rules_out(arm) and (yield from self._controls.try_labels(arm)):
                 return True

@@ -80,7 +80,8 @@ def _results(case: Case) -> Iterator[_Result]:
             continue
         rows, leads = len(pairs), [target - score for score, target in pairs]
         _, (least, _) = paired_interval(leads, high - low, _CLEARLY)
-        _, (_, most) = paired_interval(leads, high - low, _HOPELESS * max(0.0, 1 - rows / MOST_ROWS))
+        patience = _HOPELESS + any(leads)  # outputs that differ at all may differ more often than these rows show
+        _, (_, most) = paired_interval(leads, high - low, patience * max(0.0, 1 - rows / MOST_ROWS))
         score, target = (sum(column) / rows for column in zip(*pairs, strict=True))
         # Where no output repeats, chance cannot have given each row a control that is as good as its own output.
         is_blind = "commonest" not in kinds and rows >= CONTROL_ROWS * 3 // 4 and score >= target
