@@ -80,7 +80,7 @@ class Reward:
 
     With repeats, every figure is a mean over them, and `samples` and `latencies_s` have each repeat's own; with one
     run they may be empty. `metrics` are the scorer's, by name, and a run that failed has none. `grading_usd` is the
-    full price of the scorer's own calls for one run.
+    full price of the scorer's own calls for one run. A run that was `held` at an action lacks the scorer's metrics.
     """
 
     arm: int
@@ -96,6 +96,7 @@ class Reward:
     latencies_s: tuple[float, ...] = ()
     by_role: Mapping[str, RoleUse] | None = field(default=None, hash=False)
     grading_usd: float = 0.0
+    held: bool = False
 
 
 SkipReason = Literal["withdrawn", "budget", "provider", "ungraded", "missing", "stopped"]

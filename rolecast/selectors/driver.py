@@ -57,7 +57,7 @@ class Driver:
                 self.board.spent_usd += answer.spent_usd
             else:
                 record(answer)
-                if self._unchecked and isinstance(answer, Reward) and not answer.failed:
+                if self._unchecked and isinstance(answer, Reward) and not (answer.failed or answer.held):
                     check_metrics(self._unchecked, answer)
                     self._unchecked = ()
             tell(answer)

@@ -59,6 +59,7 @@ def reward_of(cell: Cell, outcome: Outcome, models: Mapping[str, str], failure_s
         metrics=score.metrics or None if score else None,
         by_role=by_role(outcome.calls, models) or None,
         grading_usd=sum([call.cost_usd or 0.0 for call in outcome.calls if call.purpose == "judge"]),
+        held=bool(outcome.actions) and outcome.held,
     )
 
 
@@ -99,6 +100,7 @@ def fold(runs: Sequence[Reward], spent_usd: float = 0.0) -> Reward:
         latencies_s=tuple(run.latency_s for run in runs),
         by_role=uses or None,
         grading_usd=fmean(run.grading_usd for run in runs),
+        held=all(run.held for run in runs),
     )
 
 

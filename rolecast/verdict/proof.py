@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -273,6 +274,7 @@ class Proof:
         series = self._series(arm, x, np.full(len(x), -1.0))
         members = self._places(bound.points, len(self._positions))
         inside = np.isin(np.arange(len(x)), members)
+        inside &= ~(np.isnan(values) & (self._along(arm, attrgetter("held")) == 1))  # no scorer saw those runs
         return _Series(series.x * inside, np.where(inside, series.known, -1), len(members) / len(self._positions))
 
 

@@ -1,5 +1,6 @@
 """The test itself, on simulated rows. `bench/proofs.py` measures whole searches."""
 
+import itertools
 import random
 
 import numpy as np
@@ -80,6 +81,14 @@ def test_under_a_pass_mark_a_loss_counts_whole_though_it_scores_half_a_point_les
         board.record(Reward(1, point, 0.5 * (point % 25 > 0), 0.1, 1.0))
     stakes = Stakes(tuple(range(rows))).covering(space, 1)
     assert Proof(space, board, Points.numbered(rows), stakes, 0, pass_mark).holds(1) == proven
+
+
+def test_a_bound_on_a_scorers_metric_reads_only_the_runs_that_were_not_held():
+    board, space = Scoreboard(Objective.parse("match:0.1", require={"tone": ">=0.8"})), space_of((2,))
+    for arm, point in itertools.product((0, 1), range(200)):
+        held = point % 2 == 0
+        board.record(Reward(arm, point, 1.0, 1.0, 1.0, metrics={"score": 1} if held else {"tone": 1}, held=held))
+    assert Proof(space, board, Points.numbered(200), Stakes(tuple(range(200))).covering(space, 1), 0).holds(1)
 
 
 def test_the_traffic_has_each_input_as_often_as_its_share_needs():
