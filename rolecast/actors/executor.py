@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -23,6 +22,7 @@ from rolecast.actors.messages import (
     Drain,
     Dropped,
     Ended,
+    Freed,
     Job,
     Notice,
     Stuck,
@@ -30,6 +30,7 @@ from rolecast.actors.messages import (
 from rolecast.actors.remarks import remarks
 from rolecast.actors.roster import Part, Roster
 from rolecast.actors.supervisor import Supervisor
+from rolecast.actors.tasks import Tasks
 from rolecast.calls import chat
 from rolecast.calls.meter import Meter
 from rolecast.calls.ports import Refusal
@@ -50,6 +51,7 @@ _LINGER_S = 0.01  # an outcome waits this long for others to share its commit an
 # Calls already sent are paid for, so they get a moment to land in the store: a short one if the user has cancelled.
 _CANCELLED_LANDING_S = 1.0
 _LANDING_S = 2.0
+_FREED = Freed()
 _OVER = (
     "The search has spent ${spent:.6g}, which is ${excess:.2g} more than budget_usd. One call may always be in flight "
     "whatever it could cost. A charge, or a reply with no output limit, can also cost more than was held for it."
@@ -107,7 +109,8 @@ class Executor:
         self._material = material
         self._meter = meter
         self._threads = threads
-        self._scopes: set[anyio.CancelScope] = set()
+        self._tasks = Tasks(channels.crash)
+        self._scopes = self._tasks.scopes
         self._proving = proving = material.proving or Proving(())
         self._references: dict[int, References] = {}
         self._controls = Controls(self._todays, self._graded, proving.width, judged=proving.judged, shape=proving.shape)
@@ -122,26 +125,26 @@ class Executor:
 
     async def run(self) -> None:
         """Return once the inbox is closed, every task has ended, and every call is on the bill."""
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._supervisor.run)
+        async with self._tasks as tasks, anyio.create_task_group() as watching:
+            watching.start_soon(self._supervisor.run)
             async for batch in self._channels.executor:
                 for message in batch:
                     match message:
                         case Job(arm, point):
-                            tasks.start_soon(self._run_job, arm, point)
+                            tasks.start(self._run_job(arm, point))
                         case Consult():
-                            tasks.start_soon(self._consult, message)
+                            tasks.start(self._consult(message))
                         case Control():
-                            tasks.start_soon(self._control, message)
+                            tasks.start(self._control(message))
                         case Stuck() | Drain():
                             self._draining |= isinstance(message, Drain)
                             self._supervisor.heed(message)
                         case Cancel():
                             await self._stop_calls(_CANCELLED_LANDING_S)
-                            for scope in self._scopes:
-                                scope.cancel()
+                            tasks.cancel()
             await self._stop_calls(_LANDING_S)  # a thread that timed out may still have one in flight
-            tasks.cancel_scope.cancel()
+            watching.cancel_scope.cancel()
+            tasks.cancel()
         self._flush()
         self._meter.write_off()
         budget = self._meter.budget
@@ -156,31 +159,32 @@ class Executor:
         self._meter.stop()
         await asyncio.wait([asyncio.wrap_future(self._meter.landed())], timeout=landing_s)
 
-    @contextmanager
-    def _cancellable(self) -> Iterator[None]:
-        with anyio.CancelScope() as scope:
-            self._scopes.add(scope)
-            self._supervisor.changed()
-            try:
-                yield
-            finally:
-                self._scopes.remove(scope)
-                self._supervisor.changed()
+    def _in_flight(self) -> anyio.CancelScope:
+        """A scope for work that is about to start. Whoever enters it removes it from `_scopes` afterwards."""
+        self._scopes.add(scope := anyio.CancelScope())
+        self._supervisor.changed()
+        return scope
 
     async def _run_job(self, arm: int, point: int) -> None:
         """Make the cell's runs in turn, until one has no score: the cell then has none, whatever the rest give."""
-        cells = [Cell(arm, point, repeat) for repeat in range(self._material.repeats)]
-        missing = [cell for cell in cells if cell not in self._material.done]
-        for cell in missing:
+        material = self._material
+        final = material.repeats - 1
+        while material.done and Cell(arm, point, final) in material.done:
+            final -= 1
+        for repeat in range(final + 1):
+            if (cell := Cell(arm, point, repeat)) in material.done:
+                continue
             self._roster.began(arm)
-            outcome = await self._judged(cell, await self._run(partial(self._evaluate, cell)))
-            last = cell == missing[-1] or outcome.status not in ("scored", "failed")
+            outcome = await self._judged(cell, await self._run(self._evaluate, cell))
+            last = repeat == final or outcome.status not in ("scored", "failed")
             self._hand_in(Ended(cell, outcome, last))
             if last:
                 return
 
     def _hand_in(self, ended: Ended) -> None:
-        """Send outcomes on in batches. They hold their slots meanwhile, so no more of them wait than still run."""
+        """Send outcomes on in batches. The selector may be waiting for them, so no more wait than still run."""
+        if ended.last:
+            self._channels.scheduler.send(_FREED)
         self._ended.append(ended)
         if len(self._ended) >= len(self._scopes):
             self._flush()
@@ -194,17 +198,19 @@ class Executor:
             self._channels.metrics.send(ended)
         self._ended.clear()
 
-    async def _run(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
-        outcome = Outcome("stopped")
+    async def _run(self, work: Callable[..., Awaitable[Outcome]], *arguments: object) -> Outcome:
         try:
-            with self._cancellable():
+            with self._in_flight() as scope:
                 if not self._meter.stopped:
-                    outcome = await work()
+                    return await work(*arguments)
         except KeyboardInterrupt:  # meant for the program, and only landed here
             asyncio.get_running_loop().call_soon(_interrupt)
         except Exception as error:  # the store's or the runner's, since the agent's own are in its outcome
             self._channels.crash(error)
-        return outcome
+        finally:
+            self._scopes.discard(scope)
+            self._supervisor.changed()
+        return Outcome("stopped")
 
     async def _judged(self, cell: Cell, outcome: Outcome) -> Outcome:
         """The outcome as it is to be stored. After a rejected request, that waits for other inputs to show why."""
@@ -263,8 +269,10 @@ class Executor:
             reference_usd = reference.spent_usd
         stored = await self._stored(cell)
         assignment = Assignment(material.candidates(cell.arm), datapoint, cell, stored, row=material.row(cell.point))
-        run = partial(self._evaluation, assignment)
-        outcome = await (in_own_task(run) if material.repeats > 1 else run())
+        if material.repeats > 1:
+            outcome = await in_own_task(partial(self._evaluation, assignment))
+        else:
+            outcome = await self._evaluation(assignment)
         outcome.spent_usd += reference_usd  # on the job that needed it, so that the selector sees all the spend
         return outcome
 
@@ -332,7 +340,7 @@ class Executor:
         current.set(trial)
         text = ""
         problem = None
-        with self._cancellable():
+        with self._in_flight() as scope:
             try:
                 reply: str | Awaitable[str]
                 if isinstance(consult.model, str):
@@ -342,6 +350,7 @@ class Executor:
                 text = str(await reply if inspect.isawaitable(reply) else reply)
             except (Exception, asyncio.CancelledError) as error:
                 problem = trial.skip[1] if trial.skip else f"{type(error).__name__}: {error}"
+        self._scopes.discard(scope)
         trial.close()
         redact = self._meter.secrets.redact
         spent_usd = sum(call.spent_usd for call in trial.calls)

@@ -66,7 +66,7 @@ class Wake:
     """Look again: it is time for a progress event, or another search has freed a slot."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Job:
     """Evaluate a cell, in a slot that the scheduler holds for it."""
 
@@ -80,8 +80,13 @@ class Cancel:
 
 
 @dataclass(frozen=True, slots=True)
+class Freed:
+    """A job has made its last run. Another may have its slot, while its `Ended` waits for a commit."""
+
+
+@dataclass(slots=True)
 class Ended:
-    """How a run ended. It goes to metrics, and once committed to the scheduler, which frees its job's slot.
+    """How a run ended. It goes to metrics, and once committed to the scheduler, which then forgets its job.
 
     A job has several runs where it has repeats or makes a reference. Only the `last` is answered, and goes on.
     """
@@ -191,14 +196,15 @@ class Channel(Generic[T]):
         return batch
 
 
+ToScheduler = Request | Withdraw | WithdrawAll | Freed | Ended | Survey | Dropped | Drain | End | Wake
+
+
 @dataclass(frozen=True, slots=True)
 class Channels:
     """Each actor's inbox. They close in a chain: scheduler, executor, metrics, selector."""
 
     selector: Channel[Answers | Halt | Crashed | Held | Wake] = field(default_factory=Channel)
-    scheduler: Channel[Request | Withdraw | WithdrawAll | Ended | Survey | Dropped | Drain | End | Wake] = field(
-        default_factory=Channel
-    )
+    scheduler: Channel[ToScheduler] = field(default_factory=Channel)
     executor: Channel[Job | Consult | Control | Stuck | Drain | Cancel] = field(default_factory=Channel)
     metrics: Channel[Ended | Reading | Standing | Notice] = field(default_factory=Channel)
 

@@ -19,6 +19,7 @@ from rolecast.actors.messages import (
     Dropped,
     End,
     Ended,
+    Freed,
     Held,
     Job,
     Survey,
@@ -52,6 +53,7 @@ class Scheduler:
     """Arms take turns. One that needs a slow route goes last, and leaves a tenth of the slots to others.
 
     An evaluation that stands still for a provider lends its slot, but only to work that does not need that provider.
+    One that has ended frees its slot before its outcome is committed, for up to half of the slots.
     """
 
     def __init__(self, channels: Channels, slots: Slots, widths: Widths, space: Space, budget: Budget) -> None:
@@ -63,6 +65,7 @@ class Scheduler:
         self._backlog = Backlog()
         self._running = Counter[int]()
         self._started = 0  # the sum of those running
+        self._uncommitted = 0  # of those, the ones that have ended
         self._undecided = Counter[int]()
         self._unpaid: set[int] = set()
         self._probe_timer: asyncio.TimerHandle | None = None
@@ -81,6 +84,8 @@ class Scheduler:
                         case Request(arm, points):
                             self._backlog.add(arm, points)
                             self._leave_out([arm])
+                        case Freed():
+                            self._uncommitted += 1
                         case Ended(cell, outcome):
                             self._release(cell.arm, outcome)
                         case Survey():
@@ -124,7 +129,7 @@ class Scheduler:
 
     def _dispatch(self, seat: Seat) -> None:
         lent = self._lent()
-        seat.held = self._started - lent
+        seat.held = max(0, self._started - lent - min(self._uncommitted, self._slots.total // 2))
         if not self._backlog:
             return
         room = self._slots.room(seat)
@@ -207,6 +212,7 @@ class Scheduler:
 
     def _release(self, arm: int, outcome: Outcome) -> None:
         self._started -= 1
+        self._uncommitted -= 1
         self._running[arm] -= 1
         if not self._running[arm]:
             del self._running[arm]
