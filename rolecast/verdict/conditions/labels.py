@@ -14,7 +14,7 @@ from rolecast.verdict.conditions.case import Case, Gap
 
 _TRIES = 3  # rows of one label that an arm must miss before it is given up
 _CHECKED = 10  # a label that was compared on fewer rows is too rare to check
-_SELDOM = 0.05  # an arm that misses more of all rows than this may well miss one row of a label by chance
+_BY_CHANCE = 0.1  # one miss blocks only if fewer than so many such misses are expected of an arm that loses no label
 
 
 @dataclass(slots=True)
@@ -54,7 +54,8 @@ def rows_to_try(case: Case, arm: int) -> list[int]:
 
 def _missed(records: Mapping[str, _Record]) -> dict[str, _Record]:
     hits, misses = sum(r.hits for r in records.values()), sum(r.misses for r in records.values())
-    least = 1 if misses - 1 <= _SELDOM * (hits + misses) else 2
+    seen_once = sum(r.hits + r.misses == 1 for r in records.values())
+    least = 1 if seen_once * (misses - 1) <= _BY_CHANCE * (hits + misses) else 2
     return {label: record for label, record in records.items() if not record.hits and record.misses >= least}
 
 
