@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
@@ -62,7 +62,7 @@ def calls_of(evidence: Evidence, ranked: Sequence[tuple[int, Combo]], excerpt: E
     return result
 
 
-def _by_interest(runs: Sequence[dict[int, tuple[float | None, str | None, str | None]]]) -> list[int]:
+def _by_interest(runs: Sequence[Mapping[int, Sequence[object]]]) -> list[int]:
     """Datapoints: first those on which the first two combinations differ, then those on which any do."""
 
     def scores(point: int, most: int) -> int:
