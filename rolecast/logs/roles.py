@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import random
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from rolecast.scorers.choosing import scorer_for_outputs
 _RUNS_READ = 30  # for the first rules, since discovery compares prompts with each other
 _ROUNDS = 4
 _REPLIES_READ = 300
+_DATE = re.compile(r"-\d{4}-?\d\d-?\d\d$")
 
 Cast = list[tuple[str | None, LoggedCall]]
 """A run's calls, each with its role. A call that fits no rule, or several, has none."""
@@ -49,7 +51,9 @@ def cast(runs: Sequence[LoggedRun], roles: Mapping[str, Role]) -> list[Cast]:
     casting = Casting({name: replace(rule, caller=None) for name, rule in roles.items()})
 
     def role_of(call: LoggedCall) -> str | None:
-        fitting = casting.fitting(call.request, ())  # type: ignore[arg-type]  # it reads only what both have
+        # Some logs have only the dated name that the reply gave, where the agent asked for the name without the date.
+        undated = replace(call.request, model=_DATE.sub("", call.model or ""))
+        fitting = casting.fitting(call.request, ()) or casting.fitting(undated, ())  # type: ignore[arg-type]
         return fitting[0] if len(fitting) == 1 else None
 
     return [[(role_of(call), call) for call in run.calls] for run in runs]

@@ -14,6 +14,7 @@ from rolecast.logs.runs import LoggedCall, LoggedRun
 from rolecast.scorers.actions import under
 
 _CHARS_PER_TOKEN = 4
+_MOST_SLICES = 30
 _UNANSWERED = "The log does not hold today's answer to them. Log each response with its request."
 _FIRST_TURN_ONLY = (
     "{count:,} of {total:,} runs are conversations of several turns, and the agent is given only the first. "
@@ -40,7 +41,7 @@ def first_turns(runs: Sequence[LoggedRun], tools: Tools) -> tuple[list[Datapoint
     """
     rows = []
     left_out = Counter[str]()
-    for run in runs:
+    for run, tags in zip(runs, slicing_tags(runs), strict=True):
         calls = run.calls[: run._first_calls]
         actions = under(tools, actions_of(calls))
         if run.input is None or any(call.gap in ("content", "cut", "reply", "failed") for call in calls):
@@ -49,13 +50,19 @@ def first_turns(runs: Sequence[LoggedRun], tools: Tools) -> tuple[list[Datapoint
             left_out[_UNANSWERED] += 1
         else:
             is_held = any(action.held for action in actions)  # the search ends such a run before it has an output
-            rows.append(row := Datapoint(run.input, None if is_held else run._first_output, run.tags))
+            rows.append(row := Datapoint(run.input, None if is_held else run._first_output, tags))
             row._actions, row._calls = actions, tuple(map(billed, calls))
     if not rows:
         raise ConfigError(f"None of the log's {len(runs):,} runs has an input with its answer. {' '.join(left_out)}")
     if longer := sum(run._first_calls < len(run.calls) for run in runs):
         logging.getLogger("rolecast").warning(_FIRST_TURN_ONLY.format(count=longer, total=len(runs)))
     return rows, dict(left_out)
+
+
+def slicing_tags(runs: Sequence[LoggedRun]) -> list[dict[str, str]]:
+    """Each run's tags, without those that have too many values to slice results by, such as a user's id."""
+    values = Counter(name for name, _ in {pair for run in runs for pair in run.tags.items()})
+    return [{name: value for name, value in run.tags.items() if values[name] <= _MOST_SLICES} for run in runs]
 
 
 def actions_of(calls: Sequence[LoggedCall], roles: Sequence[str | None] = ()) -> list[Action]:

@@ -15,7 +15,7 @@ from rolecast.core.tools import Tools
 from rolecast.logs.judging import JudgeWithSuccessor
 from rolecast.logs.replay import Replayer, step_of
 from rolecast.logs.roles import Cast, cast, find_roles, labellers
-from rolecast.logs.rows import actions_of, billed, replayable
+from rolecast.logs.rows import actions_of, billed, replayable, slicing_tags
 from rolecast.logs.runs import LoggedRun
 from rolecast.logs.steps import StepScorer
 from rolecast.scorers.actions import has_long_text
@@ -64,9 +64,9 @@ def prepare(
     replayer = Replayer([run.input for run in usable], casts)
     scorer = StepScorer(replayer, _text_scorer(text_scorer, casts, models), labellers(casts), Tools.parse(policies))
     rows = []
-    for run, steps, given in zip(usable, casts, replayer.inputs, strict=True):
+    for run, steps, given, tags in zip(usable, casts, replayer.inputs, slicing_tags(usable), strict=True):
         expected = [step_of(role, call.reply) for role, call in steps if call.reply] if recorded else None
-        rows.append(row := Datapoint(given, expected, run.tags))
+        rows.append(row := Datapoint(given, expected, tags))
         if recorded:
             actions = actions_of(run.calls, [role for role, _ in steps])
             row._actions = tuple(action for action in actions if scorer.tools.policy(action.name) != "read")

@@ -112,6 +112,11 @@ class StepScorer:
         value = score_of(await result if inspect.isawaitable(result) else result).value
         return value if known.pass_mark is None else float(value >= known.pass_mark)
 
+    def _label(self, expected: Sequence[Step]) -> str | None:
+        """The labels that a run gave, so that a proof can notice a rare one that the pick never gives."""
+        labels = (step["text"].strip() for step in expected if step["role"] in self.labellers and not step["calls"])
+        return ", ".join(dict.fromkeys(labels)) or None
+
     def _control(self, expected: Sequence[Step], other: Sequence[Step] | None) -> list[Step] | None:
         """An output that is known to be bad: this run's, with another run's replies in place of its own.
 

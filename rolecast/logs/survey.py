@@ -88,7 +88,9 @@ def survey(runs: Iterable[LoggedRun], model_prices: Mapping[str, Mapping[str, fl
     calls: dict[str | None, list[Call]] = {name: [] for name in (*found, None)}
     for role, logged in (step for steps in casts for step in steps):
         call = billed(logged, role)
-        calls[role].append(replace(call, cost_usd=prices.cost(call.usage, call.model, call.provider or None)))
+        calls[role].append(
+            replace(call, cost_usd=prices.cost(call.usage, call.model, call.provider or None, call.model))
+        )
     warnings = [*found.warnings, *[_UNCAST.format(count=len(calls[None]))] * bool(calls[None])]
     if len(found) > 1 and all(
         len({role for role, _ in steps}) == 1 and run.id.startswith("record ")

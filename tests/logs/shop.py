@@ -13,7 +13,14 @@ SUPPORT = "You are the shop's support agent. Look the order up, then help the cu
 TODAY = "gpt-5.4"
 PRICES = {
     name: {"input_price": price, "output_price": 4 * price}
-    for name, price in {TODAY: 5, "faithful": 1, "careless": 0.5, "babbler": 0.4, "judge": 1}.items()
+    for name, price in {
+        TODAY: 5,
+        f"{TODAY}-2026-03-05": 5,
+        "faithful": 1,
+        "careless": 0.5,
+        "babbler": 0.4,
+        "judge": 1,
+    }.items()
 }
 
 

@@ -182,3 +182,39 @@ def test_a_record_past_the_limit_is_refused(tmp_path, monkeypatch, form):
 def test_a_run_past_the_limit_of_calls_is_named(write):
     [run] = load_log(write([{"model": "m", "messages": CHAT * 600}]))
     assert "limit of 1,000 calls" in run.missing
+
+
+CLAUDES_TOOL = {"name": "f", "input_schema": {"type": "object"}}
+CLAUDES_CALL = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "f", "input": {}}]}
+ITEM = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
+FLAT_TOOL = {"type": "function", "name": "f", "parameters": {"type": "object"}}
+GENERATION = {"id": "1", "traceId": "t", "type": "GENERATION", "model": "m"}
+ASKED = [{"role": "system", "content": "Be brief."}, user("Hi")]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"model": "m", "system": "Be brief.", "tools": [CLAUDES_TOOL], "messages": ASKED[1:], "response": CLAUDES_CALL},
+        {"model": "m", "input": ASKED, "tools": [FLAT_TOOL], "output": [ITEM]},
+        {"model": "m", "messages": ASKED, "tools": [FLAT_TOOL], "choices": [{"message": shop.calling("f", "c")}]},
+        GENERATION | {"input": ASKED, "metadata": {"tools": [CLAUDES_TOOL]}, "output": CLAUDES_CALL},
+        GENERATION
+        | {
+            "input": [*ASKED, ITEM, {"type": "function_call_output", "call_id": "c", "output": "1"}],
+            "metadata": {"tools": [FLAT_TOOL]},
+            "output": json.dumps([ITEM]),
+        },
+        GENERATION
+        | {
+            "input": [*ASKED, {"role": "tool", "content": shop.tool("f")}],
+            "output": {"role": "assistant", "content": "", "tool_calls": [{"name": "f", "args": {}, "id": "c"}]},
+        },
+    ],
+    ids=range(6),
+)
+def test_a_providers_own_messages_and_tools_are_read_wherever_a_logger_put_them(write, record):
+    [run] = load_log(write([record]))
+    [call] = run.calls
+    assert (run.missing, call.request.system, call.request.prompt) == (None, "Be brief.", "Hi")
+    assert [tool.name for tool in call.request.tools] == ["f"] and str(call.reply) == "f({})"

@@ -21,7 +21,11 @@ async def match(problem, store=None, **options):
     return await search(problem, engine=engine, **{"method": "auto", "goal": "match:0.15"} | options)
 
 
-async def test_a_faithful_candidate_is_proven_and_its_export_swaps_the_live_agents_roles(provider, runs, tmp_path):
+async def test_a_faithful_candidate_is_proven_and_its_export_swaps_the_live_agents_roles(provider, write, tmp_path):
+    records = shop.recorded(80)
+    for record in records:  # as in Langfuse, which keeps the name that the reply gave
+        record["request"]["model"] += "-2026-03-05"
+    runs = load_log(write(records))
     problem = Problem.from_log(runs, {name: ["faithful"] for name in survey(runs).roles}, tools={"look_up": "read"})
     results = await match(problem)
     assert (results.decision.status, results.decision.scope) == ("proven", "steps")
@@ -118,3 +122,42 @@ def test_calls_that_went_to_a_private_server_are_not_sent_to_openai(write, monke
     records = [record | {"url": "https://llm.shop.example/v1/chat/completions"} for record in shop.recorded(2)]
     with pytest.raises(ConfigError, match=r"went to llm\.shop\.example.* Set OPENAI_BASE_URL"):
         Problem.from_log(load_log(write(records)), {"support": ["a"]}, roles=ROLES)
+
+
+async def test_a_rare_label_that_the_candidate_never_gives_prevents_a_proof(provider, write):
+    def label(model, text):
+        number = int(text.split()[-1])
+        return "fraud" if number % 20 == 0 and model == shop.TODAY else ("billing", "shipping")[number % 2]
+
+    provider.script = lambda model, messages: shop.saying(label(model, messages[-1]["content"]))
+    asked = [
+        [{"role": "system", "content": shop.TRIAGE}, {"role": "user", "content": f"Order {n}"}] for n in range(200)
+    ]
+    records = [{"model": shop.TODAY, "messages": m, "response": label(shop.TODAY, m[1]["content"])} for m in asked]
+    results = await match(Problem.from_log(load_log(write(records)), {"triage": ["careless"]}, roles=ROLES))
+    assert results.decision.status != "proven" and "fraud" in str(results.decision.unmet)
+    assert provider.judged == []
+
+
+async def test_a_log_of_claudes_calls_is_replayed_at_anthropic_and_tried_on_another_provider(standins, write):
+    asked = {"model": "claude-sonnet-4-6", "max_tokens": 100, "messages": [{"role": "user", "content": "Hello"}]}
+    runs = load_log(
+        write([{"url": "https://api.anthropic.com/v1/messages", "request": asked, "response": shop.saying("Hi")}])
+    )
+    rival = rolecast.Choice("gpt-5.1", provider="openai")
+    problem = Problem.from_log(runs, {"agent": [rival]}, roles={"agent": Role()}, eval_fn=lambda old, new: bool(new))
+    results = await search(problem)
+    assert [combo.score for combo in results.combos] == [1, 1]
+    assert [seen.body["model"] for seen in (*standins.anthropic.requests, *standins.openai.requests)] == [
+        asked["model"],
+        rival.model,
+    ]
+
+
+async def test_only_a_few_of_a_long_conversations_replies_go_to_the_judge(provider, write):
+    turns = [{"role": ("user", "assistant")[i % 2], "content": f"This is what is said in turn {i}."} for i in range(40)]
+    provider.script = lambda model, messages: shop.saying(f"Well. {turns[len(messages)]['content']}")
+    runs = load_log(write([{"model": shop.TODAY, "messages": turns}]))
+    results = await match(Problem.from_log(runs, {"agent": [shop.TODAY]}, roles={"agent": Role()}), goal="best")
+    assert (len(provider.requests), len(provider.judged), results.best.score) == (20, 3, 1)
+    assert "turn 0." not in max(provider.judged, key=len)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rolecast.core.calls import Usage
-from rolecast.logs.formats.messages import chat_call, chat_message, logged_call
+from rolecast.logs.formats.messages import chat_call, chat_message, chat_tool, logged_call
 from rolecast.logs.formats.span import count, first, is_cut_json, name, numbered, unquoted
 from rolecast.logs.runs import LoggedCall
 from rolecast.providers import Json, mappings
@@ -31,7 +31,7 @@ def call(attributes: Json, host: str) -> LoggedCall:
         messages = [{"role": "system", "parts": parts}, *messages]
     settings = {key.removeprefix("gen_ai.request."): value for key, value in attributes.items()}
     offered = mappings(tools) or numbered(attributes, "llm.request.functions")
-    settings |= {"stop": settings.get("stop_sequences"), "tools": offered}
+    settings |= {"stop": settings.get("stop_sequences"), "tools": list(map(chat_tool, offered))}
     if attributes.get("gen_ai.output.type") == "json":
         settings["response_format"] = {"type": "json_object"}
     given = count(first(attributes, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"))

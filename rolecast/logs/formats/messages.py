@@ -25,6 +25,7 @@ _PARAMETERS = (
 _OPTIONS = ("extra_headers", "extra_query", "timeout", "langsmith_extra", "num_retries")  # of the SDK's own
 _ROLES = {"human": "user", "ai": "assistant", "gpt": "assistant", "model": "assistant", "bot": "assistant"}
 _PROVIDERS = {"gcp.gemini": "gemini", "gcp.gen_ai": "gemini", "google": "gemini", "google_genai": "gemini"}
+_REPEATED = ("tool_use", "tool_call", "function_call", "reasoning")  # LangChain keeps these beside a message's text
 _BODY_KEYS = ("messages", "contents", "input")
 
 
@@ -44,6 +45,8 @@ def logged_call(
     request = _request(unquoted(asked), parameters)
     request.model = request.model or name(parameters, "model", "model_name") or model or None
     reply = _reply(unquoted(answered), answered)
+    if reply is None and request.output and (parsed := table(answered)):  # the log has the JSON that was asked for
+        reply = ModelReply(json.dumps(parsed, ensure_ascii=False))
     if reply is not None and usage is not None and reply.usage is None:
         reply = replace(reply, usage=usage)
     used = reply.usage if reply else None
@@ -103,11 +106,19 @@ def _request(asked: Any, parameters: Mapping[str, Any]) -> Conversation:
     if not (messages or first(body, *_BODY_KEYS)):
         return Conversation()
     more = {key: unquoted(parameters[key]) for key in _PARAMETERS if parameters.get(key) not in (None, "", [])}
-    if "tools" in more:
-        more["tools"] = [chat_tool(tool) for tool in mappings(more["tools"])]
     if isinstance(messages, list):
-        body["messages"] = [_chat_message(message) for message in mappings(messages)]
-    return read_request(more | {key: value for key, value in body.items() if value is not None})
+        # The Responses API has items with no role among its messages, and takes them as `input`.
+        turns = [_chat_message(message) for message in mappings(messages)]
+        del body["messages"]
+        body["messages" if all("role" in turn for turn in turns) else "input"] = turns
+    body = {key: value for key, value in body.items() if value is not None}
+    request = read_request(more | body)
+    if request.foreign and "tools" in more:  # the tools were logged in another form than the messages
+        other = read_request(more | {"tools": [chat_tool(tool) for tool in mappings(more["tools"])]} | body)
+        request = request if other.foreign else other
+    if limit := count(parameters.get("max_output_tokens")):
+        request.settings.setdefault("limit", limit)
+    return request
 
 
 def _reply(answered: Any, as_logged: Any) -> ModelReply | None:
@@ -146,8 +157,8 @@ def _chat_message(message: Json) -> Json:
     ):
         return message
     content = message.get("content")
-    if isinstance(content, list):  # Claude's tool calls are repeated there
-        content = [part for part in content if mapping(part).get("type") not in ("tool_use", "tool_call")]
+    if isinstance(content, list):
+        content = [part for part in content if mapping(part).get("type") not in _REPEATED]
     calls = [
         call if "function" in call else chat_call(call.get("id"), call.get("name"), call.get("args")) for call in calls
     ]

@@ -32,7 +32,7 @@ from rolecast.providers import HttpRequest, Json, ModelReply, Turn, mapping, map
 
 _RUN_KEYS = ("run", "run_id", "trace_id", "traceId")
 _REQUEST_KEYS = ("request", "body", "params", "request_body")
-_RESPONSE_KEYS = ("response", "response_body", "completion", "reply", "output")
+_RESPONSE_KEYS = ("response", "response_body", "completion", "reply", "output", "choices")
 # What a request may hold. A record that is itself the request has fields of the logger's beside these.
 _REQUEST_FIELDS = ("model", "messages", "contents", "system", "systemInstruction", "generationConfig", "functions")
 _NOT_FOR_TEXT = ("/embeddings", "/count_tokens", ":countTokens", ":embedContent", "/models", "/moderations")
@@ -46,7 +46,7 @@ def _request(record: Json) -> Json | None:
         body = table(record.get(key))
         if first(body := table(body.get("body")) or body, "messages", "contents", "input"):
             return body
-    if "instructions" in record and "input" in record:
+    if "input" in record and "messages" not in record and record.keys() & {"model", "instructions"}:
         return {key: value for key, value in record.items() if key in ("model", "instructions", "input", "tools")}
     body = {key: unquoted(record[key]) for key in _REQUEST_FIELDS if key in record}
     return body if isinstance(first(body, "messages", "contents"), list) else None
@@ -79,7 +79,7 @@ def _spans(records: Iterable[Json]) -> Iterator[Span]:
 
 
 def _call(record: Json) -> LoggedCall:
-    response: Any = first(record, *_RESPONSE_KEYS)
+    response: Any = {"choices": record["choices"]} if "choices" in record else first(record, *_RESPONSE_KEYS)
     status = count(record.get("status"))
     if "status_code" in mapping(response):  # as OpenAI's batch results wrap it
         status, response = count(response["status_code"]), response.get("body")
