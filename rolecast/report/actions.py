@@ -30,8 +30,8 @@ def differences(run: Trace | Transcript) -> list[str]:
     if same or run.error or (same is None and not run.expected_actions):
         return []
     pairs, unpaired = paired(run.expected_actions, run.actions)
-    reworded = [] if same is None else [pair for pair in pairs if long_texts(*pair)]
-    return [_phrase(todays, new) for todays, new in unpaired or reworded]
+    long = [] if same is None else [pair for pair in pairs if long_texts(*pair)]
+    return [_phrase(todays, new) for todays, new in unpaired or long]
 
 
 def _phrase(todays: Action | None, new: Action | None) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rolecast.core.tools import Action
@@ -41,6 +43,7 @@ def paired(
 
 def _take_alike(todays: list[Action], new: list[Action]) -> list[tuple[Action, Action]]:
     """Take out of both lists the pairs that are equal but for long text, those that share the most words first."""
+    pairs = _take_equal(todays, new)
     alike = [
         (sum(len(set(a.split()) ^ set(b.split())) for _, a, b in texts), i, j)
         for i, first in enumerate(todays)
@@ -51,9 +54,22 @@ def _take_alike(todays: list[Action], new: list[Action]) -> list[tuple[Action, A
     for _, i, j in sorted(alike):
         if i not in partners and j not in partners.values():
             partners[i] = j
-    pairs = [(todays[i], new[j]) for i, j in partners.items()]
+    return pairs + _take(todays, new, partners)
+
+
+def _take_equal(todays: list[Action], new: list[Action]) -> list[tuple[Action, Action]]:
+    """As `_take_alike`, for pairs that are spelt the same. That is most of them, and this takes linear time."""
+    waiting: defaultdict[str, list[int]] = defaultdict(list)
+    for j, action in reversed(list(enumerate(new))):
+        waiting[repr((action.name, action.arguments))].append(j)
+    found = ((i, waiting[repr((action.name, action.arguments))]) for i, action in enumerate(todays))
+    return _take(todays, new, {i: places.pop() for i, places in found if places})
+
+
+def _take(todays: list[Action], new: list[Action], partners: dict[int, int]) -> list[tuple[Action, Action]]:
+    pairs, taken = [(todays[i], new[j]) for i, j in partners.items()], set(partners.values())
     todays[:] = [action for i, action in enumerate(todays) if i not in partners]
-    new[:] = [action for j, action in enumerate(new) if j not in partners.values()]
+    new[:] = [action for j, action in enumerate(new) if j not in taken]
     return pairs
 
 
@@ -88,6 +104,19 @@ def leaves(arguments: Any) -> Iterator[tuple[tuple[str | int, ...], Any]]:
             waiting += [((*path, i), item) for i, item in reversed(list(enumerate(value)))]
         else:
             yield path, value
+
+
+def reworded(actions: Sequence[Action], text: str) -> tuple[Action, ...]:
+    """The actions with `text` in place of each long text, to see whether a judge notices."""
+    return tuple(replace(action, arguments=_reworded(action.arguments, text)) for action in actions)
+
+
+def _reworded(value: Any, text: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _reworded(item, text) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_reworded(item, text) for item in value]
+    return text if is_long(value) else value
 
 
 def is_long(value: object) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from rolecast.calls.tools.guard import Guard
+from rolecast.core.secrets import MASK, carries_credential, is_real, names_credential
 from rolecast.core.tools import Policy, Tools
 from rolecast.providers import HttpRequest
 
@@ -29,6 +30,7 @@ _HOUSEKEEPING = re.compile(
 )
 _OTLP = re.compile(r"/v1/(?:traces|metrics|logs)\Z")
 _ONE_USE = re.compile(r"(?i)idempoten\w*[-_]?\w*|nonce|client_?(?:request_?)?token")  # random in every request
+_OPAQUE = re.compile(r"(?=.*\d)[\w+=%.-]{20,}")
 _TOKEN_PATH = re.compile(r"(?i)token|oauth")
 
 
@@ -83,11 +85,23 @@ def _body(request: HttpRequest) -> Any:
 
 def _decoded(text: str, kind: str) -> Any:
     try:
-        return json.loads(text, parse_constant=str)
+        return json.loads(text, parse_constant=str, object_hook=_masked)
     except (ValueError, RecursionError):
         return _form(text) if "urlencoded" in kind else text
 
 
 def _form(text: str) -> dict[str, Any]:
     fields = parse_qs(text, keep_blank_values=True)
-    return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
+    return _masked({name: values[0] if len(values) == 1 else values for name, values in fields.items()})
+
+
+def _masked(fields: dict[str, Any]) -> dict[str, Any]:
+    """The agent's code may add a credential that nothing else has shown, such as the password of a login."""
+    return {name: MASK if _is_credential(name, value) else value for name, value in fields.items()}
+
+
+def _is_credential(name: str, value: object) -> bool:
+    if not isinstance(value, str):
+        return False
+    # A short `key` or `token` may be the name of a file or of a coin, and a wrong one must show.
+    return names_credential(name) or (carries_credential(name) and is_real(value) and bool(_OPAQUE.fullmatch(value)))

@@ -130,6 +130,14 @@ def test_a_key_that_is_random_in_every_request_is_no_argument():
     assert writes.arguments(HttpRequest("POST", "https://shop.example/", {}, body)) == {"amount": 5, "request_id": 17}
 
 
+def test_a_credential_in_a_writes_fields_is_masked():
+    body = b'{"login": {"password": "hunter2"}, "token": "BTC", "key": "reports/2027-01-02-summary.csv"}'
+    sent = HttpRequest("POST", "https://shop.example/?sig=9f8e7d6c5b4a39281706f5e4", {}, body)
+    assert writes.arguments(sent) == json.loads(body.replace(b"hunter2", b"[redacted]")) | {
+        "query": {"sig": "[redacted]"}
+    }
+
+
 def test_two_equal_uploads_have_equal_arguments():
     def upload(content):
         sent = httpx.Request("POST", "https://shop.example/files?folder=a", files={"file": content})
