@@ -14,6 +14,7 @@ from rolecast.core.messages import Control, ControlKind, Controlled, ControlScor
 from rolecast.core.outcomes import Cell, Outcome, as_text
 from rolecast.runners.references import REFERENCE
 from rolecast.store.outputs import restored
+from rolecast.verdict.actions import reworded
 from rolecast.verdict.grounds import label_of
 
 NONSENSE = "Bananas bananas bananas."
@@ -27,7 +28,7 @@ Shape = Callable[[Any, Any], Any]
 class Controls:
     """`today` gives today's run on a datapoint, and `grade` scores an outcome against it. `width` of them run at once.
 
-    If the scorer is `judged`, a run that took actions is also graded with nonsense for its output. Another row's
+    If the scorer is `judged`, a run that took actions is also graded with nonsense for its text. Another row's
     actions fail whatever the judge says, and so cannot show that the judge is blind.
     """
 
@@ -83,7 +84,11 @@ class Controls:
             yield point, "other", self._in_place_of(own, other)
             if count > 1:  # where no output repeats, the commonest is only another row's
                 yield point, "commonest", self._in_place_of(own, by_content[commonest])
-            if self._judged and own.actions and (nonsense := self._nonsense(own)) is not None:
+            if not (self._judged and own.actions):
+                continue
+            if (garbled := reworded(own.actions, NONSENSE)) != tuple(own.actions):  # long arguments go to the judge too
+                yield point, "nonsense", replace(own, actions=garbled)
+            elif (nonsense := self._nonsense(own)) is not None:
                 yield point, "nonsense", _with_output(own, nonsense)
 
     def _in_place_of(self, own: Outcome, other: Outcome) -> Outcome:

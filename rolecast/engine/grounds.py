@@ -15,7 +15,7 @@ from rolecast.engine.actions import unchecked
 from rolecast.problem import Problem
 from rolecast.providers.pricing import Prices
 from rolecast.runners.references import REFERENCE
-from rolecast.scorers.traits import traits
+from rolecast.scorers.traits import traits, unwrapped
 from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Spec, load_calls
 from rolecast.store.samples import by_role
@@ -29,11 +29,12 @@ def grounds_of(problem: Problem, todays: Mapping[str, str], prices: Prices, reda
     scorer = traits(problem.eval_fn)
     labels = {}
     if problem.labelled or problem._recorded:
-        labels = {point: label_of(as_text(row.expected)[0]) for point, row in enumerate(problem.dataset)}
+        text_of = getattr(unwrapped(problem.eval_fn), "_label", lambda expected: as_text(expected)[0])
+        labels = {point: label_of(text_of(row.expected)) for point, row in enumerate(problem.dataset)}
     return Grounds(
         pass_mark=scorer.pass_mark,
         judged=scorer.judged,
-        needs_controls=scorer.judged or not problem.labelled,
+        needs_controls=scorer.judged or not problem.labelled or None,
         ignores_actions=unchecked(problem),
         rewritten=not problem.takes_models,
         labels={point: label and redact(label) for point, label in labels.items()} if are_labels(labels) else {},
@@ -111,6 +112,6 @@ def outdated_grounds(spec: Spec, reader: SearchReader, rewards: Mapping[int, Rew
     """What can still be told of a proof that an earlier release stored."""
     shared = len(shared_replies(reader))
     grounds = Grounds(
-        needs_controls=not spec.labelled, rewritten=bool(spec.rules), outdated=True, shared_replies=shared
+        needs_controls=not spec.labelled or None, rewritten=bool(spec.rules), outdated=True, shared_replies=shared
     )
     return with_references(grounds, reader, rewards)

@@ -31,6 +31,7 @@ class Grounds:
 
     Of the scorer: a row passes if it scores at least `pass_mark`, where that is known. It is `judged` if it asks an
     LLM. It `needs_controls` if it is judged or the rows have no labels, and `controls` are its scores of them.
+    For a function of the user's on labelled rows that is `None`, since only its calls can tell.
     It `ignores_actions` if it cannot compare a held action with anything, which matters once a run has been `held`.
 
     Of the agent: its calls are `rewritten` on the wire, or else it is handed its models. `labels` has today's output
@@ -48,7 +49,7 @@ class Grounds:
 
     pass_mark: float | None = None
     judged: bool = False
-    needs_controls: bool = False
+    needs_controls: bool | None = False
     controls: tuple[ControlScore, ...] = ()
     ignores_actions: bool = False
     held: bool = False

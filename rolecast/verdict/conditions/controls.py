@@ -35,8 +35,10 @@ class _Result:
 
 def are_needed(case: Case) -> bool:
     """Whether the rows have no labels, or the scorer asks a judge. A function of the user's shows that by its calls."""
+    if case.grounds.needs_controls is not None:
+        return case.grounds.needs_controls
     rewards = (reward for tally in case.board.scored().values() for reward in tally.rewards.values())
-    return case.grounds.needs_controls or any(reward.grading_usd for reward in rewards)
+    return any(reward.grading_usd for reward in rewards)
 
 
 def check(case: Case) -> Iterator[Gap]:
