@@ -56,7 +56,7 @@ def is_label(value: object) -> bool:
     """Whether a value is short enough to be a label: three words at most, and no sentence."""
     text = str(value).strip()
     # In scripts that have no spaces, a whole sentence is one word.
-    is_sentence = re.search(r"[。！？，、]", text) or len(text.encode()) > _LABEL_BYTES
+    is_sentence = re.search(r"[。！？，、]", text) or len(text.encode(errors="replace")) > _LABEL_BYTES
     return len(text.split()) <= _LABEL_WORDS and "\n" not in text and not is_sentence
 
 

@@ -27,6 +27,7 @@ class Ticket:
         ([{"kind": "billing", "reply": "We are sorry to hear that."}], "judge"),
         ([Ticket("billing", LETTER)], "judge"),
         (["很抱歉，我们会退款"], "judge"),
+        (["cut\ud83d", "cut\ud83d"], "exact"),
         (TITLES, "judge"),
         ([*TITLES, *[""] * 8], "judge"),
         (["", None, LETTER], "judge"),

@@ -153,6 +153,7 @@ class Sampler:
             try:
                 return self._discover(self.agent, inputs, **engine)
             except MissingPolicy as missing:
+                self.spent_usd += missing.spent_usd
                 if self.json or not (sys.stdin.isatty() and sys.stderr.isatty()):
                     raise
                 self._ask(missing)

@@ -100,9 +100,10 @@ def _forecast(price: ProofPrice, findings: Findings, budget_usd: float) -> str:
         sentences.append(f"That will cost about {dollars(price.cost_usd)}{judge}.")
     sentences.append("It takes more if today's agent often differs from itself on the same input.")
     if budget_usd > BUDGET_USD:
+        aim = "a proof" if findings.rows >= price.rows else f"the {findings.rows:,} rows that there are"
         sentences.append(
             f"The budget in search.toml is only {dollars(BUDGET_USD)}, so that a run by mistake costs little. To have "
-            f"enough for the whole search, pass --budget-usd {budget_usd}."
+            f"enough for {aim}, pass --budget-usd {budget_usd}."
         )
     return " ".join(sentences)
 
