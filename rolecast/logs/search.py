@@ -23,6 +23,7 @@ from rolecast.scorers.choosing import default_judge
 from rolecast.scorers.judges import Grader, judge
 from rolecast.scorers.matching import exact
 from rolecast.scorers.today import scorer_of
+from rolecast.scorers.traits import traits
 
 _FEW_UNANSWERED = 0.02  # of the runs; with more, today's model is asked for the replies that the log lacks
 _UNANSWERED = "They have no reply in the log. Log each response with its request."
@@ -62,7 +63,8 @@ def prepare(
     # Nothing is run, so nothing has to be held. Every tool that is no look-up counts as an action.
     policies = {"*": "run"} | {name: "read" if policy == "read" else "run" for name, policy in tools.policies}
     replayer = Replayer([run.input for run in usable], casts)
-    scorer = StepScorer(replayer, _text_scorer(text_scorer, casts, models), labellers(casts), Tools.parse(policies))
+    spelt = labellers(casts) if text_scorer is None or traits(text_scorer).built_in else frozenset()
+    scorer = StepScorer(replayer, _text_scorer(text_scorer, casts, models), spelt, Tools.parse(policies))
     rows = []
     for run, steps, given, tags in zip(usable, casts, replayer.inputs, slicing_tags(usable), strict=True):
         expected = [step_of(role, call.reply) for role, call in steps if call.reply] if recorded else None

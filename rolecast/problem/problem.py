@@ -106,10 +106,12 @@ class Problem:
         address and key. No tool runs. Without `roles`, they are found in the calls, as `rolecast init --log` does.
 
         The new reply is compared with the recorded one. Tool calls are compared by value, but for those of the `tools`
-        that have the policy `read`. Labels must be spelt alike. Other text goes to `eval_fn(recorded, new)`, which is
-        by default a judge on today's model, and is asked about at most three of a role's replies in a run. A run
-        scores the share of matching steps in its worst role, and the metric `actions` says whether all its actions
-        were today's. Such a search compares steps and not whole runs, so confirm its pick with a rollout.
+        that have the policy `read`. Text goes to `eval_fn(recorded, new)`, which is by default a judge on today's
+        model. A judge is asked about at most three of a role's replies in a run, and under a built-in scorer a label
+        must be spelt as the recorded one is.
+
+        A run scores the share of matching steps in its worst role, and the metric `actions` says whether all its
+        actions were today's. Such a search compares steps and not whole runs, so confirm its pick with a rollout.
 
         Raises a `ConfigError` if no run can be replayed, a role has no call in the log, or a provider's key is missing.
         """
