@@ -33,8 +33,14 @@ rolecast:
     review: {model: gpt-4o, caller: review}
 """
 CLIENTS = ("openai", "openai-async", "httpx", "httpx-async", "requests", "aiohttp")
-CASES = {"model": "gpt-4.1-nano", "settings": "gpt-5-mini", "no rule": "gpt-4o", "noise": "gpt-4o"}
-"""Each with the model that must answer. `noise` is a second bare batch."""
+CASES = {
+    "model": "gpt-4.1-nano",
+    "settings": "gpt-5-mini",
+    "no rule": "gpt-4o",
+    "observed": "gpt-4.1-nano",
+    "noise": "gpt-4o",
+}
+"""Each with the model that must answer. An `observed` call is read as in a rollout. `noise` is a second bare batch."""
 
 
 def serve(pipe):
@@ -94,7 +100,7 @@ async def batch(send, case, body, calls, answered_by):
     for call in range(-WARM_UP, calls):
         if call == 0:
             began = time.process_time()
-        model = await (triage(send, body) if case == "model" else send(body))
+        model = await (triage(send, body) if case in ("model", "observed") else send(body))
     assert model == answered_by, model
     return (time.process_time() - began) / calls
 
@@ -109,7 +115,9 @@ async def measure(options, url, export):
                 for case, model in CASES.items():
                     body = make_body(case, kilobytes)
                     bares.append(await batch(send, case, body, options.calls, "gpt-4o"))
-                    with contextlib.nullcontext() if case == "noise" else rolecast.apply(export):
+                    with contextlib.nullcontext() if case == "noise" else rolecast.apply(export) as applied:
+                        if case == "observed":
+                            applied._deployment.default.on_call = lambda call: None
                         ratios[case].append(await batch(send, case, body, options.calls, model) / bares[-1])
             figures = (f"{statistics.median(ratios[case]):9.2f}x" for case in CASES)
             size = len(json.dumps(body)) / 1000

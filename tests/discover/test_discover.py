@@ -31,7 +31,7 @@ def provider(running, monkeypatch):
 
 async def discover(agent, inputs=TICKETS, **options):
     async with rolecast.Engine(model_prices=PRICES) as engine:
-        return await engine.discover(agent, inputs, **options)
+        return await engine.discover(agent, inputs, tools="run", **options)
 
 
 async def assert_sorts_calls_truly(provider, agent, found, true_roles, inputs=UNSEEN):
@@ -104,11 +104,11 @@ async def test_the_truly_best_combination_wins_and_discoverys_calls_are_not_paid
         return sum(call.model == best[call.request["user"]] for call in calls) / len(calls)
 
     async with rolecast.Engine(model_prices=PRICES) as engine:
-        roles = await engine.discover(agent, TICKETS[:3])
+        roles = await engine.discover(agent, TICKETS[:3], tools="run")
         assert (len(provider.calls), roles.spent_usd) == (12, pytest.approx(12 * CALL_USD))
         assert [len(calls) for calls in roles.calls.values()] == [3, 6, 3]
         rows = [(ticket, "") for ticket in TICKETS[:3]]
-        problem = rolecast.Problem(agent, dict.fromkeys(roles, ("a", "b")), rows, grade, roles=roles)
+        problem = rolecast.Problem(agent, dict.fromkeys(roles, ("a", "b")), rows, grade, roles=roles, tools="run")
         async with engine.search(problem, "brute_force") as search:
             results = await search.results()
     assert (results.best.models, results.best.score) == (best, 1)
@@ -124,14 +124,14 @@ async def test_the_truly_best_combination_wins_and_discoverys_calls_are_not_paid
 async def test_a_rule_of_last_resort_survives_an_export(provider, tmp_path):
     agent = shapes.a_role_that_sends_the_input_alone
     async with rolecast.Engine(model_prices=PRICES) as engine:
-        roles = await engine.discover(agent, TICKETS[:2])
+        roles = await engine.discover(agent, TICKETS[:2], tools="run")
         first = next(iter(roles))
         assert roles[first].otherwise
 
         def grade(expected, actual, calls):
             return calls[0].model == "a"
 
-        problem = rolecast.Problem(agent, {first: ["a"]}, [(TICKETS[0], "")], grade, roles=roles)
+        problem = rolecast.Problem(agent, {first: ["a"]}, [(TICKETS[0], "")], grade, roles=roles, tools="run")
         async with engine.search(problem, "brute_force") as search:
             (await search.results()).to_yaml(tmp_path / "best.yaml")
     with rolecast.apply(tmp_path / "best.yaml"):

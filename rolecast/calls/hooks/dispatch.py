@@ -20,6 +20,8 @@ from rolecast.calls.roles.casting import Casting
 from rolecast.calls.roles.deployed import in_force
 from rolecast.calls.roles.fallback import LivePassage
 from rolecast.calls.roles.passage import Passage
+from rolecast.calls.tools.guard import Guard
+from rolecast.calls.tools.writes import SAFE_METHODS, policy_of
 from rolecast.calls.trial import Trial, current
 from rolecast.providers import HttpRequest, Rewritten, might_be_call, recognise, unread
 
@@ -31,7 +33,6 @@ _OUTSIDE = (
     "That is right if they are your application's own. If the agent hands calls to a worker that was started "
     "earlier, have the worker run each in the sender's context (contextvars.copy_context), or use a ThreadPoolExecutor."
 )
-_READING = ("GET", "HEAD", "OPTIONS")
 
 _running: set[Metering] = set()
 _unwarned: set[Metering] = set()
@@ -88,12 +89,16 @@ class _SharedWorker(Dispatcher):
         return searching.late(trial, request) or deployed.passage(request)
 
 
-class _Child(Dispatcher):
+class InChild(Dispatcher):
     """For a child process that is working for an evaluation."""
 
     def passage(self, request: HttpRequest) -> AnyPassage | None:
-        folder = children.parents_folder
-        if folder and recognise(request) is not None and children.tell_parent(folder):
+        if (parent := children.parent) is None:
+            return deployed.passage(request)
+        is_refused = recognise(request) is not None
+        if not is_refused and parent.policies is not None:
+            is_refused = policy_of(Guard(*parent.policies), request)[1] not in ("read", "run")
+        if is_refused and children.tell_parent(parent.folder):
             return Passage(request, Rewritten(request), refusal=refusal(children.CALLED_IN_CHILD))
         return deployed.passage(request)
 
@@ -130,21 +135,21 @@ def unhooked(client: str, error: Exception) -> None:
 def dispatch(method: str, url: object) -> Dispatcher | None:
     """Who decides on a request, if it may be an LLM call or a tool's write. With `None`, pass it on untouched."""
     trial = current.get() and live_trial()
-    if (trial is None and not (_unwarned or in_force.deployments or children.parents_folder)) or sending.get():
+    if (trial is None and not (_unwarned or in_force.deployments or children.parent)) or sending.get():
         return None
+    if trial is None and children.parent:
+        return None if method.upper() in SAFE_METHODS else InChild(None)
     if not _might_be_call(method, str(url)):
         if trial is None:
             return None
         if warning := unread(method, str(url)):
             trial.meter.warn(warning)
-        if trial.guard is None or method.upper() in _READING:
+        if trial.guard is None or method.upper() in SAFE_METHODS:
             return None
     elif trial is None:
         for meter in _unwarned.copy() if _unwarned else ():
             _unwarned.discard(meter)
             meter.warn(_OUTSIDE)
-        if children.parents_folder:
-            return _Child(None)
         return _HOST if in_force.deployments else None
     elif not trial.closed and (callers := workers.get()) and not callers[-1].called:
         note_call(callers)

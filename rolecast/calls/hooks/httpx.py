@@ -151,6 +151,8 @@ class _Hook:
         response.headers._list = [
             (raw := name.encode("latin-1"), raw.lower(), value.encode("latin-1")) for name, value in result.headers
         ]
+        if isinstance(result, Whole):
+            response._content = result.body  # so that `read` need not go through the stream, which `iter_raw` still can
         response.elapsed = timedelta(seconds=time.perf_counter() - began)
         return response
 

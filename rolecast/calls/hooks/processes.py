@@ -39,7 +39,7 @@ def patches(module: ModuleType) -> Iterator[Patch]:
 def _start(original: _Function, process: Any, args: Any, kwargs: Any) -> Any:
     if (trial := searched_trial()) is None or "run" in vars(process):
         return original(*args, **kwargs)
-    process.run = partial(_refusing_calls, children.folder_of(trial.meter), process.run)
+    process.run = partial(_refusing_calls, children.parent_for(trial), process.run)
     try:
         return original(*args, **kwargs)
     finally:
@@ -52,19 +52,19 @@ def _hand_over(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
         return original(*args, **kwargs)
     function, *rest = args or [kwargs.pop("func")]
     if trial is not None:
-        function = partial(_refusing_calls, children.folder_of(trial.meter), function)
+        function = partial(_refusing_calls, children.parent_for(trial), function)
     elif in_force.wanted or marked.get() or chosen.get():
         function = partial(_deployed_job, starters(), marked.get(), bool(chosen.get()), function)
     return unowned(original, pool, (function, *rest), kwargs)
 
 
-def _refusing_calls(folder: str, function: _Function, /, *args: Any, **kwargs: Any) -> Any:
+def _refusing_calls(parent: children.Parent, function: _Function, /, *args: Any, **kwargs: Any) -> Any:
     install_for_good()
-    before, children.parents_folder = children.parents_folder, folder
+    before, children.parent = children.parent, parent
     try:
         return function(*args, **kwargs)
     finally:
-        children.parents_folder = before
+        children.parent = before
 
 
 def _deployed_job(
@@ -77,13 +77,13 @@ def _deployed_job(
 
 def _before_fork() -> None:
     if (trial := searched_trial()) is not None:
-        children.folder_of(trial.meter)
+        children.parent_for(trial)
 
 
 def _after_fork_in_child() -> None:
     """The child has a copy of the trial, whose meter and store belong to threads that it does not have."""
     if (trial := current.get()) is not None:
-        children.parents_folder = children.known_folder(trial.meter)
+        children.parent = children.parent_for(trial) if children.has_folder(trial.meter) else None
         current.set(None)
 
 

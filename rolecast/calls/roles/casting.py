@@ -35,12 +35,12 @@ class Casting:
     rewrites: bool = True
     listener: Callable[[providers.ModelRequest, Frames], None] | None = None
     wanted: stack.Wanted = field(init=False)  # the frames that a search needs: for rules, for sites, or for discovery
+    needs_frames: bool = field(init=False)  # for anything but a call's site
 
     def __post_init__(self) -> None:
-        names = frozenset(re.split("[.:]", rule.caller)[-1] for rule in self.roles.values() if rule.caller)
-        if names or self.listener:
-            names |= stack.NODE_RUNNERS
-        self.wanted = stack.Wanted(names, bool, agents=True) if self.listener else stack.Wanted(names, stack.is_notable)
+        callers = tuple([rule.caller for rule in self.roles.values() if rule.caller])
+        self.needs_frames = bool(callers or self.listener)
+        self.wanted = _wanted(callers, self.listener is not None)
 
     def fitting(self, asked: providers.ModelRequest, frames: Frames) -> list[str]:
         """The roles that a call fits. Unless there is exactly one, it is to be left alone."""
@@ -61,6 +61,14 @@ class Casting:
         # Frameworks put a provider before the name, as in openai/gpt-4o, and send the name alone.
         holders = [name for name, held in given.items() if held == model or held.endswith((f"/{model}", f":{model}"))]
         return holders[0] if len(holders) == 1 else None
+
+
+@functools.lru_cache(maxsize=64)
+def _wanted(callers: tuple[str, ...], discovering: bool) -> stack.Wanted:
+    names = frozenset(re.split("[.:]", caller)[-1] for caller in callers)
+    if names or discovering:
+        names |= stack.NODE_RUNNERS
+    return stack.Wanted(names, bool, agents=True) if discovering else stack.Wanted(names, stack.is_notable)
 
 
 def fits(rule: Role, asked: Any, frames: Frames) -> bool:

@@ -23,6 +23,10 @@ def ask(url, model="a"):
     return reply.json()["model"] if reply.is_success else "sorry"
 
 
+def order(url):
+    httpx.post(f"{url}/orders", json={"model": "chair", "messages": [{"content": "Quickly"}]}, verify=SSL)
+
+
 def in_new_executor(url, context=FORK):
     with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(ask, url).result()
@@ -73,6 +77,18 @@ async def test_a_pool_that_is_older_than_the_search_refuses_only_the_agents_call
         assert pool.submit(ask, chat.url).result() == "a"
     assert "child process" in results.stop_detail
     assert [model for model, _ in chat.requests] == ["a", "a"]
+
+
+@pytest.mark.parametrize(("policy", "sent"), [("hold", 0), ("run", 1)])
+async def test_a_childs_write_follows_the_tool_policies(chat, policy, sent):
+    def agent(models, x):
+        with ProcessPoolExecutor(1, FORK) as pool:
+            pool.submit(order, chat.url).result()
+
+    problem = rolecast.Problem(agent, {"m": ["a"]}, [("x", "")], lambda expected, actual: 1, tools=policy)
+    async with rolecast.Engine() as engine, engine.search(problem, "brute_force") as running:
+        results = await running.results()
+    assert (len(chat.requests), "child process" in (results.stop_detail or "")) == (sent, not sent)
 
 
 async def test_a_child_that_only_computes_is_left_alone(chat):
