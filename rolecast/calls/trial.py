@@ -10,9 +10,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from rolecast.calls.ports import Metering, Skip
+from rolecast.calls.prompt_cache import EarlierTurn
 from rolecast.calls.timeline import Timeline
 from rolecast.calls.tools.guard import Guard
 from rolecast.core.calls import Call, Purpose
@@ -26,7 +27,7 @@ _SURVIVOR = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # never changed; frozen, it would cost four times as much to make
 class Origin:
     """What a hook knows of a call beyond its request.
 
@@ -105,9 +106,10 @@ class Trial:
         self.cell = cell
         self.observer = observer or observing.get()
         self.guard = guard
-        self.prompts: list[Any] = []  # this run's earlier prompts, for pricing hits in the provider's cache
-        self.missed: list[Call] = []
-        self.hits: list[tuple[str, bytes, bytes]] = []  # the host, key and body of each, in case it has expired there
+        # Tuples and not lists, since most stay empty, and the garbage collector may have thousands of trials to visit.
+        self.prompts: tuple[EarlierTurn, ...] = ()  # for pricing hits in the provider's cache
+        self.missed: tuple[Call, ...] = ()
+        self.hits: tuple[tuple[str, bytes, bytes], ...] = ()  # the host, key and body of each, in case it has expired
         self.timeline = Timeline(os.urandom(12), time.perf_counter(), time.perf_counter)
         self.calls: list[Call] = []
         self.open_calls: dict[OpenCall, bool] = {}
@@ -125,10 +127,6 @@ class Trial:
         Timeouts run on this clock too.
         """
         return self.timeline.elapsed_s()
-
-    def times_sent(self, digest: bytes) -> int:
-        """Count a request, and return how often it was made before. Safe from any thread."""
-        return next(self.sent[digest])
 
     def close(self) -> None:
         """The evaluation has ended. Streams left unread are billed; other calls go on, billed as unattributed.

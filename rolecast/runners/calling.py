@@ -32,25 +32,31 @@ def cancelling() -> bool:
     return bool(task and task.cancelling())
 
 
-async def call(
+def call(
     function: Callable[[], Any], trial: Trial, threads: Threads | None, timeout_s: float | None
-) -> tuple[Any, float]:
+) -> Awaitable[tuple[Any, float]]:
     """The function's result, and the trial's latency at the moment that it returned.
 
     It runs in one of `threads`, or with `None` on the loop. Raises `TimeoutError` after `timeout_s` of the trial's
     working time, which stands still while it waits for a provider.
     """
     running = _timed(function, trial, threads)
-    return await (running if timeout_s is None else _within(timeout_s, trial, running))
+    return running if timeout_s is None else _within(timeout_s, trial, running)
 
 
-async def run_agent(
+def run_agent(
+    agent: Callable[[], Any], trial: Trial, threads: Threads | None, timeout_s: float | None
+) -> Awaitable[tuple[Any, float]]:
+    """As `call`, but the trial's guard may end the run. Its output is then `None`, whatever the agent does next."""
+    run = _run_guarded if trial.guard is not None and trial.guard.may_stop else call
+    return run(agent, trial, threads, timeout_s)
+
+
+async def _run_guarded(
     agent: Callable[[], Any], trial: Trial, threads: Threads | None, timeout_s: float | None
 ) -> tuple[Any, float]:
-    """As `call`, but the trial's guard may end the run. Its output is then `None`, whatever the agent does next."""
     guard = trial.guard
-    if guard is None or not guard.may_stop:
-        return await call(agent, trial, threads, timeout_s)
+    assert guard is not None
     ending = _Ending(trial, cancels=threads is None)
     guard.on_end = ending.begin
     try:
@@ -130,8 +136,7 @@ def _hooked(agent: Callable[[], Any]) -> Any:
 
 
 async def _timed(function: Callable[[], Any], trial: Trial, threads: Threads | None) -> tuple[Any, float]:
-    begin = partial(_begin, function, trial)
-    result, latency_s = await threads.run(begin) if threads else begin()
+    result, latency_s = await threads.run(_begin, function, trial) if threads else _begin(function, trial)
     if inspect.isawaitable(result):  # also from a lambda around a coroutine function
         result = await result
         latency_s = trial.latency_s()

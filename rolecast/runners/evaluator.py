@@ -7,7 +7,7 @@ import copy
 import inspect
 import math
 import traceback
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -56,7 +56,7 @@ class Work:
     compare_actions: CompareActions | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # never changed; frozen, it would cost four times as much to make
 class Assignment:
     """One evaluation, as a runner gets it.
 
@@ -174,7 +174,7 @@ class Evaluator:
             outcome = replace(earlier)
             output = outputs.restored(earlier)
         else:
-            handed = [assignment.models] if self._work.takes_models else []
+            handed = (assignment.models,) if self._work.takes_models else ()
             agent = partial(self._agent, *handed, _copied(assignment.datapoint.input))
             try:
                 output, latency_s = await calling.run_agent(agent, trial, self._agent_threads, self._work.timeout_s)
@@ -191,7 +191,7 @@ class Evaluator:
         if trial.skip or trial.rerun or guard.missing:
             outcome.form = "repr"  # made without a reply that it asked for, so never to be graded
         elif assignment.grade:
-            extras = {name: _extra(name, assignment, outcome, trial) for name in self._extras}
+            extras = _extras(self._extras, assignment, outcome, trial)
             scorer = partial(self._work.eval_fn, _copied(assignment.datapoint.expected), output, **extras)
             trials.append(self._trial(assignment, "judge"))
             await self._grade(scorer, trials[1], assignment, outcome)
@@ -241,6 +241,10 @@ class Evaluator:
         outcome.error = redact("".join(described.format_exception_only()).strip())[:_ERROR_CHARS]
         outcome.traceback = redact("".join(described.format()))[-_TRACEBACK_CHARS:]
         return outcome
+
+
+def _extras(names: Iterable[str], assignment: Assignment, outcome: Outcome, trial: Trial) -> dict[str, Any]:
+    return {name: _extra(name, assignment, outcome, trial) for name in names}
 
 
 def _extra(name: str, assignment: Assignment, outcome: Outcome, trial: Trial) -> Any:
