@@ -28,12 +28,13 @@ class Compared:
     same: bool | None
     score: float | None = None
     counted: bool = False
+    lowest: float = 0.0
 
     def applied_to(self, graded: Score, metric: str | None) -> Score:
-        """The score of the run's output, lowered to 0 if its actions differ, and with the metric `ACTIONS`."""
+        """The score of the run's output, lowered to `lowest` if its actions differ, and with the metric `ACTIONS`."""
         if self.same is None:
             return Score(graded.value, {metric: graded.value}) if metric else graded
-        value = graded.value if self.same or self.counted else min(graded.value, 0.0)
+        value = graded.value if self.same or self.counted else min(graded.value, self.lowest)
         ranked = metric or next(iter(graded.metrics), "score")
         metrics = {**graded.metrics, ranked: value, ACTIONS: float(self.same)}
         return Score(metrics[ranked], metrics)

@@ -8,8 +8,11 @@ from rolecast.scorers.actions import AgainstToday, without_reference
 from rolecast.scorers.traits import traits, unwrapped
 
 
-def comparison(problem: Problem) -> CompareActions | None:
-    """The built-in comparison, or `None` if the runs can have no actions or the problem's scorer reads them itself."""
+def comparison(problem: Problem, limits: tuple[float, float] = (0.0, 1.0)) -> CompareActions | None:
+    """The built-in comparison, or `None` if the runs can have no actions or the problem's scorer reads them itself.
+
+    `limits` are the lowest and the highest score.
+    """
     if _reads_actions(problem):
         return None
     policies = set(problem.tools.to_dict().values())
@@ -20,7 +23,7 @@ def comparison(problem: Problem) -> CompareActions | None:
         return None
     scorer = unwrapped(problem.eval_fn)
     same_text = getattr(getattr(scorer, "_judge", scorer), "same_text", None)
-    return AgainstToday(same_text, traits(scorer).pass_mark or 1.0, acts, problem._replayed)
+    return AgainstToday(same_text, traits(scorer).pass_mark or limits[1], acts, problem._replayed, limits[0])
 
 
 def unchecked(problem: Problem) -> bool:

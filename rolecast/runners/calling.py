@@ -18,6 +18,7 @@ from rolecast.runners.threads import Threads
 T = TypeVar("T")
 
 _UNWINDING_S = 1.0  # for an agent whose run is over to clean up
+_SETTLING_S = 60.0  # for its other calls to end, which they never do if the agent has stopped their event loop
 _SHORTEST_WAIT_S = 0.005  # while the trial's clock stands still, the timer would otherwise spin
 
 
@@ -72,9 +73,10 @@ async def _run_guarded(
     finally:
         if guard.over is None:
             guard.on_end = None
-    await guard.settled()
+    with anyio.move_on_after(_SETTLING_S):
+        await guard.settled()
     trial.abort()
-    return None, ending.latency_s
+    return None, ending.latency_s or trial.latency_s()
 
 
 class _Ending:

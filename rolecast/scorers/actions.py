@@ -66,7 +66,7 @@ def under(tools: Tools, actions: Sequence[Action]) -> tuple[Action, ...]:
 
 @dataclass(frozen=True)
 class AgainstToday:
-    """Grades a run's actions where there are no labels. A run whose actions are not today's scores 0.
+    """Grades a run's actions where there are no labels. A run whose actions are not today's scores `lowest`.
 
     Two runs that were held at the same actions have no outputs to compare, and get `pass_mark`. Unless `always`, a row
     on which neither run acted gets no metric, so that a search with no tools shows none. The scorer of `replayed` runs
@@ -77,13 +77,15 @@ class AgainstToday:
     pass_mark: float
     always: bool
     replayed: bool
+    lowest: float = 0.0
 
     async def __call__(self, expected: Sequence[Action], actual: Sequence[Action]) -> Compared | None:
         if not (self.always or expected or actual):
             return None
         same = not await differences(expected, actual, self.same_text)
         held = any(action.held for action in (*expected, *actual))
-        return Compared(same, self.pass_mark * same if held else None, counted=self.replayed)
+        score = self.pass_mark if same else self.lowest
+        return Compared(same, score if held else None, self.replayed, self.lowest)
 
 
 async def without_reference(expected: Sequence[Action], actual: Sequence[Action]) -> Compared | None:

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from rolecast.core.outcomes import Score
 from rolecast.core.tools import Action, Tools
 from rolecast.scorers.actions import AgainstToday, differences, has_long_text, under
 
@@ -102,6 +103,13 @@ async def test_a_held_run_matches_only_one_that_was_held_at_the_same_actions():
     held, finished = [Action("refund", {}, held=True)], []
     assert [(await compare(*pair)).score for pair in ((held, held), (held, finished), (finished, held))] == [0.5, 0, 0]
     assert (await compare(finished, finished)).score is None
+
+
+async def test_other_actions_get_the_lowest_score_of_the_scorers_range_whatever_the_output_got():
+    compared = await AgainstToday(None, 5, always=True, replayed=False, lowest=1)(run("a"), run("b"))
+    assert compared.applied_to(Score(4, {"stars": 4, "tone": 3}), None) == Score(
+        1, {"stars": 1, "tone": 3, "actions": 0}
+    )
 
 
 def test_a_logged_run_is_cut_where_a_search_would_have_held_it():
