@@ -1,3 +1,5 @@
+import pickle
+
 import openai
 import pytest
 
@@ -161,3 +163,9 @@ async def test_only_a_few_of_a_long_conversations_replies_go_to_the_judge(provid
     results = await match(Problem.from_log(runs, {"agent": [shop.TODAY]}, roles={"agent": Role()}), goal="best")
     assert (len(provider.requests), len(provider.judged), results.best.score) == (20, 3, 1)
     assert "turn 0." not in max(provider.judged, key=len)
+
+
+async def test_a_replay_can_be_pickled_for_rays_workers(provider, runs):
+    problem = Problem.from_log(runs[:4], {"support": ["faithful"]}, roles=ROLES)
+    problem.agent, problem.eval_fn = pickle.loads(pickle.dumps((problem.agent, problem.eval_fn)))
+    assert [combo.score for combo in (await match(problem, goal="best", method="brute_force")).combos] == [1, 1]
