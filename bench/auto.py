@@ -97,10 +97,11 @@ def stopping(seeds, names):
 def large(seeds, names):
     """Simulated agents too large to list, after 5,000 evaluations. The CPU time includes the replay's own."""
     head("roles × models", "regret", "halving's regret", "first cells after", "CPU per evaluation", "peak memory")
-    for roles, models, chosen in ((5, 10, seeds), (8, 20, seeds[:2])):
+    sizes = (tables.Pipeline, 5, 10, seeds), (tables.LargeAgent, 5, 10, seeds), (tables.LargeAgent, 8, 20, seeds[:2])
+    for kind, roles, models, chosen in sizes:
         ours, theirs, cpu_s, evaluations = [], [], 0.0, 0
         for seed in chosen:
-            agent = tables.LargeAgent(roles, models, seed)
+            agent = kind(roles, models, seed)
             began_s = time.process_time()
             findings = replay(agent.table, Auto(), budget_usd=5_000, seed=seed)
             cpu_s, evaluations = cpu_s + time.process_time() - began_s, evaluations + findings.evaluations
@@ -111,7 +112,14 @@ def large(seeds, names):
         Driver(Auto(), Context(agent.table.space, agent.table.datapoints)).ask()
         start = f"{1e3 * (time.perf_counter() - began_s):.0f} ms"
         memory = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
-        row(f"{roles} × {models}", regret(ours), regret(theirs), start, f"{1e3 * cpu_s / evaluations:.2f} ms", memory)
+        row(
+            f"{kind.__name__}, {roles} × {models}",
+            regret(ours),
+            regret(theirs),
+            start,
+            f"{1e3 * cpu_s / evaluations:.2f} ms",
+            memory,
+        )
 
 
 def warm(seeds, names):

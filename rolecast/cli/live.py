@@ -52,7 +52,7 @@ def serve(
     import asyncio
 
     try:
-        from rolecast.live.proxy import Address, Proxy
+        from rolecast.live.proxy import Proxy, ProxySettings
     except ModuleNotFoundError as error:
         raise ConfigError('The proxy needs aiohttp. In a clone of rolecast, run: pip install ".[serve]"') from error
     from rolecast.cli import session
@@ -68,7 +68,7 @@ def serve(
         raise ConfigError(f"--{next(iter(terms), 'price').replace('_', '-')} is for a rollout. Add --store FILE.")
     if store is not None and export is None:
         raise ConfigError("--store rolls out an export. Name it, as in: rolecast serve best.yaml --store live.db")
-    address = Address(host, port, os.environ)
+    address = ProxySettings(host, port, os.environ)
     deployment = None if export is None else load_deployment(export, swap_untested=swap_untested)
     worker = None
     if deployment and (unclear := deployment.needs_stack()):

@@ -90,7 +90,7 @@ class Scores:
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class RolloutSnapshot:
     """A rollout at one moment, for the charts. `at` is Unix time."""
 
     at: float
@@ -129,7 +129,7 @@ class Experiment:
     pick: Scores = field(default_factory=Scores)
     by_share: dict[float, BothSides] = field(default_factory=dict)
     recent: dict[int, BothSides] = field(default_factory=dict)
-    history: list[Snapshot] = field(default_factory=list)
+    history: list[RolloutSnapshot] = field(default_factory=list)
 
     @property
     def totals(self) -> BothSides:
@@ -206,11 +206,11 @@ class Experiment:
             self.state, self.share, self.reason, self.decided_at, self.decided_runs = "withdrawn", 0.0, reason, now, 0
             self._note(now)
 
-    def snapshot(self, now: float) -> Snapshot:
+    def snapshot(self, now: float) -> RolloutSnapshot:
         costs = self.costs()
         progress = 1.0 if self.state == "promoted" else self.progress
         saved_usd = costs and costs[1] - costs[0]
-        return Snapshot(now, self.runs, self.share, self.pick.mean, self.today.mean, progress, saved_usd)
+        return RolloutSnapshot(now, self.runs, self.share, self.pick.mean, self.today.mean, progress, saved_usd)
 
     def _score(self, run: LiveRun) -> float | None:
         return self.terms.default if run.score is None else run.score

@@ -11,12 +11,12 @@ from importlib import resources
 import jinja2
 
 from rolecast.live import status as wording
-from rolecast.live.experiment import Snapshot
+from rolecast.live.experiment import RolloutSnapshot
 from rolecast.live.status import RolloutStatus
 from rolecast.report.files import replacing
 from rolecast.report.notation import counted, dollars, printable
 
-_Figure = Callable[[Snapshot], float | None]
+_Figure = Callable[[RolloutSnapshot], float | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ def write_page(status: RolloutStatus, path: str | os.PathLike[str]) -> None:
         file.write(page)
 
 
-def _charts(history: Sequence[Snapshot]) -> list[_Chart]:
+def _charts(history: Sequence[RolloutSnapshot]) -> list[_Chart]:
     percent = "{:.0%}".format
     charts = [
         _chart(
@@ -86,7 +86,7 @@ def _charts(history: Sequence[Snapshot]) -> list[_Chart]:
 def _chart(
     title: str,
     note: str,
-    history: Sequence[Snapshot],
+    history: Sequence[RolloutSnapshot],
     figures: Mapping[str, _Figure],
     written: Callable[[float], str],
     least_range: tuple[float, float],

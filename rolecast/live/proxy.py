@@ -29,7 +29,7 @@ from rolecast.live.experiment import checked_score
 from rolecast.live.recording import Recording
 from rolecast.live.sides import hashed
 from rolecast.live.status import status_of
-from rolecast.live.worker import Worker
+from rolecast.live.worker import RolloutWorker
 from rolecast.providers import HttpRequest, mapping, might_be_call, parse
 
 BASE_PATHS = {"/openai/v1": "openai", "/anthropic": "anthropic", "/gemini": "gemini"}
@@ -51,7 +51,7 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-class Address:
+class ProxySettings:
     """Where the proxy listens, the token that callers must then give, and the upstream behind each base path.
 
     Raises a `ConfigError` if these are unsafe or cannot work.
@@ -80,7 +80,11 @@ class Proxy:
     """With no `deployment` it only forwards. With one and no `worker` it applies the pick, and else it rolls it out."""
 
     def __init__(
-        self, address: Address, deployment: Deployment | None, worker: Worker | None, recording: Recording | None
+        self,
+        address: ProxySettings,
+        deployment: Deployment | None,
+        worker: RolloutWorker | None,
+        recording: Recording | None,
     ) -> None:
         self._address = address
         self._deployment = deployment
@@ -155,7 +159,7 @@ class Proxy:
         except StoreError as error:
             raise Refused(503, str(error)) from None
 
-    def _rollout(self) -> Worker:
+    def _rollout(self) -> RolloutWorker:
         if self._worker is None:
             raise Refused(404, "There is no rollout here. Start the proxy with an export and --store.")
         return self._worker

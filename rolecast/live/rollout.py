@@ -18,7 +18,7 @@ from rolecast.live.apply import Applied, load_deployment
 from rolecast.live.experiment import Experiment, Terms, checked_score
 from rolecast.live.sides import RunKey, hashed
 from rolecast.live.status import RolloutStatus, status_of
-from rolecast.live.worker import Worker
+from rolecast.live.worker import RolloutWorker
 from rolecast.providers.pricing import Prices
 from rolecast.store.location import locate
 
@@ -67,7 +67,7 @@ def join(
     store: object,
     terms: Terms,
     model_prices: Mapping[str, Mapping[str, float]] | None,
-) -> Worker:
+) -> RolloutWorker:
     """Check the arguments, and make this process a worker of the rollout. Calls outside a run are left as they are."""
     if Path(export).suffix.lower() == ".json":
         raise ConfigError(_NO_EXPORT)
@@ -84,7 +84,7 @@ def join(
         raise ConfigError(f"{export} keeps today's model in every role, so there is nothing to roll out.")
     deployment.default = Steering({})
     fresh = Experiment(terms, changes)
-    return Worker(locate(store), name_of(read), fresh, dict(deployment.models), Prices(model_prices))
+    return RolloutWorker(locate(store), name_of(read), fresh, dict(deployment.models), Prices(model_prices))
 
 
 def name_of(export: Export) -> str:
@@ -97,7 +97,7 @@ def name_of(export: Export) -> str:
 class Rollout:
     """One process's handle on a rollout, for any thread or task. As a `with` block, it closes itself at the end."""
 
-    def __init__(self, deployment: Deployment, worker: Worker) -> None:
+    def __init__(self, deployment: Deployment, worker: RolloutWorker) -> None:
         self._deployment = deployment
         self._worker = worker
         self._applied = Applied(deployment)
@@ -142,7 +142,7 @@ class Rollout:
 
 
 class _Turn:
-    def __init__(self, deployment: Deployment, worker: Worker, key: bytes) -> None:
+    def __init__(self, deployment: Deployment, worker: RolloutWorker, key: bytes) -> None:
         self._deployment = deployment
         self._worker = worker
         self._key = key

@@ -7,7 +7,7 @@ import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rolecast.live.experiment import Experiment, Scores, Snapshot, State
+from rolecast.live.experiment import Experiment, RolloutSnapshot, Scores, State
 from rolecast.live.proof import FALSE_ALARM_RUNS
 from rolecast.live.runs import SideTotals
 from rolecast.report.notation import counted, dollars, duration, per_thousand, printable
@@ -60,7 +60,7 @@ class RolloutStatus:
     mixed: int
     dropped: int
     changes: dict[str, tuple[str | None, str]]
-    history: tuple[Snapshot, ...]
+    history: tuple[RolloutSnapshot, ...]
 
     def to_dict(self) -> dict[str, Any]:
         """As dicts, lists and scalars."""

@@ -48,7 +48,7 @@ class _Billed(NamedTuple):
     reply_model: str | None
 
 
-class Worker:
+class RolloutWorker:
     """`models` are those of the pick's runs. They are emptied on a withdrawal, which reaches runs under way too.
 
     `fresh` is the experiment to begin with, if the store has none of this name. Until the store has answered once, the
@@ -247,8 +247,8 @@ class Worker:
             getattr(hosts_logger(), level)(event, rollout=self.name, **facts)
 
 
-_workers: set[Worker] = set()
-_paused: list[Worker] = []
+_workers: set[RolloutWorker] = set()
+_paused: list[RolloutWorker] = []
 
 
 def _before_fork() -> None:

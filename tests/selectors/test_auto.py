@@ -6,10 +6,13 @@ import sys
 import warnings
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
+from bench.tables import Pipeline
 from rolecast.core.errors import ConfigError
 from rolecast.core.objective import Objective
 from rolecast.replay.replay import replay
@@ -180,6 +183,24 @@ def test_asking_for_progress_changes_nothing():
 def test_each_goal_gets_its_own_pick(objective, expected):
     picks = [pick(LADDER, replay(LADDER, Auto(0.002), objective=objective, seed=seed)) for seed in range(9)]
     assert picks.count(expected) >= 5  # under `within`, a fifth of seeds cannot tell, and keep the dearer
+
+
+def test_relatives_that_share_their_luck_do_not_mislead_it_in_a_large_space():
+    agents = [Pipeline(5, 10, seed) for seed in range(6, 12)]
+    regrets = [agent.regret(pick(agent.table, replay(agent.table, Auto(), budget_usd=5_000))) for agent in agents]
+    assert sum(regrets) / len(regrets) < 0.04
+
+
+def test_a_fit_uses_one_blas_thread_and_puts_the_hosts_number_back(monkeypatch):
+    def threads():
+        return {library["num_threads"] for library in threadpool_info() if "numpy" in library["filepath"]}
+
+    during = set()
+    invert = np.linalg.inv
+    monkeypatch.setattr(np.linalg, "inv", lambda matrix: during.update(threads()) or invert(matrix))
+    with threadpool_limits(2):
+        replay(coins([0.5, 0.9], 20), Auto())
+        assert (during, threads()) == ({1}, {2})
 
 
 def test_between_two_a_price_earns_no_head_start():

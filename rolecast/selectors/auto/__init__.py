@@ -1,6 +1,6 @@
 """The default selector. `loop` runs it, and each other module is one step.
 
-`pool` says which arms have a row in `records`. `assess` takes those through `usage`, `model` (with `prior` and
+`pool` says which arms have a row in `records`. `assess` takes those through `usage`, `model` (with `prior`, `noise` and
 `sharpness`), `belief` and `goals` (with `draws`). `stop`, `plan` (with `hints`) and `report` each act on the
 assessment. `bench/ablation.py` measures what the constants and rules are worth.
 """

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from rolecast.core.objective import Objective
 from rolecast.selectors.auto.belief import Belief
-from rolecast.selectors.auto.goals import Contest
-from rolecast.selectors.auto.model import Fit, fit
+from rolecast.selectors.auto.goals import GoalContest
+from rolecast.selectors.auto.model import ModelFit, fit
 from rolecast.selectors.auto.records import Floats, Mask, Records
 from rolecast.selectors.auto.sharpness import estimate_sharpness
 from rolecast.selectors.auto.usage import estimate_usage
@@ -23,7 +23,7 @@ class Assessment:
     """
 
     def __init__(
-        self, records: Records, objective: Objective, tolerance: float | None, last: Fit | None, *, whole: bool
+        self, records: Records, objective: Objective, tolerance: float | None, last: ModelFit | None, *, whole: bool
     ) -> None:
         self.objective = objective
         self.arms = list(records.arms)
@@ -36,7 +36,7 @@ class Assessment:
         self.belief = Belief(data, self.fit, estimate_sharpness(data, self.fit), with_luck=whole)
         self.contest = self.contest_with()
 
-    def contest_with(self, *, score: Floats | None = None, preferred: Mask | bool = True) -> Contest:
+    def contest_with(self, *, score: Floats | None = None, preferred: Mask | bool = True) -> GoalContest:
         """The goal applied to other scores than the estimated ones, or with a preference for some rows."""
         means = self.belief.means if score is None else replace(self.belief.means, score=score)
-        return Contest(self.objective, self.data, means, self.cost, self.latency, self.tolerance, preferred)
+        return GoalContest(self.objective, self.data, means, self.cost, self.latency, self.tolerance, preferred)

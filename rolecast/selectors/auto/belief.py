@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rolecast.selectors.auto.model import Fit, respond
+from rolecast.selectors.auto.model import ModelFit, respond
 from rolecast.selectors.auto.records import Floats, Ints, Snapshot
 from rolecast.selectors.auto.sharpness import Sharpness
 
@@ -30,7 +30,7 @@ class Belief:
     mostly the luckiest.
     """
 
-    def __init__(self, data: Snapshot, fit: Fit, sharpness: Sharpness, *, with_luck: bool = True) -> None:
+    def __init__(self, data: Snapshot, fit: ModelFit, sharpness: Sharpness, *, with_luck: bool = True) -> None:
         self._fit = fit
         self.with_luck = with_luck
         dispersion = fit.settings.dispersion

@@ -16,7 +16,7 @@ from rolecast.selectors.auto.belief import Means
 from rolecast.selectors.auto.draws import Draws
 from rolecast.selectors.auto.model import density
 from rolecast.selectors.auto.records import Floats, Ints, Mask, Snapshot
-from rolecast.selectors.auto.usage import Usage
+from rolecast.selectors.auto.usage import RunAmounts
 from rolecast.verdict.paired import LIKELY
 
 NOBODY = -1  # the missing side of a question that compares an arm with a fixed level
@@ -57,7 +57,7 @@ class Questions:
         return self.stake * (density(z) + 1e-12) / (2 * self.sd)
 
 
-class Contest:
+class GoalContest:
     """The rows under one objective. `pick` is `None` if none that works meets the goal and the ceilings.
 
     The pick is one of the rows marked `preferred`, if any of those is eligible. `margin` is the lead that a rival
@@ -69,8 +69,8 @@ class Contest:
         objective: Objective,
         data: Snapshot,
         means: Means,
-        cost: Usage,
-        latency: Usage,
+        cost: RunAmounts,
+        latency: RunAmounts,
         tolerance: float,
         preferred: Mask | bool = True,
     ) -> None:
@@ -200,7 +200,7 @@ class Contest:
         return np.asarray(1 - np.divide(self._price, self._price[pick], out=np.ones(len(cheaper)), where=cheaper))
 
 
-def _under_ceilings(objective: Objective, data: Snapshot, cost: Usage, latency: Usage) -> tuple[Floats, Mask]:
+def _under_ceilings(objective: Objective, data: Snapshot, cost: RunAmounts, latency: RunAmounts) -> tuple[Floats, Mask]:
     """Each row's chance of being under the ceilings, and whether its estimates are. An unknown cost is not."""
     fits = ~data.unpriced | (objective.max_cost_usd is None)
     chance = 1.0 * fits

@@ -14,6 +14,7 @@ from rolecast.selectors.auto.hints import Hints
 from rolecast.selectors.auto.plan import Planner
 from rolecast.selectors.auto.pool import Pool
 from rolecast.selectors.auto.records import Floats, Records
+from rolecast.selectors.blas import one_blas_thread
 from rolecast.selectors.protocol import Context
 
 _FIRST_CELLS = 12  # the fewest that a first fit can tell anything from
@@ -78,6 +79,7 @@ class Loop:
                 return done
         return self._next(self._records) if self._queue else Wait()
 
+    @one_blas_thread()
     def conclude(self) -> Conclusion:
         """While cells are pending this is the view of the latest batch. After that, it is fitted to every reward."""
         board = self._context.board
@@ -97,6 +99,8 @@ class Loop:
         rows = [records.rows[arm] for arm in self._pool.first if arm in records.rows and not board[arm].n]
         each = min(columns, math.ceil(_FIRST_CELLS / len(records.arms)))
         width = min(columns, max(each, min(_FIRST_COLUMNS, len(rows) // _FIRST_CELLS)))
+        if not self._pool.whole:  # arms that share a candidate tell more of it on different datapoints: see `noise`
+            width = columns
         return [(row, (turn + place) % width) for turn in range(each) for place, row in enumerate(rows)]
 
     def _opening_is_over(self) -> bool:
@@ -108,6 +112,7 @@ class Loop:
         """Most of the opening, so that one slow evaluation holds up nothing."""
         return 0.75 * min(_FIRST_CELLS, len(records) + self._context.board.pending)
 
+    @one_blas_thread()
     def _plan(self, records: Records, free: int) -> Done | None:
         """Fill the queue, or leave it empty to wait for what is pending, or end the search."""
         board = self._context.board

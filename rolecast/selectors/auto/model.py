@@ -61,7 +61,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Fit:
+class ModelFit:
     """The posterior: `skill` with its `covariance`, and each column's `ease`.
 
     Were the skills known, an ease would have the variance `ease_doubt`, which is `ease_variance` for a datapoint
@@ -98,7 +98,7 @@ class Fit:
         return apart @ self.pull, np.maximum(variance, 0)
 
 
-def fit(data: Snapshot, price: Floats | None, last: Fit | None = None) -> Fit:
+def fit(data: Snapshot, price: Floats | None, last: ModelFit | None = None) -> ModelFit:
     """Refine `last`, or start afresh. With a `price` for each row, dearer rows start ahead."""
     problem = _Problem(data, price)
     result = problem.sweep(problem.resume(last))
@@ -132,7 +132,7 @@ class _Problem:
         has_relatives = price is None and data.choices.shape[1] > 1
         self.usual_taste = self.share * _TASTE * has_relatives
 
-    def resume(self, last: Fit | None) -> Settings:
+    def resume(self, last: ModelFit | None) -> Settings:
         """The settings of `last`, with a first reading for each reward that it had not seen."""
         if last is None:
             old = Settings(np.ones(len(self.skills.usual)), 1.0, 1.0, self.share, *np.empty((2, 0)))
@@ -150,7 +150,7 @@ class _Problem:
         reading = np.concatenate([old.reading, mean + (self.y[len(old.reading) :] - expected) / slope])
         return Settings(old.skill_factors, old.ease_factor, old.taste_factor, old.dispersion, precision, reading)
 
-    def sweep(self, settings: Settings) -> Fit:
+    def sweep(self, settings: Settings) -> ModelFit:
         """Solve the normal model that the readings give, then improve the readings and the variances."""
         data = self.data
         arms, columns = data.unseen.shape
@@ -195,7 +195,7 @@ class _Problem:
             (kept * settings.reading + taken * (mean + (self.y - expected) / slope)) / (kept + taken),
         )
         posterior = skill, covariance, ease, ease_doubt, ease_variance + taste, gain, latent_variance, pull, grip
-        return Fit(self.low, self.span, unit, *posterior, mean, variance, improved)
+        return ModelFit(self.low, self.span, unit, *posterior, mean, variance, improved)
 
     def _dispersion(self, mean: Floats, variance: Floats, dispersion: float) -> float:
         """One step towards the value at which scores miss their predictions by as much as expected."""

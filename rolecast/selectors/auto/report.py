@@ -11,7 +11,7 @@ import numpy as np
 from rolecast.core.messages import Conclusion, Estimate, Odds
 from rolecast.core.scoreboard import Scoreboard, Tally
 from rolecast.selectors.auto.assess import Assessment
-from rolecast.selectors.auto.goals import Contest
+from rolecast.selectors.auto.goals import GoalContest
 from rolecast.selectors.auto.records import Floats
 from rolecast.selectors.auto.stop import well_run
 from rolecast.verdict.intervals import mean_interval, score_range
@@ -32,7 +32,7 @@ def conclusion(assessment: Assessment, board: Scoreboard, price_usd: Floats) -> 
     return Conclusion(assessment.arms[pick], estimates, odds=odds)
 
 
-def _odds(assessment: Assessment, contest: Contest, pick: int, price_usd: Floats) -> Odds:
+def _odds(assessment: Assessment, contest: GoalContest, pick: int, price_usd: Floats) -> Odds:
     data, chance = assessment.data, float(contest.chances[pick])
     threats = contest.draws.threats(pick, contest.margin)
     rival = int((threats * data.working).argmax())
@@ -79,7 +79,7 @@ def _estimates(assessment: Assessment, board: Scoreboard) -> dict[int, Estimate]
     return estimates
 
 
-def _cheaper_twin(assessment: Assessment, contest: Contest, pick: int, board: Scoreboard) -> int:
+def _cheaper_twin(assessment: Assessment, contest: GoalContest, pick: int, board: Scoreboard) -> int:
     """The cheapest row within the tolerance that has never scored below row `pick`, which may be that row."""
     ours = board[assessment.arms[pick]]
     if board.objective.goal not in ("best", "pareto") or ours.cost_usd is None:

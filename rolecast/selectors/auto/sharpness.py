@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rolecast.selectors.auto.model import Fit, respond
+from rolecast.selectors.auto.model import ModelFit, respond
 from rolecast.selectors.auto.prior import MADE_UP, sharpness_prior
 from rolecast.selectors.auto.records import Floats, Snapshot
 
@@ -24,7 +24,7 @@ class Sharpness:
     covariance: Floats
 
 
-def estimate_sharpness(data: Snapshot, fit: Fit) -> Sharpness:
+def estimate_sharpness(data: Snapshot, fit: ModelFit) -> Sharpness:
     """Regress each reward's surprise on its prediction from all the other rewards."""
     expected, slope, noise = respond(fit.held_out, fit.held_out_variance, fit.settings.dispersion)
     weight = slope * slope / (noise + slope * slope * fit.held_out_variance)

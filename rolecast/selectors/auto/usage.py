@@ -16,7 +16,7 @@ _FLOOR = 1e-4  # of the largest amount, so that a free arm has a logarithm
 
 
 @dataclass(frozen=True)
-class Usage:
+class RunAmounts:
     """Per arm: the `mean` over all datapoints, its `variance`, and a smoothed, positive `rate` to plan with."""
 
     mean: Floats
@@ -24,15 +24,15 @@ class Usage:
     rate: Floats
 
 
-def estimate_usage(data: Snapshot, amounts: Floats) -> Usage:
-    """Fit one amount per reward. With none above 0, every rate is 1, so that evaluations are counted instead.
+def estimate_usage(data: Snapshot, amounts: Floats) -> RunAmounts:
+    """ModelFit one amount per reward. With none above 0, every rate is 1, so that evaluations are counted instead.
 
     An unknown amount counts as its arm's mean, or as the largest of all if the arm has none.
     """
     arms, columns = data.unseen.shape
     largest = np.fmax.reduce(amounts, initial=0.0)
     if not largest:
-        return Usage(np.zeros(arms), np.zeros(arms), np.ones(arms))
+        return RunAmounts(np.zeros(arms), np.zeros(arms), np.ones(arms))
     if (unknown := np.isnan(amounts)).any():
         known = data.total(1.0 - unknown)
         usual = np.where(known > 0, data.total(np.nan_to_num(amounts)) / np.maximum(known, 1), largest)
@@ -53,7 +53,7 @@ def estimate_usage(data: Snapshot, amounts: Floats) -> Usage:
     log_own = np.log(np.maximum(own, _FLOOR * largest))
     rate = np.exp(trust * log_own + (1 - trust) * _by_candidates(data.choices, log_own, trust))
     mean = (total + np.where(data.n > 0, own, rate) * (data.unseen @ size + data.beyond)) / data.size
-    return Usage(mean, mean**2 * np.where(data.n > 0, noise / n * (1 - data.n / data.size), 1.0), rate)
+    return RunAmounts(mean, mean**2 * np.where(data.n > 0, noise / n * (1 - data.n / data.size), 1.0), rate)
 
 
 def _by_candidates(choices: Ints, values: Floats, weights: Floats) -> Floats:
