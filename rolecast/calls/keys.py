@@ -23,7 +23,7 @@ _WORTH_KEEPING = re.compile(r"content-type$|(x-|x-amzn-|apim-)?request-?id$|open
 _MOST_ADDRESSES = 256  # a signed request has new headers every time
 
 
-class Address(NamedTuple):
+class CallAddress(NamedTuple):
     """What is fixed for a URL and a key, and so is worked out once.
 
     `host` is `host:port`, with no user or password. `account` tells apart those whom a provider limits apart: it is a
@@ -38,7 +38,7 @@ class Address(NamedTuple):
     path: bytes
 
 
-class Addresses(dict[tuple[str, str, tuple[str, ...], tuple[str, ...]], Address]):
+class Addresses(dict[tuple[str, str, tuple[str, ...], tuple[str, ...]], CallAddress]):
     """The addresses that a search has called, by method, URL, and the names and values of the `telling_headers`.
 
     It tells `secrets` of their credentials. Safe from any thread.
@@ -47,7 +47,7 @@ class Addresses(dict[tuple[str, str, tuple[str, ...], tuple[str, ...]], Address]
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
 
-    def __missing__(self, fixed: tuple[str, str, tuple[str, ...], tuple[str, ...]]) -> Address:
+    def __missing__(self, fixed: tuple[str, str, tuple[str, ...], tuple[str, ...]]) -> CallAddress:
         method, url, names, values = fixed
         address = _address(HttpRequest(method, url, dict(zip(names, values, strict=True)), b""))
         for secret in address.credentials:
@@ -78,14 +78,14 @@ def telling_headers(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name for name in names if carries_credential(name) or _SHAPES_REPLY.match(name) or name in _PAYERS)
 
 
-def _address(request: HttpRequest) -> Address:
+def _address(request: HttpRequest) -> CallAddress:
     url = urlsplit(request.url)
     host = f"{url.hostname}:{url.port or (443 if url.scheme == 'https' else 80)}"
     query = [pair for pair in _query(url.query) if not (carries_credential(pair[0]) or _SIGNING.match(pair[0].lower()))]
     headers = [pair for pair in request.headers.items() if _SHAPES_REPLY.match(pair[0])]
     head = ascii((request.method.upper(), host, url.path, sorted(query), sorted(headers))) + "\n"
     secrets = credentials(request)
-    return Address(host, _account(request, secrets), secrets, head.encode(), ascii(url.path).encode())
+    return CallAddress(host, _account(request, secrets), secrets, head.encode(), ascii(url.path).encode())
 
 
 def _account(request: HttpRequest, secrets: tuple[str, ...]) -> bytes:

@@ -556,6 +556,6 @@ class Exchange:
         return any((call.unread_since or before) < before for call in list(self._trial.open_calls))
 
 
-def _address_of(request: HttpRequest, addresses: keys.Addresses) -> keys.Address:
+def _address_of(request: HttpRequest, addresses: keys.Addresses) -> keys.CallAddress:
     names = keys.telling_headers(tuple(request.headers))
     return addresses[request.method, request.url, names, tuple(map(request.headers.__getitem__, names))]

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 
 @dataclass(slots=True, eq=False)
-class Span:
+class TimedCall:
     """One call. `ideal` is its place on the ideal clock, as of `working_since` if an attempt is under way.
 
     `follows` is when the previous call of its own thread or task ended. A cache hit has `recorded`: the evaluation
@@ -29,7 +29,7 @@ class Span:
     recorded: tuple[str, float, float] | None = None
 
 
-_previous: ContextVar[Span | None] = ContextVar("rolecast_previous_call", default=None)
+_previous: ContextVar[TimedCall | None] = ContextVar("rolecast_previous_call", default=None)
 
 
 class Timeline:
@@ -37,51 +37,51 @@ class Timeline:
 
     def __init__(self, run: bytes, started: float, clock: Callable[[], float]) -> None:
         self.run, self._started, self._clock = run.hex(), started, clock
-        self._spans: list[Span] = []
-        self._last_ended: Span | None = None
+        self._spans: list[TimedCall] = []
+        self._last_ended: TimedCall | None = None
 
-    def begin(self) -> Span:
+    def begin(self) -> TimedCall:
         """A call is made. It waits until `attempt`."""
         before = _previous.get()
         follows = before.ended if before is not None and before.run == self.run else None
-        span = Span(self.run, self._now(), follows or 0.0)
+        span = TimedCall(self.run, self._now(), follows or 0.0)
         span.ideal = self._place(span, span.began)
         self._spans.append(span)
         _previous.set(span)
         return span
 
-    def attempt(self, span: Span) -> None:
+    def attempt(self, span: TimedCall) -> None:
         """The request is sent."""
         span.working_since = self._now()
 
-    def discard(self, span: Span) -> None:
+    def discard(self, span: TimedCall) -> None:
         """The attempt failed, so its time does not count."""
         span.working_since = None
 
-    def keep(self, span: Span) -> None:
+    def keep(self, span: TimedCall) -> None:
         """The attempt's time so far counts, and the call waits again."""
         if (since := span.working_since) is not None:
             span.working_since = None
             span.ideal += self._now() - since
 
-    def end(self, span: Span) -> None:
+    def end(self, span: TimedCall) -> None:
         """The agent has control again: for good, or between two chunks of a stream."""
         self.keep(span)
         if span.ended is None:
             span.ended, self._last_ended = self._now(), span
 
-    def resume(self, span: Span) -> None:
+    def resume(self, span: TimedCall) -> None:
         """The agent asks for a stream's next chunk."""
         assert span.ended is not None
         now, span.follows = self._now(), span.ended
         span.ideal = span.ideal + now - span.ended if self._last_ended is span else self._place(span, now)
         span.working_since, span.ended = now, None
 
-    def notes(self, span: Span) -> dict[str, str]:
+    def notes(self, span: TimedCall) -> dict[str, str]:
         """What to store with a reply, for `replay`."""
         return {"run": self.run, "began": repr(span.began), "ended": repr(self._now())}
 
-    def replay(self, span: Span, duration_s: float, notes: Mapping[str, str]) -> None:
+    def replay(self, span: TimedCall, duration_s: float, notes: Mapping[str, str]) -> None:
         """The call is a cache hit."""
         if "run" in notes:
             span.recorded = (notes["run"], float(notes["began"]), float(notes["ended"]))
@@ -102,7 +102,7 @@ class Timeline:
                 reached, latest = max(reached, span.ideal), max(latest, ended)
         return max(reached, *open_at) if open_at else reached + max(0.0, now - latest)
 
-    def _place(self, span: Span, at: float) -> float:
+    def _place(self, span: TimedCall, at: float) -> float:
         reached = latest = 0.0
         for other in self._spans:
             if (ended := other.ended) is not None and ended <= at:
@@ -116,7 +116,7 @@ class Timeline:
         return self._clock() - self._started
 
 
-def _overlapped(a: Span, b: Span) -> bool:
+def _overlapped(a: TimedCall, b: TimedCall) -> bool:
     """Hits come back too fast to overlap now. Only within one evaluation does an overlap then mean anything."""
     if a is b or a.recorded is None or b.recorded is None:
         return False

@@ -21,7 +21,7 @@ from rolecast.calls.ports import Receipt
 from rolecast.core.errors import RolecastError
 from rolecast.runners.ray import cluster, wire
 from rolecast.runners.ray.placement import Berth
-from rolecast.runners.ray.worker import Worker
+from rolecast.runners.ray.worker import RayWorker
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class LoopRelay(Generic[T]):
 def actor_class() -> Any:
     """A dead worker is replaced, not restarted: its streams cannot be resumed, and it keeps nothing of value."""
     options = {"num_cpus": 1, "max_concurrency": 2, "scheduling_strategy": "SPREAD", "enable_task_events": False}
-    return ray.remote(**options)(Worker)  # type: ignore[call-overload]
+    return ray.remote(**options)(RayWorker)  # type: ignore[call-overload]
 
 
 class WorkerLink(Berth):

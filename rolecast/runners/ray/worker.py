@@ -30,7 +30,7 @@ from rolecast.runners.threads import Threads
 _SPINNING_S = 0.5
 
 
-class Worker:
+class RayWorker:
     """Ray calls `deliver` and `collect` on a thread each. The driver has at most one call of either in flight.
 
     No method may be async, or Ray would run them all on one thread.
