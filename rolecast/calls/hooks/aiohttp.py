@@ -18,6 +18,7 @@ from urllib.parse import urlencode
 from rolecast.calls.drivers import AsyncStream
 from rolecast.calls.effects import Trouble, Whole
 from rolecast.calls.hooks.dispatch import Patch, dispatch
+from rolecast.calls.roles.fallback import LivePassage
 from rolecast.calls.roles.passage import FRAMING, unseen
 from rolecast.providers import HttpRequest
 
@@ -70,14 +71,23 @@ class _Hook:
             within = address if session._base_url is None else address.relative()
             return original(method, within, **(options | own | {"json": None, "params": None}))
 
+        upstream: Any = None
+
         async def send(outgoing: HttpRequest) -> AsyncStream:
-            return _opened(await begin(outgoing, raise_for_status=False, auto_decompress=True))
+            nonlocal upstream
+            upstream = await begin(outgoing, raise_for_status=False, auto_decompress=True)
+            return _opened(upstream)
 
         if passage.direct:
             with unseen():
                 return await begin(passage.request)
         result = await passage.acall(send, self._classify)
-        response = self._response(session, method.upper(), url, headers, result)
+        is_verbatim = isinstance(passage, LivePassage) and passage.is_verbatim and not passage.reading.streamed
+        if is_verbatim and isinstance(result, Whole) and "content-encoding" not in upstream.headers:
+            response = upstream  # with its cookies and history, and at less cost than a new one
+            self._fill(response, result)
+        else:
+            response = self._response(session, method.upper(), url, headers, result)
         check = session.raise_for_status if options.get("raise_for_status") is None else options["raise_for_status"]
         if callable(check):
             await check(response)
@@ -140,6 +150,12 @@ class _Hook:
         response.reason = http.client.responses.get(result.status, "")
         response._headers = frozen(type(sent)(result.headers))
         response._raw_headers = tuple((k.encode("latin-1"), v.encode("latin-1")) for k, v in result.headers)
+        self._fill(response, result)
+        return response
+
+    def _fill(self, response: Any, result: Whole | AsyncStream) -> None:
+        """Give a response the body of `result` to read."""
+        loop = asyncio.get_running_loop()
         content = response.content = self._content(_NoFlowControl(), _BUFFER_BYTES, loop=loop)
         if isinstance(result, Whole):
             content.feed_data(result.body)
@@ -147,7 +163,6 @@ class _Hook:
         else:
             content.source = response._connection = _Connection(result, loop)
             response._closed = False
-        return response
 
 
 class _Connection:
@@ -208,7 +223,8 @@ class _NoFlowControl:
 
 def _opened(response: Any) -> AsyncStream:
     async def close() -> None:
-        response.close()  # a connection that was read to its end is back in the pool already, and stays open
+        if not response.content.at_eof():  # or else its connection is back in the pool already
+            response.close()
 
     headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.raw_headers]
     return AsyncStream(response.status, headers, response.content.iter_any(), close)

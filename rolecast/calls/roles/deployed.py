@@ -172,7 +172,7 @@ class Deployment:
             _say_untested(role, part)
             return None
         breaker = self._breakers.get((role, candidate)) or self._breakers.setdefault((role, candidate), Breaker())
-        return Pick(outgoing, breaker)
+        return Pick(outgoing, getattr(candidate, "model", candidate), breaker)
 
     def _count(self, handling: Handling) -> None:
         next(self._counters[handling])

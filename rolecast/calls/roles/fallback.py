@@ -57,9 +57,10 @@ class LiveCall:
 
 @dataclass(slots=True)
 class Pick:
-    """The request for a role's candidate, and the breaker that is told how it went."""
+    """The request for a role's candidate, whose name is `model`, and the breaker that is told how it went."""
 
     outgoing: providers.Rewritten
+    model: str
     breaker: Breaker
 
 
@@ -108,6 +109,11 @@ class LivePassage:
     def moved(self) -> bool:
         """Whether that goes to another provider, which must get nothing that the agent's client holds for its own."""
         return self.pick is not None and self.pick.outgoing.moved
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether the reply comes from the agent's own provider, and reaches the agent as it is."""
+        return self.pick is None or not (self.pick.outgoing.moved or self.pick.outgoing.translates)
 
     @property
     def direct(self) -> bool:
@@ -253,7 +259,11 @@ class _Attempt:
         return 300 <= (self._status or 0) < 400 and not (self._pick and self._pick.outgoing.moved)
 
     def _sent(self) -> providers.ModelRequest | None:
-        return self._pick.outgoing.outgoing if self._pick else self._passage.reading
+        """The request as sent, or the agent's own where its reply is read alike, which saves recognising it."""
+        reading = self._passage.reading
+        if self._pick is None or (self._passage.is_verbatim and not reading.streamed):
+            return reading
+        return self._pick.outgoing.outgoing
 
     def _new_reader(self) -> providers.Reader | None:
         named = {name.lower(): value for name, value in self._headers}
@@ -334,7 +344,7 @@ class _Attempt:
             passage.asked,
             self._request,
             passage.reading.model,
-            endpoint.model if endpoint else passage.reading.model,
+            self._pick.model if self._pick else passage.reading.model,
             endpoint.provider if endpoint else "",
             self._status,
             type(error).__name__ if error else inner_error,
