@@ -181,8 +181,9 @@ def test_asking_for_progress_changes_nothing():
     ids=repr,
 )
 def test_each_goal_gets_its_own_pick(objective, expected):
-    picks = [pick(LADDER, replay(LADDER, Auto(0.002), objective=objective, seed=seed)) for seed in range(9)]
-    assert picks.count(expected) >= 5  # under `within`, a fifth of seeds cannot tell, and keep the dearer
+    """The tolerance is so small that no search stops while it is in doubt, so every seed must agree."""
+    picks = [pick(LADDER, replay(LADDER, Auto(1e-5), objective=objective, seed=seed)) for seed in range(9)]
+    assert picks == [expected] * 9
 
 
 def test_relatives_that_share_their_luck_do_not_mislead_it_in_a_large_space():
