@@ -104,7 +104,7 @@ def _text_scorer(
     if given is None:
         model = choose_judge(casts)
         given = exact if model is None else judge(model, faults=True)
-    scorer = scorer_of(SimpleNamespace(eval_fn=given, labelled=False))
+    scorer = scorer_of(SimpleNamespace(eval_fn=given, labelled=False, models=models))
     if not isinstance(scorer, Grader):
         return scorer
     todays = {call.model for steps in casts for _, call in steps}
