@@ -53,20 +53,27 @@ def late(trial: Trial, request: HttpRequest) -> Passage | None:
 
 def _cast(trial: Trial, casting: Casting, asked: ModelRequest, program: Mapping[str, str] | None) -> Passage:
     """The passage of an LLM call, with its role's candidate in it."""
-    frames = stack.frames(casting.wanted) if program is None else ()
+    frames = _frames(casting, program) if casting.needs_frames else None
     role = None
+    fitting = None
     if not casting.rewrites:
         role = casting.holder(asked.model)
     elif asked.wants_text:
         if casting.listener is not None:
-            casting.listener(asked, frames)
-        elif len(fitting := casting.fitting(asked, frames)) == 1:
-            site = _site(casting.roles.get(fitting[0]), frames)
+            casting.listener(asked, frames or ())
+        elif len(fitting := casting.fitting(asked, frames or ())) == 1:
+            rule = casting.roles.get(fitting[0])
+            site = (rule and rule.site) or _site(rule, frames or _frames(casting, program))
             return _recast(trial, casting, asked, fitting[0], site, os.environ if program is None else program)
-        else:
-            trial.meter.warn(misfit(asked.model, stack.site(frames), fitting))
-            role = "other"  # named, or its cost would go to whichever role holds the same model
-    return _as_it_is(trial, asked, Origin(role, stack.site(frames)))
+    site = stack.site(frames or _frames(casting, program))
+    if fitting is not None:
+        trial.meter.warn(misfit(asked.model, site, fitting))
+        role = "other"  # named, or its cost would go to whichever role holds the same model
+    return _as_it_is(trial, asked, Origin(role, site))
+
+
+def _frames(casting: Casting, program: Mapping[str, str] | None) -> Frames:
+    return stack.frames(casting.wanted) if program is None else ()
 
 
 def _recast(
@@ -119,4 +126,4 @@ def _site(rule: Role | None, frames: Frames) -> str | None:
     if rule is None:
         return stack.site(frames)
     callers = (frame for frame in frames if frame.file and rule.caller and stack.is_caller(frame, rule.caller))
-    return rule.site or next((frame.site for frame in callers), None) or stack.site(frames)
+    return next((frame.site for frame in callers), None) or stack.site(frames)

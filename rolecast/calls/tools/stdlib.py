@@ -7,7 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from rolecast import providers
-from rolecast.calls.hooks.dispatch import Patch, dispatch
+from rolecast.calls.hooks.children import CALLED_IN_CHILD
+from rolecast.calls.hooks.dispatch import InChild, Patch, dispatch
 from rolecast.calls.tools.passages import Ended
 from rolecast.providers import HttpRequest
 
@@ -26,6 +27,8 @@ def patches(module: ModuleType) -> Iterator[Patch]:
 def _request(original: Callable[..., Any], connection: Any, args: Any, kwargs: Any) -> Any:
     given = dict(zip(_POSITIONAL, args, strict=False)) | kwargs
     dispatcher = dispatch(given["method"], given["url"])
+    if isinstance(dispatcher, InChild) and getattr(dispatcher.passage(_described(connection, given)), "refusal", None):
+        raise ConnectionRefusedError(CALLED_IN_CHILD)
     if dispatcher is None or (trial := dispatcher.owner) is None or trial.guard is None:
         return original(*args, **kwargs)
     request = _described(connection, given)
