@@ -25,14 +25,13 @@ _MODEL_KEY = re.compile(r"model|llm|deployment", re.IGNORECASE)
 def blinded(expected: object, actual: object, models: Collection[str]) -> tuple[Any, Any]:
     """Both outputs, without models' names and replies' metadata. An output that has none is returned as it is.
 
-    `models` are those that were called to make `actual`. A key such as `model` is removed from both outputs if it names
-    one of them, so that the model of a car stays. If no call is known, `model_name` is removed from a dict, as
-    frameworks use that key.
+    `models` are those that may have made either output. A key such as `model` is removed from both if it names one of
+    them, so that the model of a car stays. If none is known, `model_name` is removed from a dict, as frameworks use
+    that key.
     """
     pair = (expected, actual)
     data = list(map(_opened, pair))
-    # A provider's reply may add a date to the name that was asked for.
-    hidden = _METADATA | {key for key, name in _named(data) if any(name in m or m in name for m in models)}
+    hidden = _METADATA | {key for key, name in _named(data) if any(_is_same_model(name, model) for model in models)}
     if not models and not isinstance(actual, str):
         hidden |= {"model_name"}
     kept = [_without(each, hidden) for each in data]
@@ -40,6 +39,12 @@ def blinded(expected: object, actual: object, models: Collection[str]) -> tuple[
         given if new is old or new == old else new for given, old, new in zip(pair, data, kept, strict=True)
     )
     return first, second
+
+
+def _is_same_model(name: str, model: str) -> bool:
+    """A framework may put its provider before the name that was asked for, and a reply may add a date to it."""
+    short, long = sorted((name, model), key=len)
+    return re.fullmatch(rf"(?:.*[/:])?{re.escape(short)}(?:[-@:].*)?", long) is not None
 
 
 def _opened(output: object) -> Any:

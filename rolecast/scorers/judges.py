@@ -11,8 +11,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self, TypeVar
 
 from rolecast.core.choice import Choice, holds
 from rolecast.core.errors import ConfigError, RolecastError
@@ -91,11 +91,13 @@ def rubric(model: str | Choice, criteria: str | Sequence[str] | Mapping[str, str
 class Grader:
     """What the three share: a model, and one way to put a question to it.
 
-    `unlabelled` is set for a search with no labels, in which the expected answer is today's output.
+    A search sets the last two fields. `unlabelled` says that the expected answer is today's output, and `candidates`
+    are the models whose names must be kept from the judge.
     """
 
     model: str | Choice
     unlabelled: bool = field(default=False, kw_only=True)
+    candidates: tuple[str, ...] = field(default=(), kw_only=True)
     needs_expected: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -106,7 +108,8 @@ class Grader:
     def _fingerprint(self) -> str:
         """The scorer's version. A change to the questions below must change it too."""
         model = self.model.key if isinstance(self.model, Choice) else self.model
-        settings = {name: value for name, value in vars(self).items() if name not in ("unlabelled", "faults")}
+        left_out = ("unlabelled", "candidates", "faults")
+        settings = {name: value for name, value in vars(self).items() if name not in left_out}
         prompts = [_PROMPT, _NO_NEW_FAULT] if vars(self).get("faults") else [_PROMPT]
         return json.dumps([type(self).__name__, settings | {"model": model}, *prompts], sort_keys=True)
 
@@ -118,6 +121,14 @@ class Grader:
             "so its score may be too high. Use a judge that is no candidate."
         )
         return [warning] if roles else []
+
+    def _in_search(self, models: Mapping[str, Iterable[object]], labelled: bool) -> Self:
+        names = {name for listed in models.values() for one in listed if (name := _model_name(one))}
+        return replace(self, unlabelled=not labelled, candidates=tuple(sorted(names)))
+
+    def _blinded(self, expected: object, actual: object, calls: Sequence[TracedCall] = ()) -> tuple[Any, Any]:
+        called = (call.model for call in calls if call.purpose == "agent")
+        return blinded(expected, actual, {*self.candidates, *called})
 
     async def same_text(self, where: str, todays: str, new: str) -> bool:
         """Whether a long argument of a tool call, such as the body of a mail, is as good as today's."""
@@ -172,12 +183,12 @@ class Judge(Grader):
         self, expected: object, actual: object, input: object = None, calls: Sequence[TracedCall] = ()
     ) -> bool:
         if self.faults:
-            return await self._has_no_new_fault(*_blinded(expected, actual, calls), input)
+            return await self._has_no_new_fault(*self._blinded(expected, actual, calls), input)
         if expected is None and self.unlabelled:
             expected = ""
         if expected is None and input is None and self.criteria == _AGREES:
             raise ConfigError("The judge needs an expected answer or the input to grade by, and was given neither.")
-        expected, actual = _blinded(expected, actual, calls)
+        expected, actual = self._blinded(expected, actual, calls)
         references = accepted(expected, self.any_of)
         if not (output := answer_text(actual, references[0])).strip():
             return expected is not None and any(not answer_text(reference).strip() for reference in references)
@@ -215,7 +226,7 @@ class Prefer(Grader):
     ) -> float:
         if expected is None and not self.unlabelled:
             raise ConfigError("prefer needs an expected answer to compare with. With no labels, give Problem inputs=.")
-        expected, actual = _blinded(expected, actual, calls)
+        expected, actual = self._blinded(expected, actual, calls)
         if self.unlabelled and is_respelt(expected, actual):
             return 0.0
         ours = answer_text(actual).strip()
@@ -246,7 +257,7 @@ class Rubric(Grader):
     async def __call__(
         self, expected: object, actual: object, input: object = None, calls: Sequence[TracedCall] = ()
     ) -> float | dict[str, float]:
-        output = answer_text(_blinded(None, actual, calls)[1])
+        output = answer_text(self._blinded(None, actual, calls)[1])
         met = [bool(output.strip()) and await self._meets(criterion, input, output) for criterion in self.criteria]
         share = met[0] if len(met) == 1 else sum(met) / len(met)
         return {"rubric": share, **dict(zip(self.names, met, strict=True))} if self.names else share
@@ -260,10 +271,6 @@ class Rubric(Grader):
 def _model_name(candidate: object) -> str:
     name = candidate.get("model") if isinstance(candidate, Mapping) else getattr(candidate, "model", candidate)
     return name if isinstance(name, str) else ""
-
-
-def _blinded(expected: object, actual: object, calls: Sequence[TracedCall]) -> tuple[Any, Any]:
-    return blinded(expected, actual, {call.model for call in calls if call.purpose == "agent"})
 
 
 def _shows_thinking(output: object) -> bool:

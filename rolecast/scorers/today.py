@@ -1,10 +1,9 @@
-"""How a built-in scorer grades in a search with no labels, where the expected answer is today's output."""
+"""Fits a built-in scorer to the search that it grades, above all to one with no labels."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Protocol
 
 from rolecast.scorers.judges import Grader
@@ -17,19 +16,20 @@ class Graded(Protocol):
 
     eval_fn: Callable[..., Any]
     labelled: bool
+    models: dict[str, tuple[Any, ...]]
 
 
 def scorer_of(problem: Graded) -> Callable[..., Any]:
-    """The function that grades `problem`'s outputs. It is `problem.eval_fn` itself if there are labels.
+    """The function that grades `problem`'s outputs.
 
     Without labels, `exact` wants the output spelt as today's is, since the agent's caller may look it up. A user who
     has set `verbatim` or `case_sensitive` keeps that choice. A judge, too, fails a label that is spelt differently.
+    With or without labels, a judge learns the candidates' names, so that it can be kept from seeing them.
     """
     scorer = problem.eval_fn
-    if problem.labelled:
-        return scorer
-    if unwrapped(scorer) is exact and not getattr(scorer, "keywords", {}).keys() & {"verbatim", "case_sensitive"}:
-        scorer = functools.partial(scorer, verbatim=True)
     if isinstance(scorer, Grader):
-        scorer = replace(scorer, unlabelled=True)
-    return scorer
+        return scorer._in_search(problem.models, problem.labelled)
+    has_chosen = getattr(scorer, "keywords", {}).keys() & {"verbatim", "case_sensitive"}
+    if problem.labelled or unwrapped(scorer) is not exact or has_chosen:
+        return scorer
+    return functools.partial(scorer, verbatim=True)

@@ -9,6 +9,7 @@ import tomllib
 import pytest
 
 from rolecast.replay.proof_price import NOISY, STEADY, Workload, choose_margin
+from tests.searching import cli
 
 INIT = ("init", "--agent", "desk.bot:answer", "--inputs", "rows.txt")
 CORRECT = '{"verdict": "correct"}'
@@ -85,8 +86,6 @@ def test_the_narrow_margin_is_chosen_only_where_rows_and_money_are_ample(rows, r
 
 
 def test_a_role_that_is_deleted_from_the_models_stays_as_it_is(project, tmp_path):
-    from tests.searching import cli
-
     folder = project(rows=12)
     cli("init", "--agent", "support.bot:answer", "--inputs", "tickets.jsonl", cwd=folder)
     path = folder / "search.toml"
@@ -100,6 +99,27 @@ def test_an_estimate_gives_the_whole_cost_whatever_the_budget(start, here):
     estimate = json.loads(here("run", "--estimate", "--budget-usd", 1, "--json"))
     assert estimate["search"]["cost_usd"][1] > estimate["budget_usd"] == 1
     assert "The budget of $1.00 may stop the search" in here("run", "--estimate", "--budget-usd", 1)
+
+
+STATE = """
+from desk.bot import ask
+
+def answer(text):
+    return {"reply": ask(text), "model": "openai:gpt-4o-2024-08-06"}
+"""
+
+
+def test_no_request_of_the_judge_names_a_model(here, provider, tmp_path):
+    (tmp_path / "desk/state.py").write_text(STATE)
+    wording = itertools.count()
+    provider.reply = lambda model, prompt: CORRECT if '"verdict"' in prompt else f"{LETTER} {next(wording)}"
+    try:
+        here("init", "--agent", "desk.state:answer", "--inputs", "tickets.txt")
+        here("run")
+    finally:
+        sys.modules.pop("desk.state", None)
+    judged = [prompt for _, prompt in provider.requests if '"verdict"' in prompt]
+    assert len(judged) > 20 and not any("gpt" in prompt for prompt in judged)
 
 
 CREW = """

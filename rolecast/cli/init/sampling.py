@@ -24,7 +24,7 @@ from rolecast.replay.proof_price import NOISY, STEADY
 from rolecast.report.notation import printable
 from rolecast.scorers import choosing, judge
 from rolecast.scorers.actions import has_long_text
-from rolecast.scorers.answers import as_data
+from rolecast.scorers.answers import answer_text, as_data
 from rolecast.verdict.sizes import rows_for_proof
 
 SAMPLE = 8  # a branch that three inputs in ten take is then seen 94 times in 100
@@ -114,9 +114,9 @@ class Sampler:
             return
 
         async def grade(pair: int) -> bool:
-            reference = texts[pair % len(texts)]
-            answer = texts[(pair + 1) % len(texts)]
-            return await judge(model)._ask_for_faults(chosen[pair % len(chosen)], reference, answer)
+            grader = judge(model)._in_search({name: [role.model] for name, role in found.items()}, labelled=False)
+            shown = grader._blinded(texts[pair % len(texts)], texts[(pair + 1) % len(texts)])
+            return await grader._ask_for_faults(chosen[pair % len(chosen)], *map(answer_text, shown))
 
         try:
             graded = self._discover(grade, [0, 1])
