@@ -180,3 +180,16 @@ async def test_agents_of_many_shapes_have_their_calls_on_new_inputs_swapped(tmp_
                 await (run(given) if inspect.iscoroutinefunction(run) else asyncio.to_thread(run, given))
     is_a_new_branch = shape == "a_value_that_no_input_has_varied_yet"  # no tested customer was on the free plan
     assert applied.counts.untouched == len(UNSEEN) * is_a_new_branch
+
+
+async def test_a_saved_router_keeps_the_record(chat, tmp_path):
+    bot = Bot(chat)
+    dataset = [(row, "b") for row in ROWS]
+    roles = {"triage": rolecast.Role("a", "triage")}
+    problem = rolecast.Problem(bot.triage, {"triage": ["b"]}, dataset, str.__eq__, roles=roles, version="1")
+    async with rolecast.Engine(model_prices=PRICES) as engine:
+        (await engine.route(problem)).save(tmp_path / "router.json")
+    with rolecast.apply(tmp_path / "router.json"):
+        assert bot.triage("x") == "b"
+        bot.system = lambda text: "Write a poem."
+        assert bot.triage("x") == "a"
