@@ -93,5 +93,5 @@ class Plan:
             self.objective.metric,
             tuple(each.metric for each in self.objective.require if each.metric not in BUILT_IN),
             problem.tools,
-            comparison(problem),
+            comparison(problem, self.objective.limits),
         )

@@ -27,6 +27,7 @@ _NEAR_BEST = 0.3  # of the best contender's value for its price; one with less w
 _HOPE_AT_AMPLE = 0.3  # asked for once the spend equals the baseline's cost on `ample_rows`
 _LEAST_STEP = 8
 _GROWTH = 0.08  # each step adds this share of the rows so far, which bounds both the overshoot and the looks
+_LAST_STEPS = 8  # the rows that a proof is still expected to need are asked for in at least so many steps
 _PATIENCE = 10  # an arm is given up once it has lost this many cells to its provider, plus one for each score
 
 
@@ -152,6 +153,9 @@ class Match:
                 return
             for contender in chosen:
                 step = max(_LEAST_STEP, int(_GROWTH * contender.rows), min(context.slots // 2, contender.rows // 4))
+                # Rows that are asked for past the end of a proof are wasted, so the steps shrink as it comes near.
+                if left := max(test.rows() or 0 for test in (*contender.tests, *contender.conditions)):
+                    step = min(step, max(_LEAST_STEP, left // _LAST_STEPS))
                 for order in self._orders(contender.arm):
                     rows = list(islice(self._unasked(contender.arm, order), step))
                     yield Evaluate([contender.arm, self._baseline], rows)

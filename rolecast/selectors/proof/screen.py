@@ -38,6 +38,7 @@ _GROWTH = 0.4  # each round adds this share to the money spent
 _LEADERS = 4  # in a large space, the neighbours of so many arms are considered each round
 _DRAWS = 600
 _HUMILITY = 1.25  # posterior draws are this much too wide, so that an unlucky start writes no arm off
+_LEAN = 0.2  # how far a bet leans from the likely mean towards the least that could be proven
 _FEW = 2  # contenders that can be run to the end without the spend running away
 _SETTLED = 0.05  # the screen ends once the best few contenders lack no more than this share of all there is to gain
 _LEAST_VALUE = 0.01  # of `worth`: for less, the error stays in the purse
@@ -222,7 +223,7 @@ class Screen:
             least = float(mean_needed(-math.log(share * self._stakes.left), square, max(1, self._size - self._start)))
             # Twice the right bet gains nothing, and a contender was chosen partly for its luck. So the bet leans low.
             likely = max(least, min(float(rivals.gap[row]), 0.0) + rivals.margin)
-            bets[arm] = best_bet(math.sqrt(least * likely), square)
+            bets[arm] = best_bet(least**_LEAN * likely ** (1 - _LEAN), square)
         return self._stakes.placing(shares, bets, self._start, terms)
 
     @property
