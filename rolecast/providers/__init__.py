@@ -4,7 +4,7 @@ Each wire format has a package, which reads its requests and replies into the va
 from those. `recognition` picks the package for a live request, and `bodies` for a body from a trace or a log.
 `rewriting` puts a candidate into a request, by the facts in `profiles.toml`.
 
-Other packages import the names below, and the modules `faults`, `pricing` and `suggest`.
+Other packages import the names below, and the modules `catalogue`, `end_dates`, `faults`, `pricing` and `suggest`.
 """
 
 from rolecast.providers.bodies import read_reply, read_request

@@ -121,6 +121,11 @@ def usual(provider: str, environ: Mapping[str, str]) -> str:
     return address
 
 
+def makers_with_keys(environ: Mapping[str, str]) -> list[str]:
+    """The makers whose usual variables hold a key."""
+    return [name for name, maker in _MAKERS.items() if any(environ.get(key, "").strip() for key in maker.key_variables)]
+
+
 def find_key(choice: Choice, variables: tuple[str, ...], environ: Mapping[str, str]) -> tuple[str, str]:
     """The first of `variables` that is set, and its value."""
     for variable in variables:

@@ -89,6 +89,13 @@ def find(model: str, provider: str | None) -> Listing | None:
     return None
 
 
+def listings(seller_id: str) -> list[Listing]:
+    """Every model of one seller."""
+    from genai_prices.data import providers as everyone
+
+    return [Listing(seller, entry, True) for seller in everyone if seller.id == seller_id for entry in seller.models]
+
+
 def _serves(seller: Provider, provider: str) -> bool:
     if provider in _RESELLERS:
         return seller.id == _RESELLERS[provider]

@@ -18,7 +18,7 @@ from rolecast.core.errors import ConfigError, unknown
 # Tokens of thinking for each effort, on the models that take a budget. Claude's least is 1,024.
 BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 32000}
 
-# A gateway or a cloud may put its own prefix first: openai/gpt-5, us.anthropic.claude-opus-5, ft:gpt-4.1:acme.
+# A gateway or a cloud may put its own prefix first: openai/gpt-5.4, us.anthropic.claude-opus-5, ft:gpt-5.4:acme.
 _START = r"(?:^|[/.:])"
 _NEWEST = (99, 0)
 _CONDITIONS = ("since", "before", "names", "except", "source")
