@@ -41,6 +41,7 @@ def replay(
     from rolecast.inputs.table import read_table
     from rolecast.providers.pricing import Prices
     from rolecast.replay.replay import replay as play
+    from rolecast.report.next_steps import Commands
     from rolecast.report.text import print_summary
     from rolecast.selectors.registry import make_selector, method_name
 
@@ -64,7 +65,7 @@ def replay(
     if json:
         options.print_json({"runs": runs})
     elif seeds == 1:
-        print_summary(replace(found, method=method_name(chosen)))
+        print_summary(replace(found, method=method_name(chosen)), details=True, commands=Commands(kept=False))
     else:
         _print_overview(recorded, runs)
     raise typer.Exit(int(all(run["stop_reason"] == "failing" for run in runs)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+import sys
 from dataclasses import asdict
 from json import dumps
 from pathlib import Path
@@ -16,6 +18,8 @@ from rolecast.core.results import plain
 
 if TYPE_CHECKING:
     from rolecast.engine.results import Results
+
+Details = Annotated[bool, Option("--details", help="After the summary, print the ranking, the rivals and the errors.")]
 
 
 def report(
@@ -36,6 +40,7 @@ def report(
     traces: Annotated[
         Path | None, Option(help="Write the runs and calls of the pick, or of what --explain names, as JSON Lines.")
     ] = None,
+    details: Details = False,
     json: options.Json = False,
 ) -> None:
     """Show, explain or export a stored search."""
@@ -58,8 +63,8 @@ def report(
     if traces:
         _write_traces(results, models, traces)
     written = [str(path) for path in (html, csv, yaml, litellm, traces) if path]
-    if json or not (written or explanation):
-        show(results, json, **options.given(explanation=plain(explanation)))
+    if json or details or not (written or explanation):
+        show(results, json, details=details, search=search, **options.given(explanation=plain(explanation)))
     if explanation and not json:
         typer.echo(f"{assignment(explanation.models)}\n{printable(explanation.text)}")
     if written and not json:
@@ -87,12 +92,24 @@ def export(
         typer.echo(f"Wrote {results.evaluations:,} evaluations to {table}.")
 
 
-def show(results: Results, json: bool, **more: object) -> None:
-    """Print results as the summary, or as JSON with `more` keys."""
+def show(results: Results, json: bool, *, details: bool = False, search: str | None = None, **more: object) -> None:
+    """Print results as the summary, or as JSON with `more` keys. `search` is the id that the user gave, if any."""
+    from rolecast.report.next_steps import Commands
+
     if json:
         options.print_json(results.to_dict() | more)
-    else:
-        results.print_summary()
+        return
+    opener = results._report_command(search)
+    results._print_summary(None, details=details, commands=Commands(opener, _run_command(), kept=bool(opener)))
+
+
+def _run_command() -> str | None:
+    """The `rolecast run` that this process was started with, unless it has a URL, which may hold a password."""
+    words = sys.argv[1:]
+    if words[:1] != ["run"] or any("://" in word for word in words):
+        return None
+    # With `--fresh` the next run would pay for every score again.
+    return shlex.join(["rolecast", *(word for word in words if word not in ("--fresh", "--estimate"))])
 
 
 def _load(store: str, search: str | None, tenant: str | None) -> Results:

@@ -11,7 +11,7 @@ import typer
 from typer import Option
 
 from rolecast.cli import options, session, tool_flag
-from rolecast.cli.report import show
+from rolecast.cli.report import Details, show
 from rolecast.cli.target import Setup, load_method, load_target
 
 
@@ -55,6 +55,7 @@ def run(
     assumed_output_tokens: options.AssumedOutputTokens = None,
     ray: Annotated[bool, Option("--ray", help="Evaluate on the Ray cluster at RAY_ADDRESS, or a local one.")] = False,
     estimate: Annotated[bool, Option("--estimate", help="Only run a small paid pilot, and say the cost.")] = False,
+    details: Details = False,
     json: options.Json = False,
 ) -> None:
     """Search for the best combination. Running it again resumes."""
@@ -96,7 +97,7 @@ def run(
     if estimate:
         raise typer.Exit(_estimate(setup, json))
     results, code = session.search(setup, json_logs=json)
-    show(results, json)
+    show(results, json, details=details)
     raise typer.Exit(code)
 
 

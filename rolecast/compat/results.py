@@ -92,7 +92,7 @@ class SelectionResults:
         return len(self.results)
 
     def __str__(self) -> str:
-        self.findings.print_summary(text := StringIO())
+        self.findings.print_summary(text := StringIO(), details=True)
         return text.getvalue()
 
     def get_best(self, attribute: str | None = None) -> ModelResult | None:
@@ -110,7 +110,7 @@ class SelectionResults:
 
     def print_summary(self) -> None:
         """Print the decision, the ranking, the spend and any errors."""
-        self.findings.print_summary()
+        self.findings.print_summary(details=True)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write one row per combination, in rank order."""

@@ -71,6 +71,18 @@ class Unmet:
 
 
 @dataclass(frozen=True, slots=True)
+class ModelEnd:
+    """The `model` of a `role`, which its provider shuts down on an ISO `date`."""
+
+    role: str
+    model: str
+    date: str
+
+    def __str__(self) -> str:
+        return f"The shutdown date of {self.model} (role {self.role}) is {self.date}."
+
+
+@dataclass(frozen=True, slots=True)
 class Decision:
     """What may be said of the pick. `claim` is the sentence that `status` and `chance` are about.
 
@@ -85,7 +97,8 @@ class Decision:
     `reason` says in a sentence what the status rests on, or what it lacks. `rows` are the distinct datapoints behind
     it. Under `match`, `margin` is the smallest margin proven and `saving` the share of the baseline's cost saved:
     by the pick once there is a proof, and until then by the contender. The saving is measured and not proven: it has
-    a 95 % `saving_interval`, from `saving_rows` datapoints. After `payback_runs` runs it has paid for the search.
+    a 95 % `saving_interval`, from `saving_rows` datapoints, and comes to `saving_usd` a run. After `payback_runs` runs
+    it has paid for the search.
 
     `unmet` lists the conditions that keep the claim from being proven, and is empty when it is. Where each row passes
     or fails, the pick `passed` so many of the `rows`, and the baseline `baseline_passed`. The baseline failed on
@@ -95,6 +108,14 @@ class Decision:
 
     `scope` is `runs` where whole runs were compared. It is `steps` where runs were cut short at a held action or
     replayed from a log, and the advice is then to start a rollout, never to ship.
+
+    `compared_with` says what an output was graded against: your `labels`, a `rerun` of today's setup, a `replay` of a
+    log's calls, or the `log` alone, because today's model is shut down. It is `judged` if an LLM graded it. `limits`
+    are the last sentences of a proven claim, which say what it does not cover.
+
+    `ending` lists today's and the pick's models that had been shut down, or were to be within 90 days, when the search
+    ran. A move is `forced` if today's setup cannot be kept. The pick is then a replacement, whose saving is negative if
+    it costs more; a rollout of it needs `max_cost_ratio`, if that is set.
     """
 
     status: Literal["proven", "likely", "open", "none"]
@@ -120,6 +141,13 @@ class Decision:
     controls_caught: int = 0
     rare_labels: tuple[str, ...] = ()
     kept_roles: tuple[str, ...] = ()
+    saving_usd: float | None = None
+    compared_with: Literal["labels", "rerun", "replay", "log"] = "labels"
+    judged: bool = False
+    limits: tuple[str, ...] = ()
+    ending: tuple[ModelEnd, ...] = ()
+    forced: bool = False
+    max_cost_ratio: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,12 +155,14 @@ class Comparison:
     """The pick's score minus `other`'s, with a 95 % interval from pairing them on the `n` datapoints that both have.
 
     `difference` is the mean over those datapoints, unless the method gave its own estimates: then it is theirs.
+    `observed` has the pick's mean score on those datapoints, and then the other's.
     """
 
     other: Combo
     difference: float
     interval: tuple[float, float]
     n: int
+    observed: tuple[float, float] = (0.0, 0.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +194,8 @@ class Findings:
 
     `bounds` are the ceilings and the bounds of `require`, in words. Without `labelled` rows, a score is agreement
     with the baseline. `by_slice` has the figures of the pick, the baseline and the contender, by tag and value.
+    Each of those is on its own rows. `slice_comparisons` sets the pick against the baseline on the rows that both ran,
+    or against the contender if the pick is the baseline or there is none.
 
     `spent_by_purpose` adds up to `spent_usd`. It has those of these that cost anything: `candidates` (the runs that
     were scored, the baseline's included), `references` (today's runs that gave the expected answers), `judge`,
@@ -198,6 +230,7 @@ class Findings:
     max_cost_usd: float | None = None
     max_latency_s: float | None = None
     spent_by_purpose: dict[str, float] = field(default_factory=dict)
+    slice_comparisons: dict[str, dict[str, Comparison]] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as dicts, lists and scalars."""

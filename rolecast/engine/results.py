@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 from rolecast.actors.failures import FailureLog
@@ -15,11 +17,13 @@ from rolecast.core.results import Combo, Findings, plain
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.traces import Trace
 from rolecast.engine.grounds import for_proof, outdated_grounds
+from rolecast.report.next_steps import Commands
 from rolecast.store.catalogue import stored_search
 from rolecast.store.evidence import StoredEvidence
 from rolecast.store.location import Location, locate
 from rolecast.store.reader import History, SearchReader, Spend
 from rolecast.store.records import Ending, SearchRow, Spec
+from rolecast.store.sqlite_file import SqliteFile
 from rolecast.verdict.decision import Study
 from rolecast.verdict.findings import sum_up
 from rolecast.verdict.grounds import Grounds
@@ -27,6 +31,8 @@ from rolecast.verdict.slices import slice_up
 
 if TYPE_CHECKING:
     from rolecast.explain.stored import StoredAccounts
+
+_USUAL_STORE = "rolecast.db"  # what the commands open unless they are given another
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,15 +80,37 @@ class Results(Findings):
             raise ConfigError("models must map each role to one of its candidates, as results.best.models does.")
         return self._evidence.reader.spec.space.find({role: str(candidate) for role, candidate in models.items()})
 
-    def print_summary(self, file: TextIO | None = None) -> None:
-        """Print the decision, the ranking, the spend and any errors."""
+    def print_summary(self, file: TextIO | None = None, *, details: bool = False) -> None:
+        """Print what to do, what changes, what it saves, how we know and what was not checked, on one screen.
+
+        With `details`, the ranking, the closest rivals, metrics, slices and tracebacks follow.
+        """
+        self._print_summary(file, details=details, commands=Commands())
+
+    def _print_summary(self, file: TextIO | None, *, details: bool, commands: Commands) -> None:
         from rolecast.report.text import print_summary
 
         try:
             account = self._accounts().account()
         except StoreError:  # the figures are all here, and are worth printing without the store
             account = Account()
-        print_summary(self, file, account)
+        print_summary(self, file, account, details=details, commands=self._for_its_agent(commands))
+
+    def _report_command(self, search_id: str | None) -> str | None:
+        """The command that opens this search from the current folder, or `None` if its store is in memory."""
+        reader = self._evidence.reader
+        store = str(reader.location)
+        if isinstance(reader.location, SqliteFile):
+            if (path := reader.location.path) is None:
+                return None
+            store = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+        words = ["rolecast", "report", *[store] * (store != _USUAL_STORE)]
+        for flag, value in (("--tenant", reader.spec.tenant), ("--search", search_id)):
+            words += [flag, value] if value else []
+        return shlex.join(words)
+
+    def _for_its_agent(self, commands: Commands) -> Commands:
+        return replace(commands, takes_models=not self._evidence.reader.spec.rules)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints, as dicts, lists and scalars. It reads the store, for usage, changes and losses."""
@@ -150,6 +178,11 @@ def assemble(
         stop_reason=ending.stop_reason,
     )
     known: dict[str, Any] = {
+        "decision": replace(
+            findings.decision,
+            compared_with=_compared_with(spec, grounds),
+            judged=grounds.judged or "judge" in by_purpose,
+        ),
         "stop_detail": ending.stop_detail,
         "resumed_usd": ending.resumed_usd,
         "budget_usd": spec.budget_usd,
@@ -162,6 +195,12 @@ def assemble(
         ),
     }
     return Results(**vars(findings) | known, _evidence=StoredEvidence(reader))
+
+
+def _compared_with(spec: Spec, grounds: Grounds) -> Literal["labels", "rerun", "replay", "log"]:
+    if grounds.from_log:
+        return "log"
+    return "replay" if spec.replayed else "labels" if spec.labelled else "rerun"
 
 
 def _by_purpose(spec: Spec, spend: Spend, reader: SearchReader) -> dict[str, float]:

@@ -9,31 +9,32 @@ import math
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from rolecast.core.explanations import Account, Change
-from rolecast.core.results import Combo, Comparison, Failure, Findings, StopReason
+from rolecast.core.explanations import Change
+from rolecast.core.results import Combo, Comparison, Decision, Failure, Findings, StopReason
 from rolecast.core.stakes import ERROR
-from rolecast.report.notation import Scale, counted, dollars, duration, per_thousand
+from rolecast.report.notation import Scale, counted, dollars, duration, per_thousand, split_dollars
+from rolecast.verdict.wording import percent
 
 # These say why the spending stopped, and leave it to the decision what that showed.
 _STOPS: dict[StopReason, str] = {
-    "complete": "the method ran its course",
-    "confident": "the method saw no need to go on",
-    "inconclusive": "the method expected no more from this dataset",
-    "budget": "the budget ran out",
-    "stopped": "cut short",
-    "failing": "it kept failing",
-    "provider": "a provider could not serve it",
-    "unpriced": "a call had no known price",
-    "unfinished": "not yet, as it is still running or was interrupted",
+    "complete": "The search ran to its end.",
+    "confident": "The search stopped early: more runs were unlikely to change the pick.",
+    "inconclusive": "The search stopped early: more runs on these inputs were unlikely to settle it.",
+    "budget": "The search stopped because the budget ran out.",
+    "stopped": "The search was stopped before its end.",
+    "failing": "The search stopped because its runs kept failing.",
+    "provider": "The search stopped because a provider could not serve it.",
+    "unpriced": "The search stopped because a call had no known price.",
+    "unfinished": "The search has not finished: it is still running, or was interrupted.",
 }
-_CUT_SHORT = ("stopped", "failing", "provider", "unpriced", "unfinished")
-_SOURCES = {"agent": "The agent", "eval_fn": "eval_fn", "provider": "The provider"}
+CUT_SHORT = ("stopped", "failing", "provider", "unpriced", "unfinished")
+_SOURCES = {"agent": "The agent", "eval_fn": "The scorer (eval_fn)", "provider": "The provider"}
 _PURPOSES = {
-    "candidates": "scored runs",
+    "candidates": "the runs",
     "references": "today's outputs",
     "judge": "the judge",
     "controls": "checking the judge",
-    "selector": "the method's own calls",
+    "selector": "choosing what to try",
     "unattributed": "calls outside any run",
 }
 _FEW_SHARED = 10
@@ -57,59 +58,73 @@ def as_shown(findings: Findings) -> Findings:
 
 
 def headline(findings: Findings) -> str:
-    """The decision's status and its claim, word for word."""
-    decision = findings.decision
-    match decision.status:
-        case "proven":
-            return f"Proven: {decision.claim} ({counted(decision.rows, 'datapoint')}, {ERROR:.0%} error)"
-        case "likely":
-            return f"Likely: {decision.claim} ({min(math.floor(100 * decision.chance + 1e-9), 99)}% chance)"
-        case "open":
-            return f'Open: this is not yet shown: "{decision.claim}"'
-        case "none":
-            return f"No pick: {decision.claim}"
+    """What to do, after the decision's status. Only a proof on whole runs advises shipping."""
+    decision, keeps = findings.decision, keeps_baseline(findings)
+    if decision.status == "none":
+        return f"No pick: {decision.claim} Do not change any model on this result."
+    if decision.status == "open":
+        if decision.forced:
+            return "Open: today's setup cannot be kept, and no replacement has passed yet."
+        if decision.unmet:
+            return "Open: change nothing yet. A problem keeps this search from giving advice."
+        if findings.goal.startswith("match"):
+            return "Open: keep today's setup for now. No cheaper one has passed the test yet."
+        return (
+            "Open: "
+            + ("keep today's setup for now." if keeps else "do not choose yet.")
+            + " The result is not settled."
+        )
+    lead = decision.status.capitalize()
+    if keeps:
+        return f"{lead}: keep today's setup. Of all those tried, it is the one that suits your goal."
+    if decision.scope == "steps":
+        return f"{lead}: start a rollout of the pick below. Only single steps were tested."
+    if decision.status == "likely":
+        return "Likely: choose the pick below. It suits your goal best on these inputs."
+    if decision.forced:
+        return "Proven: ship the pick below, in place of the models that are shut down."
+    return f"Proven: ship the pick below. It {'costs less, and ' * findings.goal.startswith('match')}passed the test."
+
+
+def confidence(decision: Decision) -> str:
+    """How sure an advised claim is, rounded down."""
+    chance = 1 - ERROR if decision.status == "proven" else min(decision.chance, 0.99)
+    return percent(chance)
 
 
 def grounds(findings: Findings) -> list[str]:
-    """What an open question lacks and what would settle it, or why there is no pick. Else what the advice rests on."""
+    """The claim word for word, and what it rests on or lacks."""
     decision = findings.decision
-    if decision.status == "open":
-        is_explained = decision.unmet and decision.more_rows is None  # the reason says what to do
-        return [f"{decision.reason} {'' if is_explained else _settling(findings)}".strip()]
-    if decision.status != "none":
-        return [decision.reason] if decision.reason else []
-    if decision.unmet:
-        return [decision.reason]
-    if any(combo.failures < combo.n for combo in findings.combos):
-        unmet = findings.bounds or findings.goal.startswith("above")
-        hint = "The ranking shows how near each combination came. Relax the goal or a bound, or add candidates."
-        return [hint] if unmet and len({combo.observed for combo in findings.combos}) > 1 else []
-    cause = stopping(findings)
-    return [*(failure.error for failure in findings.errors[:1] if failure.error not in cause), cause]
+    if decision.status == "none":
+        claim = ""
+    elif decision.status == "open":
+        claim = f'Not yet shown: "{decision.claim}"'
+    else:
+        claim = f"{decision.claim} We are {confidence(decision)} sure of that."
+    return [line for line in (claim, decision.reason) if line]
 
 
 def is_advised(findings: Findings) -> bool:
-    """Whether the decision supports deploying the pick."""
+    """Whether the decision supports acting on the pick."""
     return findings.decision.status in ("proven", "likely")
 
 
+def keeps_baseline(findings: Findings) -> bool:
+    """Whether the pick is today's setup."""
+    return findings.baseline is not None and findings.baseline.other == findings.best
+
+
 def advice(findings: Findings) -> str:
-    """What to do with the pick."""
-    keeps = findings.baseline is not None and findings.baseline.other == findings.best
-    if is_advised(findings):
-        change = "Ship this" if findings.decision.scope == "runs" else "Start a rollout of this"
-        return "Keep your baseline" if keeps else change
-    if keeps:
-        return "Keep your baseline for now"
-    return "The leader so far" + (", from a search that did not finish" if findings.stop_reason in _CUT_SHORT else "")
+    """What the pick is, in a few words, for the head of an export."""
+    if keeps_baseline(findings):
+        return "This is today's setup"
+    return "This is the pick" if is_advised(findings) else "This only leads so far"
 
 
-def changes(findings: Findings, account: Account) -> tuple[Change, ...]:
-    """The pick's, or as much of them as is known with no store to read."""
-    if account.changes or findings.best is None:
-        return account.changes
+def changes(findings: Findings, combo: Combo) -> tuple[Change, ...]:
+    """What is known of the edits that lead to `combo` when there is no store to read."""
     before = findings.baseline.other.models if findings.baseline else {}
-    return tuple(Change(role, before.get(role), label) for role, label in findings.best.models.items())
+    return tuple(Change(role, before.get(role), label) for role, label in combo.models.items())
 
 
 def is_estimated(combo: Combo) -> bool:
@@ -118,40 +133,44 @@ def is_estimated(combo: Combo) -> bool:
 
 
 def figures(combo: Combo, scale: Scale, pick: Combo | None = None) -> str:
-    """A combination's score, with each figure named, and what a run takes. Beside a `pick`, it is briefer."""
-    rows = counted(combo.n, "datapoint")
-    score = scale.score(combo.score) + ("" if pick else f" (95% interval {scale.interval(combo.interval)})")
-    if is_estimated(combo):
-        score = f"Estimated score {score}, observed mean {scale.score(combo.observed or 0.0)} on {rows}"
-    else:
-        score = f"Observed mean score {score} on {rows}"
+    """A combination's average score on its own inputs, and what a run takes. Beside a `pick`, the cost is relative."""
+    mean = combo.score if combo.observed is None else combo.observed
     takes = _relative(combo.cost_usd, pick.cost_usd) if pick else f" and {duration(combo.latency_s)} a run"
     crashes = f" It crashed on {combo.failures:,} of them." if combo.failures else ""
     breaks = f" It breaks {', '.join(combo.unmet)}." if pick and combo.unmet else ""
+    score = f"Average score {scale.score(mean)} on its {counted(combo.n, 'input')}"
     return f"{score}, at {_price(combo)}{takes}.{crashes}{breaks}"
+
+
+def shared_scores(versus: Comparison, name: str, scale: Scale) -> str:
+    """The plain means of the pick and of a rival called `name`, on the inputs that both ran."""
+    ours, theirs = map(scale.score, versus.observed)
+    return f"On the {counted(versus.n, 'input')} that both ran, the pick scored {ours} and {name} {theirs}."
 
 
 def agreement(findings: Findings, scale: Scale) -> str | None:
     """What a score means where there are no labels."""
     if findings.labelled:
         return None
-    words = "With no labels, a score is agreement with the baseline's outputs, and agreement is not correctness."
+    words = "With no labels, a score says how far an output agrees with today's, and not whether it is right."
     if findings.baseline is None or (own := findings.baseline.other).observed is None:
         return words
-    rows = counted(own.n, "datapoint")
-    figure = scale.score(own.observed)
-    return f"{words} The baseline's agreement with itself is {figure}, on {rows}. That score is a tie with it."
+    if findings.decision.compared_with == "log":  # today's setup was not run, and the log always matches itself
+        return words
+    return f"{words} Today's setup, run again, scores {scale.score(own.observed)} on {counted(own.n, 'input')}."
 
 
 def comparisons(findings: Findings, scale: Scale) -> list[Point]:
     """The pick against its rivals. One that is a rival in several ways is spoken of once."""
     if (best := findings.best) is None:
         return []
-    rivals = {"your baseline": findings.baseline}
+    rivals = {"today's setup": findings.baseline}
     if not findings.goal.startswith("match"):  # there, only a proof may speak for a cheaper combination
         rivals |= {"the runner-up": findings.runner_up, "the cheapest close rival": findings.cheaper}
     contender = findings.decision.contender
-    named: list[tuple[str, Combo, Comparison | None]] = [("the contender", contender, None)] if contender else []
+    named: list[tuple[str, Combo, Comparison | None]] = (
+        [("the closest challenger", contender, None)] if contender else []
+    )
     named += [(name, versus.other, versus) for name, versus in rivals.items() if versus]
     points = []
     for labels in dict.fromkeys(tuple(combo.models.values()) for _, combo, _ in named if combo.models != best.models):
@@ -160,36 +179,41 @@ def comparisons(findings: Findings, scale: Scale) -> list[Point]:
         title, detail = f"{name.capitalize()}{also}", figures(combo, scale, best)
         if versus := next((versus for _, _, versus in own if versus), None):
             title += f"{',' if more else ''} {_standing(versus)}"
-            detail += f" {_difference(versus, best, scale)}"
+            detail += f" {shared_scores(versus, 'this', scale)}"
         points.append(Point(title, detail, combo, versus))
     return points
 
 
 def spending(findings: Findings) -> str:
-    """What the search paid, and for how much work."""
-    work = counted(findings.evaluations, "evaluation")
+    """What the search paid, and for what. The parts add up to the whole as they are written."""
     unpriced = any(combo.cost_usd is None and combo.failures < combo.n for combo in findings.combos)
-    budget = "" if findings.budget_usd is None else f" of a {dollars(findings.budget_usd)} budget"
     if unpriced and not findings.spent_usd:
-        sentences = [f"The spend on {work} is unknown."]
-    else:
-        sentences = [f"Spent {'at least ' if unpriced else ''}{dollars(findings.spent_usd)}{budget} on {work}."]
-    if len(parts := findings.spent_by_purpose) > 1:
-        sentences.append(f"That is {', '.join(f'{dollars(usd)} on {_PURPOSES[name]}' for name, usd in parts.items())}.")
+        return "The spend is unknown."
+    by_purpose = findings.spent_by_purpose
+    total, parts = split_dollars(findings.spent_usd, list(by_purpose.values()) if len(by_purpose) > 1 else [])
+    budget = "" if findings.budget_usd is None else f" of a {dollars(findings.budget_usd)} budget"
+    uses = ", ".join(f"{part} on {_PURPOSES[name]}" for name, part in zip(by_purpose, parts, strict=False))
+    words = f"{'At least ' * unpriced}{total}{budget}{': ' if uses else ''}{uses}."
     if findings.decision.status == "proven" and (runs := findings.decision.payback_runs):
-        sentences.append(f"The saving pays for the search after {counted(runs, 'run')}.")
-    if findings.resumed_usd:
-        sentences.append(f"Earlier runs paid {dollars(findings.resumed_usd)} of that.")
+        words += f" The saving repays that in {counted(runs, 'run')}."
+    return words
+
+
+def work(findings: Findings) -> str:
+    """How many runs the search has, and how many of them earlier searches paid for."""
+    sentences = [f"{counted(findings.evaluations, 'run')} got a score."]
     if findings.reused:
         sentences.append(f"{counted(findings.reused, 'score')} came from the store.")
     if findings.skipped:
         sentences.append(f"{findings.skipped:,} more got no score.")
+    if findings.resumed_usd:
+        sentences.append(f"{dollars(findings.resumed_usd)} of the spend was paid before the search was resumed.")
     return " ".join(sentences)
 
 
 def stopping(findings: Findings) -> str:
     """Why the search ended."""
-    return f"Ended: {_STOPS[findings.stop_reason]}. {findings.stop_detail}".strip()
+    return f"{_STOPS[findings.stop_reason]} {findings.stop_detail}".strip()
 
 
 def commonest(findings: Findings) -> list[Failure]:
@@ -203,30 +227,14 @@ def commonest(findings: Findings) -> list[Failure]:
 def failing(failure: Failure) -> str:
     """Who raised an error, how often, and where first."""
     if failure.count == 1:
-        return f"{_SOURCES[failure.source]} raised this once, on datapoint {failure.datapoint}"
+        return f"{_SOURCES[failure.source]} raised this once, on input {failure.datapoint}"
     what = "this or a like error" if failure.varied else "this"
-    spread = f" in {failure.combinations:,} combinations" if failure.combinations > 1 else ""
+    spread = f" in {failure.combinations:,} setups" if failure.combinations > 1 else ""
     if spread and failure.shared:
         spread += f", all with {', '.join(f'{role}={label}' for role, label in failure.shared.items())}"
     return (
-        f"{_SOURCES[failure.source]} raised {what} {failure.count:,} times{spread}, first on datapoint "
-        f"{failure.datapoint}"
+        f"{_SOURCES[failure.source]} raised {what} {failure.count:,} times{spread}, first on input {failure.datapoint}"
     )
-
-
-def _settling(findings: Findings) -> str:
-    decision = findings.decision
-    if decision.more_rows is None:
-        if findings.stop_reason == "budget":
-            return "Run it again with a higher budget to carry on."
-        if findings.stop_reason in _CUT_SHORT:
-            return "Run it again to carry on."
-        return "More datapoints are not expected to settle it."
-    price = "at an unknown cost" if decision.more_usd is None else f"for about {dollars(decision.more_usd)}"
-    words = f"About {counted(decision.more_rows, 'more datapoint')} could settle it, {price}."
-    if decision.new_rows:
-        return f"{words} The dataset lacks {decision.new_rows:,} of them."
-    return f"{words} Run it again with a higher budget." if findings.stop_reason == "budget" else words
 
 
 def _standing(versus: Comparison) -> str:
@@ -235,17 +243,8 @@ def _standing(versus: Comparison) -> str:
     if versus.interval[1] < 0:
         return "scores clearly higher than the pick"
     if versus.n < _FEW_SHARED:
-        return "shares too few datapoints with the pick to tell"
+        return "shares too few inputs with the pick to tell"
     return "is not clearly better or worse than the pick"
-
-
-def _difference(versus: Comparison, best: Combo, scale: Scale) -> str:
-    low, high = versus.interval
-    kind = "estimated" if is_estimated(best) or is_estimated(versus.other) else "observed"
-    return (
-        f"The pick's {kind} lead is {scale.signed(versus.difference)} ({scale.signed(low)} to {scale.signed(high)}), "
-        f"from {counted(versus.n, 'shared datapoint')}."
-    )
 
 
 def _price(combo: Combo) -> str:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from rolecast.core.results import Combo
 
+_MOST_DECIMALS = 9
 # Control characters, lone surrogates, and the marks that break a line or reverse the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -33,8 +34,26 @@ def dollars(usd: float | None) -> str:
     """Cents, or two significant digits of a small sum, so that only what is free reads as $0."""
     if usd is None:
         return "unknown"
-    decimals = 2 if usd == 0 else max(2, 1 - math.floor(math.log10(abs(usd))))
-    return f"${usd:,.{decimals}f}" if decimals <= 9 else f"${usd:.1e}"
+    decimals = _decimals(usd)
+    return f"${usd:,.{decimals}f}" if decimals <= _MOST_DECIMALS else f"${usd:.1e}"
+
+
+def split_dollars(total_usd: float, parts_usd: Sequence[float]) -> tuple[str, list[str]]:
+    """A sum and its parts, with the same decimals and rounded so that the parts add up to the sum."""
+    if not parts_usd:
+        return dollars(total_usd), []
+    decimals = min(_MOST_DECIMALS, max(_decimals(total_usd), _decimals(min(parts_usd)) - 1))
+    exact = [usd * 10**decimals for usd in parts_usd]
+    units, total = [math.floor(each) for each in exact], round(total_usd * 10**decimals)
+    # What rounding down left over goes to the parts that lost most by it.
+    for place in sorted(range(len(units)), key=lambda i: units[i] - exact[i])[: max(0, total - sum(units))]:
+        units[place] += 1
+    whole, *parts = (f"${each / 10**decimals:,.{decimals}f}" for each in (total, *units))
+    return whole, parts
+
+
+def _decimals(usd: float) -> int:
+    return 2 if usd == 0 else max(2, 1 - math.floor(math.log10(abs(usd))))
 
 
 def per_thousand(cost_usd: float | None) -> str:

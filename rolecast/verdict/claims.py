@@ -150,6 +150,7 @@ class Claims:
                 saving=saved.share,
                 saving_interval=saved.interval,
                 saving_rows=saved.rows,
+                saving_usd=saved.run_usd,
                 payback_runs=payback_runs,
             )
         return self._counted(replace(decision, rare_labels=labels.too_rare(case, arm)), arm)
@@ -163,8 +164,9 @@ class Claims:
         decision = replace(
             decision, status="proven", chance=max(decision.chance, 1 - ERROR), kept_roles=self._kept(arm)
         )
-        claim = " ".join([decision.claim, *self._limits(decision)])
-        return replace(decision, claim=claim, reason=" ".join(self._evidence(decision, arm)))
+        limits = tuple(self._limits(decision))
+        claim = " ".join([decision.claim, *limits])
+        return replace(decision, claim=claim, limits=limits, reason=" ".join(self._evidence(decision, arm)))
 
     def _limits(self, decision: Decision) -> Iterable[str]:
         """What a proven claim does not cover."""
@@ -230,7 +232,7 @@ class Claims:
         elif proof.holds(arm):
             reason = ""
         elif decision.margin is not None:
-            reason += f" They prove a margin of {decision.margin:.3g}."
+            reason += f" They {self._shown_margin(decision)}."
         decision = replace(decision, reason=f"{reason} {_in_words(unmet)}".strip(), unmet=unmet)
         needs = [test.rows() for test in (*tests, *(g.prospect for g in self._checklist.gaps(arm) if g.prospect))]
         if None in needs:
@@ -244,16 +246,24 @@ class Claims:
         more_usd = price_of_rows(self._board, arms, None if case.points.labelled else case.baseline)
         return replace(decision, more_rows=rows, more_usd=more_usd, new_rows=max(0, rows - unread))
 
+    def _shown_margin(self, decision: Decision) -> str:
+        """The margin that the rows do prove, in inputs wherever each of them passes or fails."""
+        assert decision.margin is not None
+        if decision.passed is None:
+            return f"prove a margin of {decision.margin:.3g}"
+        low, high = self._objective.limits
+        return f"show that it fails on at most {100 * decision.margin / (high - low):.3g} more in 100"
+
     def _no_contender(self) -> str:
         baseline = self._case.baseline
         assert baseline is not None
         if self._board[baseline].cost_usd is None:
-            return "The baseline's cost is unknown, so nothing is known to be cheaper. See model_prices."
+            return "The cost of today's setup is unknown, so nothing is known to be cheaper. See model_prices."
         if self._board.scored().keys() == {baseline}:
-            return "No combination but the baseline has a score yet."
+            return "Only today's setup has a score yet."
         if not self._contest.has_cheaper:
-            return "No combination that works is known to cost less than the baseline and be under the ceilings."
-        return "Every cheaper combination that was evaluated seems to fall short of it."
+            return "No setup that works is known to cost less than today's and be within your limits."
+        return "Every cheaper setup that was tried seems to fall short of today's."
 
     def _trails(self, passes: tuple[int, int] | None) -> str:
         """The claim of a `match`, without its subject. It is in inputs wherever each of them passes or fails."""

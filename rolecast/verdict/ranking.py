@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
 from rolecast.core.messages import Conclusion
 from rolecast.core.points import Points
@@ -126,15 +126,16 @@ class Ranking:
         differences = {point: ours[point].score - reward.score for point, reward in others.items() if point in ours}
         if not differences:
             return None
+        observed = fmean(ours[point].score for point in differences), fmean(others[p].score for p in differences)
         if other == self.pick:
-            return Comparison(self.combo(other), 0.0, (0.0, 0.0), len(differences))
+            return Comparison(self.combo(other), 0.0, (0.0, 0.0), len(differences), observed)
         theirs, span = self.combo(other), self.span
         difference, interval = paired_interval(by_row(differences, self._points), span)
         if self.pick in self._conclusion.estimates or other in self._conclusion.estimates:
             # The selector may have chosen these datapoints because arms differ on them, which inflates any lead.
             estimated = self.combo(self.pick).score - theirs.score
             difference, interval = estimated, _moved(interval, estimated - difference, span)
-        return Comparison(theirs, difference, interval, len(differences))
+        return Comparison(theirs, difference, interval, len(differences), observed)
 
     def runner_up(self) -> Comparison | None:
         """The pick against the best of the rest."""
