@@ -14,6 +14,7 @@ from aiohttp import web
 import rolecast
 from tests import clusters
 from tests.accounts import Billing, error
+from tests.calls import caching
 from tests.clusters import aask, alive, ask, mark, marks, wait_for
 from tests.loopback import CALL_USD, PRICES, ChatServer
 from tests.searching import by_label, numbers, until
@@ -389,3 +390,20 @@ async def test_candidates_that_cannot_work_are_dropped_and_the_rest_go_on(search
     assert server.arrivals["b"] <= 8
     for model, (_, words) in faults.items():
         assert any(f"solver={model}" in warning and words in warning for warning in results.warnings)
+
+
+async def test_hits_in_the_providers_cache_that_the_search_caused_are_priced_as_misses(runner):
+    rules, documents = caching.words("rules", 2048), [caching.words(row, 4000) for row in range(6)]
+
+    def agent(models, given):
+        return ask(url, "a", rules + given)
+
+    problem = rolecast.Problem(agent, {"solver": ["a"]}, [(text, "ok") for text in documents], operator.eq, version="1")
+    with caching.CachingServer() as server:
+        url = server.url
+        async with rolecast.Engine(model_prices=caching.PRICES, runner=runner, max_concurrent=1) as engine:
+            for fresh in (False, True):  # the second search is answered from the store
+                async with engine.search(problem, "brute_force", repeats=2, fresh=fresh) as running:
+                    results = await running.results()
+                assert results.best.cost_usd == pytest.approx((6068 + 5 * 4225) / 6e6, rel=0.01)
+                assert results.spent_usd == pytest.approx(0 if fresh else server.billed_usd)
