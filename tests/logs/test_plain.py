@@ -218,3 +218,10 @@ def test_a_providers_own_messages_and_tools_are_read_wherever_a_logger_put_them(
     [call] = run.calls
     assert (run.missing, call.request.system, call.request.prompt) == (None, "Be brief.", "Hi")
     assert [tool.name for tool in call.request.tools] == ["f"] and str(call.reply) == "f({})"
+
+
+def test_requests_give_one_input_for_each_session_but_an_id_that_all_share_is_no_session(write):
+    asked = [[user(f"Question {number}")] for number in range(4)]
+    sessions = write({"session_id": f"s{i // 2}", "messages": messages} for i, messages in enumerate(asked))
+    assert load_inputs(sessions) == ["Question 0", "Question 2"]
+    assert load_inputs(write({"run_id": "batch-1", "messages": messages} for messages in asked)) == asked

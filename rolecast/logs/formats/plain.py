@@ -62,7 +62,8 @@ def has_runs(records: Sequence[Json]) -> bool:
     """Whether these records must be read as a log, since their inputs are not simply each request's messages."""
     named = [run for record in records if (run := _run(record))]
     is_recorded = any({"run", "url", "request", "response"} <= record.keys() for record in records)
-    return is_recorded or len(set(named)) < len(named) or any(map(sharegpt.recognises, records))
+    # One id for every record more likely names the batch that made a dataset.
+    return is_recorded or 1 < len(set(named)) < len(named) or any(map(sharegpt.recognises, records))
 
 
 def _spans(records: Iterable[Json]) -> Iterator[Span]:
