@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from hashlib import sha256
 
-from rolecast.calls import faults, keys, retry
+from rolecast.calls import keys, retry
 from rolecast.calls.effects import (
     ENCODING,
     READ,
@@ -52,6 +52,7 @@ from rolecast.core.calls import LONGEST_BODY, Call, Purpose, Reply, Usage
 from rolecast.core.errors import RolecastError
 from rolecast.identity.dates import steady_digest
 from rolecast.providers import HttpRequest, ModelRequest, Reader
+from rolecast.providers.faults import describe_error
 
 _UNREAD_S = 0.5  # an agent that leaves a stream unread for this long may be waiting for another call
 _STRAY = (
@@ -255,9 +256,7 @@ class Exchange:
         """Send the call again for as long as that may help."""
         retries = retry.Retries(self._trial.meter.max_retries)
         while True:
-            said = failure.response.body if failure.response else b""
-            unwelcome = self._body != self._request.body and b"stream_options" in said
-            if failure.verdict in _THE_AGENTS and not unwelcome:
+            if failure.verdict in _THE_AGENTS and not self._refuses_usage(failure.response):
                 return failure.response
             self._timeline.discard(self._span)
             if failure.verdict in _THE_AGENTS:  # the server will not be asked for usage, which was not the agent's idea
@@ -275,6 +274,10 @@ class Exchange:
             if not isinstance(result := (yield from self._attempt()), FailedAttempt):
                 return result
             failure = result
+
+    def _refuses_usage(self, response: Whole | None) -> bool:
+        """Whether an error is about the option that the meter added to ask a stream for its usage."""
+        return response is not None and self._body != self._request.body and b"stream_options" in response.body
 
     def _renew(self) -> bool:
         """Have the cached replies fetched again that the provider may have forgotten. Returns whether there are any."""
@@ -370,7 +373,7 @@ class Exchange:
     ) -> Flow[FailedAttempt]:
         wait_s = quota.retry_after_s(headers, body, time.time())
         verdict = retry.judge(status, headers, body, wait_s)
-        cause = faults.describe(status, body)
+        cause = describe_error(status, body)
         self._masked(body)  # an error may quote the request too
         heard = 400 if status == 429 and verdict != "throttled" else status  # such a 429 says nothing of the rate
         told = self._metered.heard(heard, quotas, wait_s)
@@ -395,7 +398,9 @@ class Exchange:
         """Tell the meter of a failed attempt."""
         named = f"{self._endpoint.model} at {self._address.host}: {cause}"
         self._error = cause = self._trial.meter.secrets.redact(named)[:LONGEST_CAUSE]
-        self._metered.failed(Setback(verdict, status, cause, changed=self._origin.asked is not None))
+        # The other rejections are followed by another attempt, whose reply makes up for them.
+        changed = self._origin.asked is not None and verdict == "request" and not self._refuses_usage(response)
+        self._metered.failed(Setback(verdict, status, cause, changed))
         return FailedAttempt(verdict, cause, response, wait_s)
 
     def _hand_over(self, piece: Head | bytes) -> Flow[None]:

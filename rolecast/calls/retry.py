@@ -6,9 +6,9 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rolecast.calls import faults
 from rolecast.calls.effects import Whole
 from rolecast.calls.ports import Verdict
+from rolecast.providers.faults import kind_of_error
 
 FIRST_BACKOFF_S = 0.25
 _LONGEST_BACKOFF_S = 30.0
@@ -48,7 +48,7 @@ class Retries:
 
 def judge(status: int, headers: Mapping[str, str], body: bytes, retry_after_s: float | None) -> Verdict:
     """Whose fault an error is, and whether waiting will help. Header names are in lower case."""
-    kind = faults.whose(status, headers, body, retry_after_s)
+    kind = kind_of_error(status, headers, body, retry_after_s)
     if kind in ("throttled", "transient") and (retry_after_s or 0) > _LONGEST_RETRY_AFTER_S:
         return "account"  # a quota by the hour or the day
     return "hopeless" if kind == "transient" and headers.get("x-should-retry") == "false" else kind

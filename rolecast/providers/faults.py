@@ -7,8 +7,10 @@ since messages change, advertise plans and quote the input.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
+
+from rolecast.providers.fields import mapping, parse, text
 
 Kind = Literal["throttled", "transient", "stale", "expired", "account", "candidate", "request", "input"]
 """
@@ -193,6 +195,49 @@ def status_of(codes: Iterable[str]) -> int:
 
 def _words(codes: Iterable[str]) -> list[str]:
     return [re.sub("[^a-z0-9]", "", code.lower()) for code in codes if " " not in code]  # xAI's codes are sentences
+
+
+_LONGEST_BODY = 16_384
+_CODE_FIELDS = ("code", "type", "status", "reason", "error_code", "error_type", "quotaId", "__type")
+_MESSAGE_FIELDS = ("message", "Message", "error", "detail", "msg", "raw")
+# Only these lead further in. Others, such as a validation error's `input`, quote the request.
+_INNER_FIELDS = ("error", "details", "violations", "innererror", "inner_error", "metadata", "detail", "raw")
+
+
+def kind_of_error(status: int, headers: Mapping[str, str], body: bytes, retry_after_s: float | None = None) -> Kind:
+    """The kind of an error response, or of a `Fault` inside a 200. Header names are in lower case."""
+    codes = [headers.get("x-amzn-errortype", "").partition(":")[0]]
+    errors = list(_objects(parse(body[:_LONGEST_BODY])))
+    messages = []
+    for error in errors:
+        codes += [code for name in _CODE_FIELDS if (code := text(error.get(name)))]
+        messages += [message for name in _MESSAGE_FIELDS if (message := text(error.get(name)))]
+    message = "\n".join(messages) if errors else body[:_LONGEST_BODY].decode(errors="replace")
+    return kind_of(status, codes, message, may_wait=retry_after_s is not None)
+
+
+def describe_error(status: int, body: bytes) -> str:
+    """An error in one line. It is not cut short here, since half a credential could no longer be redacted."""
+    said = body[:_LONGEST_BODY].decode(errors="replace")
+    for error in _objects(parse(body[:_LONGEST_BODY])):
+        if message := text(error.get("raw")) or text(error.get("message")) or text(error.get("error")):
+            code = text(error.get("code")) or text(error.get("type"))
+            said = f"{message} ({code})" if code and code != "error" else message
+            # A router's own message says only that another provider failed, whose words are further in.
+            if "raw" not in error and "raw" not in mapping(error.get("metadata")):
+                break
+    return f"HTTP {status}: {' '.join(said.split())}".rstrip(": ")
+
+
+def _objects(value: object, depth: int = 6) -> Iterator[dict[str, object]]:
+    """An error's objects, outermost first. OpenRouter passes on the provider's own as text."""
+    if isinstance(value, str) and value.startswith("{"):
+        value = parse(value.encode(errors="replace"))
+    for item in value if isinstance(value, list) else [value]:
+        if depth and (error := mapping(item)):
+            yield error
+            for name in _INNER_FIELDS:
+                yield from _objects(error.get(name), depth - 1)
 
 
 # How each client words a provider's status. A plain HTTP client's error counts only with a provider's path in it,

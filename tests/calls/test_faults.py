@@ -9,8 +9,7 @@ from google import genai
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rolecast.calls.faults import describe, whose
-from rolecast.providers.faults import never_a_score, stored_kind
+from rolecast.providers.faults import describe_error, kind_of_error, never_a_score, stored_kind
 from tests.calls.scripted import Scripted, respond
 
 
@@ -114,8 +113,8 @@ ROWS = [(kind, status, body) for kind, cases in CASES.items() for status, body i
 
 @pytest.mark.parametrize(("kind", "status", "body"), ROWS)
 def test_an_error_is_told_by_its_codes_then_its_status_then_its_words(kind, status, body):
-    assert whose(status, {}, json.dumps(body).encode()) == kind
-    assert whose(status, {}, json.dumps([body]).encode()) == kind  # as Gemini wraps it in a stream
+    assert kind_of_error(status, {}, json.dumps(body).encode()) == kind
+    assert kind_of_error(status, {}, json.dumps([body]).encode()) == kind  # as Gemini wraps it in a stream
 
 
 @pytest.mark.parametrize(
@@ -130,24 +129,27 @@ def test_an_error_is_told_by_its_codes_then_its_status_then_its_words(kind, stat
     ],
 )
 def test_bedrock_names_its_errors_in_a_header(status, name, kind):
-    assert whose(status, {"x-amzn-errortype": f"{name}:http://internal.amazon.com/"}, b'{"message": "No."}') == kind
+    assert (
+        kind_of_error(status, {"x-amzn-errortype": f"{name}:http://internal.amazon.com/"}, b'{"message": "No."}')
+        == kind
+    )
     assert stored_kind(f"botocore.{name}: An error occurred ({name}) when calling the Converse operation: No.") == kind
 
 
 def test_an_offer_to_wait_makes_a_refusal_for_money_passing():
-    assert [whose(402, {}, b"", wait_s) for wait_s in (None, 1)] == ["account", "transient"]
+    assert [kind_of_error(402, {}, b"", wait_s) for wait_s in (None, 1)] == ["account", "transient"]
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.integers(100, 599), st.binary(max_size=60) | st.sampled_from([b"[" * 9000, b'{"error":' * 900, b"[[1]]"]))
 def test_any_body_has_a_kind_and_a_line(status, body):
-    assert whose(status, {}, body) in CASES
-    assert describe(status, body).startswith(f"HTTP {status}") and "\n" not in describe(status, body)
+    assert kind_of_error(status, {}, body) in CASES
+    assert describe_error(status, body).startswith(f"HTTP {status}") and "\n" not in describe_error(status, body)
 
 
 def test_an_error_is_described_in_the_words_of_the_provider_behind_a_router():
     routed = error("Provider returned error", metadata={"raw": json.dumps(error("No such\nmodel.", code="gone"))})
-    assert describe(400, json.dumps(routed).encode()) == "HTTP 400: No such model. (gone)"
+    assert describe_error(400, json.dumps(routed).encode()) == "HTTP 400: No such model. (gone)"
 
 
 def raised(call):

@@ -1,10 +1,12 @@
 """A provider's refusal of a request that rolecast rewrote is no score, unless the input itself is at fault."""
 
+import operator
+
 import httpx
 import pytest
 
 import rolecast
-from tests.calls.scripted import Scripted, respond
+from tests.calls.scripted import Scripted, content, respond
 from tests.loopback import PRICES
 
 UNFIT = {"error": {"message": "tools[0].parameters: array schema is missing items", "code": "invalid_request"}}
@@ -63,3 +65,19 @@ async def test_an_input_that_is_too_long_for_the_candidate_counts_against_it():
 async def test_the_refusal_of_the_agents_own_request_counts_against_the_combination():
     _, candidate = await search(UNFIT, raises, takes_models=True)
     assert (candidate.score, candidate.n) == (pytest.approx(2 / 3), 9)
+
+
+async def test_a_host_that_only_refuses_to_be_asked_for_a_streams_usage_is_scored():
+    def first_refused(model, prompt, n):
+        return None if n else respond(400, {"error": {"message": "Unknown parameter: stream_options"}})
+
+    def agent(given):
+        with server.streaming(server._client, "a", given) as response:
+            return "".join(map(content, response.iter_lines()))
+
+    rows, roles = [("Hello", "one two")], {"m": rolecast.Role(prompt="Hello")}
+    problem = rolecast.Problem(agent, {"m": ["b"]}, rows, operator.eq, roles=roles, version="1")
+    with Scripted(first_refused) as server:
+        async with rolecast.Engine(model_prices=PRICES) as engine, engine.search(problem, "brute_force") as running:
+            results = await running.results()
+    assert (results.best.score, len(server.times("b", "Hello"))) == (1, 2)

@@ -9,7 +9,7 @@ from rolecast.calls.meter import MeteredCall
 from tests.loopback import ChatServer
 
 PACKAGE = Path(rolecast.__file__).parent
-MOST_FILES = 24
+MOST_FILES = 23
 
 
 async def profiled(tmp_path):
@@ -34,7 +34,7 @@ async def profiled(tmp_path):
             calls.append((files, methods))
 
     rows = [(f"Where is order {i}?", "") for i in range(14)]
-    roles = {"solver": rolecast.Role(prompt="Where is order")}
+    roles = {"solver": rolecast.Role(prompt="Where is order", site="bot.py:4")}  # as discovery writes it
     problem = rolecast.Problem(agent, {"solver": ["gpt-4.1-mini"]}, rows, lambda *_: 1, roles=roles, version="1")
     with ChatServer(delay_s=0.03) as server:
         engine = rolecast.Engine(tmp_path / "s.db", max_concurrent=1)

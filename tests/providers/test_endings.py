@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from rolecast.calls.faults import whose
+from rolecast.providers.faults import kind_of_error
 from tests.providers import test_readers as readers
 from tests.providers.test_readers import (
     CHAT,
@@ -93,4 +93,4 @@ def failed(code):
 )
 def test_a_failure_inside_a_200_is_told_by_the_same_rule(path, reply, kind):
     fault = read(path, reply[0], [reply[1]])[0].fault
-    assert whose(fault.status, {}, fault.body) == kind
+    assert kind_of_error(fault.status, {}, fault.body) == kind
