@@ -1,4 +1,4 @@
-"""The `demo` command: what `init --agent` and `run` do, with a simulated provider."""
+"""The `demo` command: a search and then a rollout, with a simulated provider."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from rolecast.cli import options, session
-from rolecast.cli.report import show
+from rolecast.cli.report import Details, show
 from rolecast.cli.target import Setup, import_object
 from rolecast.problem import Problem
 
@@ -27,20 +27,23 @@ _AGENT_FILE = "support_bot.py"
 
 def demo(
     store: Annotated[
-        str | None, typer.Option(metavar="FILE|URL", help="Keep the search in this store, for `rolecast report`.")
+        str | None, typer.Option(metavar="FILE|URL", help="Keep it all in this store, for `report` and `status`.")
     ] = None,
     json: options.Json = False,
+    details: Details = False,
 ) -> None:
-    """Find an agent's roles and prove a saving, with no API key, against a simulated provider on this machine."""
+    """Prove a saving for an example agent and roll it out, with a simulated provider and no API key."""
     from rolecast.cli.init.sampling import SAMPLE
     from rolecast.cli.init.telling import describe_roles, roles_as_json
+    from rolecast.demo.live_traffic import roll_out
     from rolecast.demo.provider import PRICES
     from rolecast.demo.tickets import tickets
     from rolecast.scorers import exact
     from rolecast.store.location import locate
 
     inputs = tickets(_TICKETS)
-    engine = {"store": locate(store), "model_prices": PRICES, "max_concurrent": _SLOTS}
+    location = locate(store)
+    engine = {"store": location, "model_prices": PRICES, "max_concurrent": _SLOTS}
     if not json:
         typer.echo("The provider, its models, its prices and the tickets are simulated. Nothing is spent.\n")
         typer.echo(f"{_AGENT_FILE} knows nothing of rolecast, and its {len(inputs)} tickets have no labels.")
@@ -49,14 +52,26 @@ def demo(
         found = session.discover(bot.answer, inputs[:SAMPLE], engine, json_logs=json, tools=_TOOLS)
         if not json:
             typer.echo(describe_roles(found, SAMPLE))
-            typer.echo("\nLooking for the cheapest models that are proven to be at most 5 points worse.\n")
+            typer.echo("\nLooking for the cheapest models that fail on at most 5 more tickets in 100 than today's.\n")
         models = {role: list(PRICES) for role in found}
         # The provider's port is new each time, which would pass for a change in the agent.
         problem = Problem(bot.answer, models, eval_fn=exact, inputs=inputs, roles=found, version="demo", tools=_TOOLS)
         results, code = session.search(Setup(problem, engine, {"goal": _GOAL}), json_logs=json)
-    show(results, json, simulated=True, roles=roles_as_json(found), refunds_made=len(bot.refunded))
-    if not json:
-        typer.echo(f"\nRefunds that the agent made during the search: {len(bot.refunded)}.")
+        refunds = len(bot.refunded)
+        if not json:
+            show(results, json, details=details)
+            typer.echo(f"\nRefunds that the agent made during the search: {refunds}.")
+        status = None
+        if not code and results.decision.status == "proven":
+            if not json:
+                typer.echo("\nStarting that rollout on simulated customers, whose refunds now run.\n")
+            results.to_yaml(export := Path("best.yaml").absolute())
+            status = roll_out(bot.answer, export, locate("live.db") if store is None else location)
+    if json:
+        facts = {"roles": roles_as_json(found), "refunds_made": refunds, "rollout": status and status.to_dict()}
+        show(results, json, simulated=True, **facts)
+    else:
+        typer.echo(status or "")
         typer.echo("\nAll of that was simulated. For your own agent: rolecast init --agent MODULE:NAME --inputs FILE")
     raise typer.Exit(code)
 

@@ -11,6 +11,7 @@ from rolecast.demo.provider import PRICES
 from rolecast.demo.tickets import is_right, tickets
 from rolecast.live.rollout import rollout
 from rolecast.live.status import RolloutStatus
+from rolecast.store.location import Location
 
 MARGIN = 0.05
 _MOST_CUSTOMERS = 3_000
@@ -19,7 +20,7 @@ _BETWEEN_LOOKS = 48
 _HARD_TO_PLEASE = 0.01  # the share of customers who complain about the right remedy too
 
 
-def roll_out(answer: Callable[[str], dict[str, str]], export: Path, store: Path) -> RolloutStatus:
+def roll_out(answer: Callable[[str], dict[str, str]], export: Path, store: Location) -> RolloutStatus:
     """Serve customers until the rollout promotes or withdraws the pick, and return its status."""
 
     def serve(customer: int) -> None:

@@ -219,7 +219,7 @@ class Experiment:
         terms = self.terms
         allowed = f"by more than {100 * terms.margin:g} in 100 runs"
         if self.state == "trying" and any(each.past for each in signals):
-            return f"The new models do worse than today's, {allowed} (95 % sure)."
+            return f"The new models do worse than today's, {allowed} (95% sure)."
         if any(each.decayed for each in signals):
             return f"The new models have begun to do worse than today's, {allowed}."
         stretches = list(self.by_share.values())

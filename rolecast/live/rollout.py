@@ -20,7 +20,7 @@ from rolecast.live.sides import RunKey, hashed
 from rolecast.live.status import RolloutStatus, status_of
 from rolecast.live.worker import RolloutWorker
 from rolecast.providers.pricing import Prices
-from rolecast.store.location import locate
+from rolecast.store.location import Location, locate
 
 BY_HAND = "The new models were withdrawn by hand."
 _NO_EXPORT = "A rollout takes the path of a YAML export, as from: rolecast report --yaml best.yaml."
@@ -28,7 +28,7 @@ _NO_EXPORT = "A rollout takes the path of a YAML export, as from: rolecast repor
 
 def rollout(
     export: str | os.PathLike[str],
-    store: str | os.PathLike[str],
+    store: str | os.PathLike[str] | Location,
     margin: float = 0.03,
     default: float | None = None,
     wait_s: float = 3600,

@@ -108,9 +108,9 @@ def summary(status: RolloutStatus) -> list[str]:
     if status.saved_usd is not None and status.saving is not None:
         if status.saved_usd >= 0:
             percent = math.floor(100 * status.saving + 1e-9)
-            lines.append(f"The new models cost {percent} % less, and have saved {dollars(status.saved_usd)} so far.")
+            lines.append(f"The new models cost {percent}% less, and have saved {dollars(status.saved_usd)} so far.")
         else:
-            more = f"{-100 * status.saving:.0f} % more, which comes to {dollars(-status.saved_usd)}"
+            more = f"{-100 * status.saving:.0f}% more, which comes to {dollars(-status.saved_usd)}"
             lines.append(f"The new models cost {more} so far.")
     elif status.pick.latency_s is not None and status.today.latency_s is not None and status.saved_usd is None:
         lines.append("The saving is unknown, as most calls have no price. Give prices in model_prices, or by --price.")
@@ -118,13 +118,13 @@ def summary(status: RolloutStatus) -> list[str]:
         lines.append("Every run now gets today's models. To try again, search on newer inputs and roll out that pick.")
     elif status.state == "promoted":
         lines.append(
-            f"Leave the rollout running: {100 - 100 * status.share:.0f} % of runs stay on today's models as a check, "
+            f"Leave the rollout running: {100 - 100 * status.share:.0f}% of runs stay on today's models as a check, "
             "and the new models are withdrawn if they get worse."
         )
     else:
         lines.append(
-            f"Leave the rollout running: {100 * status.share:.0f} % of runs get the new models, and it promotes or "
-            f"withdraws them by itself. It has {100 * status.progress:.0f} % of the evidence that a promotion takes."
+            f"Leave the rollout running: {100 * status.share:.0f}% of runs get the new models, and it promotes or "
+            f"withdraws them by itself. It has {100 * status.progress:.0f}% of the evidence that a promotion takes."
         )
     return lines
 
@@ -183,5 +183,5 @@ def _side(totals: SideTotals, scores: Scores) -> SideStatus:
 def _claim(experiment: Experiment) -> str:
     within = f"the new models fail at most {100 * experiment.terms.margin:g} more in 100 than today's"
     if experiment.state == "promoted":
-        return f"On {counted(experiment.decided_runs, 'live run')}, {within} (95 % sure)."
+        return f"On {counted(experiment.decided_runs, 'live run')}, {within} (95% sure)."
     return experiment.reason or f"After {counted(experiment.runs, 'live run')}, it is not yet proven that {within}."

@@ -9,6 +9,8 @@ def test_the_demo_proves_a_saving_with_no_labels_and_can_be_reported_and_resumed
     assert "Found 3 roles" in out
     assert "\nProven" in out
     assert "Refunds that the agent made during the search: 0." in out
+    assert "\nPromoted. On " in out
+    assert cli("status", "demo.db", cwd=tmp_path)[0].startswith("Promoted.")
     cli("report", "demo.db", "--html", "demo.html", cwd=tmp_path)
     assert "Proven" in (tmp_path / "demo.html").read_text()
 
@@ -16,7 +18,12 @@ def test_the_demo_proves_a_saving_with_no_labels_and_can_be_reported_and_resumed
     results = json.loads(out)
     assert (results["simulated"], results["labelled"], results["decision"]["status"]) == (True, False, "proven")
     assert results["reused"] == results["evaluations"]
-    assert {json.loads(line)["search_id"] for line in err.splitlines()} == {results["search_id"]}
+    assert {line.get("search_id") or line["rollout"] for line in map(json.loads, err.splitlines())} == {
+        results["search_id"],
+        results["rollout"]["rollout"],
+    }
+    assert results["rollout"]["state"] == "promoted"
+    assert results["rollout"]["saved_usd"] > 0
     assert (results["decision"]["scope"], results["refunds_made"]) == ("steps", 0)
     picked = results["best"]["models"]
     assert picked["research"] == "simulated-large"  # the simulation lets nothing smaller do that
