@@ -20,7 +20,7 @@ _TYPES: dict[str, type] = {"array": list, "object": dict, "string": str}
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class TracedStep:
     """One call. `flaw` is what is wrong with its reply, and `detail` says more of that."""
 
     role: str
@@ -36,7 +36,7 @@ class Run:
     """The agent's calls on one datapoint, in order, and the error that it raised."""
 
     score: float
-    steps: tuple[Step, ...]
+    steps: tuple[TracedStep, ...]
     error: str | None
 
     @property
@@ -70,7 +70,7 @@ class Habits:
         """`run`, with each call given to one role wherever the habits allow."""
         return replace(run, steps=tuple(replace(s, role=self._role(s, turn)) for turn, s in enumerate(run.steps)))
 
-    def _role(self, step: Step, turn: int) -> str:
+    def _role(self, step: TracedStep, turn: int) -> str:
         holders = step.role.split(_JOINED)
         keys: list[str | int] = [step.site, turn] if step.site else [turn]
         for key in keys:
@@ -80,7 +80,7 @@ class Habits:
         return unseen[0] if len(unseen) == 1 and not seen else step.role
 
 
-def _step(call: TracedCall) -> Step:
+def _step(call: TracedCall) -> TracedStep:
     said = read_reply(call.reply)
     tools = {tool.name: tool.schema if tool.kind == "function" else None for tool in read_request(call.request).tools}
     used_tools = call.finish_reason == "tool_calls" or bool(said and said.calls)
@@ -96,7 +96,7 @@ def _step(call: TracedCall) -> Step:
         flaw = "malformed"
     elif said and not used_tools and not said.text.strip():
         flaw = "empty"
-    return Step(call.role, call.site, used_tools, flaw, detail, call.changes)
+    return TracedStep(call.role, call.site, used_tools, flaw, detail, call.changes)
 
 
 def _fault(text: str, calls: list[ToolCall], tools: dict[str, Any]) -> str:

@@ -21,7 +21,7 @@ _RARE = 0.05  # a tag that has a value of its own on more of the rows than this 
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class RoutingCase:
     """One distinct input. The datapoint `point` stands for all its `copies`, so none can be on both sides of a test."""
 
     point: int
@@ -31,7 +31,7 @@ class Case:
 
 def distinct_cases(
     dataset: Sequence[Datapoint], seed: int, tags: Sequence[str] | None, embed: Embed | None
-) -> list[Case]:
+) -> list[RoutingCase]:
     """Shuffled by content, so that a file that has grown or been sorted asks for the same evaluations.
 
     Inputs that differ only in letter case or spacing are copies. Of their tags, only those in `tags` are kept.
@@ -47,7 +47,7 @@ def distinct_cases(
         point = min(groups[key], key=lambda copy: content(tuple(dataset[copy])))
         row = dataset[point]
         kept = {name: value for name, value in row.tags.items() if tags is None or name in tags}
-        cases.append(Case(point, len(groups[key]), parse(row.input, kept, embed)))
+        cases.append(RoutingCase(point, len(groups[key]), parse(row.input, kept, embed)))
     sizes = {len(case.parsed.embedding) for case in cases if case.parsed.chars}
     if len(sizes) > 1:
         raise ConfigError(f"embed must return vectors of one length, and gave {min(sizes)} and {max(sizes)} numbers.")
@@ -65,7 +65,7 @@ class Sample:
     costs_usd: Floats
 
     @classmethod
-    def of(cls, board: Scoreboard, arms: Sequence[int], cases: Sequence[Case]) -> Sample:
+    def of(cls, board: Scoreboard, arms: Sequence[int], cases: Sequence[RoutingCase]) -> Sample:
         """An output that got no score counts as a failure, and a run of unknown cost as its combination's mean."""
         cells = [[board[arm].rewards.get(case.point) for arm in arms] for case in cases]
         scores = np.array([[cell and cell.score for cell in row] for row in cells], float)

@@ -17,7 +17,7 @@ from rolecast.core.messages import Action, Answer, Done
 from rolecast.core.objective import ROUTE
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
-from rolecast.route.cases import Case, Sample
+from rolecast.route.cases import RoutingCase, Sample
 from rolecast.route.fitting import fit
 from rolecast.route.policies import hull
 from rolecast.selectors.cells import evaluate
@@ -32,7 +32,7 @@ _NICHE = 0.1  # a combination is judged on the tenth of the inputs that suit it 
 _THRIFT = 4.0  # a router may set a dollar at several times what a blind mixture gets for it
 _HOPELESS = 1.0  # standard errors behind, even there
 
-_Run = Callable[[list[int], Sequence[Case], float], Iterable[Action]]
+_Run = Callable[[list[int], Sequence[RoutingCase], float], Iterable[Action]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class Shortlisted:
     """`cases` are those that all `arms` have run on. The first `screened` of them took part in choosing the arms."""
 
     arms: list[int]
-    cases: list[Case]
+    cases: list[RoutingCase]
     screened: int
 
 
@@ -50,7 +50,7 @@ class Shortlist:
     heavy = True
     _method = ROUTE
 
-    def __init__(self, cases: Sequence[Case]) -> None:
+    def __init__(self, cases: Sequence[RoutingCase]) -> None:
         self._cases = cases
 
     def start(self, context: Context) -> None:
@@ -89,7 +89,7 @@ class Shortlist:
         cases = sorted(_finished(board, arms, cases), key=lambda case: case.point not in read)
         return Shortlisted(arms, cases, sum(case.point in read for case in cases))
 
-    def _run(self, arms: list[int], cases: Sequence[Case], share: float) -> Iterator[Action]:
+    def _run(self, arms: list[int], cases: Sequence[RoutingCase], share: float) -> Iterator[Action]:
         """Run `arms` on as many of `cases` as can be had before the search has spent that share of its budget."""
         context, board = self._context, self._context.board
         points = [case.point for case in cases]
@@ -137,7 +137,7 @@ def pool(space: Space, baseline: int | None) -> list[int]:
     return sorted(list(dict.fromkeys([*first, *space.sample(MOST_ARMS, random.Random(0))]))[:MOST_ARMS])
 
 
-def _usable(board: Scoreboard, arms: list[int], cases: Sequence[Case]) -> list[int]:
+def _usable(board: Scoreboard, arms: list[int], cases: Sequence[RoutingCase]) -> list[int]:
     """Those that have a known cost and have worked on some of `cases`."""
 
     def has_worked(arm: int) -> bool:
@@ -146,7 +146,7 @@ def _usable(board: Scoreboard, arms: list[int], cases: Sequence[Case]) -> list[i
     return [arm for arm in arms if board[arm].cost_usd is not None and has_worked(arm)]
 
 
-def _finished(board: Scoreboard, arms: list[int], cases: Sequence[Case]) -> list[Case]:
+def _finished(board: Scoreboard, arms: list[int], cases: Sequence[RoutingCase]) -> list[RoutingCase]:
     """The cases that all `arms` have run on, up to where most are no longer so.
 
     Any that lie further on are another search's, which may have chosen them by their scores.

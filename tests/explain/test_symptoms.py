@@ -1,7 +1,7 @@
 import pytest
 
 from rolecast.core.traces import Trace
-from rolecast.explain.runs import Run, Step, reduced
+from rolecast.explain.runs import Run, TracedStep, reduced
 from rolecast.explain.symptoms import Pair, symptoms, unreached
 from tests.report.samples import call
 
@@ -42,7 +42,7 @@ def test_sound_replies_have_no_flaw_and_a_blank_one_is_empty():
 
 
 def run(score, roles="plan solve", flawed=None, error=None):
-    steps = (Step(role, None, False, "cut_short" if role == flawed else None, "", ()) for role in roles.split())
+    steps = (TracedStep(role, None, False, "cut_short" if role == flawed else None, "", ()) for role in roles.split())
     return Run(score, tuple(steps), error)
 
 

@@ -30,7 +30,7 @@ def passage(trial: Trial, request: HttpRequest, program: Mapping[str, str] | Non
     if request.method.upper() in SAFE_METHODS:
         return None
     if guard.over is not None:
-        return passages.Ended(guard, request)
+        return passages.EndedPassage(guard, request)
     if guard.concluded and (refused := late(trial, request)):
         return refused
     if asked is None:
@@ -40,7 +40,7 @@ def passage(trial: Trial, request: HttpRequest, program: Mapping[str, str] | Non
         return _cast(trial, casting, asked, program)
     guard.offer([tool.name for tool in offered], [tool.name for tool in offered if tool.hosted or asked.background])
     if guard.over is not None:
-        return passages.Ended(guard, request)
+        return passages.EndedPassage(guard, request)
     return passages.Guarded(trial, asked, offered, _cast(trial, casting, asked, program))
 
 

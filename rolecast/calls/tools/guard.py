@@ -49,7 +49,7 @@ class MissingPolicy(ConfigError):
         return " ".join(sentences)
 
 
-class Held(BaseException):
+class HeldCall(BaseException):
     """Unwinds an agent whose run is over. Like a cancellation, it is not caught by `except Exception`."""
 
 

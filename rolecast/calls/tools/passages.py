@@ -18,7 +18,7 @@ from rolecast.calls.drivers import AsyncStream, Classify, Stream
 from rolecast.calls.effects import Whole, refusal, whole
 from rolecast.calls.roles.passage import Passage
 from rolecast.calls.tools import writes
-from rolecast.calls.tools.guard import Guard, Held, Use, whereabouts
+from rolecast.calls.tools.guard import Guard, HeldCall, Use, whereabouts
 from rolecast.calls.trial import Trial
 from rolecast.core.tools import Policy
 from rolecast.providers import HttpRequest, ModelRequest, Reader, Tool, ToolCall
@@ -48,7 +48,7 @@ def write(guard: Guard, request: HttpRequest) -> Passage:
             guard.lack([name])
         elif policy != "read":
             guard.step([Use(name, writes.arguments(request), policy)])
-    return Passage(request, providers.Rewritten(request)) if guard.over is None else Ended(guard, request)
+    return Passage(request, providers.Rewritten(request)) if guard.over is None else EndedPassage(guard, request)
 
 
 def late(guard: Guard, request: HttpRequest, warn: Callable[[str], None]) -> Passage | None:
@@ -65,7 +65,7 @@ def late(guard: Guard, request: HttpRequest, warn: Callable[[str], None]) -> Pas
     return Passage(request, providers.Rewritten(request), refusal=refusal(_OUTLIVED))
 
 
-class Ended(Passage):
+class EndedPassage(Passage):
     """A request of a run that is over. Nothing is sent."""
 
     def __init__(self, guard: Guard, request: HttpRequest) -> None:
@@ -86,18 +86,18 @@ class Ended(Passage):
         return self.refuse()
 
     def refuse(self) -> Whole:
-        """Raise `Held` on the agent's own thread or task, and elsewhere return an error response.
+        """Raise `HeldCall` on the agent's own thread or task, and elsewhere return an error response.
 
-        Another thread or task may be a worker that must outlive the run, and that `Held` would kill.
+        Another thread or task may be a worker that must outlive the run, and that `HeldCall` would kill.
         """
         guard = self._guard
         guard.refusals += 1
         if guard.home == whereabouts() or guard.refusals > _PATIENCE:
-            raise Held(_HELD)
+            raise HeldCall(_HELD)
         return refusal(str(guard.missing or _HELD))
 
 
-class Guarded(Ended):
+class Guarded(EndedPassage):
     """An LLM call whose reply may ask for tools. `inner` is how it would be made without policies."""
 
     def __init__(self, trial: Trial, asked: ModelRequest, offered: list[Tool], inner: Passage) -> None:

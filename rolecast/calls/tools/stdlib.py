@@ -9,7 +9,7 @@ from typing import Any
 from rolecast import providers
 from rolecast.calls.hooks.children import CALLED_IN_CHILD
 from rolecast.calls.hooks.dispatch import InChild, Patch, dispatch
-from rolecast.calls.tools.passages import Ended
+from rolecast.calls.tools.passages import EndedPassage
 from rolecast.providers import HttpRequest
 
 _POSITIONAL = ("method", "url", "body", "headers")
@@ -34,7 +34,7 @@ def _request(original: Callable[..., Any], connection: Any, args: Any, kwargs: A
     request = _described(connection, given)
     if providers.recognise(request) is None or trial.guard.over is not None:
         passage = dispatcher.passage(request)
-        if isinstance(passage, Ended):
+        if isinstance(passage, EndedPassage):
             passage.refuse()
         if passage is not None and not passage.direct:
             raise ConnectionRefusedError("rolecast did not send this request, because of the search's tool policies.")
