@@ -60,6 +60,16 @@ async def test_a_scorer_of_the_users_that_asks_a_judge_is_checked_though_there_a
     assert unmet(results) == {"sensitivity"} if is_blind else results.decision.status == "proven"
 
 
+@pytest.mark.parametrize("seed", range(5))
+async def test_a_scorer_that_passes_nearly_everything_is_found_in_a_few_dozen_rows(seed):
+    def lenient(expected, actual):
+        return expected == actual or random.Random(f"{seed} {expected} {actual}").random() < 0.95
+
+    problem = rolecast.Problem(charging(lambda model, n: n), MODELS, inputs=range(400), eval_fn=lenient, version="1")
+    results = await search(problem, **MATCH | {"goal": "match:0.05"})
+    assert (unmet(results), results.decision.controls < 70) == ({"sensitivity"}, True)
+
+
 async def test_a_rare_expected_label_is_looked_for_in_the_whole_dataset():
     rows = [(n, "fraud" if n % 500 == 0 else "ab"[n % 2]) for n in range(2000)]
     agent = charging(lambda model, given: rows[given][1] if model == "dear" else "ab"[given % 2])

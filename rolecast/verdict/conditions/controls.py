@@ -86,7 +86,9 @@ def _results(case: Case) -> Iterator[_Result]:
         _, (_, most) = paired_interval(leads, high - low, patience * max(0.0, 1 - rows / MOST_ROWS))
         score, target = (sum(column) / rows for column in zip(*pairs, strict=True))
         # Where no output repeats, chance cannot have given each row a control that is as good as its own output.
-        is_blind = "commonest" not in kinds and rows >= CONTROL_ROWS * 3 // 4 and score >= target
+        # So a scorer that catches hardly more than the margin is given up at once, and the bar rises with the rows.
+        too_few = min(allowed * max(1, rows // CONTROL_ROWS), (high - low) / 2) + 1e-9
+        is_blind = "commonest" not in kinds and rows >= CONTROL_ROWS * 3 // 4 and target - score <= too_few
         yield _Result(
             kind, rows, score, target, least > allowed, is_blind or (most <= allowed and rows >= 2 * CONTROL_ROWS)
         )
