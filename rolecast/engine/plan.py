@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rolecast.calls.roles.casting import check_candidates
@@ -12,6 +12,7 @@ from rolecast.core.objective import NO_BASELINE, ROUTE, Objective
 from rolecast.core.requirements import BUILT_IN
 from rolecast.engine.actions import comparison
 from rolecast.problem import Problem
+from rolecast.providers.end_dates import checked_ends
 from rolecast.runners.evaluator import Work
 from rolecast.scorers.today import scorer_of
 from rolecast.selectors.pilot import Pilot
@@ -36,6 +37,7 @@ class Plan:
     repeats: int = 1
     tenant: str | None = None
     label: str | None = None
+    ends: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not isinstance(self.problem, Problem):
@@ -45,8 +47,9 @@ class Plan:
                 object.__setattr__(self, name, number(name, getattr(self, name), above=above))
         object.__setattr__(self, "seed", whole("seed", self.seed, least=0))
         object.__setattr__(self, "repeats", whole("repeats", self.repeats))
+        object.__setattr__(self, "ends", checked_ends(self.ends))
         if self.baseline is not None and not isinstance(self.baseline, Mapping):
-            raise ConfigError("baseline must map each role to one of its candidates, as in {'solver': 'gpt-4o'}.")
+            raise ConfigError("baseline must map each role to one of its candidates, as in {'solver': 'gpt-5.4'}.")
         if not isinstance(self.label, str | None):
             raise ConfigError(f"label must be text, not {self.label!r:.80}.")
         problem = self.problem

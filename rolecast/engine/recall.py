@@ -12,6 +12,7 @@ from rolecast.calls.limits.budget import BASELINE_SHARE, Budget, guess_usd
 from rolecast.core.errors import ConfigError
 from rolecast.core.secrets import Secrets
 from rolecast.core.space import Space
+from rolecast.engine.ending import ending_candidates
 from rolecast.engine.grounds import for_proof, grounds_of, with_references
 from rolecast.engine.inheritance import with_stakes
 from rolecast.engine.names import Identity
@@ -77,10 +78,11 @@ def specify(plan: Plan, prices: Prices) -> tuple[Identity, Spec]:
         scorer_data=identity.scorer_data,
         scorer_reads_tags=identity.scorer_reads_tags,
         replayed=plan.problem._replayed,
+        ending=ending_candidates(plan.problem, space, plan.ends),
     )
     if plan.objective.wants_proof:
         todays = {} if baseline is None else space.models(baseline)
-        spec = replace(spec, grounds=grounds_of(plan.problem, todays, prices, redact))
+        spec = replace(spec, grounds=replace(grounds_of(plan.problem, todays, prices, redact), ending=spec.ending))
     for requirement in plan.objective.require:
         if requirement.tag:
             spec.points.slices(requirement.tag)

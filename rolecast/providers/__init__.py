@@ -25,7 +25,7 @@ from rolecast.providers.fields import Json, mapping, mappings, parse, text
 from rolecast.providers.fitting import check
 from rolecast.providers.profiles import Profile, profile_for, profile_of
 from rolecast.providers.reader import Reader
-from rolecast.providers.recognition import might_be_call, read, recognise, unread
+from rolecast.providers.recognition import might_be_call, provider_at, read, recognise, unread
 from rolecast.providers.request import FormatName, HttpRequest, ModelRequest
 from rolecast.providers.rewriting import Rewritten, request_for, rewrite, rewrite_again, write_request
 
@@ -56,6 +56,7 @@ __all__ = [
     "parse",
     "profile_for",
     "profile_of",
+    "provider_at",
     "read",
     "read_reply",
     "read_request",

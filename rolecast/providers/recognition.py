@@ -72,13 +72,13 @@ def _api_at(url: str) -> tuple[ApiUrl, _Recognise] | None:
             host = parts.hostname or ""
             group = next((name for name in ("model", "deployment", "served") if found.groupdict().get(name)), None)
             model, model_at = (unquote(found[group]), found.span(group)) if group else (None, None)
-            provider = _provider(maker, host, parts.path)
+            provider = provider_at(maker, host, parts.path)
             presigned = _SIGNATURE.search(parts.query) is not None
             return ApiUrl(found, host, parts.path, parts.query, provider, model, model_at, presigned), accept
     return None
 
 
-def _provider(maker: str, host: str, path: str) -> str:
+def provider_at(maker: str, host: str, path: str) -> str:
     """Who sends the bill for a call to `host` in the format of `maker`."""
     if host.endswith("openrouter.ai"):
         return "openrouter"

@@ -11,7 +11,7 @@ from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.messages import Conclusion
 from rolecast.core.objective import ROUTE, Objective
 from rolecast.core.points import Points
-from rolecast.core.results import Failure, StopReason
+from rolecast.core.results import Failure, ModelEnd, StopReason
 from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
 from rolecast.identity.fingerprint import digest
@@ -31,6 +31,7 @@ class Spec:
     from an earlier release has no `grounds`. It is `replayed` if its agent only repeats the calls of a log.
     `scorer_data` and `scorer_reads_tags` are what `store.grading` needs; the first is `None` before format 3.
     `references_usd` and `controls_usd` are what all its runs have paid for today's outputs and for grading controls.
+    `ending` are the candidates that were about to be shut down when it last ran.
     """
 
     version: str
@@ -62,6 +63,7 @@ class Spec:
     replayed: bool = False
     references_usd: float = 0.0
     controls_usd: float = 0.0
+    ending: tuple[ModelEnd, ...] = ()
 
     @cached_property
     def space(self) -> Space:
@@ -115,6 +117,7 @@ class Spec:
         fields = json.loads(text)
         stakes = fields.get("stakes") and Stakes.from_dict(fields["stakes"])
         grounds = fields.get("grounds") and Grounds.from_dict(fields["grounds"])
+        fields["ending"] = tuple(ModelEnd(**each) for each in fields.get("ending", ()))
         return cls(**fields | {"objective": Objective(**fields["objective"]), "stakes": stakes, "grounds": grounds})
 
 

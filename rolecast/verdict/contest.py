@@ -28,11 +28,6 @@ def ample_rows(objective: Objective) -> float:
     return _AMPLE / max(objective.level / (high - low), 0.01) ** 2
 
 
-def worth(price: float) -> float:
-    """What a price is worth, from 0 at the baseline's to 1. The root keeps a tenth and a hundredth well apart."""
-    return max(0.0, 1 - math.sqrt(price))
-
-
 @dataclass(frozen=True, slots=True)
 class Contender:
     """A cheaper arm that is not proven. `tests` are the goal's and then the bounds', and have read `rows` rows.
@@ -63,24 +58,25 @@ class Contender:
 
 
 class Contest:
-    """`pick` is the cheapest proven arm, if any, and `price` its share of the baseline's cost, or else 1.
+    """`pick` is the cheapest proven arm, if any, and `price` its share of the baseline's cost.
 
+    With no pick, `price` is that of staying, which is infinite in a forced move: every replacement is cheaper.
     `contenders` are cheaper still, the cheapest first. `blocked` are cheaper too, and have passed every sequential
     test, but do not meet a condition. Given the `last` look, only its arms are tested for a proof.
     It `is_empty` while the baseline has got nothing right: anything would match that, so nothing is said to.
     """
 
     def __init__(self, case: Case, stakes: Stakes, last: Contest | None = None) -> None:
-        space, board, proof, baseline = case.space, case.board, case.proof, case.baseline
+        space, board, proof, baseline, move = case.space, case.board, case.proof, case.baseline, case.move
         assert baseline is not None
         self.case = case
         self.checklist = checklist = Checklist(case)
         tally = board[baseline]
         self.is_empty = tally.failures == tally.n or tally.score <= board.objective.limits[0]
         among = () if self.is_empty else board.scored() if last is None else last.arms
-        passed = sorted((self._price(arm), arm) for arm in among if arm != baseline and proof.holds(arm))
+        passed = sorted((self.price_of(arm), arm) for arm in among if move.allows(arm) and proof.holds(arm))
         self.pick = next((arm for _, arm in passed if checklist.holds(arm)), None)
-        self.price = 1.0 if self.pick is None else self._price(self.pick)
+        self.price = move.price_of_staying if self.pick is None else self.price_of(self.pick)
         self.blocked = [
             arm for price, arm in passed if price < self.price and not any(g.prospect for g in checklist.gaps(arm))
         ]
@@ -89,9 +85,10 @@ class Contest:
         if self.is_empty or any(gap.final for gap in checklist.of_baseline()):
             return
         staked = {stake.arm for stake in stakes.placed if space.allows(stake.arm)}
-        arms = sorted({*board.scored(), *staked}, key=lambda arm: (arm not in staked, -board[arm].n, arm))
+        arms = list(filter(move.allows, {*board.scored(), *staked}))
+        arms.sort(key=lambda arm: (arm not in staked, -board[arm].n, arm))
         rivals = Rivals(space, board, baseline, arms[:MODELLED], case.grounds.pass_mark)
-        prices = dict(zip(rivals.arms, rivals.price.tolist(), strict=True))
+        prices = dict(zip(rivals.arms, map(move.price, rivals.price.tolist()), strict=True))
         bounds = Bounds(board, case.points)
         cheaper = [
             arm
@@ -121,6 +118,7 @@ class Contest:
         """The pick and the contenders."""
         return [*([] if self.pick is None else [self.pick]), *(contender.arm for contender in self.contenders)]
 
-    def _price(self, arm: int) -> float:
+    def price_of(self, arm: int) -> float:
+        """The share of the baseline's cost that the arm costs, on the rows that both ran."""
         saved = saving(self.case, arm)
-        return math.inf if saved is None else 1 - saved.share
+        return self.case.move.price(math.inf if saved is None else 1 - saved.share)

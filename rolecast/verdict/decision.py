@@ -12,6 +12,7 @@ from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
 from rolecast.verdict.grounds import Grounds
+from rolecast.verdict.move import Move, with_ends
 from rolecast.verdict.paired import LIKELY, paired_odds, price_of_rows
 from rolecast.verdict.ranking import Ranking
 from rolecast.verdict.wording import bounds_in_words, count, percent, scoring, with_bounds
@@ -58,7 +59,9 @@ def decide(study: Study, board: Scoreboard, conclusion: Conclusion) -> tuple[Ran
         assert ranking.pick is not None
         trusted = conclusion.pick == ranking.pick and not board[ranking.pick].ungraded
         decision = judge.best(ranking.pick, conclusion.odds if trusted else None)
-    return ranking, replace(decision, scope=study.scope)
+    todays, picked = ({} if arm is None else study.space.models(arm) for arm in (study.baseline, ranking.pick))
+    move = Move(study.space, study.grounds, study.baseline if goal == "match" else None)
+    return ranking, with_ends(replace(decision, scope=study.scope), move, study.grounds.ending, todays, picked)
 
 
 class _Judge:
@@ -79,6 +82,8 @@ class _Judge:
         if self._ranking.pick is not None:
             return None
         if self._objective.goal == "match":
+            if (baseline := self._study.baseline) is not None and board[baseline].n:  # then the move is forced
+                return "No combination that could replace today's setup has worked yet."
             return "The baseline has no score, so nothing can be compared with it."
         bounds = "".join(f", and {bound}" for bound in bounds_in_words(self._objective))
         return f"No combination that was evaluated meets the goal {self._objective}{bounds}."

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from rolecast.core.messages import ControlScore, Reward
-from rolecast.core.results import RoleUse
+from rolecast.core.results import ModelEnd, RoleUse
 from rolecast.core.scoreboard import Scoreboard
 
 _LONGEST_LABEL = 80  # characters
@@ -45,6 +45,8 @@ class Grounds:
     Of the stored scores: `unchecked` says why they could not be checked against today's agent, if they could not.
     A search that is `outdated` was made by a release that did not know the conditions, and `shared_replies` of its
     evaluations used a reply that was made for another row.
+
+    Of the candidates: those that are `ending` were shut down, or within 90 days of that, when the search last ran.
     """
 
     pass_mark: float | None = None
@@ -63,6 +65,7 @@ class Grounds:
     unchecked: str = ""
     outdated: bool = False
     shared_replies: int = 0
+    ending: tuple[ModelEnd, ...] = ()
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Grounds:
@@ -70,7 +73,8 @@ class Grounds:
         controls = tuple(ControlScore(*each) for each in stored["controls"])
         labels = {int(point): label for point, label in stored["labels"].items()}
         logged = tuple(LoggedCost(*each) for each in stored["logged"])
-        return cls(**{**stored, "controls": controls, "labels": labels, "logged": logged})
+        ending = tuple(ModelEnd(**each) for each in stored.get("ending", ()))
+        return cls(**{**stored, "controls": controls, "labels": labels, "logged": logged, "ending": ending})
 
     @cached_property
     def by_label(self) -> dict[str, list[int]]:

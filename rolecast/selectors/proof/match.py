@@ -17,7 +17,8 @@ from rolecast.selectors.proof.method import BLANKET_SHARE, Stage
 from rolecast.selectors.proof.screen import FIRST_ARMS, Screen
 from rolecast.selectors.protocol import Context, Selector
 from rolecast.verdict.conditions.checklist import Checklist
-from rolecast.verdict.contest import Contender, Contest, ample_rows, worth
+from rolecast.verdict.contest import Contender, Contest, ample_rows
+from rolecast.verdict.move import Move
 
 _BLANKET_WITH_SCREEN = 0.05  # of the error: enough for an arm that the screen missed and that is far ahead
 _METHOD_SHARE = 0.5  # of the budget, for a method of the user's choice
@@ -46,6 +47,7 @@ class Match:
         self._baseline = self._pick = context.baseline
         stakes = context.stakes or Stakes(tuple(context.points.order))
         context.stakes = stakes.covering(context.space, BLANKET_SHARE if self._method else _BLANKET_WITH_SCREEN)
+        context.space = self._move().narrowed()
         context.lead_with(stakes.order)
         self._controls = ControlStage(context)
         self._was_screened = bool(stakes.screened)
@@ -83,6 +85,9 @@ class Match:
     def _stakes(self) -> Stakes:
         assert self._context.stakes
         return self._context.stakes
+
+    def _move(self) -> Move:
+        return Move(self._context.space, self._context.grounds, self._baseline)
 
     def _run(self) -> Iterator[Action]:
         # A search that ended before, and whose proof needs no further row, pays for nothing more.
@@ -136,7 +141,8 @@ class Match:
         budget_usd = None if context.budget_usd is None else context.budget_usd + context.resumed_usd
         sizes = [size and round(math.log2(size)) for size in (len(self._stakes.order), budget_usd)]
         *goal, allow_slower = astuple(context.objective)  # stored terms lack the last, unless it is set
-        return digest(repr((tuple(goal), sizes)) + "slower" * allow_slower)[:12]
+        move = self._move()
+        return digest(repr((tuple(goal), sizes)) + "slower" * allow_slower + repr(move.roles) * move.is_forced)[:12]
 
     def _prove(self) -> Iterator[Action]:
         context, board = self._context, self._context.board
@@ -187,7 +193,7 @@ class Match:
 
     def _worth_running(self, contest: Contest) -> list[Contender]:
         values = []
-        none_cheaper = 1.0
+        none_cheaper, worth = 1.0, contest.case.move.worth
         for contender in contest.contenders:
             if any(self._is_lost(arm) for arm in (contender.arm, self._baseline)):
                 continue
@@ -211,7 +217,8 @@ class Match:
         """The bar rises with the spend. An unlucky start is cheap to outlast, and a rival at the very margin is not."""
         board = self._context.board
         spent_usd = math.fsum((tally.cost_usd or 0.0) * tally.n for tally in board.scored().values())
-        spent = spent_usd / (ample_rows(board.objective) * (board[self._baseline].cost_usd or math.inf))
+        unit = self._contest.case.move.unit(each.price for each in self._contest.contenders)
+        spent = spent_usd / (ample_rows(board.objective) * unit * (board[self._baseline].cost_usd or math.inf))
         return value >= _LEAST_VALUE * min(1.0, 0.2 + 2 * spent) and hope >= _HOPE_AT_AMPLE * min(2.0, spent**2)
 
     def _hope(self, contender: Contender, rows: int, *, proven: bool) -> float:
@@ -268,6 +275,8 @@ class Match:
             return Done("The baseline got too few scores for anything to be compared with it.", "failing")
         if contest.is_empty:
             return Done("The baseline got nothing right, so there is nothing to match.", "complete")
+        rival = "replacement" if contest.case.move.is_forced else "cheaper combination"
         if contest.blocked or any(each.chance >= 0.5 for each in contest.contenders):
-            return Done("A cheaper combination may match the baseline, but these rows cannot prove it.", "inconclusive")
-        return Done("Nothing cheaper is likely to match the baseline.", "complete")
+            return Done(f"A {rival} may match the baseline, but these rows cannot prove it.", "inconclusive")
+        none = "No replacement" if contest.case.move.is_forced else "Nothing cheaper"
+        return Done(f"{none} is likely to match the baseline.", "complete")

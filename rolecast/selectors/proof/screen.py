@@ -22,7 +22,8 @@ from rolecast.verdict.betting import SPLIT_LOSS, Floats, best_bet, mean_needed
 from rolecast.verdict.bounds import Bounds
 from rolecast.verdict.conditions.changes import least_reach
 from rolecast.verdict.conditions.production import is_too_slow
-from rolecast.verdict.contest import MODELLED, ample_rows, worth
+from rolecast.verdict.contest import MODELLED, ample_rows
+from rolecast.verdict.move import Move
 from rolecast.verdict.rivals import Rivals
 
 PLACED_SHARE = 0.85  # of the error that is left; the rest is kept for a second screen
@@ -68,6 +69,7 @@ class Screen:
         self._stakes = stakes
         self._baseline = baseline
         self._extra = extra
+        self._move = Move(context.space, context.grounds, baseline)
         self._seen = Scoreboard(context.objective)
         self._rows = Counter[int]()
         self._rng = random.Random(context.seed)
@@ -145,7 +147,7 @@ class Screen:
         means = rivals.gap + rivals.margin + _HUMILITY * rng.normal(size=(_DRAWS, len(gain))) @ root
         # Half of the draws have the rows that there are. The rest have ample, as the user may add rows and money.
         rows = np.full(means.shape, max(1.0, self._ample - self._start))
-        affordable = (self._budget() - self._spent(rivals)) / (1 + np.minimum(rivals.price, 1) + 2 * self._extra())
+        affordable = (self._budget() - self._spent(rivals)) / (1 + self._paid(rivals) + 2 * self._extra())
         rows[::2] = np.maximum(1, np.minimum(self._size - self._start, affordable))
         # A swapped role must be proven on the rows that reach it.
         reached = least_reach(context.space, self._seen, self._baseline, context.grounds, rivals.arms)
@@ -182,13 +184,15 @@ class Screen:
             tally = seen[arm]
             lost = len(tally.skipped) > 3 * tally.n + 1 or not seen.objective.admits(tally.cost_usd, tally.latency_s)
             lost = lost or is_too_slow(seen, arm, self._baseline)
-            gains.append(0.0 if self._rows[arm] and lost else worth(price) * min(1.0, 2 * bounds.chance(arm)))
+            worth = self._move.worth(self._move.price(price)) * self._move.allows(arm)
+            gains.append(0.0 if self._rows[arm] and lost else worth * min(1.0, 2 * bounds.chance(arm)))
         return np.array(gains)
 
     def _next_round(self, outlook: _Outlook) -> dict[int, int]:
         """How many rows each arm is to have after another round. None, if the screen is over."""
         rivals, spent = outlook.rivals, self._spent(outlook.rivals)
         allowance = max(_MONEY_SHARE * self._size, 2 * _LEAST_ROWS * (1 + self._extra()))
+        allowance *= self._move.unit(rivals.price[1:])
         # A budget that can pay for no proof is better spent on the screen, which a resume then builds on.
         if outlook.funded > outlook.value / 2:
             allowance = min(allowance, _BUDGET_SHARE * self._budget())
@@ -229,6 +233,10 @@ class Screen:
     @property
     def _start(self) -> int:
         return max(self._rows.values())
+
+    def _paid(self, rivals: Rivals) -> Floats:
+        """The price of each arm, if it is run to the end. One that is dearer than staying never is."""
+        return np.asarray(np.minimum(np.nan_to_num(rivals.price, posinf=1), self._move.price_of_staying))
 
     def _costs(self, rivals: Rivals) -> Floats:
         """Of one cell of each arm, in runs of the baseline. None is free, as each takes time."""

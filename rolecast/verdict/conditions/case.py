@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from rolecast.core.points import Points
 from rolecast.core.results import Unmet
@@ -11,6 +12,7 @@ from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
 from rolecast.verdict.betting import Prospect
 from rolecast.verdict.grounds import Grounds
+from rolecast.verdict.move import Move
 from rolecast.verdict.proof import Proof, Test
 
 
@@ -37,6 +39,11 @@ class Case:
     def rival(self) -> int | None:
         """The arm that the claim compares with: the baseline under `match`, and none under `above`."""
         return self.baseline if self.board.objective.goal == "match" else None
+
+    @cached_property
+    def move(self) -> Move:
+        """Which arms could take the rival's place."""
+        return Move(self.space, self.grounds, self.rival)
 
     def name(self, arm: int) -> str:
         """The arm, for a sentence."""

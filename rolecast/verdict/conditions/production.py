@@ -52,11 +52,11 @@ def saving(case: Case, arm: int) -> Saving | None:
 
 
 def check(case: Case, arm: int) -> Iterator[Gap]:
-    """The gaps of an arm that is not clearly cheaper, or is much slower."""
+    """The gaps of an arm that is much slower, or is not clearly cheaper though today's setup could stay."""
     if case.rival is None:
         return
     saved = saving(case, arm)
-    if saved is None or saved.share < LEAST_SAVING or saved.interval[0] <= 0:
+    if not case.move.is_forced and (saved is None or saved.share < LEAST_SAVING or saved.interval[0] <= 0):
         problem = f"{case.name(arm)} is not clearly cheaper than today's setup."
         yield Gap(Unmet("production", problem, "Try cheaper candidates, or give unknown prices in model_prices."))
     if latencies := _much_slower(case.board, arm, case.rival, fmean):
