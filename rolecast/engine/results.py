@@ -215,7 +215,7 @@ def _by_purpose(spec: Spec, spend: Spend, reader: SearchReader) -> dict[str, flo
 
 def _grounds(spec: Spec, reader: SearchReader, board: Scoreboard, held: bool, unattributed_usd: float) -> Grounds:
     if not spec.objective.wants_proof:
-        return Grounds()
+        return Grounds(ending=spec.ending)
     grounds = spec.grounds
     if grounds is None:
         grounds = outdated_grounds(spec, reader, {} if spec.baseline is None else board[spec.baseline].rewards)

@@ -16,7 +16,7 @@ from rolecast.verdict.betting import Prospect
 from rolecast.verdict.conditions import changes, controls, labels, production, traffic
 from rolecast.verdict.conditions.case import Case, Gap
 from rolecast.verdict.conditions.checklist import Checklist
-from rolecast.verdict.contest import Contest, ample_rows, worth
+from rolecast.verdict.contest import Contest, ample_rows
 from rolecast.verdict.grounds import Grounds
 from rolecast.verdict.paired import price_of_rows
 from rolecast.verdict.ranking import Ranking
@@ -57,8 +57,14 @@ class Claims:
 
     @property
     def matched(self) -> int | None:
-        """The pick of a `match`: the cheapest proven arm, or else the baseline."""
-        return self._case.baseline if self._contest.pick is None else self._contest.pick
+        """The pick of a `match`: the cheapest proven arm, or else the baseline, or the best that can replace it."""
+        contest, board = self._contest, self._board
+        if contest.pick is not None or contest.is_empty or not self._case.move.is_forced:
+            return self._case.baseline if contest.pick is None else contest.pick
+        if (nearest := self._nearest()) and board[nearest[0]].n:
+            return nearest[0]
+        working = [arm for arm in board.scored() if self._case.move.allows(arm) and board[arm].failures < board[arm].n]
+        return max(working, key=lambda arm: (board[arm].score, board[arm].n, -arm), default=None)
 
     def none(self, cause: str) -> Decision:
         """The decision where nothing is worth picking."""
@@ -95,7 +101,8 @@ class Claims:
             chance = math.prod(test.chance for test in self._proof.prospects(pick))
             return self._proven(self._matching(pick, "The pick", contest.price, chance), pick)
         if (nearest := self._nearest()) is None:
-            claim = with_bounds(f"A cheaper combination {self._trails(None)}", "it", self._objective)
+            subject = "A replacement" if self._case.move.is_forced else "A cheaper combination"
+            claim = with_bounds(f"{subject} {self._trails(None)}", "it", self._objective)
             chance = max((each.chance for each in contest.contenders), default=0.0)
             unmet = self._unmet_by_all()
             decision = Decision("open", claim, chance, _in_words(unmet) or self._no_contender(), unmet=unmet)
@@ -108,6 +115,7 @@ class Claims:
     def _nearest(self) -> tuple[int, float, float, list[Prospect]] | None:
         """The unproven arm that the user should hear of, with its price, its chance and its tests."""
         contest, proof, ample = self._contest, self._proof, ample_rows(self._objective)
+        move, worth = self._case.move, self._case.move.worth
         tried = [each for each in contest.contenders if each.rows and each.chance >= _LONG_SHOT]
         # Among long shots, the one that has run most has the narrowest margin to show.
         best = max(tried, key=lambda c: (c.hope(ample) + 0.01) * worth(c.price) * math.sqrt(c.rows), default=None)
@@ -115,12 +123,11 @@ class Claims:
             return best.arm, best.price, best.chance, best.tests
         # An arm whose scores are good enough, and that only a condition holds back, says most about what to do next.
         for arm in (*contest.blocked, *sorted(self._board.scored(), key=lambda arm: (-self._board[arm].n, arm))):
-            saved = production.saving(self._case, arm)
-            if arm != self._case.baseline and saved and saved.share >= production.LEAST_SAVING:
+            if move.allows(arm) and (price := contest.price_of(arm)) <= move.price_of_staying - production.LEAST_SAVING:
                 tests = proof.prospects(arm)
                 is_known = proof.rows(arm) > (best.rows / 4 if best else 0)
                 if self._unmet(arm) and (proof.holds(arm) or (is_known and tests[0].mean > 0)):
-                    return arm, 1 - saved.share, math.prod(test.chance for test in tests), tests
+                    return arm, price, math.prod(test.chance for test in tests), tests
         return None if best is None else (best.arm, best.price, best.chance, best.tests)
 
     def _unmet(self, arm: int) -> list[Gap]:
@@ -200,7 +207,13 @@ class Claims:
                 f"To check the scorer, {count(decision.controls, 'output')} were graded on inputs that they were not "
                 f"made for, and it failed {decision.controls_caught:,}."
             )
-        if decision.saving is not None and decision.saving_interval:
+        if decision.saving is not None and decision.saving_interval and decision.saving_interval[0] <= 0:
+            most, least = (1 - share for share in decision.saving_interval)
+            yield (
+                f"The cost is measured, not proven: a run costs {1 - decision.saving:.2f} times as much as today "
+                f"(95% interval {least:.2f} to {most:.2f}, on {count(decision.saving_rows, 'input')})."
+            )
+        elif decision.saving is not None and decision.saving_interval:
             low, high = map(percent, decision.saving_interval)
             yield (
                 f"The saving is measured, not proven: it costs {percent(decision.saving)} less "
@@ -257,6 +270,8 @@ class Claims:
     def _no_contender(self) -> str:
         baseline = self._case.baseline
         assert baseline is not None
+        if self._case.move.is_forced:
+            return "Every replacement that was evaluated seems to fall short of it. Add other candidates."
         if self._board[baseline].cost_usd is None:
             return "The cost of today's setup is unknown, so nothing is known to be cheaper. See model_prices."
         if self._board.scored().keys() == {baseline}:
