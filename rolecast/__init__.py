@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from rolecast.core.errors import StoreError as StoreError
     from rolecast.core.results import Combo as Combo
     from rolecast.core.results import Decision as Decision
+    from rolecast.core.results import ModelEnd as ModelEnd
     from rolecast.core.results import Unmet as Unmet
     from rolecast.core.roles import Role as Role
     from rolecast.engine.engine import Engine as Engine
@@ -73,6 +74,7 @@ _HOMES = {
     "Problem": "problem",
     "RayRunner": "runners.ray",
     "Results": "engine.results",
+    "ModelEnd": "core.results",
     "Role": "core.roles",
     "RolecastError": "core.errors",
     "Router": "route.router",

@@ -43,6 +43,9 @@ def run(
             help="Advise a pick even if it is over twice as slow as today's, and over half a second slower.",
         ),
     ] = False,
+    ends: Annotated[
+        list[str] | None, Option(metavar="MODEL=DATE", help="When a model is shut down, or never. Repeat for more.")
+    ] = None,
     timeout_s: Annotated[float | None, Option(help="Fail an evaluation that works for longer than this.")] = None,
     failure_score: Annotated[float | None, Option(help="The score of a failure (default: 0).")] = None,
     fresh: Annotated[bool, Option("--fresh", help="Reuse no stored score.")] = False,
@@ -79,6 +82,7 @@ def run(
         timeout_s=timeout_s,
         failure_score=failure_score,
         allow_slower=allow_slower or None,
+        ends={**setup.search.get("ends", {}), **dict(options.pairs("--ends", ends))} or None,
         fresh=fresh or None,
         retry_failures=retry_failures or None,
     )

@@ -62,7 +62,7 @@ class Unmet:
     - `traffic`: the rows that were compared stand for the whole file.
     - `changes`: each swapped role was tested on the rows that reach it, with no reply shared between rows.
     - `freshness`: the scores are those of today's agent and scorer.
-    - `production`: the pick is clearly cheaper, and not much slower.
+    - `production`: the pick is not much slower, and is clearly cheaper unless today's model is being shut down.
     """
 
     condition: Literal["sensitivity", "margin", "traffic", "changes", "freshness", "production"]
@@ -114,8 +114,9 @@ class Decision:
     are the last sentences of a proven claim, which say what it does not cover.
 
     `ending` lists today's and the pick's models that had been shut down, or were to be within 90 days, when the search
-    ran. A move is `forced` if today's setup cannot be kept. The pick is then a replacement, whose saving is negative if
-    it costs more; a rollout of it needs `max_cost_ratio`, if that is set.
+    ran. Under `match` a move is `forced` if a role with such a model has a candidate that will last. The pick is then
+    never today's setup, and its saving is negative if it costs more. A rollout withdraws a dearer pick unless it is
+    given `max_cost_ratio`, which is set here where that may be needed.
     """
 
     status: Literal["proven", "likely", "open", "none"]

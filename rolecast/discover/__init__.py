@@ -18,7 +18,7 @@ from rolecast.core.roles import Role
 from rolecast.core.tools import Action
 from rolecast.discover import grouping, naming, rules
 from rolecast.discover.sightings import Group, Sighting, Watch, with_wrappers
-from rolecast.providers import Conversation, ModelReply
+from rolecast.providers import Conversation, ModelReply, ModelRequest
 
 __all__ = ["Discovered", "Watch", "discovered", "from_calls"]
 
@@ -49,6 +49,13 @@ class Discovered(dict[str, Role]):
         self.outputs: list[Any] = []
         self.actions: list[tuple[Action, ...]] = []
         self.tools: tuple[str, ...] = ()
+        # For `init`: what each role's calls asked, and its first request with the body of the reply.
+        self._asked: dict[str, list[Conversation]] = {}
+        self._exchanges: dict[str, tuple[ModelRequest, bytes]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A request holds the agent's key, so no copy or pickle has it."""
+        return vars(self) | {"_asked": {}, "_exchanges": {}}
 
 
 def discovered(watches: Sequence[Watch]) -> Discovered:
@@ -58,18 +65,23 @@ def discovered(watches: Sequence[Watch]) -> Discovered:
     ruled.sort(key=lambda each: _turn(each.calls))
     roles = {}
     calls = {}
+    exchanges = {}
     warnings = []
     for each, name in zip(ruled, naming.names(ruled), strict=True):
         signed = any(sighting.signed for sighting in each.calls)
         roles[name] = replace(each.rule, site=naming.site(each, ruled), signed=signed)
         calls[name] = tuple(sighting.call for sighting in each.calls if sighting.call)
+        exchanges[name] = [sighting.exchange for sighting in each.calls if sighting.exchange]
         if signed:
             warnings.append(_SIGNED.format(name=name))
         if len(sites := naming.sites(each.merged)) > 1:
             warnings.append(_MERGED.format(name=name, sites=" and ".join(sites)))
         if (each.rule.prompt or each.rule.message) and len({sighting.run for sighting in each.calls}) == 1:
             warnings.append(_SEEN_ONCE.format(name=name))
-    return Discovered(roles, calls, warnings)
+    found = Discovered(roles, calls, warnings)
+    found._asked = {name: [request.conversation for request, _ in own] for name, own in exchanges.items()}
+    found._exchanges = {name: own[0] for name, own in exchanges.items() if own}
+    return found
 
 
 def from_calls(

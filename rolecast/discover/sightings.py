@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rolecast.calls.roles.marks import marked
@@ -23,7 +23,7 @@ class Sighting:
 
     `frames` are the user's own and the graph's, innermost first. `stack` adds the libraries', which a rule may name.
     `agent` is the name that a framework has for the agent that made the call, or nothing. `wrappers` are those
-    of `frames` that may exist only for the search.
+    of `frames` that may exist only for the search. `exchange` is an answered call's request and reply.
     """
 
     run: int
@@ -39,6 +39,7 @@ class Sighting:
     call: Call | None = None
     agent: str = ""
     wrappers: Frames = ()
+    exchange: tuple[ModelRequest, bytes] | None = field(default=None, repr=False)
 
     @property
     def system(self) -> str:
@@ -101,7 +102,8 @@ class Watch:
         self._redact = redact
         self._package = package
         self._events: list[_Asked | _Answered] = []
-        self._unanswered: dict[int, tuple[HttpRequest, int]] = {}  # holds each request, so that its id is not reused
+        self._unanswered: dict[int, tuple[ModelRequest, int]] = {}  # holds each request, so that its id is not reused
+        self._exchanges: dict[int, tuple[ModelRequest, bytes]] = {}
         self._lock = threading.Lock()
 
     def asked(self, request: ModelRequest, frames: Frames) -> None:
@@ -110,7 +112,7 @@ class Watch:
         agent = next((frame.agent for frame in frames if frame.agent), "")
         mark = next(reversed(marked.get()), None)
         with self._lock:
-            self._unanswered[id(request.request)] = request.request, len(self._events)
+            self._unanswered[id(request.request)] = request, len(self._events)
             self._events.append(_Asked(len(self._events), *about, agent, frames, mark, request.signed))
 
     def answered(self, request: HttpRequest, call: Call, body: bytes) -> None:
@@ -119,6 +121,7 @@ class Watch:
         with self._lock:
             if asked := self._unanswered.pop(id(request), None):
                 self._events.append(_Answered(asked[1], call, texts))
+                self._exchanges[asked[1]] = asked[0], body
 
     def recorded(self, asked: Conversation, reply: ModelReply | None, agent: str, call: Call) -> None:
         """Note a call from a log, which has no stack."""
@@ -144,7 +147,8 @@ class Watch:
             message = context.wording(self._redact(event.prompt))
             own = tuple(frame._replace(agent="") for frame in event.frames if self._is_own(frame))
             about = event.tools, own, event.frames, event.mark, event.signed, calls.get(event.request), event.agent
-            found.append(Sighting(run, len(found), event.model, system, message, *about))
+            exchange = self._exchanges.get(event.request)
+            found.append(Sighting(run, len(found), event.model, system, message, *about, exchange=exchange))
         return found
 
     def _is_own(self, frame: Frame) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import date
 from types import TracebackType
+from datetime import date
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
@@ -161,6 +162,7 @@ class Engine:
         tenant: str | None = None,
         label: str | None = None,
         allow_slower: bool = False,
+        ends: Mapping[str, str | date] | None = None,
         **options: Any,
     ) -> Search:
         """A search, to be started with `async with`. The same search on the same store carries on where it ended.
@@ -171,6 +173,10 @@ class Engine:
         `budget_usd` caps the spend of the search and its resumes. `baseline` is a combination to compare the pick with,
         and under `match` the one to match. There, a pick that is over twice as slow as the baseline, and over half a
         second slower, is advised only with `allow_slower`.
+
+        If one of the baseline's models is shut down within 90 days, `match` proves a replacement for it, even a dearer
+        one. The makers' dates ship with rolecast. `ends` gives your provider's, as in `{"my-model": "2027-03-31"}`,
+        where `"never"` says that a model stays.
 
         Where `eval_fn` returns a dict, `metric` names the entry that is the score. `require` bounds any entry, `score`,
         `cost_usd`, `latency_s` or `latency_p95_s`, as in `{"tone": ">=0.8", "correct by lang": ">=0.7"}`. A proof needs
@@ -207,6 +213,7 @@ class Engine:
             repeats,
             stored.checked_tenant(tenant),
             label,
+            {} if ends is None else ends,
         )
         return Search(self._open, plan, self._searches)
 

@@ -23,6 +23,7 @@ from rolecast.core.roles import PARTS, Role
 from rolecast.core.tools import Policy, Tools
 from rolecast.inputs import fields
 from rolecast.inputs.keys import BadKey, Keys, at_key, keyword, line_of, misplaced, suggestion, worded
+from rolecast.providers.end_dates import checked_ends
 from rolecast.inputs.text import brief, fold, read_settings
 from rolecast.inputs.toml import parse_toml
 
@@ -45,6 +46,24 @@ def _require(table: object) -> dict[str, Any]:
         with at_key(name):
             parse_requirements({name: bounds[name]})
     return bounds
+
+
+def _ends(table: object) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise ConfigError('ends must be a table of dates by model, as in { "my-model" = 2027-03-31 }.')
+    ends = dict(_undotted(table))
+    for name, end in ends.items():
+        if fold(name) in _keys.top:
+            raise misplaced(name, "ends")
+        with at_key(name):
+            checked_ends({name: end})
+    return ends
+
+
+def _undotted(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML splits an unquoted name such as gpt-5.4 at the dot, so the parts are joined again."""
+    for key, value in table.items():
+        yield from _undotted(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
 
 
 def _rules(table: object) -> dict[str, Role]:
@@ -169,6 +188,7 @@ class _SearchKeys(BaseModel):
     allow_slower: fields.Switch | None = None
     metric: fields.Text | None = None
     require: Annotated[dict[str, Any], BeforeValidator(_require)] = {}
+    ends: Annotated[dict[str, Any], BeforeValidator(_ends)] = {}
     repeats: fields.Count | None = None
     tenant: fields.Text | None = None
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
 from rolecast.core.roles import Role
-from rolecast.providers.suggest import cheaper
 
 _NAMES = ("search.toml", "agent.py", "questions.csv")
 _SIGNED = "its requests are signed, so it stays as it is"
@@ -26,7 +25,11 @@ _REMARKS: dict[object, str] = {
     "exact": "the outputs are short labels",
     "budget_usd": "the search stops here, and resumes if you run it again with more",
     "baseline": "today's models",
+    "ends": "when your provider shuts these models down",
 }
+_ABOUT_OTHER_MAKERS = (
+    "# You have keys for other providers too. To try these, add them above. Your data is then sent to that provider."
+)
 _ABOUT_TOOLS = (
     "# read: it only looks things up. It runs, and its calls are not compared with today's.",
     "# run: it is harmless or has a sandbox. It runs for real, and its calls are compared with today's.",
@@ -57,18 +60,15 @@ def make_writable(folder: Path) -> None:
         raise _unwritable(folder, error) from None
 
 
-def candidates(roles: Mapping[str, Role], providers: Mapping[str, str]) -> dict[str, list[str | Choice]]:
-    """For each role that can be searched, today's model and then the ones to try in its place.
-
-    `providers` says whose API each role calls, as a `Call` does. Raises a `ConfigError` if no role can be searched.
-    """
+def todays_models(roles: Mapping[str, Role]) -> dict[str, str]:
+    """Today's model for each role that can be searched. Raises a `ConfigError` if no role can be."""
     today = {name: role.model for name, role in roles.items() if role.model and not role.signed}
     if not today:
         raise ConfigError(
             "No role of this agent can be given another model on the wire: its requests are signed, or name no model. "
             "Have the agent take `models`, and start from `rolecast init` with no --agent."
         )
-    return {name: [model, *cheaper(model, providers.get(name))] for name, model in today.items()}
+    return today
 
 
 def write_search_file(
@@ -77,22 +77,26 @@ def write_search_file(
     models: Mapping[str, Sequence[str | Choice]],
     roles: Mapping[str, Role],
     tools: Mapping[str, str] | None = None,
+    elsewhere: Mapping[str, Sequence[str | Choice]] | None = None,
 ) -> Path:
     """Write the search.toml of an agent as it is, or of its log, and return its path.
 
     `settings` are the keys at the top of the file, in order. A `Path` among them is written as seen from `folder`.
-    The first of each role's `models` is today's. Raises a `ConfigError` if the file is there or cannot be written.
+    The first of each role's `models` is today's, and those `elsewhere` are only offered, in a comment.
+    Raises a `ConfigError` if the file is there or cannot be written.
     """
     lines = ["# Run this with: rolecast run search.toml", ""]
     for key, value in settings.items():
         lines.append(_line(key, _with_paths_from(folder, value), _remark(key, value)))
     lines += [
         "",
-        "# The candidates for each role: today's model, then cheaper ones. A role that you delete here stays as it is.",
+        "# The candidates for each role: today's model, then others to try. A role that you delete here stays as it is.",
         '# A candidate may have settings, as in { model = "...", effort = "low" }.',
         "[models]",
         *(_line(name, listed, "" if listed[1:] else _NO_CHEAPER) for name, listed in models.items()),
     ]
+    if offers := [f"#   {_line(name, listed)}" for name, listed in (elsewhere or {}).items() if listed]:
+        lines += [_ABOUT_OTHER_MAKERS, *offers]
     if tools:
         lines += ["", *_ABOUT_TOOLS, "[tools]", *(_line(*policy) for policy in tools.items())]
     lines += ["", "# Which calls make up each role. A part that you delete matches anything."]

@@ -46,8 +46,9 @@ class _Offer:
 class Demands:
     """What a role's calls ask of a model.
 
-    `limit` is the lowest limit on output tokens that they set, and `room` is how many of those the answers leave for
-    thinking. `effort` is the one that they ask for. With `chat_tools`, they offer tools through Chat Completions.
+    `room` is how many tokens their limit on output leaves for thinking, beside the answer. `limit` is the highest such
+    limit, if every call sets one. `effort` is the one that they ask for. With `chat_tools`, they offer tools through
+    Chat Completions.
     """
 
     limit: int | None = None
@@ -105,12 +106,13 @@ def suited(model: str, demands: Demands, provider: str | None = None) -> str | C
     if profile.known and profile.efforts and usual != "none":
         if not asked and demands.chat_tools and not profile.chat_tools_when_thinking and "none" in profile.efforts:
             choice = replace(choice, effort="none")  # or else the call would have to move to the Responses API
-        elif demands.limit and demands.room is not None and asked in (None, "none", "minimal"):
+        elif demands.room is not None and asked in (None, "none", "minimal"):
             # An agent that asks for more thinking than that has chosen its limit to allow for it.
             efforts = sorted(profile.efforts, key=EFFORTS.index)
             fitting = [effort for effort in efforts if BUDGETS[effort] <= min(demands.room, BUDGETS[usual])]
             if not fitting:
-                choice = replace(choice, effort=efforts[0], max_tokens=demands.limit + BUDGETS[efforts[0]])
+                raised = demands.limit + BUDGETS[efforts[0]] if demands.limit else None
+                choice = replace(choice, effort=efforts[0], max_tokens=raised)
             elif fitting[-1] != usual:
                 choice = replace(choice, effort=fitting[-1])
     return model if choice == Choice(model) else choice
@@ -187,8 +189,3 @@ def _line(name: str) -> tuple[str, ...]:
 def _version(name: str) -> tuple[int, int]:
     found = _VERSION.search(name)
     return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
-
-
-def cheaper(model: str, provider: str | None = None) -> list[str]:
-    """`proposals`, by the shipped dates."""
-    return proposals(model, Catalogue(provider))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from statistics import median
 
 from rolecast.core.results import Decision, ModelEnd
 from rolecast.core.space import Space
@@ -63,8 +64,9 @@ class Move:
         return 2 / (1 + root) if self.is_forced else max(0.0, 1 - root)
 
     def unit(self, prices: Iterable[float]) -> float:
-        """The price in which a search's allowances are counted: today's, or the cheapest replacement's if higher."""
-        return max(1.0, min((price for price in prices if price < _DEAREST), default=1.0)) if self.is_forced else 1.0
+        """The price in which a search's allowances are counted: today's, or a typical replacement's if higher."""
+        known = [price for price in prices if price < _DEAREST] if self.is_forced else []
+        return max(1.0, median(known)) if known else 1.0
 
 
 def with_ends(
@@ -72,14 +74,11 @@ def with_ends(
 ) -> Decision:
     """The decision, saying which of today's and the pick's models are about to be shut down, and what follows."""
     ends = tuple(end for end in ending if end.model in (todays.get(end.role), picked.get(end.role)))
-    sentences = []
-    for end in ends:
-        whose = "today's" if end.model == todays.get(end.role) else "the pick's"
-        sentences.append(f"The shutdown date of {end.model}, {whose} model in the role {end.role!r}, is {end.date}.")
+    sentences = list(map(str, ends))
     if move.is_forced:
         sentences.append("Today's setup cannot stay, so a replacement is advised even if it costs more.")
     if left := [repr(end.role) for end in ends if end.model == picked.get(end.role)]:
-        sentences.append(f"To replace it in {' and '.join(left)}, search for match with a candidate that will last.")
+        sentences.append(f"The pick will stop working then. List a model that will last for {' and '.join(left)}.")
     decision = replace(decision, ending=ends, reason=" ".join([*sentences, decision.reason]).strip())
     if not move.is_forced:
         return decision

@@ -10,9 +10,10 @@ from rolecast.core.errors import ConfigError
 from rolecast.core.roles import Role
 from rolecast.core.tools import Tools
 from rolecast.inputs.search_file import read_search_file
-from rolecast.inputs.starter import candidates, write_search_file, write_starter
+from rolecast.inputs.starter import todays_models, write_search_file, write_starter
 from rolecast.problem.loading import load_dataset
-from rolecast.providers.suggest import cheaper
+from rolecast.providers.catalogue import Catalogue
+from rolecast.providers.suggest import proposals
 from rolecast.scorers.named import by_name
 
 
@@ -75,9 +76,14 @@ def answer(ticket):
 """
 
 
+def cheaper(model):
+    return proposals(model, Catalogue())
+
+
 def written(folder, roles=ROLES, tools=None, **settings):
     keys = {"inputs": folder / "in.jsonl", "scorer": "exact"} | (settings or {"agent": "bot:answer"})
-    return write_search_file(folder, keys, candidates(roles, {}), roles, tools)
+    models = {role: [model, *cheaper(model)] for role, model in todays_models(roles).items()}
+    return write_search_file(folder, keys, models, roles, tools)
 
 
 async def test_the_file_of_an_agent_as_it_is_runs_as_written(tmp_path, chat, monkeypatch):

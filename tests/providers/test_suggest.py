@@ -2,8 +2,14 @@
 
 import pytest
 
+from rolecast.core.choice import Choice
+from rolecast.providers.catalogue import Catalogue
 from rolecast.providers.pricing import Prices
-from rolecast.providers.suggest import cheaper
+from rolecast.providers.suggest import Demands, from_other_makers, peer, proposals, suited
+
+
+def cheaper(model, provider=None):
+    return proposals(model, Catalogue(provider))
 
 
 def price(model, provider):

@@ -49,8 +49,9 @@ def survey_log(path: Path, reading: dict[str, Any], tools: dict[str, str], price
     findings.warnings += seen.roles.warnings
     findings.disagreement = NOISY if seen.judge or seen.tools else STEADY
     if seen.judge:
-        findings.scorer = {"name": "judge", "model": seen.judge, "faults": True}
-        model = seen.judge if isinstance(seen.judge, str) else seen.judge.model
+        judge = findings.proposals.lasting(seen.judge)
+        findings.scorer = {"name": "judge", "model": judge, "faults": True}
+        model = judge if isinstance(judge, str) else judge.model
         verdict_usd = prices.cost(Usage(round(seen.judge_tokens), _VERDICT_TOKENS), model)
         findings.judge_usd = None if verdict_usd is None else verdict_usd * seen.judged_steps
     return findings

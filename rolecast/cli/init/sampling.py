@@ -19,7 +19,6 @@ from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError, RolecastError
 from rolecast.core.tools import CHOICES
 from rolecast.discover import Discovered
-from rolecast.inputs.starter import candidates
 from rolecast.replay.proof_price import NOISY, STEADY
 from rolecast.report.notation import printable
 from rolecast.scorers import choosing, judge
@@ -73,8 +72,7 @@ class Sampler:
         name = self._scorer_for_outputs(findings, chosen) if answers is None else choosing.scorer_for_answers(answers)
         findings.scorer = name
         if name == "judge":
-            today = {role: str(listed[0]) for role, listed in candidates(found, findings.providers).items()}
-            model = choosing.default_judge(today, findings.providers)
+            model = findings.proposals.lasting(choosing.default_judge(findings.proposals.today, findings.providers))
             findings.scorer = {"name": name, "model": model, **({} if findings.labelled else {"faults": True})}
             if not findings.labelled:
                 self._price_the_judge(findings, model, chosen)

@@ -41,7 +41,7 @@ def tell(path: Path, findings: Findings, price: ProofPrice | None, command: str,
     file = read_search_file(path)
     found = findings.roles
     scorer = file.scorer.name if file.scorer else None
-    warnings = [*dict.fromkeys(findings.warnings), *_doubts(path, findings, file)]
+    warnings = [*findings.proposals.warnings(), *dict.fromkeys(findings.warnings), *_doubts(path, findings, file)]
     if price and findings.rows < price.rows:
         rows = "runs" if findings.log else "different inputs"
         warnings.append(
@@ -56,7 +56,8 @@ def tell(path: Path, findings: Findings, price: ProofPrice | None, command: str,
         models = {role: [getattr(one, "label", one) for one in listed] for role, listed in file.models.items()}
         written = {"models": models, "scorer": scorer, "goal": file.goal, "budget_usd": file.budget_usd}
         run = {"roles": roles_as_json(found), "runs": findings.runs, "spent_usd": findings.spent_usd}
-        more = {"tools": findings.tools, "forecast": price and asdict(price), "warnings": warnings}
+        more: dict[str, Any] = {"tools": findings.tools, "forecast": price and asdict(price)}
+        more |= {"ending": [asdict(end) for end in findings.proposals.ending], "warnings": warnings}
         today = {"today": findings.log.to_dict()} if findings.log else {}
         options.print_json({"files": [str(path)], **run, **today, **written, **more, "next": command})
         return
@@ -89,8 +90,9 @@ def _found(findings: Findings) -> str:
 
 
 def _forecast(price: ProofPrice, findings: Findings, budget_usd: float) -> str:
+    rival = "a replacement" if findings.proposals.ending else "a cheaper setup"
     sentences = [
-        f"Proving that a cheaper setup fails on at most {price.margin * 100:g} more inputs in 100 than today's will "
+        f"Proving that {rival} fails on at most {price.margin * 100:g} more inputs in 100 than today's will "
         f"take about {price.rows:,} rows and {price.runs:,} runs."
     ]
     if price.cost_usd is None:
