@@ -15,6 +15,7 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     OTEL_SDK_DISABLED="true",
     RAY_USAGE_STATS_ENABLED="0",
+    ROLECAST_TODAY="2026-01-01",  # so that no test depends on which models have been shut down since
 )
 
 

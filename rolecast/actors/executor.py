@@ -301,6 +301,9 @@ class Executor:
             # as the jobs that would give one may be waiting for it.
             outcome = _unanswered(outcome, refusal)
         self._channels.metrics.send(Ended(cell, replace(outcome, spent_usd=0.0), last=False))
+        if outcome.status == "provider" and self._meter.stopped:
+            # What ended the search, such as a model that is shut down, must not count as today's failure on this row.
+            return replace(outcome, status="stopped")
         return outcome
 
     async def _control(self, control: Control) -> None:

@@ -166,11 +166,12 @@ async def test_stored_outputs_remain_the_reference_once_the_model_is_gone(tmp_pa
             agent, roles = lambda given: server.ask("old", given), {"solver": rolecast.Role(model="old")}
             return rolecast.Problem(agent, {"solver": models}, inputs=range(300), eval_fn=same, roles=roles, version="1")
 
-        (await moving(asking("old", "huge"), engine=engine)).to_yaml(export := tmp_path / "best.yaml")
+        first = await moving(asking("old", "huge"), engine=engine, goal="match:0.05")
+        first.to_yaml(export := tmp_path / "best.yaml")
         server.is_gone = True
         check = partial(rolecast.check, asking("old", "huge"), export, against=engine["store"])
         assert (await asyncio.to_thread(check, engine={"model_prices": prices}, baseline={"solver": "old"})).passed
-        again = await moving(asking("old", "huge"), engine=engine)
-        assert (again.decision.status, again.best.models) == ("proven", {"solver": "huge"})
-        later = await moving(asking("old", "huge", "new"), engine=engine)
-        assert (later.decision.status, later.best.models) == ("proven", {"solver": "new"})
+        # A candidate that is added later has little of the error left, so the stored rows prove only a wider margin.
+        for margin, pick in ((0.05, "huge"), (0.1, "new")):
+            later = await moving(asking("old", "huge", "new"), engine=engine, goal=f"match:{margin}")
+            assert (later.decision.status, later.best.models, later.decision.unrun_rows) == ("proven", {"solver": pick}, 0)
