@@ -54,7 +54,9 @@ PROVIDERS = {
     "together_ai": "api.together.ai",
     "xai": "api.x.ai",
 }
-NAME = re.compile(r"(?<![\w-])(?:ft:)?(?:(?:chat)?gpt-|claude-|gemini-|o[1-9]\b|(?:\w+\.)?anthropic\.)[\w.:-]*(?<![.:-])")
+NAME = re.compile(
+    r"(?<![\w-])(?:ft:)?(?:(?:chat)?gpt-|claude-|gemini-|o[1-9]\b|(?:\w+\.)?anthropic\.)[\w.:-]*(?<![.:-])"
+)
 ABOUT_ENDING = re.compile(r"\b(?:ends|ended|shut down|shutdown|end date)\b", re.IGNORECASE)
 
 
@@ -69,7 +71,11 @@ def from_litellm():
         if (provider := PROVIDERS.get(theirs)) and facts.get("mode") in ("chat", "responses"):
             name = key.removeprefix(f"{theirs}/")
             if "/" not in name or provider not in ("azure", "bedrock"):  # there, a slash follows a region or a plan
-                yield provider, end_dates.listed_name(name, provider), end_dates.read_date(facts.get("deprecation_date"))
+                yield (
+                    provider,
+                    end_dates.listed_name(name, provider),
+                    end_dates.read_date(facts.get("deprecation_date")),
+                )
 
 
 def from_openai():
@@ -142,13 +148,12 @@ def stale_lines(root):
 
 
 def main():
+    """The report, which `sys.exit` prints, or `None` if there is nothing to report."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--check", action="store_true", help="leave the dates as they are")
     if not parser.parse_args().check:
         refresh()
-    stale = list(stale_lines(ROOT))
-    print("\n".join(stale) or f"Nothing names a model that ends by {end_dates.today() + end_dates.NOTICE}.")
-    return bool(stale)
+    return "\n".join(stale_lines(ROOT)) or None
 
 
 if __name__ == "__main__":

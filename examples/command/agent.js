@@ -2,7 +2,7 @@
 // Usage: node agent.js QUESTION
 import OpenAI from "openai";
 
-const model = "gpt-4o";
+const model = "gpt-5.4";
 const question = process.argv[2];
 const client = new OpenAI(); // reads OPENAI_BASE_URL and OPENAI_API_KEY
 

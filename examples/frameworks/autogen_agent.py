@@ -8,7 +8,7 @@ from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.teams import RoundRobinGroupChat
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
-MODEL = "gpt-4o"
+MODEL = "gpt-5.4"
 
 
 async def async_agent(question):

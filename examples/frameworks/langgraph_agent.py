@@ -8,7 +8,7 @@ from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
-MODEL = "gpt-4o"
+MODEL = "gpt-5.4"
 
 
 def build():

@@ -8,7 +8,7 @@ import json
 import litellm
 import weather
 
-MODEL = "openai/gpt-4o"
+MODEL = "openai/gpt-5.4"
 FUNCTION = {"name": "temperature", "description": weather.temperature.__doc__, "parameters": weather.CITY_SCHEMA}
 TOOLS = [{"type": "function", "function": FUNCTION}]
 
@@ -45,4 +45,4 @@ async def async_agent(question):
 
 
 if __name__ == "__main__":
-    weather.search(async_agent, ["gpt-5.4-nano", "claude-haiku-4-5"])
+    weather.search(async_agent, ["gpt-6-luna", "claude-haiku-4-5"])

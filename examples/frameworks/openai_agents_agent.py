@@ -7,7 +7,7 @@ import weather
 from agents import Agent, OpenAIResponsesModel, RunConfig, Runner, function_tool
 from openai import AsyncOpenAI
 
-MODEL = "gpt-4o"
+MODEL = "gpt-5.4"
 UNTRACED = RunConfig(tracing_disabled=True)  # or else every evaluation uploads a trace
 
 

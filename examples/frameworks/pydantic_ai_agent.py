@@ -6,7 +6,7 @@ pip install "pydantic-ai-slim[openai]", set OPENAI_API_KEY, and run this file.
 import weather
 from pydantic_ai import Agent
 
-MODEL = "openai:gpt-4o"
+MODEL = "openai:gpt-5.4"
 
 
 def build():

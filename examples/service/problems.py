@@ -7,7 +7,7 @@ import openai
 
 import rolecast
 
-MODELS = ["gpt-4o-mini", "gpt-4o"]
+MODELS = ["gpt-5.4-mini", "gpt-5.4"]
 
 
 @functools.cache

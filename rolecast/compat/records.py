@@ -81,7 +81,7 @@ def usage_of(records: Iterable[CallRecord]) -> dict[str, tuple[int, int]]:
 
 
 def combo_name(models: Mapping[str, str]) -> str:
-    """As in `planner=gpt-4o + solver=o3`."""
+    """As in `planner=gpt-5.4 + solver=gpt-6-luna`."""
     return " + ".join(f"{role}={label}" for role, label in models.items())
 
 

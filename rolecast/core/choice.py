@@ -214,6 +214,6 @@ _CHECKS: dict[str, Callable[[object], object]] = {
 
 
 def holds(label: str, model: str) -> bool:
-    """Whether a call to `model` is plainly a call to the candidate `label`, such as `openai/gpt-4o` or `gpt-4o#2`."""
+    """Whether a call to `model` is plainly a call to the candidate `label`, such as `openai/gpt-5.4` or `gpt-5.4#2`."""
     name = label.partition(" (")[0].partition("#")[0]
     return model in (label, name) or name.endswith((f"/{model}", f":{model}")) or model.endswith(f"/{name}")

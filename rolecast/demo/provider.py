@@ -21,7 +21,7 @@ PRICES = {
     "simulated-medium": {"input_price": 1.00, "output_price": 5.00},
     "simulated-small": {"input_price": 0.15, "output_price": 0.60},
 }
-_SIZE_WORDS = {"tiny": "tiny", "small": "small|nano|lite|luna", "medium": "medium|mini|haiku|flash"}
+_SIZE_WORDS = {"tiny": "tiny", "small": "small|nano|lite|luna", "medium": "medium|mini|terra|haiku|flash"}
 _DELAYS_S = {"large": 0.020, "medium": 0.010, "small": 0.005, "tiny": 0.003}
 _OVERHEAD_TOKENS = 300  # stands for a long system prompt
 

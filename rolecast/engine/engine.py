@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import date
 from types import TracebackType
-from datetime import date
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
@@ -80,7 +79,7 @@ class Engine:
         self._location = locate(store)
         limits = {} if limits is None else limits
         if not isinstance(limits, Mapping) or not all(isinstance(limit, Limit) for limit in limits.values()):
-            raise ConfigError("limits must map a model's name to a Limit, as in {'gpt-4o': rolecast.Limit(rpm=500)}.")
+            raise ConfigError("limits must map a model's name to a Limit, as in {'gpt-5.4': rolecast.Limit(rpm=500)}.")
         if not (runner is None or isinstance(runner, Runner)):
             raise ConfigError(f"runner must be a rolecast.RayRunner(...), or None to run here, not {runner!r}.")
         self._slots = Slots(whole("max_concurrent", max_concurrent))

@@ -31,7 +31,7 @@ _DATE = rf"""(?:{_YEAR}[-/.]\d\d?[-/.]\d\d?
     |{_YEAR}\s?[年년]\s?\d\d?\s?[月월](?:\s?\d\d?\s?[日일])?
     |{_DAY}\.?[\s-]+(?:(?:of|de)\s)?{_MONTH}(?:,?[\s-]+(?:de\s)?{_YEAR})?
     |{_MONTH}\s+(?:{_YEAR}|(?:the\s)?{_DAY}\b(?:\s{_TIME})?(?:,?\s{_YEAR})?))"""
-# What follows a letter or a hyphen is part of a name, as in the model gpt-4o-2024-08-06. In JSON, a line's first word
+# What follows a letter or a hyphen is part of a name, as in the model gpt-5.4-2026-03-05. In JSON, a line's first word
 # follows the letter of an escape.
 _MOMENT = re.compile(
     rf"""(?:(?<![a-z0-9_@])(?<![a-z0-9][-.])|(?<=\\[nrt]))

@@ -62,13 +62,13 @@ class Keys:
     def by_model(
         self, where: str, table: object, known: Collection[str] | None = None, prefix: str = ""
     ) -> dict[str, Any]:
-        """Tables by model's name. TOML splits an unquoted `gpt-4.1` at the dot, so the parts are joined again."""
+        """Tables by model's name. TOML splits an unquoted `gpt-5.4` at the dot, so the parts are joined again."""
         tables = {}
         for name, item in table.items() if isinstance(table, dict) else [(where, table)]:
             if not isinstance(item, dict):
                 if name != where and fold(name) in self.top:
                     raise misplaced(name, where)
-                raise BadKey(name, f'{where} takes one table for each model, as in [{where}."gpt-4o"].')
+                raise BadKey(name, f'{where} takes one table for each model, as in [{where}."gpt-5.4"].')
             if own := {key: value for key, value in item.items() if not isinstance(value, dict)}:
                 tables[prefix + name] = self.respelt(f"{where} of {prefix + name!r}", own, known)
             tables |= self.by_model(

@@ -23,9 +23,9 @@ from rolecast.core.roles import PARTS, Role
 from rolecast.core.tools import Policy, Tools
 from rolecast.inputs import fields
 from rolecast.inputs.keys import BadKey, Keys, at_key, keyword, line_of, misplaced, suggestion, worded
-from rolecast.providers.end_dates import checked_ends
 from rolecast.inputs.text import brief, fold, read_settings
 from rolecast.inputs.toml import parse_toml
+from rolecast.providers.end_dates import checked_ends
 
 _keys: Keys = Keys(lambda: (key for key in SearchFile.model_fields if key != "folder"))
 
@@ -255,7 +255,9 @@ class SearchFile(_EngineKeys, _SearchKeys):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not self.models:
-            raise ConfigError('There are no roles. Add a [models] table with lines such as solver = ["gpt-4o", "o3"].')
+            raise ConfigError(
+                'There are no roles. Add a [models] table with lines such as solver = ["gpt-5.4", "gpt-6-luna"].'
+            )
         self.models = {role: self._candidates(role, listed) for role, listed in self.models.items()}
         for keys, example in _ONE_OF.items():
             given = [key for key in keys if key in self.model_fields_set]
@@ -293,9 +295,9 @@ class SearchFile(_EngineKeys, _SearchKeys):
         if not is_role and (not isinstance(listed, list) or key in ("command", "exclude", "score_range")):
             raise misplaced(role, "models")
         if not isinstance(listed, list | str) or not listed or "" in (listed, *listed):
-            raise BadKey(role, f'The role {role!r} needs a list of candidates, as in ["gpt-4o", "gpt-4o-mini"].')
+            raise BadKey(role, f'The role {role!r} needs a list of candidates, as in ["gpt-5.4", "gpt-5.4-mini"].')
         if isinstance(listed, str) and "," in listed:
-            raise BadKey(role, f'Give the candidates of {role!r} as a list, as in ["gpt-4o", "gpt-4o-mini"].')
+            raise BadKey(role, f'Give the candidates of {role!r} as a list, as in ["gpt-5.4", "gpt-5.4-mini"].')
         return listed if isinstance(listed, list) else [listed]
 
     def _combinations(self, key: str, entries: list[Any]) -> list[dict[str, Any]]:
@@ -303,7 +305,7 @@ class SearchFile(_EngineKeys, _SearchKeys):
         names = {role: self._by_name(role) for role in self.models}
         combinations = [_keys.respelt(key, entry, self.models, "role") for entry in entries]
         if not all(combinations):
-            raise BadKey(key, f'{key} needs roles and candidates, as in {{ {next(iter(names))} = "gpt-4o" }}.')
+            raise BadKey(key, f'{key} needs roles and candidates, as in {{ {next(iter(names))} = "gpt-5.4" }}.')
         for chosen in combinations:
             for role, candidate in chosen.items():
                 if candidate not in (names[role] if isinstance(candidate, str) else self.models[role]):

@@ -90,7 +90,7 @@ def write_search_file(
         lines.append(_line(key, _with_paths_from(folder, value), _remark(key, value)))
     lines += [
         "",
-        "# The candidates for each role: today's model, then others to try. A role that you delete here stays as it is.",
+        "# The candidates for each role: today's model, then others to try. A role that you delete stays as it is.",
         '# A candidate may have settings, as in { model = "...", effort = "low" }.',
         "[models]",
         *(_line(name, listed, "" if listed[1:] else _NO_CHEAPER) for name, listed in models.items()),

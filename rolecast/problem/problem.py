@@ -164,7 +164,9 @@ class Problem:
 
 def _checked_models(models: object) -> dict[str, tuple[Any, ...]]:
     if not isinstance(models, Mapping) or not models:
-        raise ConfigError("models must map at least one role to its candidates, as in {'solver': ['gpt-4o', 'o3']}.")
+        raise ConfigError(
+            "models must map at least one role to its candidates, as in {'solver': ['gpt-5.4', 'gpt-6-luna']}."
+        )
     checked = {}
     for role, candidates in models.items():
         if not isinstance(role, str) or not role.strip():

@@ -14,7 +14,7 @@ from rolecast.core.messages import Action, Advice, Answer, Consult, Done, Evalua
 from rolecast.core.space import Space
 from rolecast.selectors.protocol import Context
 
-DEFAULT_PROPOSER = "gpt-4.1"
+DEFAULT_PROPOSER = "gpt-5.4"
 
 _ATTEMPTS = 3
 _LONGEST_QUOTE = 500

@@ -40,7 +40,9 @@ def problem(rows=400, ran=None, prices=RUN_USD, **models):
 
 
 def moving(problem, **options):
-    return search(problem, **MATCH | {"baseline": {role: listed[0] for role, listed in problem.models.items()}} | options)
+    return search(
+        problem, **MATCH | {"baseline": {role: listed[0] for role, listed in problem.models.items()}} | options
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -100,7 +102,11 @@ async def test_a_scorer_that_passes_anything_still_proves_nothing():
 
 async def test_a_replacement_is_proven_where_no_cost_is_known():
     results = await moving(problem(prices={}, solver=["old", "new"]))
-    assert (results.decision.status, results.best.models, results.decision.saving) == ("proven", {"solver": "new"}, None)
+    assert (results.decision.status, results.best.models, results.decision.saving) == (
+        "proven",
+        {"solver": "new"},
+        None,
+    )
 
 
 async def test_with_no_lasting_candidate_the_search_is_as_before_and_names_both_dates():
@@ -164,7 +170,9 @@ async def test_stored_outputs_remain_the_reference_once_the_model_is_gone(tmp_pa
 
         def asking(*models):
             agent, roles = lambda given: server.ask("old", given), {"solver": rolecast.Role(model="old")}
-            return rolecast.Problem(agent, {"solver": models}, inputs=range(300), eval_fn=same, roles=roles, version="1")
+            return rolecast.Problem(
+                agent, {"solver": models}, inputs=range(300), eval_fn=same, roles=roles, version="1"
+            )
 
         first = await moving(asking("old", "huge"), engine=engine, goal="match:0.05")
         first.to_yaml(export := tmp_path / "best.yaml")
@@ -174,4 +182,8 @@ async def test_stored_outputs_remain_the_reference_once_the_model_is_gone(tmp_pa
         # A candidate that is added later has little of the error left, so the stored rows prove only a wider margin.
         for margin, pick in ((0.05, "huge"), (0.1, "new")):
             later = await moving(asking("old", "huge", "new"), engine=engine, goal=f"match:{margin}")
-            assert (later.decision.status, later.best.models, later.decision.unrun_rows) == ("proven", {"solver": pick}, 0)
+            assert (later.decision.status, later.best.models, later.decision.unrun_rows) == (
+                "proven",
+                {"solver": pick},
+                0,
+            )

@@ -184,7 +184,7 @@ def test_two_clients_at_once_get_their_own_searches_and_the_log_is_json(service)
         assert last == ("job", job) and job["state"] == "finished" and job["result"]["evaluations"] == EVALUATIONS
         assert {data["search_id"] for _, data in events} == {job["search_id"]}
         assert Counter(kind for kind, _ in events)["evaluated"] == EVALUATIONS and events[-1][0] == "finished"
-    prices = {"gpt-4o": 0.0035, "gpt-4o-mini": 0.00021}  # of ChatServer's 1,000 input and 100 output tokens
+    prices = {"gpt-5.4": 0.004, "gpt-5.4-mini": 0.0012}  # of ChatServer's 1,000 input and 100 output tokens
     billed = sum(prices[model] for model, _ in service.provider.requests)
     assert sum(job["result"]["spent_usd"] for job in jobs) == pytest.approx(billed)
     ends = {line["search_id"] for line in service.logged() if line["event"] == "finished"}

@@ -23,14 +23,14 @@ async def test_the_starter_runs_as_written_at_known_prices(tmp_path, chat, monke
     file = read_search_file(settings)
     rows = load_dataset(file.dataset.path, file.dataset.input, file.dataset.expected)
     answers = dict(rows)
-    chat.reply = lambda model, prompt: answers.get(prompt.split("\n")[0], "Think.") if model == "gpt-4.1-nano" else "0"
+    chat.reply = lambda model, prompt: answers.get(prompt.split("\n")[0], "Think.") if model == "gpt-6-luna" else "0"
     scorer = by_name(file.scorer.name, file.scorer.model_extra, list(answers.values()))
     module = runpy.run_path(str(agent))
     problem = rolecast.Problem(module["answer"], file.models, rows, scorer)
     with module["client"]:
         async with rolecast.Engine(**file.engine) as engine, engine.search(problem, **file.search) as search:
             results = await search.results()
-    assert (results.best.models["solver"], results.best.score) == ("gpt-4.1-nano", 1)
+    assert (results.best.models["solver"], results.best.score) == ("gpt-6-luna", 1)
     assert 0 < results.spent_usd <= file.search["budget_usd"]
 
 

@@ -49,7 +49,13 @@ def test_gemini_gives_the_date_in_its_reply():
 
 @pytest.mark.parametrize(
     "listing",
-    [b"", b"<html>", b"[]", b'{"data": [1, {"id": 2, "shutdown_date": 3}]}', b'{"data": [{"id": "m"}], "has_more": true}'],
+    [
+        b"",
+        b"<html>",
+        b"[]",
+        b'{"data": [1, {"id": 2, "shutdown_date": 3}]}',
+        b'{"data": [{"id": "m"}], "has_more": true}',
+    ],
 )
 def test_a_list_that_is_not_whole_rules_nothing_out(listing):
     assert read_catalogue("openai", "m", listing) == Catalogue("openai")

@@ -25,7 +25,9 @@ def test_a_cloud_has_dates_of_its_own():
     assert on_bedrock > end_date("anthropic/claude-opus-4.5") == date(2027, 1, 22)
 
 
-@pytest.mark.parametrize(("name", "provider"), [("gpt-4o-mine", None), ("", None), ("gpt-4o", "ollama"), ("o3", "vertex")])
+@pytest.mark.parametrize(
+    ("name", "provider"), [("gpt-4o-mine", None), ("", None), ("gpt-4o", "ollama"), ("o3", "vertex")]
+)
 def test_no_date_is_guessed(name, provider):
     assert end_date(name, provider) is None
 

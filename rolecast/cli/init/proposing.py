@@ -34,10 +34,15 @@ class Proposals:
         self.elsewhere: dict[str, list[str | Choice]] = {}
         for role, model in self.today.items():
             catalogue, demands = self._catalogues[role], _demands(found, role)
-            self.models[role] = [model, *(suggest.suited(name, demands) for name in suggest.proposals(model, catalogue))]
+            self.models[role] = [
+                model,
+                *(suggest.suited(name, demands) for name in suggest.proposals(model, catalogue)),
+            ]
             if _format(found, role) not in _OWN_FORMAT_ONLY:
                 others = suggest.from_other_makers(model, catalogue, os.environ)
-                self.elsewhere[role] = [suggest.suited(one, demands, maker) for maker in others for one in others[maker]]
+                self.elsewhere[role] = [
+                    suggest.suited(one, demands, maker) for maker in others for one in others[maker]
+                ]
 
     @property
     def ending(self) -> list[ModelEnd]:
@@ -70,9 +75,10 @@ class Proposals:
         return warnings
 
     def lasting(self, judge: str | Choice) -> str | Choice:
-        """`judge`, which is one of today's models. If that is ending, a lasting one of about its price that is no rival.
+        """`judge`, which is one of today's models, or if that is ending, a lasting one of about its price.
 
-        Without it, the search could not be resumed or checked once today's model is gone.
+        Otherwise the search could not be resumed or checked once today's model is gone. A model that is no
+        candidate is preferred, as a judge tends to favour its own outputs.
         """
         model = _name(judge)
         catalogue = next((self._catalogues[role] for role in self.today if self.today[role] == model), Catalogue())

@@ -43,7 +43,7 @@ messages = [{"role": "user", "content": [{"text": "q"}]}]
 boto3.client("bedrock-runtime", region_name="us-east-1").converse(modelId="m", messages=messages)
 """
 # The Node example, but with its model as an argument.
-OPENAI = (EXAMPLE / "agent.js").read_text().replace('"gpt-4o"', "process.argv[1]")
+OPENAI = (EXAMPLE / "agent.js").read_text().replace('"gpt-5.4"', "process.argv[1]")
 NODE, PYTHON = ["node", "--input-type=module", "-e"], [sys.executable, "-c"]
 
 
@@ -217,7 +217,7 @@ async def test_a_program_that_tires_of_waiting_for_a_limit_is_not_scored(provide
 class Arithmetic(Server):
     """Only one model plans well, and only another can follow a plan."""
 
-    BEST = ("gpt-4.1-nano", "gpt-4o-mini")
+    BEST = ("gpt-6-luna", "gpt-5.4-mini")
 
     async def handle(self, request):
         body = await request.json()
