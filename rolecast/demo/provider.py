@@ -27,9 +27,9 @@ _OVERHEAD_TOKENS = 300  # stands for a long system prompt
 
 
 @contextmanager
-def serving() -> Iterator[str]:
-    """Serve on a free port of 127.0.0.1, and give the base URL. Any model's name gets a reply."""
-    with _Server(("127.0.0.1", 0), _Handler) as server:
+def serving(port: int = 0) -> Iterator[str]:
+    """Serve on 127.0.0.1, by default on a free port, and give the base URL. Any model's name gets a reply."""
+    with _Server(("127.0.0.1", port), _Handler) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.02,), name="simulated-provider", daemon=True)
         thread.start()
         try:

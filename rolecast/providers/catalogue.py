@@ -72,7 +72,7 @@ def read_catalogue(provider: str, model: str, listing: bytes, reply: bytes = b""
     Gemini gives a model's end date in a `reply` of that model, and not in its list.
     """
     page = mapping(parse(listing))
-    listed, usable, ends = set(), set(), {}
+    listed, usable, ends = set[str](), set[str](), dict[str, date]()
     for entry in mappings(page.get("data") or page.get("models")):
         name = (text(entry.get("id")) or text(entry.get("name")) or "").removeprefix("models/")
         names = {name, _SNAPSHOT.sub("", name)}
