@@ -6,14 +6,18 @@ from statistics import fmean
 
 from rolecast.core.messages import Reward
 
+_ROUNDING = 1e-9
+
 
 def counted(score: float, pass_mark: float | None) -> float:
     """1 for a pass and 0 for a failure. With no `pass_mark`, the score itself."""
-    return score if pass_mark is None else float(score >= pass_mark - 1e-9)
+    return score if pass_mark is None else float(score >= pass_mark - _ROUNDING)
 
 
 def counted_reward(reward: Reward, pass_mark: float | None) -> float:
     """The same for a cell. With repeats, it is the share of its runs that pass."""
-    if pass_mark is None or not reward.samples:
-        return counted(reward.score, pass_mark)
+    if pass_mark is None:
+        return reward.score
+    if not reward.samples:
+        return float(reward.score >= pass_mark - _ROUNDING)
     return fmean(counted(sample, pass_mark) for sample in reward.samples)

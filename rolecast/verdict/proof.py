@@ -22,7 +22,7 @@ from rolecast.core.requirements import P95
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
-from rolecast.verdict.betting import Floats, Prospect, Wager, final_log_wealth, log_wealth
+from rolecast.verdict.betting import MOST_BET, Floats, Prospect, Wager, final_log_wealth, log_wealth
 from rolecast.verdict.bounds import Bound, Bounds
 from rolecast.verdict.counting import counted, counted_reward
 
@@ -131,8 +131,22 @@ class Proof:
     def meets_goal(self, arm: int) -> bool:
         """Whether the claim about the arm's score is proven."""
         if arm not in self._met:
-            self._met[arm] = self._is_proven(arm, self._goal(arm), told=True)
+            self._met[arm] = self._has_rows_enough(arm) and self._is_proven(arm, self._goal(arm), told=True)
         return self._board.in_range and self._met[arm]
+
+    def _has_rows_enough(self, arm: int) -> bool:
+        """Whether the best possible scores could prove the arm. Most arms of a large space fail this quick check."""
+        if self._baseline is None:
+            return True
+        rewards, beatable = self._board[arm].rewards, self._beatable
+        most = (len(rewards) + len(beatable)) * self._objective.level / self._span + len(rewards.keys() & beatable)
+        staked = sum(wager.alpha for wager in self._wagers(arm, told=True))
+        return staked > 0 and MOST_BET * most + math.log(staked) >= 0
+
+    @cached_property
+    def _beatable(self) -> set[int]:
+        """The rows on which an arm can score more than the baseline did."""
+        return {self.order[place] for place in np.flatnonzero(self._baseline_scores < self._high).tolist()}
 
     def doubtful(self, arm: int) -> list[Bound]:
         """The bounds of `require` that are not established."""

@@ -9,9 +9,10 @@ little of its own, so an arm that has barely run is judged by those that share i
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from rolecast.verdict.counting import counted_reward
 _SDS = ((0.004, 0.004), (0.008, 0.008), *product((0.02, 0.06, 0.18), (0.015, 0.04, 0.1)))
 _BASELINE_SD = 0.05  # the baseline was chosen by someone, so it may stand apart from the rest
 _MADE_UP_ROWS = 8  # of the usual noise, added to each arm's own
+_MOST_ROWS = 1500  # those that most arms ran. An arm that has run more is judged by its own rows.
 _PRICED_ROWS = 2  # the price that an arm's candidates suggest counts as so many of its own rows
 
 
@@ -66,15 +68,16 @@ class Rivals:
 def _matrix(board: Scoreboard, arms: list[int], pass_mark: float | None) -> Floats:
     """Arms by the rows that any has run, scaled to run from 0 to 1. An output that got no score counts as 0."""
     low, high = board.objective.limits
-    points = sorted({point for arm in arms for point in (*board[arm].rewards, *board[arm].ungraded)})
+    runs = Counter(chain.from_iterable((*board[arm].rewards, *board[arm].ungraded) for arm in arms))
+    points = sorted(sorted(runs), key=runs.__getitem__, reverse=True)[:_MOST_ROWS]
     columns = {point: column for column, point in enumerate(points)}
     scores = np.full((len(arms), len(points)), np.nan)
     for row, arm in enumerate(arms):
-        tally = board[arm]
-        own = [counted_reward(reward, pass_mark) for reward in tally.rewards.values()]
-        scores[row, [columns[point] for point in tally.rewards]] = own
-        if row:
-            scores[row, [columns[point] for point in tally.ungraded]] = low
+        rewards = board[arm].rewards
+        own = rewards.keys() & columns.keys()
+        scores[row, [columns[point] for point in own]] = [counted_reward(rewards[point], pass_mark) for point in own]
+        if row and (ungraded := board[arm].ungraded):
+            scores[row, [columns[point] for point in ungraded if point in columns]] = low
     return np.asarray(np.clip((scores - low) / (high - low), 0, 1))
 
 

@@ -19,7 +19,8 @@ def check(case: Case, arm: int) -> Iterator[Gap]:
     """The gaps of the arm's actions, and of a stored search that counted in another way."""
     if case.rival is None:
         return
-    rewards = [*case.board[arm].rewards.values(), *case.board[case.rival].rewards.values()]
+    ours, theirs = case.board[arm].rewards, case.board[case.rival].rewards
+    rewards = [*ours.values(), *(theirs[point] for point in ours.keys() & theirs.keys())]
     if case.grounds.outdated and any(reward.grading_usd and reward.score % 1 for reward in rewards):
         problem = "An earlier release made this search, and let a judge's wins and half marks make up for failures."
         yield Gap(Unmet("margin", problem, "Run the search again. Its stored scores are reused."), final=True)
