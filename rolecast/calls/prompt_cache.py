@@ -103,9 +103,13 @@ def prompt_of(request: ModelRequest, row: int, run: str, earlier: Sequence[Earli
 
 @dataclass(slots=True)
 class _FirstSent:
-    """A prompt's first call on one row: its run, and once it has ended, its cache reads and `own_tokens`."""
+    """A prompt's first call on one row: its run, and once it has ended, its cache reads and `own_tokens`.
+
+    It `raced` if another row's call with the same prefix was in flight. A miss then says nothing of production.
+    """
 
     run: str
+    raced: bool
     read_tokens: int | None = None
     own_tokens: int = 0
 
@@ -128,8 +132,12 @@ class PromptCache:
             self._first = dict(list(self._first.items())[len(self._first) // 2 :])
             self._sorted = sorted(self._first)
             self._bytes = sum(len(blocks) + _ENTRY_BYTES for blocks, _ in self._sorted)
-        self._first[entry] = _FirstSent(prompt.run)
-        self._sorted.insert(bisect_left(self._sorted, entry), entry)
+        at = bisect_left(self._sorted, entry)
+        neighbours = [other for other in self._sorted[max(0, at - 1) : at + 1] if other[1] != prompt.row]
+        in_flight = [blocks for blocks, row in neighbours if self._first[blocks, row].read_tokens is None]
+        raced = any(_shared_blocks(prompt.blocks, blocks) for blocks in in_flight)
+        self._first[entry] = _FirstSent(prompt.run, raced)
+        self._sorted.insert(at, entry)
         self._bytes += len(prompt.blocks) + _ENTRY_BYTES
 
     def in_production(self, prompt: Prompt, usage: Usage, paid_by: str) -> Usage:
@@ -175,7 +183,8 @@ class PromptCache:
                 if entry[1] != prompt.row or (sent.run == prompt.run and entry[0] != prompt.blocks):
                     shared = max(shared, _shared_blocks(prompt.blocks, entry[0]))
                     break
-                if not met_other_run and sent.run != prompt.run and sent.read_tokens is not None:
+                telling = sent.read_tokens or (sent.read_tokens == 0 and not sent.raced)
+                if telling and not met_other_run and sent.run != prompt.run:
                     met_other_run = True
                     if (depth := _shared_blocks(prompt.blocks, entry[0])) > deepest:
                         deepest, first = depth, sent

@@ -95,6 +95,7 @@ class Evaluator:
         self._agent = partial(_run_instance, agent) if is_class else agent
         self._agent_threads = None if calling.is_async(agent.run if is_class else agent) else threads
         self._scorer_threads = None if calling.is_async(work.eval_fn) else threads
+        self._known_roles: dict[tuple[str, str, str], tuple[str, str | None]] = {}
         self._extras = extras_of(work.eval_fn)
 
     def through(self, meter: Metering, settled: Callable[[], Awaitable[None]]) -> Evaluator:
@@ -140,7 +141,13 @@ class Evaluator:
 
     def _agents_trial(self, assignment: Assignment) -> Trial:
         work = self._work
-        casting = Casting(work.roles, assignment.models, searched=work.searched, rewrites=not work.takes_models)
+        casting = Casting(
+            work.roles,
+            assignment.models,
+            searched=work.searched,
+            rewrites=not work.takes_models,
+            known=self._known_roles,
+        )
         return self._trial(assignment, "agent", casting, Guard(work.tools, "run" if work.takes_models else None))
 
     def _trial(

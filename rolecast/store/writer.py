@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import fields
-from operator import attrgetter
+from itertools import compress
+from operator import attrgetter, length_hint, ne
 from typing import Any
 
 from rolecast.core.calls import Call, Reply, Usage
@@ -101,7 +102,7 @@ class SearchWriter:
 
         traced = sum(len(call.request) + len(call.reply) for *_, outcome in entries for call in outcome.calls)
         made = statements() if traced < _PACKED_INLINE_BYTES else await in_thread(statements)
-        size = sum([len(value) for _, values in made for value in values if type(value) in (str, bytes)])
+        size = sum([sum(map(length_hint, values)) for _, values in made])
         await result_of(self._database.insert(made, size, self.lease))
 
     async def retire(self) -> None:
@@ -172,11 +173,8 @@ def dump_calls(calls: Sequence[Call]) -> str:
 def _changed_fields(record: Call | Usage) -> dict[str, Any]:
     """The fields that differ from their defaults, which is half of them."""
     names, defaults, values_of = _FIELDS[type(record)]
-    return {
-        name: value
-        for name, default, value in zip(names, defaults, values_of(record), strict=False)
-        if value != default
-    }
+    values = values_of(record)
+    return dict(compress(zip(names, values, strict=False), map(ne, values, defaults)))
 
 
 def _stored_fields(kind: Any) -> tuple[list[str], list[Any], attrgetter[Any]]:
@@ -195,7 +193,7 @@ def _inserts(table: str, rows: Iterable[tuple[Any, ...]]) -> Iterator[Statement]
     width = total = 0
     for row in rows:
         width = len(row)
-        size = sum([len(value) for value in row if type(value) in (str, bytes)])
+        size = sum(map(length_hint, row))
         if values and (len(values) + width > _VALUES_PER_STATEMENT or total + size > _BYTES_PER_STATEMENT):
             yield _insert(table, width, values)
             values = []

@@ -29,9 +29,9 @@ def ask(url, model, *turns, marked=False, **settings):
 class CachingServer(Server):
     """`billed_usd` is what it has charged. It caches prefixes of `least` tokens or more, in steps of `step`."""
 
-    def __init__(self, least=1024, step=128, reports_cost=False, own_prompt=""):
+    def __init__(self, least=1024, step=128, reports_cost=False, own_prompt="", fills_after_s=0.0):
         self.least, self.step, self.reports_cost = least, step, reports_cost
-        self.own_prompt = own_prompt
+        self.own_prompt, self.fills_after_s = own_prompt, fills_after_s
         self.seen, self.billed_usd, self.calls = {}, 0.0, 0
 
     async def handle(self, request):
@@ -39,6 +39,8 @@ class CachingServer(Server):
         prompt = self.own_prompt + "".join(message["content"] for message in body["messages"])
         seen = self.seen.setdefault(body["model"], set())
         shared = max((len(os.path.commonprefix([prompt, other])) for other in seen), default=0) // 4  # noqa: RUF071
+        if self.fills_after_s:
+            await asyncio.sleep(self.fills_after_s)
         seen.add(prompt)
         tokens, read = len(prompt) // 4, shared // self.step * self.step if shared >= self.least else 0
         written = tokens - read if "cache_control" in body and tokens >= self.least else 0

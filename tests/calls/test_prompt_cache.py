@@ -131,3 +131,13 @@ async def test_a_prompt_that_a_gateway_adds_keeps_its_discount():
         results = await search(lambda models, row: short(server.url, "a", row), {"m": ["a"]}, slots=1, repeats=2)
     expected_usd = in_production(short, CachingServer(own_prompt=words("gateway", 4000)))
     assert results.best.cost_usd == pytest.approx(expected_usd, rel=0.03)
+
+
+async def test_first_calls_that_miss_a_shared_prefix_by_racing_each_other_take_no_discount_from_their_repeats():
+    with CachingServer(fills_after_s=1.0) as server:
+        results = await search(
+            lambda models, row: shared_prefix(server.url, "a", row), {"m": ["a"]}, slots=ROWS, repeats=2
+        )
+    costs = [trace.cost_usd for trace in results.traces({"m": "a"}) if trace.repeat == 1]
+    assert sum(cost < 1500e-6 for cost in costs) >= ROWS - 1
+    assert min(costs) > 1200e-6  # each still pays for its own 700 tokens

@@ -9,7 +9,7 @@ from rolecast.calls.meter import MeteredCall
 from tests.loopback import ChatServer
 
 PACKAGE = Path(rolecast.__file__).parent
-MOST_FILES = 23
+MOST_FILES = 22
 
 
 async def profiled(tmp_path):
@@ -28,13 +28,15 @@ async def profiled(tmp_path):
 
         sys.setprofile(note)
         try:
-            return server.ask("gpt-4.1", given, headers={"authorization": "Bearer sk-0123456789abcdefghij"})
+            messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": given}]
+            body, key = {"model": "gpt-4.1", "messages": messages}, {"authorization": "Bearer sk-0123456789abcdefghij"}
+            return server._client.post(f"{server.url}/v1/chat/completions", json=body, headers=key).status_code
         finally:
             sys.setprofile(None)
             calls.append((files, methods))
 
     rows = [(f"Where is order {i}?", "") for i in range(14)]
-    roles = {"solver": rolecast.Role(prompt="Where is order", site="bot.py:4")}  # as discovery writes it
+    roles = {"solver": rolecast.Role(prompt="Be brief")}
     problem = rolecast.Problem(agent, {"solver": ["gpt-4.1-mini"]}, rows, lambda *_: 1, roles=roles, version="1")
     with ChatServer(delay_s=0.03) as server:
         engine = rolecast.Engine(tmp_path / "s.db", max_concurrent=1)

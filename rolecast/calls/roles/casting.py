@@ -26,6 +26,9 @@ class Casting:
 
     Without `rewrites` the agent was given `models` itself, and a call's role is only noted. With a `listener`, which
     is discovery, every call is shown to that and none is changed.
+
+    `known` has the role and site of earlier calls, by all that the rules read of them: the model, the prompt if any
+    rule `reads_prompt`, and the first message if any `reads_message`. A search's castings share one.
     """
 
     roles: Mapping[str, Role] = field(default_factory=dict)
@@ -34,11 +37,18 @@ class Casting:
     searched: frozenset[str] = frozenset()
     rewrites: bool = True
     listener: Callable[[providers.ModelRequest, Frames], None] | None = None
+    known: dict[tuple[str, str, str], tuple[str, str | None]] = field(default_factory=dict)
+    reads_prompt: bool = field(default=False, init=False)
+    reads_message: bool = field(default=False, init=False)
     wanted: stack.Wanted = field(init=False)  # the frames that a search needs: for rules, for sites, or for discovery
     needs_frames: bool = field(init=False)  # for anything but a call's site
 
     def __post_init__(self) -> None:
-        callers = tuple([rule.caller for rule in self.roles.values() if rule.caller])
+        callers: tuple[str, ...] = ()
+        for rule in self.roles.values():
+            callers += (rule.caller,) if rule.caller else ()
+            self.reads_prompt |= rule.prompt is not None
+            self.reads_message |= rule.message is not None
         self.needs_frames = bool(callers or self.listener)
         self.wanted = _wanted(callers, self.listener is not None)
 
@@ -57,8 +67,8 @@ class Casting:
         """For an agent that takes `models`: the role that is marked, or else the only one that was given `model`."""
         if marks := marked.get():
             return marks[-1]
-        given = {name: _model_of(candidate) for name, candidate in self.models.items()}
-        # Frameworks put a provider before the name, as in openai/gpt-4o, and send the name alone.
+        given = {name: held if type(held) is str else _model_of(held) for name, held in self.models.items()}
+        # Frameworks put a provider before the name, as in openai/gpt-5.4, and send the name alone.
         holders = [name for name, held in given.items() if held == model or held.endswith((f"/{model}", f":{model}"))]
         return holders[0] if len(holders) == 1 else None
 

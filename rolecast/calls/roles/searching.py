@@ -10,6 +10,7 @@ from rolecast.calls.effects import refusal
 from rolecast.calls.ports import Refusal
 from rolecast.calls.roles import stack
 from rolecast.calls.roles.casting import Casting, misfit, signed
+from rolecast.calls.roles.marks import marked
 from rolecast.calls.roles.passage import Billing, Passage
 from rolecast.calls.roles.stack import Frames
 from rolecast.calls.tools import passages
@@ -17,6 +18,8 @@ from rolecast.calls.tools.writes import SAFE_METHODS
 from rolecast.calls.trial import Origin, Trial
 from rolecast.core.roles import Role
 from rolecast.providers import HttpRequest, ModelRequest, recognise
+
+_MOST_KNOWN = 128  # a prompt may be different in every call
 
 
 def passage(trial: Trial, request: HttpRequest, program: Mapping[str, str] | None = None) -> Passage | None:
@@ -55,21 +58,40 @@ def _cast(trial: Trial, casting: Casting, asked: ModelRequest, program: Mapping[
     """The passage of an LLM call, with its role's candidate in it."""
     frames = _frames(casting, program) if casting.needs_frames else None
     role = None
-    fitting = None
     if not casting.rewrites:
         role = casting.holder(asked.model)
+    elif asked.wants_text and casting.listener is not None:
+        casting.listener(asked, frames or ())
     elif asked.wants_text:
-        if casting.listener is not None:
-            casting.listener(asked, frames or ())
-        elif len(fitting := casting.fitting(asked, frames or ())) == 1:
-            rule = casting.roles.get(fitting[0])
-            site = (rule and rule.site) or _site(rule, frames or _frames(casting, program))
-            return _recast(trial, casting, asked, fitting[0], site, os.environ if program is None else program)
-    site = stack.site(frames or _frames(casting, program))
-    if fitting is not None:
-        trial.meter.warn(misfit(asked.model, site, fitting))
+        if found := _role_and_site(trial, casting, asked, frames, program):
+            return _recast(trial, casting, asked, *found, os.environ if program is None else program)
         role = "other"  # named, or its cost would go to whichever role holds the same model
-    return _as_it_is(trial, asked, Origin(role, site))
+    return _as_it_is(trial, asked, Origin(role, stack.site(frames or _frames(casting, program))))
+
+
+def _role_and_site(
+    trial: Trial, casting: Casting, asked: ModelRequest, frames: Frames | None, program: Mapping[str, str] | None
+) -> tuple[str, str | None] | None:
+    """The one role that a call fits, and where it was made. With `None`, the user has been warned that there is none.
+
+    Both are worked out once for calls that look the same to the rules, unless a mark or the stack may decide.
+    """
+    key = None
+    if frames is None and not marked.get():
+        prompt = (asked.system or asked.prompt) if casting.reads_prompt else ""
+        key = asked.model, prompt, asked.prompt if casting.reads_message else ""
+        if found := casting.known.get(key):
+            return found
+    if len(fitting := casting.fitting(asked, frames or ())) != 1:
+        trial.meter.warn(misfit(asked.model, stack.site(frames or _frames(casting, program)), fitting))
+        return None
+    rule = casting.roles.get(fitting[0])
+    found = fitting[0], (rule and rule.site) or _site(rule, frames or _frames(casting, program))
+    if key is not None:
+        if len(casting.known) >= _MOST_KNOWN:
+            casting.known.clear()
+        casting.known[key] = found
+    return found
 
 
 def _frames(casting: Casting, program: Mapping[str, str] | None) -> Frames:
