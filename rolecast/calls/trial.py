@@ -14,6 +14,7 @@ from typing import Protocol
 
 from rolecast.calls.ports import Metering, Skip
 from rolecast.calls.prompt_cache import EarlierTurn
+from rolecast.calls.roles.marks import marked
 from rolecast.calls.timeline import Timeline
 from rolecast.calls.tools.guard import Guard
 from rolecast.core.calls import Call, Purpose
@@ -161,13 +162,14 @@ witness: ContextVar[Callable[[HttpRequest, Call, bytes], None] | None] = Context
 def charge(usd: float) -> None:
     """Add a cost that no LLM call shows, such as a paid tool's, to the current evaluation.
 
-    It counts towards the combination's cost, the spend and the budget. Outside a search it only checks its
-    argument, so the same agent runs in production.
+    It counts towards the combination's cost, the spend and the budget, and inside `rolecast.role` towards that
+    role's cost. Outside a search it only checks its argument, so the same agent runs in production.
     """
     usd = number("charge's usd", usd, least=0)
     if (trial := current.get()) is None:
         return
-    call = Call("charge", "charge", None, usd, time.time(), 0.0, "unattributed" if trial.closed else trial.purpose)
+    purpose: Purpose = "unattributed" if trial.closed else trial.purpose
+    call = Call("charge", "charge", None, usd, time.time(), 0.0, purpose, role=next(reversed(marked.get()), None))
     if not trial.closed:
         trial.calls.append(call)
     trial.meter.charge(call)

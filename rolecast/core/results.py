@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from rolecast.core.tools import Action
 from rolecast.core.traces import Trace
@@ -265,6 +265,13 @@ class Row:
     metrics: Mapping[str, float] = field(default_factory=dict)
 
 
+class Mark(NamedTuple):
+    """A combination's mean score on one datapoint, if it has one. It `is_broken` if the agent or the scorer raised."""
+
+    score: float | None
+    is_broken: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Transcript:
     """What one combination did with one datapoint, as text."""
@@ -302,14 +309,11 @@ class Evidence(Protocol):
     def rows(self) -> Iterator[Row]:
         """Every scored evaluation."""
 
-    def transcripts(self, models: Mapping[str, str]) -> Iterator[Transcript]:
-        """One combination's evaluations, by datapoint."""
+    def marks(self, models: Mapping[str, str]) -> dict[int, Mark]:
+        """How one combination did on each datapoint that it ran on. No output is read."""
+
+    def transcripts(self, models: Mapping[str, str], points: Collection[int] | None = None) -> Iterator[Transcript]:
+        """One combination's evaluations, by datapoint; with `points`, only on those."""
 
     def traces(self, models: Mapping[str, str], points: Collection[int] | None = None) -> Iterator[Trace]:
         """One combination's runs with their calls, by datapoint and repeat; with `points`, only on those."""
-
-    def usage(self) -> list[ModelUse]:
-        """Calls, tokens and full price, by role and model."""
-
-    def spend(self) -> Iterator[tuple[float, float]]:
-        """Each payment, in order, as Unix time and dollars."""

@@ -95,7 +95,7 @@ def roles_of(calls: Sequence[Call], models: Mapping[str, str]) -> list[str]:
     A call that no rule or mark gave a role is known only by its model. It goes to the roles of `models` that hold that
     model and have no marked call in this run; where there are two, to both under one name.
     """
-    marked = {call.role for call in calls}
+    marked = {call.role for call in calls if call.provider != "charge"}
     unmarked = {role: label for role, label in models.items() if role not in marked}
     return ["judge" if call.purpose == "judge" else call.role or _holders(call.model, unmarked) for call in calls]
 

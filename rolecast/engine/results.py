@@ -115,8 +115,8 @@ class Results(Findings):
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints, as dicts, lists and scalars. It reads the store, for usage, changes and losses."""
         try:
-            usage = self._evidence.usage()
-            account = self._accounts().account()
+            accounts = self._accounts()
+            usage, account = accounts.evidence.usage(), accounts.account()
         except StoreError:  # the figures were paid for, and are worth having without these
             usage = []
             account = Account()
@@ -151,7 +151,8 @@ class Results(Findings):
         from rolecast.report.html import write_html
 
         accounts = self._accounts()
-        write_html(self, self._evidence, path, accounts.account(), accounts.explain)
+        commands = self._for_its_agent(Commands(self._report_command(self.search_id)))
+        write_html(self, accounts.evidence, path, accounts.account(), accounts.explain, commands=commands)
 
 
 def assemble(

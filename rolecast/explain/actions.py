@@ -26,7 +26,7 @@ def with_actions(explanation: Explanation, scores: Mapping[int, float], traces: 
     if not found:
         return explanation
     count = f"{'at least ' * (len(worst) < len(scores))}{len(found):,}"
-    words = [explanation.text, f"Its actions differ from today's on {count} of {counted(len(scores), 'datapoint')}."]
-    words += [f"On datapoint {point}, {'; '.join(phrases[:_QUOTED])}." for point, phrases in [*found.items()][:_QUOTED]]
+    words = [explanation.text, f"Its actions differ from today's on {count} of {counted(len(scores), 'input')}."]
+    words += [f"On input {point}, {'; '.join(phrases[:_QUOTED])}." for point, phrases in [*found.items()][:_QUOTED]]
     cause = explanation.cause or ("actions" if explanation.role else None)
     return replace(explanation, text=" ".join(words), cause=cause, actions=found)

@@ -10,12 +10,13 @@ from itertools import islice
 from statistics import fmean, pvariance
 
 from rolecast.core.explanations import Explanation
-from rolecast.core.results import Findings
+from rolecast.core.results import Comparison, Findings
 from rolecast.core.space import Space
 from rolecast.explain.actions import Traces, with_actions
 from rolecast.explain.runs import Habits, Run, is_blurred, reduced
 from rolecast.explain.swaps import Scores, Swaps, beyond_luck, distance, steps
 from rolecast.explain.symptoms import Pair, Symptom, symptoms, unreached
+from rolecast.report.decision import shared_scores, standing
 from rolecast.report.notation import Scale, counted
 
 _MOST_PAIRS = 100  # runs of one arm whose traces are read
@@ -47,6 +48,8 @@ class Explainer:
         """Why any arm of the space trails the pick, whether or not it was run."""
         if arm == self.pick:
             return self._with_actions(arm, Explanation(self.space.models(arm), None, "This is the pick."))
+        if arm in self.neighbours.values():  # the summary explains it by the same model, and so in the same words
+            return self._with_actions(arm, self._explain(arm, self.nearby))
         between = [step for role in self._swapped(arm) for step in steps(self.space, self.pick, arm, role)]
         return self._with_actions(arm, self._explain(arm, Swaps(self.findings, self.scores, [arm, *between])))
 
@@ -64,15 +67,19 @@ class Explainer:
         return Swaps(self.findings, self.scores, [self.pick, *self.neighbours.values()])
 
     def explain_swap(self, role: str, label: str) -> Explanation:
-        """`explain` for one of `neighbours`, without fitting the model again."""
-        arm = self.neighbours[role, label]
-        return self._with_actions(arm, self._explain(arm, self.nearby))
+        """`explain` for one of `neighbours`."""
+        return self.explain(self.neighbours[role, label])
 
     def loses(self, arm: int, swaps: Swaps) -> bool:
-        """Whether an arm clearly trails. That is never said of one that the findings show as a possible tie."""
+        """Whether an arm trails so clearly that a role can be blamed.
+
+        That is never said of one that the findings show as a possible tie, or whose own rows show no loss.
+        """
         findings, models = self.findings, self.space.models(arm)
-        compared = (versus for versus in (findings.baseline, findings.runner_up, findings.cheaper) if versus)
-        if any(versus.other.models == models and versus.interval[0] <= 0 for versus in compared):
+        if (versus := self._comparison(arm)) and versus.interval[0] <= 0:
+            return False
+        leads = [self.scores[self.pick][point] - self.scores[arm][point] for point in self._shared(arm)]
+        if len(leads) >= _WORTH_QUOTING and sum(leads) <= 0:
             return False
         contender, loss = findings.decision.contender, swaps.loss(arm)
         if (contender and contender.models == models) or not loss.exceeds(0 if self._is_thin(arm) else _LIKELY_Z):
@@ -97,7 +104,7 @@ class Explainer:
         idle = unreached(pairs)
         suspects = [role for role in self._swapped(arm) if role not in idle] or list(self._swapped(arm))
         culprits = self._by_scores(arm, suspects, swaps) or self._by_traces(arm, suspects, swaps, seen)
-        loss = self._loss(arm, swaps, culprits[0] if culprits else None)
+        loss = self._loss(arm, culprits[0] if culprits else None)
         if not culprits:
             why = self._untraced(arm, suspects, swaps)
             return Explanation(models, None, " ".join([loss, why, *map(str, seen[:1])]))
@@ -147,34 +154,50 @@ class Explainer:
             return f"The swaps of {names} lose together, and none loses much alone."
         return f"The evaluations do not tell which of the swaps of {names} accounts for that."
 
-    def _loss(self, arm: int, swaps: Swaps, role: str | None) -> str:
-        """The loss as it was observed: by the arm itself if it ran enough, or else by those with `role`'s candidate."""
+    def _comparison(self, arm: int) -> Comparison | None:
+        """The findings' own comparison of the pick with an arm. An explanation must say the same."""
+        findings, models = self.findings, self.space.models(arm)
+        compared = (findings.baseline, findings.runner_up, findings.cheaper)
+        return next((versus for versus in compared if versus and versus.other.models == models), None)
+
+    def _loss(self, arm: int, role: str | None) -> str:
+        """The loss as it was observed: by the arm itself if it ran enough, or else by those with `role`'s candidate.
+
+        The model's estimate is never quoted, since the figures beside it would not bear it out.
+        """
+        if versus := self._comparison(arm):
+            return shared_scores(versus, "this", self._scale)
         label = self.space.models(arm).get(role or "")
         scores, who = [(self.scores[arm][p], self.scores[self.pick][p]) for p in self._shared(arm)], "it scores"
         if role and label and self._is_thin(arm) and len(pairs := self._pairs_with(role, label)) > len(scores):
-            scores, who = [(pair.other.score, pair.pick.score) for pair in pairs], f"combinations with {label} score"
+            scores, who = [(pair.other.score, pair.pick.score) for pair in pairs], f"setups with {label} score"
         theirs, ours = (fmean(each) for each in zip(*scores or [(0.0, 0.0)], strict=True))
-        if theirs >= ours or (len(scores) < _WORTH_QUOTING and swaps.loss(arm).exceeds(_SHARE_Z)):
-            size = self._scale.score(swaps.loss(arm).size)
-            return f"It trails by an estimated {size}, going by the combinations that share its candidates."
+        if theirs >= ours:
+            return "It ran on too few inputs to show that itself. The loss shows in setups that share its candidates."
         return (
-            f"On {counted(len(scores), 'shared datapoint')}, {who} {self._scale.score(theirs)} against the pick's "
+            f"On {counted(len(scores), 'shared input')}, {who} {self._scale.score(theirs)} against the pick's "
             f"{self._scale.score(ours)}."
         )
 
     def _no_loss(self, arm: int) -> str:
+        """What there is to say of an arm that no role is blamed for."""
         models = self.space.models(arm)
         combo = next((combo for combo in self.findings.combos if combo.models == models), None)
         if combo is None:
-            return "It has no score, and the combinations that share its candidates show no clear loss."
-        words = [
-            f"No loss in score stands out from chance, on {counted(len(self._shared(arm)), 'datapoint')} shared with "
-            f"the pick and among {counted(len(self.scores), 'combination')}."
-        ]
-        if self._is_thin(arm):
-            words.append("That is too few to rule one out.")
+            return "It has no score, and the setups that share its candidates show no clear loss."
+        if versus := self._comparison(arm):
+            words = [f"It {standing(versus)}.", shared_scores(versus, "this", self._scale)]
+            if versus.interval[0] > 0:
+                return " ".join([*words, "The runs do not show why."])
+        else:
+            words = [
+                f"No loss in score stands out from chance, on {counted(len(self._shared(arm)), 'input')} shared with "
+                f"the pick and among {counted(len(self.scores), 'setup')}."
+            ]
+        if self._is_thin(arm) and not (versus and versus.interval[1] < 0):
+            words.append("That is too few inputs to rule out a loss.")
             seen = (s for swap in self._swapped(arm).items() for s in symptoms(self._pairs_with(*swap)))
-            words += [f"More rows might confirm this: {symptom}" for symptom in islice(seen, 1)]
+            words += [f"More inputs might confirm this: {symptom}" for symptom in islice(seen, 1)]
         best = self.findings.best
         if combo.unmet:
             words.append(f"It breaks {', '.join(combo.unmet)}.")

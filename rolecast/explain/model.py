@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from rolecast.selectors.blas import one_blas_thread
 from rolecast.verdict.betting import Floats
 
 # Standard deviations, from candidates that are alike to ones that decide everything.
@@ -25,6 +26,7 @@ _LEAST_NOISE = 1e-3  # keeps the covariance of combinations that always agree in
 class Model:
     """`choices` has each arm's candidates as numbers, and `scores` its score on any number of datapoints."""
 
+    @one_blas_thread()
     def __init__(self, choices: Sequence[Sequence[int]], scores: Sequence[Mapping[int, float]]) -> None:
         self._choices = np.array(choices)
         self._same = (self._choices[:, None] == self._choices).astype(float)  # arm, arm, role
@@ -52,6 +54,7 @@ class Model:
         variance = max(float(w @ self._covariance @ w), float(np.sum((w @ self._pulls) ** 2)), 1e-12)
         return float(w @ self._means), variance**0.5
 
+    @one_blas_thread()
     def prices(self, known: Sequence[float | None]) -> list[float | None]:
         """Each arm's own where it is known, and else the sum of its candidates' parts."""
         rows = [row for row, usd in enumerate(known) if usd is not None]

@@ -22,7 +22,7 @@ class StoredAccounts:
 
     def __init__(self, findings: Findings, evidence: StoredEvidence) -> None:
         self._findings = findings
-        self._evidence = evidence
+        self.evidence = evidence.snapshot()
         self._spec = evidence.reader.spec
 
     def explain(self, models: Mapping[str, str]) -> Explanation:
@@ -31,8 +31,8 @@ class StoredAccounts:
             alone = Explanation(
                 dict(models), None, f"There is no pick to compare with. {self._findings.decision.claim}"
             )
-            scores = self._evidence.scores().get(self._spec.space.find(models), {})
-            return with_actions(alone, scores, self._evidence.traces)
+            scores = self.evidence.scores().get(self._spec.space.find(models), {})
+            return with_actions(alone, scores, self.evidence.traces)
         return self._explainer.explain(self._spec.space.find(models))
 
     def account(self) -> Account:
@@ -40,13 +40,16 @@ class StoredAccounts:
         if self._findings.decision.status != "none":
             baseline = self._spec.baseline
             return Changes(self._explainer, None if baseline is None else self._spec.space.models(baseline)).account()
-        runs = (run for combo in self._findings.combos[:1] for run in self._evidence.transcripts(combo.models))
-        answers = (run for run in runs if run.output is not None)
-        return Account(samples=tuple(heapq.nsmallest(_SAMPLES, answers, key=lambda run: run.score or 0.0)))
+        if not self._findings.combos:
+            return Account()
+        models = self._findings.combos[0].models
+        scores = {point: mark.score or 0.0 for point, mark in self.evidence.marks(models).items() if not mark.is_broken}
+        worst = heapq.nsmallest(_SAMPLES, sorted(scores), key=scores.__getitem__)
+        return Account(samples=tuple(self.evidence.transcripts(models, worst)))
 
     @cached_property
     def _explainer(self) -> Explainer:
-        scores = self._evidence.scores()
+        scores = self.evidence.scores()
         if self._findings.best is None or self._spec.space.find(self._findings.best.models) not in scores:
             raise StoreError(f"The store no longer holds the evaluations of search {self._findings.search_id}.")
         originals = self._spec.points.originals
@@ -54,4 +57,4 @@ class StoredAccounts:
             # A copy of a row is no further evidence.
             first = {originals[point]: point for point in sorted(own, reverse=True)}
             scores[arm] = {point: own[point] for point in first.values()}
-        return Explainer(self._findings, scores, self._evidence.traces)
+        return Explainer(self._findings, scores, self.evidence.traces)

@@ -16,7 +16,8 @@ from rolecast.report.notation import abridged, counted, dollars, duration, print
 from rolecast.report.transcripts import Excerpt
 
 _ALL_BYTES = 4_000_000
-_MOST_RUNS = 3_000  # each is read from the store and parsed
+_ALL_CALLS = 2_000  # each is read from the store and parsed
+_MOST_COMBINATIONS = 30
 _BATCHES = (0, 10, 100)
 _MOST_CALLS = 30
 _FIRST_TURNS, _LAST_TURNS = 2, 8
@@ -38,7 +39,9 @@ class Calls:
 
 def calls_of(evidence: Evidence, ranked: Sequence[tuple[int, Combo]], excerpt: Excerpt) -> Calls:
     """For the runs in `excerpt`. Each combination gets a share of the room, and spends it where the pick differs."""
-    shown = [(rank, combo) for rank, combo in ranked if rank in excerpt.runs]
+    shown = [(rank, combo) for rank, combo in ranked if rank in excerpt.runs][:_MOST_COMBINATIONS]
+    calls_per_run = max((sum(use.calls for use in combo.by_role.values()) for _, combo in shown), default=0)
+    most_runs = int(_ALL_CALLS / min(_MOST_CALLS, max(1, calls_per_run)))
     points = _by_interest([excerpt.runs[rank] for rank, _ in shown])
     writer = _Writer()
     result = Calls(texts=writer.texts)
@@ -46,7 +49,7 @@ def calls_of(evidence: Evidence, ranked: Sequence[tuple[int, Combo]], excerpt: E
     for place, (rank, combo) in enumerate(shown):
         ways = min(len(shown) - place, 3) if place < _LEADERS else len(shown) - place
         most_bytes = writer.size + (_ALL_BYTES - writer.size) // ways
-        wanted = [point for point in points if point in excerpt.runs[rank]][: (_MOST_RUNS - read) // ways]
+        wanted = [point for point in points if point in excerpt.runs[rank]][: max(1, (most_runs - read) // ways)]
         runs = result.runs[rank] = {}
         # Traces come in the dataset's order, so the wanted ones are read in growing batches.
         batches = (wanted[start:end] for start, end in pairwise((*_BATCHES, len(wanted))) if wanted[start:end])

@@ -178,7 +178,7 @@ def comparisons(findings: Findings, scale: Scale) -> list[Point]:
         also = f", which is also {' and '.join(name for name, _, _ in more)}" if more else ""
         title, detail = f"{name.capitalize()}{also}", figures(combo, scale, best)
         if versus := next((versus for _, _, versus in own if versus), None):
-            title += f"{',' if more else ''} {_standing(versus)}"
+            title += f"{',' if more else ''} {standing(versus)}"
             detail += f" {shared_scores(versus, 'this', scale)}"
         points.append(Point(title, detail, combo, versus))
     return points
@@ -237,7 +237,8 @@ def failing(failure: Failure) -> str:
     )
 
 
-def _standing(versus: Comparison) -> str:
+def standing(versus: Comparison) -> str:
+    """The one verdict on a rival, as the rest of a sentence about it."""
     if versus.interval[0] > 0:
         return "scores clearly lower than the pick"
     if versus.interval[1] < 0:

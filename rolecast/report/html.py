@@ -10,23 +10,26 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 from rolecast.core.explanations import Account, Explanation
-from rolecast.core.results import Evidence, Findings, ModelUse
-from rolecast.report import decision, facts, heatmaps, notation, plots
+from rolecast.core.results import Combo, Evidence, Findings
+from rolecast.report import decision, facts, notation, plots
 from rolecast.report.files import StrPath, replacing
+from rolecast.report.next_steps import Commands
+from rolecast.report.summary import subject_of, summarise
 
 if TYPE_CHECKING:
-    from jinja2 import Template
-    from matplotlib.figure import Figure
+    from jinja2 import Environment
 
 Explain = Callable[[Mapping[str, str]], Explanation]
 
-_MOST_USES = 200
+_MOST_ROWS = 300
+_MOST_CRASHED = 60  # of those rows, which a ranking by score would leave out first
 _MOST_NOTICES = 20
 _MOST_TAGS = 10
-_LEAST_REACH = 0.1  # of the pick's score, for a gauge, so that a narrow interval looks narrow
 _MOST_METRICS = 20
-_WIDEST_ROW = 72  # beyond this many characters, a combination is written one role a line
+_RANKED_METRICS = 3
+_WIDEST_ROW = 60  # beyond this many characters, a combination is written one role a line
 _LONGEST_NAME = 200
+_LONGEST_EXAMPLE = 1_200
 _LONGEST_MESSAGE = 6_000
 
 
@@ -38,84 +41,77 @@ def write_html(
     explain: Explain | None = None,
     curves: Sequence[plots.Curve] = (),
     preface: Sequence[str] = (),
+    commands: Commands | None = None,
 ) -> None:
     """Write the report. It holds the dataset's inputs and the agent's prompts and outputs: share it as you would those.
 
     `explain` says why a combination trails the pick, and `curves` are drawn beside the frontier. A `preface`, which
-    is a heading and lines of text, stands above the decision.
+    is a heading and lines of text, stands above the summary.
     """
-    content = _content(decision.as_shown(findings), evidence, account or Account(), explain, curves)
+    findings, account = decision.as_shown(findings), account or Account()
+    content = _content(findings, evidence, account, explain, curves)
+    summary = summarise(findings, account, commands or Commands())
     with replacing(path) as file:
-        file.writelines(_template().generate(content, preface=preface))
+        file.writelines(_environment().get_template("report.html").generate(content, summary=summary, preface=preface))
 
 
 def _content(
     findings: Findings, evidence: Evidence, account: Account, explain: Explain | None, curves: Sequence[plots.Curve]
 ) -> dict[str, Any]:
-    from rolecast.report import calls, transcripts
+    from rolecast.report import calls, examples, transcripts
 
-    scale = notation.Scale(findings.combos)
-    ranked = plots.notable(findings, plots.MOST_POINTS)
-    offered = plots.notable(findings, transcripts.MOST_COMBINATIONS)
-    excerpt = transcripts.excerpt(evidence, offered)
-    traced = calls.calls_of(evidence, offered, excerpt)
-    metrics = list(dict.fromkeys(name for _, combo in ranked for name in combo.metrics))
-    maps, partial_maps = heatmaps.heatmaps(findings)
-    usage = evidence.usage()
-    spend = plots.spend_curve(evidence.spend())
+    scale, subject = notation.Scale(findings.combos), subject_of(findings)
     comparisons = decision.comparisons(findings, scale)
-    ends = [abs(end) for point in comparisons if point.versus for end in point.versus.interval]
-    ends += [_LEAST_REACH * abs(combo.score) for combo in findings.combos[:1]]
+    ranked = _ranked(findings)
+    ranks = {_key(combo): rank for rank, combo in ranked}
+    excerpt = transcripts.excerpt(evidence, ranked, leaders=max(2, 1 + len(comparisons)))
+    traced = calls.calls_of(evidence, ranked, excerpt)
+    metrics = list(dict.fromkeys(name for _, combo in ranked for name in combo.metrics))
+    plotted = plots.notable(findings, plots.MOST_POINTS)
+    # Each explanation fits a model and reads traces, so only the rivals get one of their own.
+    explained = [*account.losses, *(explain(point.combo.models) for point in comparisons if explain)]
     total = len(findings.combos)
     left_out = [
-        _shortfall("The plot and the ranking show", len(ranked), total, "combinations. The CSV export has them all"),
-        _shortfall("Outputs are shown for", len(excerpt.runs), total, "combinations"),
+        _shortfall("The ranking shows", len(ranked), total, "setups. The CSV export has them all"),
+        _shortfall("The plot shows", len(plotted), total, "setups"),
+        _shortfall("Outputs are shown for", len(excerpt.runs), total, "setups"),
         *excerpt.left_out,
         traced.left_out,
         _shortfall("The page shows the first", _MOST_METRICS, len(metrics), "metrics"),
-        _shortfall("Slices are shown for", _MOST_TAGS, len(findings.by_slice), "tags"),
-        partial_maps
-        and f"The heat maps cover up to {heatmaps.MOST_ROLES} roles, and the {heatmaps.MOST_CANDIDATES} "
-        "best-ranked candidates of each.",
-        _shortfall("Cost and tokens are shown for the dearest", _MOST_USES, len(usage), "pairs of role and model"),
+        _shortfall("Scores by tag are shown for", _MOST_TAGS, len(findings.by_slice), "tags"),
         _shortfall("The page shows the commonest", _MOST_NOTICES, len(findings.errors), "kinds of error"),
         _shortfall("The page shows the first", _MOST_NOTICES, len(findings.warnings), "warnings"),
     ]
-    script = _asset("report.js")
+    script = "\n".join(map(_asset, ("report.js", "ranking.js", "outputs.js")))
     return {
         "findings": findings,
         "combinations": math.prod(map(len, findings.candidates.values())),
         "scale": scale,
         "account": account,
+        "subject": subject,
+        "examples": subject and examples.examples(findings, evidence, subject),
+        "warnings": findings.warnings[:_MOST_NOTICES],
+        "comparisons": comparisons,
+        "rank_of": lambda combo: ranks[_key(combo)],
+        "ranked": sorted(ranked, key=lambda item: item[0]),
+        "frontier": {ranks.get(_key(combo)) for combo in findings.pareto},
         "estimated": any(decision.is_estimated(combo) for _, combo in ranked),
+        "stacked": any(len("  ".join(combo.models.values())) > _WIDEST_ROW for _, combo in ranked),
+        "ranked_metrics": metrics[:_RANKED_METRICS],
+        "plotted": {rank for rank, _ in plots.placed(plotted)},
+        "unpriced": sum(combo.cost_usd is None for _, combo in plotted),
+        "no_prices": all(combo.cost_usd is None for _, combo in plotted),
+        "plot": plotted and _plot(findings, curves),
+        "curves": curves,
+        "curve_colours": plots.CURVE_COLOURS,
         "leaders": facts.leaders(findings),
         "metrics": metrics[:_MOST_METRICS],
         "slices": {tag: facts.slices(findings, tag) for tag in list(findings.by_slice)[:_MOST_TAGS]},
-        "comparisons": comparisons,
-        "reach": max(ends, default=0),
-        "warnings": findings.warnings[:_MOST_NOTICES],
         "errors": decision.commonest(findings)[:_MOST_NOTICES],
-        "ranked": sorted(ranked, key=lambda item: item[0]),
-        "stacked": any(len("  ".join(combo.models.values())) > _WIDEST_ROW for _, combo in ranked),
-        "labelled": plots.labelled(findings, ranked),
-        "unpriced": sum(combo.cost_usd is None for _, combo in ranked),
-        "pareto_svg": ranked
-        and _both_sizes(
-            "pareto", lambda narrow: plots.pareto_figure(findings, key=False, narrow=narrow, curves=curves)
-        ),
-        "curves": curves,
-        "curve_colours": plots.CURVE_COLOURS,
-        "heatmaps": maps,
-        "usage": _dearest(usage, list(findings.candidates)),
-        "spend_svg": spend
-        and _both_sizes("spend", lambda narrow: plots.spend_figure(spend, findings.budget_usd, narrow=narrow)),
-        "pause_s": plots.PAUSE_S,
         "excerpt": excerpt,
         "calls": traced,
         "reasons": {
-            rank: _message(explain(combo.models).text)
-            for rank, combo in offered
-            if explain and findings.best and combo != findings.best and rank in excerpt.runs
+            ranks[key]: _message(each.text) for each in explained if (key := tuple(each.models.values())) in ranks
         },
         "left_out": list(filter(None, left_out)),
         "style": _asset("report.css"),
@@ -124,43 +120,57 @@ def _content(
     }
 
 
-def _both_sizes(name: str, draw: Callable[[bool], Figure]) -> dict[str, str]:
-    """A plot for a desk and one for a phone, on which the first would shrink its numbers out of sight."""
-    return {"wide": plots.inline_svg(draw(False), name), "narrow": plots.inline_svg(draw(True), f"narrow-{name}")}
+def _ranked(findings: Findings) -> list[plots.Ranked]:
+    """The combinations that get a row, the most notable first. Some room is kept for those that crash most."""
+    notable = plots.notable(findings, _MOST_ROWS)
+    crashed = [(rank, combo) for rank, combo in enumerate(findings.combos, 1) if combo.failures]
+    crashed.sort(key=lambda item: -item[1].failures / item[1].n)
+    kept = dict([*notable[: _MOST_ROWS - _MOST_CRASHED], *crashed[:_MOST_CRASHED], *notable])
+    return list(kept.items())[:_MOST_ROWS]
 
 
-def _message(text: str) -> str:
-    return notation.printable(notation.abridged(text, _LONGEST_MESSAGE), keep="\n\t")
+def _key(combo: Combo) -> tuple[str, ...]:
+    return tuple(combo.models.values())
+
+
+def _plot(findings: Findings, curves: Sequence[plots.Curve]) -> dict[str, str]:
+    """One for a desk and one for a phone, on which the first would shrink its numbers out of sight."""
+    return {
+        size: plots.inline_svg(plots.pareto_figure(findings, key=False, narrow=size == "narrow", curves=curves), name)
+        for size, name in (("wide", "pareto"), ("narrow", "narrow-pareto"))
+    }
+
+
+def _message(text: str, limit: int = _LONGEST_MESSAGE) -> str:
+    return notation.printable(notation.abridged(text, limit), keep="\n\t")
 
 
 def _shortfall(lead: str, shown: int, total: int, things: str) -> str | None:
     return f"{lead} {shown:,} of {total:,} {things}." if shown < total else None
 
 
-def _dearest(usage: Sequence[ModelUse], roles: list[str]) -> list[ModelUse]:
-    """The dearest uses, grouped by role, with the agent's own roles first."""
-    kept = sorted(usage, key=lambda use: -(use.cost_usd or 0.0))[:_MOST_USES]
-    return sorted(kept, key=lambda use: (roles.index(use.role) if use.role in roles else len(roles), use.role))
-
-
-def _template() -> Template:
+def _environment() -> Environment:
     import jinja2
 
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.globals.update(decision=decision, facts=facts)
     environment.filters.update(
         name=lambda text: notation.printable(notation.abridged(text, _LONGEST_NAME)),
         message=_message,
+        example=lambda text: _message(text, _LONGEST_EXAMPLE),
         metric=facts.metric,
         number="{:,}".format,
         counted=notation.counted,
-        dollars=notation.dollars,
         duration=notation.duration,
         per_thousand=notation.per_thousand,
     )
-    return environment.from_string(_asset("report.html"))
+    return environment
 
 
 def _asset(name: str) -> str:

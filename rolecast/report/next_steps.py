@@ -31,7 +31,7 @@ class Commands:
         """How to see the ranking and the rest."""
         if not self.kept:
             return "add --details"
-        return f"{self.report} --details" if self.report else "print_summary(details=True)"
+        return f"{self.report} --details" if self.report else "results.print_summary(details=True)"
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,7 @@ from __future__ import annotations
 import io
 import math
 import re
-from array import array
-from bisect import bisect_right
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from operator import itemgetter
@@ -22,14 +20,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MOST_POINTS = 300
-PAUSE_S = 600
+MOST_POINTS = 100  # each takes about 5 ms to draw, twice
 CURVE_COLOURS = ("#8a4fb5", "#c77d0a", "#1d2733")
-_MOST_ON_FRONTIER = 100
 _MOST_LABELS = 20
 _LABELS_IN_A_CROWD = 12
 _NARROW = 3.5  # inches, which a phone shows at full size
-_SPEND_STEPS = 400
 _INK, _MUTED, _GRID, _FAINT, _ACCENT, _PICK = "#1d2733", "#5d6b7a", "#e8ecf0", "#9aa7b4", "#2563a8", "#0d7d5f"
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _BAD = "#b3362b"
@@ -48,15 +43,15 @@ class Curve:
 def notable(findings: Findings, most: int) -> list[Ranked]:
     """Up to `most` combinations with their ranks: the pick, those compared with it, the frontier, then by rank."""
     ranks = {tuple(combo.models.values()): rank for rank, combo in enumerate(findings.combos, 1)}
-    first = (*findings.combos[:1], *_compared(findings), *findings.pareto[: min(most // 2, _MOST_ON_FRONTIER)])
+    first = (*findings.combos[:1], *_compared(findings), *findings.pareto[: most // 2])
     chosen = dict.fromkeys(ranks[tuple(combo.models.values())] for combo in (*first, *findings.combos[:most]))
     return [(rank, findings.combos[rank - 1]) for rank in list(chosen)[:most]]
 
 
-def labelled(findings: Findings, ranked: Sequence[Ranked]) -> list[Ranked]:
+def _numbered(ranked: Sequence[Ranked]) -> list[Ranked]:
     """Those of `ranked` that the Pareto plot numbers, by rank: all that it shows, or in a crowd the most notable."""
-    placed = _placed(ranked)
-    return sorted(placed[: _MOST_LABELS if len(placed) <= _MOST_LABELS else _LABELS_IN_A_CROWD], key=itemgetter(0))
+    shown = placed(ranked)
+    return sorted(shown[: _MOST_LABELS if len(shown) <= _MOST_LABELS else _LABELS_IN_A_CROWD], key=itemgetter(0))
 
 
 def pareto_figure(
@@ -74,14 +69,14 @@ def pareto_figure(
     """
     ranked = notable(findings, MOST_POINTS)
     priced = any(combo.cost_usd is not None for _, combo in ranked)
-    placed, numbered = _placed(ranked), labelled(findings, ranked)
-    across = {rank: (combo.cost_usd or 0.0) * 1000 if priced else combo.latency_s for rank, combo in placed}
-    inches = (_NARROW if narrow else 7.6), (4.0 if narrow else 4.5) + (0.2 * len(numbered) if key else 0)
-    up = "Estimated score" if any(is_estimated(combo) for _, combo in ranked) else "Observed mean score"
+    shown, numbered = placed(ranked), _numbered(ranked)
+    across = {rank: (combo.cost_usd or 0.0) * 1000 if priced else combo.latency_s for rank, combo in shown}
+    inches = (_NARROW if narrow else 7.6 if key else 11.0), (4.5 if key else 4.0) + (0.2 * len(numbered) if key else 0)
+    up = "Estimated score" if any(is_estimated(combo) for _, combo in ranked) else "Average score"
     figure, axes = _canvas(figure, inches, "Cost of 1,000 runs" if priced else "Seconds a run", up)
-    for rank, combo in reversed(placed):
-        _point(axes, findings, rank, combo, across[rank], crowded=len(placed) > 40)
-    front = sorted((across[rank], -combo.score) for rank, combo in placed if combo in findings.pareto)
+    for rank, combo in reversed(shown):
+        _point(axes, findings, rank, combo, across[rank], crowded=len(shown) > 40)
+    front = sorted((across[rank], -combo.score) for rank, combo in shown if combo in findings.pareto)
     _trace(axes, [(x, -score) for x, score in front])
     values = list(across.values())
     for curve, colour in zip(curves if priced else (), cycle(CURVE_COLOURS)):
@@ -95,40 +90,7 @@ def pareto_figure(
     if key and numbered:
         lines = "\n".join(f"{rank:>3}  {assignment(combo.models)}" for rank, combo in numbered)
         figure.supxlabel(lines, x=0.02, ha="left", fontsize=8, color=_INK, linespacing=1.6, **_LITERAL)
-    _number(figure, axes, {rank: (across[rank], combo.score) for rank, combo in placed}, {r for r, _ in numbered})
-    return figure
-
-
-def spend_curve(payments: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Seconds and the running total of `payments`, less pauses longer than `PAUSE_S`. Empty if nothing was paid."""
-    times, totals = array("d", [0.0]), array("d", [0.0])
-    latest = None
-    for at, usd in payments:
-        gap = 0.0 if latest is None else max(0.0, at - latest)
-        latest = at if latest is None else max(at, latest)
-        times.append(times[-1] + (gap if gap <= PAUSE_S else 0.0))
-        totals.append(totals[-1] + usd)
-    if not totals[-1]:
-        return []
-    moments = [(times[-1] or 1.0) * (step / _SPEND_STEPS) for step in range(_SPEND_STEPS + 1)]
-    return [(0.0, 0.0), *((moment, totals[bisect_right(times, moment) - 1]) for moment in moments)]
-
-
-def spend_figure(curve: Sequence[tuple[float, float]], budget_usd: float | None, *, narrow: bool = False) -> Figure:
-    """A `spend_curve` that is not empty, with the budget."""
-    span = curve[-1][0]
-    unit, seconds = ("Hours", 3600) if span > 3 * 3600 else ("Minutes", 60) if span > 180 else ("Seconds", 1)
-    x, y = [moment / seconds for moment, _ in curve], [total for _, total in curve]
-    figure, axes = _canvas(None, (_NARROW, 2.2) if narrow else (10.6, 2.7), f"{unit} since the first payment", "Spend")
-    axes.fill_between(x, y, color=_ACCENT, alpha=0.08, linewidth=0)
-    axes.plot(x, y, color=_ACCENT, linewidth=1.8)
-    if budget_usd and budget_usd <= 4 * y[-1]:  # a far higher line would flatten the curve
-        axes.axhline(budget_usd, color=_MUTED, linewidth=1, linestyle=(0, (4, 3)))
-        words = f"Budget {dollars(budget_usd)}"
-        axes.annotate(words, (0, budget_usd), (6, -13), textcoords="offset points", color=_MUTED, size=9, **_LITERAL)
-    axes.set_xlim(0, x[-1])
-    axes.set_ylim(bottom=0)
-    axes.yaxis.set_major_formatter(lambda value, _: _tick(value, "$"))
+    _number(figure, axes, {rank: (across[rank], combo.score) for rank, combo in shown}, {r for r, _ in numbered})
     return figure
 
 
@@ -162,7 +124,7 @@ def _canvas(figure: Figure | None, inches: tuple[float, float], across: str, up:
     return figure, axes
 
 
-def _placed(ranked: Sequence[Ranked]) -> list[Ranked]:
+def placed(ranked: Sequence[Ranked]) -> list[Ranked]:
     """Those that have a place on the axis of cost, or all if none has."""
     return [item for item in ranked if item[1].cost_usd is not None] or list(ranked)
 
@@ -210,7 +172,7 @@ def _scale_across(axes: Axes, values: Sequence[float], prefix: str, *, narrow: b
     if positive and (ratio := max(positive) / min(positive)) > 12:
         if len(positive) == len(values):
             axes.set_xscale("log")
-            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if ratio < (30 if narrow else 1000) else (1,)))
+            axes.xaxis.set_major_locator(LogLocator(subs=_log_ticks(ratio, narrow=narrow)))
         else:
             axes.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(min(positive))), linscale=0.4)
         axes.xaxis.set_minor_formatter(NullFormatter())
@@ -219,6 +181,13 @@ def _scale_across(axes: Axes, values: Sequence[float], prefix: str, *, narrow: b
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     axes.margins(x=0.06)
     axes.xaxis.set_major_formatter(lambda value, _: _tick(value, prefix))
+
+
+def _log_ticks(ratio: float, *, narrow: bool) -> tuple[int, ...]:
+    """The ticks in each power of ten: as many as fit, and at least two over a range of this `ratio`."""
+    if ratio < (30 if narrow else 1000):
+        return 1, 2, 5
+    return (1, 3) if ratio < 150 else (1,)
 
 
 def _tick(value: float, prefix: str) -> str:

@@ -56,7 +56,7 @@ def summarise(findings: Findings, account: Account, commands: Commands) -> Summa
     )
 
 
-def _subject(findings: Findings) -> Combo | None:
+def subject_of(findings: Findings) -> Combo | None:
     """The combination that the claim is about. In a `match` with no proof yet, that is the one nearest to a proof."""
     is_waiting = findings.goal.startswith("match") and findings.decision.status == "open"
     return findings.decision.contender if is_waiting else findings.best
@@ -70,7 +70,7 @@ def _obstacle(findings: Findings) -> Iterator[str]:
 
 
 def _changes(findings: Findings, account: Account) -> tuple[str, tuple[Change, ...]]:
-    subject = _subject(findings)
+    subject = subject_of(findings)
     if findings.best is None:
         return "", ()
     if subject is None or (subject == findings.best and decision.keeps_baseline(findings)):
@@ -83,7 +83,7 @@ def _changes(findings: Findings, account: Account) -> tuple[str, tuple[Change, .
 
 
 def _saving(findings: Findings) -> Iterator[str]:
-    found, subject = findings.decision, _subject(findings)
+    found, subject = findings.decision, subject_of(findings)
     today = findings.baseline.other if findings.baseline else None
     if findings.best is None:
         return
@@ -134,7 +134,7 @@ def _cost(combo: Combo) -> str:
 
 
 def _evidence(findings: Findings) -> Iterator[str]:
-    found, subject = findings.decision, _subject(findings)
+    found, subject = findings.decision, subject_of(findings)
     if findings.best is None:
         return
     if subject is None:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from itertools import groupby
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from rolecast.core.calls import Call
 from rolecast.core.errors import StoreError
 from rolecast.core.outcomes import Cell, OutputForm
-from rolecast.core.results import ModelUse, Row, Transcript
+from rolecast.core.results import Mark, ModelUse, Row, Transcript
 from rolecast.core.tools import Action
 from rolecast.core.traces import Trace, roles_of, traced
 from rolecast.store.actions import actions_of, load_actions
@@ -97,33 +98,48 @@ class StoredEvidence:
                 calls,
             )
 
-    def transcripts(self, models: Mapping[str, str]) -> Iterator[Transcript]:
+    def transcripts(self, models: Mapping[str, str], points: Collection[int] | None = None) -> Iterator[Transcript]:
         """With repeats, each is a datapoint's first run."""
-        for run in self._runs(models, repeats=1):
+        for run in self._runs(models, 1, points):
             row = run.row
-            score = row.score.value if row.score else self.reader.spec.failure_score or 0.0
             yield Transcript(
                 run.cell.point,
                 run.input[0] or "",
                 run.expected[0] or "",
                 run.output[0],
                 row.error,
-                None if row.status == "ungraded" else score,
+                self._score(row),
                 row.score.metrics if row.score else {},
                 load_actions(row.actions),
                 run.expected_actions,
             )
 
+    def marks(self, models: Mapping[str, str]) -> dict[int, Mark]:
+        return self._marks(self._standing(self.reader.spec.space.find(models)))
+
     def scores(self) -> dict[int, dict[int, float]]:
         """By arm and datapoint, the mean score of each cell that has all its repeats. No call is read."""
-        spec = self.reader.spec
-        runs: dict[int, dict[int, list[float]]] = {}
-        for cell, row in self.reader.standing().items():
-            if cell.repeat >= 0 and row.status != "ungraded":
-                score = row.score.value if row.score else spec.failure_score or 0.0
-                runs.setdefault(cell.arm, {}).setdefault(cell.point, []).append(score)
-        whole = {arm: {p: fmean(s) for p, s in own.items() if len(s) == spec.repeats} for arm, own in runs.items()}
-        return {arm: own for arm, own in whole.items() if own}
+        marks = ((arm, self._marks(rows)) for arm, rows in _by_arm(self._standing()).items())
+        scores = ((arm, {p: mark.score for p, mark in own.items() if mark.score is not None}) for arm, own in marks)
+        return {arm: own for arm, own in scores if own}
+
+    def _marks(self, rows: Mapping[Cell, Stored]) -> dict[int, Mark]:
+        """`rows` are one arm's."""
+        repeats = self.reader.spec.repeats
+        scores: dict[int, list[float]] = {cell.point: [] for cell in rows if cell.repeat >= 0}
+        for cell, row in rows.items():
+            if cell.repeat >= 0 and (score := self._score(row)) is not None:
+                scores[cell.point].append(score)
+        broken = {cell.point for cell, row in rows.items() if row.error and not cell.repeat}
+        return {
+            point: Mark(math.fsum(own) / repeats if len(own) == repeats else None, point in broken)
+            for point, own in scores.items()
+        }
+
+    def _score(self, row: Stored) -> float | None:
+        if row.status == "ungraded":
+            return None
+        return row.score.value if row.score else self.reader.spec.failure_score or 0.0
 
     def traces(self, models: Mapping[str, str], points: Collection[int] | None = None) -> Iterator[Trace]:
         reader = self.reader
@@ -151,6 +167,7 @@ class StoredEvidence:
             )
 
     def usage(self) -> list[ModelUse]:
+        """Calls, tokens and full price, by role and model."""
         reader = self.reader
         totals: defaultdict[tuple[str, str], _Total] = defaultdict(_Total)
         for cell, row in reader.completed(self._standing().items()):
@@ -159,11 +176,11 @@ class StoredEvidence:
                 totals[role, call.model].add(call)
         return [ModelUse(*key, *astuple(totals[key])) for key in sorted(totals)]
 
-    def spend(self) -> Iterator[tuple[float, float]]:
-        query = "SELECT paid_at, usd FROM payments WHERE search = ? AND usd IS NOT NULL ORDER BY id"
-        yield from self.reader.query(query, self.reader.search.id)
+    def snapshot(self) -> StoredEvidence:
+        """The same evidence for a job that asks many questions of it. It reads the list of evaluations only once."""
+        return _Snapshot(self.reader)
 
-    def _standing(self, arm: int | None = None) -> dict[Cell, Stored]:
+    def _standing(self, arm: int | None = None) -> Mapping[Cell, Stored]:
         reader = self.reader
         if not reader.query("SELECT id FROM searches WHERE id = ? AND key != ''", reader.search.id):
             raise StoreError(f"The search {reader.search.name} has been forgotten, and its evaluations with it.")
@@ -175,10 +192,13 @@ class StoredEvidence:
         """The first `repeats` runs of a combination on each of `points`, or on all."""
         reader = self.reader
         spec = reader.spec
-        wanted = range(len(spec.datapoints)) if points is None else set(points)
-        standing = self._standing(spec.space.find(models)).items()
-        runs = sorted((cell, row) for cell, row in standing if 0 <= cell.repeat < repeats and cell.point in wanted)
-        references = {} if spec.labelled else reader.standing(arm=spec.baseline)
+        arm = spec.space.find(models)
+        standing = self._standing(arm)
+        wanted = sorted({cell.point for cell in standing} if points is None else set(points))
+        cells = (Cell(arm, point, repeat) for point in wanted for repeat in range(repeats))
+        if not (runs := [(cell, standing[cell]) for cell in cells if cell in standing]):
+            return
+        references = {} if spec.labelled else self._standing(spec.baseline)
         query = f"SELECT output, form, {'trace' if traces else 'NULL'} FROM evaluations WHERE id = ?"
         with reader.location.reading() as db:
             for cell, row in reader.completed(runs):
@@ -192,6 +212,26 @@ class StoredEvidence:
                     expected_actions = load_actions(expected[2])
                 output, form, trace = db.execute(query, [row.id]).fetchone()
                 yield _Run(cell, row, texts[:2], expected[:2], expected_actions, (output, form), trace)
+
+
+class _Snapshot(StoredEvidence):
+    @cached_property
+    def _all(self) -> Mapping[Cell, Stored]:
+        return super()._standing()
+
+    @cached_property
+    def _arms(self) -> dict[int, dict[Cell, Stored]]:
+        return _by_arm(self._all)
+
+    def _standing(self, arm: int | None = None) -> Mapping[Cell, Stored]:
+        return self._all if arm is None else self._arms.get(arm, {})
+
+
+def _by_arm(rows: Mapping[Cell, Stored]) -> dict[int, dict[Cell, Stored]]:
+    found: defaultdict[int, dict[Cell, Stored]] = defaultdict(dict)
+    for cell, row in rows.items():
+        found[cell.arm][cell] = row
+    return dict(found)
 
 
 def _value(stored: _Text) -> Any:

@@ -105,13 +105,15 @@ def fold(runs: Sequence[Reward], spent_usd: float = 0.0) -> Reward:
 
 
 def by_role(calls: Sequence[Call], models: Mapping[str, str]) -> dict[str, RoleUse]:
-    """What each role took of one run's calls."""
+    """What each role took of one run's calls. A `charge` adds to its cost, and is no call."""
     made: dict[str, list[Call]] = {}
     for call, role in zip(calls, roles_of(calls, models), strict=True):
         if call.purpose == "agent":
             made.setdefault(role, []).append(call)
     return {
-        role: RoleUse(len(own), cost_of_run(own), math.fsum(call.duration_s for call in own))
+        role: RoleUse(
+            sum(call.provider != "charge" for call in own), cost_of_run(own), math.fsum(call.duration_s for call in own)
+        )
         for role, own in made.items()
     }
 

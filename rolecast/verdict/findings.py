@@ -21,6 +21,10 @@ def sum_up(
     tags = [tag for tag, values in points.by_tag.items() if len(values) <= slices.MOST_VALUES]
     contender = space.find(decision.contender.models) if decision.contender else None
     shown = [arm for arm in dict.fromkeys((ranking.pick, study.baseline, contender)) if arm is not None]
+    pick, rival = ranking.pick, next((arm for arm in shown[1:] if arm in combos), None)
+    comparisons = {}
+    if pick is not None and rival is not None:
+        comparisons = {tag: slices.compared(board, points, tag, pick, rival, combos[rival]) for tag in tags}
     return Findings(
         search_id=search_id,
         method=method,
@@ -43,6 +47,7 @@ def sum_up(
         max_latency_s=board.objective.max_latency_s,
         labelled=points.labelled,
         by_slice={tag: slices.slice_up(space, board, points, tag, shown) for tag in tags},
+        slice_comparisons=comparisons,
     )
 
 

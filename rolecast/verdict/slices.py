@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
 from rolecast.core.points import Points
-from rolecast.core.results import Combo
+from rolecast.core.results import Combo, Comparison
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
 from rolecast.verdict.figures import by_row, describe
@@ -31,6 +31,18 @@ def slice_up(
                 combo = describe(space.models(arm), rewards, points, limits)
                 combos.append(replace(combo, ungraded=len(tally.ungraded.intersection(members))))
         found[value] = tuple(combos)
+    return found
+
+
+def compared(board: Scoreboard, points: Points, tag: str, pick: int, rival: int, other: Combo) -> dict[str, Comparison]:
+    """For each value of `tag`, the pick against `rival` on the rows that both ran. `other` has the rival's figures."""
+    ours, theirs = board[pick].rewards, board[rival].rewards
+    low, high = board.objective.score_range or score_range(board.low, board.high, board.n)
+    found = {}
+    for value, members in points.by_tag[tag].items():
+        if leads := {p: ours[p].score - theirs[p].score for p in members if p in ours and p in theirs}:
+            observed = fmean(ours[p].score for p in leads), fmean(theirs[p].score for p in leads)
+            found[value] = Comparison(other, *paired_interval(by_row(leads, points), high - low), len(leads), observed)
     return found
 
 

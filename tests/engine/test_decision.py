@@ -54,7 +54,7 @@ async def test_a_budget_that_only_reaches_the_baseline_says_nothing_of_the_other
     perfect = problem({"large": 1, "small": 1})
     results = await search(perfect, "auto", goal="match:0.05", baseline=BASELINE, budget_usd=0.005)
     assert (results.stop_reason, list(by_label(results))) == ("budget", ["large"])
-    assert results.decision.reason == "No combination but the baseline has a score yet."
+    assert results.decision.reason == "Only today's setup has a score yet."
 
 
 async def test_with_nothing_to_prove_match_stops_by_itself_and_keeps_the_baseline():

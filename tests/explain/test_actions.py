@@ -19,7 +19,7 @@ async def test_a_wrong_argument_is_shown_even_where_the_loss_could_be_chance(tmp
         results = await search(problem(chat(shop)))
     explained = results.explain({"desk": CARELESS})
     assert explained.actions == {4: (WRONG,)}
-    assert explained.text.endswith(f"Its actions differ from today's on 1 of 5 datapoints. On datapoint 4, {WRONG}.")
+    assert explained.text.endswith(f"Its actions differ from today's on 1 of 5 inputs. On input 4, {WRONG}.")
     assert results.explain({"desk": SOUND}).actions == {}
 
     results.to_html(tmp_path / "report.html")

@@ -49,7 +49,7 @@ def as_it_is(provider, models, count, eval_fn=same):
 
 
 def summary(results):
-    results.print_summary(file := io.StringIO())
+    results.print_summary(file := io.StringIO(), details=True)
     return file.getvalue()
 
 
@@ -98,10 +98,10 @@ async def test_a_proven_saving_lists_each_change_with_its_line_and_why_a_role_st
     assert research.reason == "every cheaper candidate loses here, mostly by malformed tool calls"
     assert (write.after, write.reason) == ("a", "it has no other candidate")
     text = summary(results)
-    assert text.startswith("Proven: The pick fails on at most 15 more inputs in 100") and "5% error)" in " ".join(
-        text.split()
-    )
-    assert f"\n  triage    a -> b  bench/explain.py:{line}\n  research  a  unchanged: {research.reason}\n" in text
+    assert text.startswith("Proven: ship") and "The pick fails on at most 15 more inputs in 100" in text
+    assert "We are 95% sure of that." in " ".join(text.split())
+    assert f"\nWhat changes triage  a -> b  bench/explain.py:{line}\n" in text
+    assert "Unchanged: research (a), write (a)." in text and f"research: {research.reason}\n" in text
 
 
 async def test_with_nothing_worth_picking_outputs_are_shown_beside_their_expected_answers():
@@ -110,7 +110,7 @@ async def test_with_nothing_worth_picking_outputs_are_shown_beside_their_expecte
 
     results = await search(problem(shout))
     text = summary(results)
-    assert text.startswith("No pick: Every output scored 0.") and "Ship" not in text
+    assert text.startswith("No pick: Every output scored 0.") and "ship" not in text.lower()
     assert "    expected  '2'\n    output    '2!\\n'\n" in text
     assert results.changes() == () and results.explain({"solver": "a"}).role is None
 

@@ -1,13 +1,14 @@
 """Simulated searches for the report's tests: findings from the real ranking, and their evidence in memory."""
 
 import random
-from collections import Counter
+from collections import defaultdict
 from dataclasses import replace
+from functools import cached_property
 
 from rolecast.core.messages import Conclusion, Estimate, Reward
 from rolecast.core.objective import Objective
 from rolecast.core.points import Points
-from rolecast.core.results import ModelUse, RoleUse, Row, Transcript
+from rolecast.core.results import Mark, RoleUse, Row, Transcript
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.space import Space
 from rolecast.core.traces import Trace, TracedCall
@@ -56,31 +57,31 @@ class Sample:
             models = self.space.models(r.arm)
             yield Row(models, r.point, f"key-{r.point}", r.score, r.cost_usd, r.latency_s, 120, 30, r.failed)
 
-    def transcripts(self, models):
-        arm = self.space.find(models)
-        for r in sorted((r for r in self.rewards if r.arm == arm), key=lambda r: r.point):
+    @cached_property
+    def _by_arm(self):
+        found = defaultdict(dict)
+        for r in sorted(self.rewards, key=lambda r: r.point):
+            found[r.arm][r.point] = r
+        return found
+
+    def scores(self):
+        return {arm: {point: r.score for point, r in own.items()} for arm, own in self._by_arm.items() if own}
+
+    def marks(self, models):
+        return {point: Mark(r.score, r.failed) for point, r in self._by_arm[self.space.find(models)].items()}
+
+    def transcripts(self, models, points=None):
+        own = self._by_arm[self.space.find(models)]
+        for r in (own[point] for point in sorted(own.keys() & (own if points is None else points))):
             output = None if r.failed else self._text("answer" if r.score > 0 else "mistake", r.point)
             error = self._text("ValueError:", r.point) if r.failed else None
             question, answer = self._text("question", r.point), self._text("answer", r.point)
             yield Transcript(r.point, question, answer, output, error, r.score)
 
     def traces(self, models, points=None):
-        for t in self.transcripts(models):
-            if points is None or t.datapoint in points:
-                calls = tuple(call(role, model, t.input, t.output or "") for role, model in models.items())
-                yield Trace(t.datapoint, 0, t.input, t.expected, {}, t.output, t.score, {}, t.error, 0.0, 1.0, calls)
-
-    def usage(self):
-        runs, priced = Counter(), all(r.cost_usd is not None for r in self.rewards)
-        for arm, count in Counter(r.arm for r in self.rewards).items():
-            runs.update(dict.fromkeys(self.space.models(arm).items(), count))
-        return [
-            ModelUse(role, model, n, 120 * n, 30 * n, n * 1e-4 * (1 + len(model) % 5) if priced else None)
-            for (role, model), n in runs.items()
-        ]
-
-    def spend(self):
-        return ((1.8e9 + i * 0.2, r.spent_usd) for i, r in enumerate(self.rewards) if r.spent_usd)
+        for t in self.transcripts(models, points):
+            calls = tuple(call(role, model, t.input, t.output or "") for role, model in models.items())
+            yield Trace(t.datapoint, 0, t.input, t.expected, {}, t.output, t.score, {}, t.error, 0.0, 1.0, calls)
 
 
 def rich(**options):

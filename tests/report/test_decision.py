@@ -27,16 +27,18 @@ def deciding(status, stop_reason="complete", **figures):
 
 
 @pytest.mark.parametrize("status", LEADS)
-def test_everything_leads_with_the_decision_and_advises_only_on_proof_or_good_odds(status, tmp_path):
+def test_everything_leads_with_the_decision_and_advises_shipping_only_on_proof(status, tmp_path):
     # The reason for stopping says the opposite, and must not win.
     sample = deciding(status, "confident" if status in ("open", "none") else "inconclusive")
     write_yaml(sample.findings, tmp_path / "r.yaml")
     write_html(sample.findings, sample, tmp_path / "r.html")
     write_csv(sample.findings, tmp_path / "r.csv")
-    page = html.unescape(re.sub("<[^>]+>", " ", (tmp_path / "r.html").read_text().partition("<main>")[2]))
+    page = html.unescape(
+        re.sub("<[^>]+>", " ", (tmp_path / "r.html").read_text().partition("<main>")[2].partition("<script")[0])
+    )
     for text in (words(sample), (tmp_path / "r.yaml").read_text().removeprefix("# "), page.strip()):
-        assert text.startswith(LEADS[status]) and "The pick is the one." in text[:80]
-        assert bool(re.search(r"\bship\b", text, re.IGNORECASE)) == (status in ("proven", "likely"))
+        assert text.startswith(LEADS[status]) and "The pick is the one." in text
+        assert bool(re.search(r"\bship\b", text, re.IGNORECASE)) == ("Proven" in text) == (status == "proven")
         assert not re.search("confident|inconclusive", text)
     with open(tmp_path / "r.csv", newline="") as file:
         first = next(csv.DictReader(file))
@@ -47,10 +49,10 @@ def test_everything_leads_with_the_decision_and_advises_only_on_proof_or_good_od
 @pytest.mark.parametrize(
     ("stop_reason", "figures", "said"),
     [
-        ("budget", (1200, 3.5, 0), "About 1,200 more datapoints could settle it, for about $3.50. Run it again with"),
-        ("complete", (90, 0.5, 60), "for about $0.50. The dataset lacks 60 of them."),
-        ("complete", (90, None, 0), "About 90 more datapoints could settle it, at an unknown cost."),
-        ("complete", (None, None, None), "More datapoints are not expected to settle it."),
+        ("budget", (1200, 3.5, 0), "About 1,200 more inputs could settle it, for about $3.50. Run the search again,"),
+        ("complete", (90, 0.5, 60), "for about $0.50. Add 60 to your data"),
+        ("complete", (90, None, 0), "About 90 more inputs could settle it, at an unknown cost."),
+        ("complete", (None, None, None), "More inputs are not expected to settle it."),
         ("stopped", (None, None, None), "Run it again to carry on."),
     ],
 )
@@ -61,18 +63,18 @@ def test_an_open_question_says_what_would_settle_it(stop_reason, figures, said):
 
 def test_an_estimate_and_the_observed_mean_are_each_named():
     text = words(scored(("a", GOOD, 0.01), ("b", [0] * 4, 0.002), estimates={1: Estimate(0.266, (0.05, 0.6))}))
-    assert "Estimated score 0.266, observed mean 0.000 on 4 datapoints" in text
+    assert "Average score 0.000 on its 4 inputs" in text and text.count("0.266") == 1
     assert "estimate 95% interval observed n" in text and "b 0.266 0.050 to 0.600 0.000 4" in text
 
 
 def test_the_summary_has_metrics_bounds_repeats_roles_and_slices_and_warns_of_agreement():
     text = words(rich())
     for said in (
-        "agreement is not correctness. The baseline's agreement with itself is 0.800, on 40 datapoints.",
-        "Bounds cost_usd <= 0.005, latency_s <= 2, tone >= 0.8. The pick's rows meet them.",
-        "Metrics correct 0.7 (baseline 0.8), tone 0.9 (baseline 0.9)",
-        "It disagrees with itself on 25% of pairs of runs (baseline 25%).",
-        "By lang de 0.600 (n=20, baseline 0.800), en 0.800 (n=20, baseline 0.800)",
+        "and not whether it is right. Today's setup, run again, scores 0.800 on 40 inputs.",
+        "Limits cost_usd <= 0.005, latency_s <= 2, tone >= 0.8. The pick's runs meet them.",
+        "Metrics correct 0.7 (today 0.8), tone 0.9 (today 0.9)",
+        "It disagrees with itself on 25% of pairs of runs (today 25%).",
+        "By lang de: 0.600 on 20 inputs (today's setup 0.800) en: 0.800 on 20 inputs (today's setup 0.800)",
         "planner: $0.50 per 1,000 runs, 225 ms and 1 call a run solver: $1.50 per 1,000 runs, 675 ms and 2 calls",
         "! Breaks a bound.",
         "4.0 times the pick's cost. It breaks cost_usd <= 0.005 (it has 0.008).",

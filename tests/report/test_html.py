@@ -9,6 +9,7 @@ import pytest
 
 from rolecast.core.messages import Reward
 from rolecast.core.results import Combo, Failure
+from rolecast.report.plots import MOST_POINTS
 from tests.report.samples import FIVE_ROLES, ONE_ROLE, TWO_ROLES, Sample, scored, simulated
 
 MARKUP = """</script><!--<img src=x onerror="document.title='ran'"><b id=bold>&amp; {{ 7*7 }} $x^$ 模型"""
@@ -18,48 +19,37 @@ def texts(page, selector):
     return page.locator(selector).all_text_contents()
 
 
-@pytest.mark.parametrize(("roles", "maps"), [(ONE_ROLE, 1), (TWO_ROLES, 1), (FIVE_ROLES, 10)])
-def test_every_part_is_there_and_fits_the_window(view, roles, maps):
+@pytest.mark.parametrize("roles", [ONE_ROLE, TWO_ROLES, FIVE_ROLES])
+def test_every_part_is_there_and_fits_the_window(view, roles):
     sample = simulated(roles, datapoints=20, baseline=0)
     page, best = view(sample), sample.findings.best
-    assert texts(page, "#decision dd b") == list(best.models.values())
-    assert texts(page, ".figures b")[:2] == [f"{best.score:.3f}", f"${best.cost_usd * 1000:.2f}"]
-    assert page.locator("#pareto .wide g > title").count() == len(sample.findings.combos)
-    assert f"Observed mean: {best.score:.3f}" in texts(page, "#pareto-rank-1 > title")[0]
-    assert page.locator(".heatmap").count() == page.locator(".picked").count() == maps
-    assert page.locator("#usage tbody tr").count() == len(sample.usage())
-    assert page.locator("#spend svg:visible").count() == 1 and page.locator("article").count() == 10
+    assert sorted(texts(page, "#changes b")) == sorted(best.models.values())
+    assert f"{best.score:.3f}" in page.inner_text("#decision")
+    assert f"${best.cost_usd * 1000:.2f}" in page.inner_text("#decision")
+    assert page.locator('#pareto .wide [id*="-rank-"]').count() == min(len(sample.findings.combos), MOST_POINTS)
+    assert page.locator("#ranking tbody tr").count() == len(sample.findings.combos)
+    assert page.locator("#examples .example").count() == 3 and page.locator("article").count() == 10
     for width in (1280, 390):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
-def test_a_heat_map_weighs_by_evaluations_and_the_reader_picks_the_roles(view):
-    roles = dict.fromkeys("xyz", ("a", "b"))
-    runs = {0b000: [1.0] * 30, 0b001: [0.0] * 10, 0b010: [0.5] * 20, 0b100: [1.0] * 2}
-    rewards = [Reward(arm, i, score, 0.01, 1.0) for arm, scores in runs.items() for i, score in enumerate(scores)]
-    page = view(Sample(roles, rewards))
-    assert texts(page, ".square:visible") == ["0.750n = 40", "0.500n = 20", "1.000n = 2", "not tried"]
-    assert page.locator(".shaded:visible").count() == 2
-    page.select_option("#pair", "x and z")
-    assert texts(page, ".square:visible") == ["0.800n = 50", "0.000n = 10", "1.000n = 2", "not tried"]
-
-
 def test_the_reader_chooses_two_combinations_and_filters_their_datapoints(view):
     page = view(scored(("a", [1] * 30, 0.01), ("b", [1] * 27 + [0, None, 0.5], 0.01), ("c", [0] * 5, 0.01)))
-    assert "the left wins 3, the right wins 0, and they tie on 27" in page.inner_text("#tally")
+    assert "A scores higher on 3, B on 0, and they tie on 27" in page.inner_text("#tally")
     page.click("#more")
     assert page.locator("article").count() == 30 and page.is_hidden("#more")
     page.select_option("#filter", "scores")
-    assert texts(page, "article > :first-child small") == ["Datapoint 27", "Datapoint 28", "Datapoint 29"]
+    assert texts(page, "article > :first-child small") == ["Input 27", "Input 28", "Input 29"]
     page.select_option("#filter", "outputs")
-    assert texts(page, ".run .text") == ["answer 27", "mistake 27", "answer 28", "ValueError: 28"]
+    assert texts(page, "article .run .text") == ["answer 27", "mistake 27", "answer 28", "ValueError: 28"]
     page.select_option("#filter", "errors")
-    assert texts(page, ".run .text") == ["answer 28", "ValueError: 28"]
+    assert texts(page, "article .run .text") == ["answer 28", "ValueError: 28"]
     page.select_option("#filter", "all")
-    page.select_option("#right", label="3. c")
+    page.select_option("#b", label="Rank 3")
     page.fill("#words", "QUESTION 12")
-    assert texts(page, ".run small") == ["Score 1", "Not evaluated"]
+    assert texts(page, "article .run small") == ["A · Score 1", "B · Not run"]
+    assert page.inner_text("#b-models") == "agent=c"
 
 
 def test_markup_in_names_inputs_outputs_and_errors_stays_text(view):
@@ -70,7 +60,7 @@ def test_markup_in_names_inputs_outputs_and_errors_stays_text(view):
     page = view(Sample({MARKUP: [MARKUP, "nul\x00\ud800"]}, rewards, text=lambda kind, point: MARKUP, **notes))
     assert page.locator("img, #bold").count() == 0 and page.locator("script").count() == 2
     assert texts(page, "article .text") == [MARKUP] * 4
-    for place in ("#decision dt", "#decision dd", ".heatmap th", "#usage td", "#errors pre", ".warning", "option"):
+    for place in ("#changes .role", "#changes b", "#ranking td.name", "#errors pre", ".warning", "#a-models", "#about"):
         assert MARKUP in texts(page, place)[0]
     assert r"nul\x00\ud800" in page.inner_text("#ranking")
 
@@ -80,10 +70,10 @@ def test_markup_in_names_inputs_outputs_and_errors_stays_text(view):
     [
         (scored(("a", [], None), stop_reason="provider"), "No pick: No evaluation got a score"),
         (scored(("a", [None] * 3, None)), "No pick: Every evaluation failed"),
-        (scored(("a", [1, 0], None), ("b", [0, 0], None)), "Score against latency"),
-        (scored(("a", [1, 0], None), ("b", [0, 0], 0.01)), "The plot leaves out 1 combination of unknown cost"),
+        (scored(("a", [1, 0], None), ("b", [0, 0], None)), "Score against time"),
+        (scored(("a", [1, 0], None), ("b", [0, 0], 0.01)), "The plot leaves out 1 setup of unknown cost"),
         (scored(("free", [-20], 0.0), ("b", [350], 1e-5), ("c", [90], 0.1)), "$0.00"),
-        (scored(("only", [1], 0.01), baseline=0), "Keep your baseline"),
+        (scored(("only", [1], 0.01), baseline=0), "keep today's setup"),
     ],
 )
 def test_odd_searches_still_get_a_report(view, sample, said):
@@ -96,8 +86,9 @@ def test_200_000_evaluations_stay_under_20_mb(view, path):
     assert sample.findings.evaluations == 200_000
     page = view(sample)
     assert path.stat().st_size < 20e6
-    assert "are left out. Those where the leading combinations differ" in page.inner_text("#left-out")
-    assert f"Outputs are shown for {page.locator('#left option').count()} of 20 comb" in page.inner_text("#left-out")
+    assert "inputs. Those where the leading setups differ" in page.inner_text("#left-out")
+    assert page.locator("#a option").count() == 20
+    assert "On the 10,000 inputs that both ran" in page.inner_text("#tally")
 
 
 def test_100_000_combinations_stay_under_20_mb(view, path):
@@ -107,9 +98,8 @@ def test_100_000_combinations_stay_under_20_mb(view, path):
     sample.findings = replace(sample.findings, combos=(*sample.findings.combos, *rest))
     page = view(sample)
     assert path.stat().st_size < 20e6
-    assert "show 300 of 100,000 combinations" in page.inner_text("#left-out")
-    assert "20 best-ranked candidates" in page.inner_text("#left-out")
-    assert "(baseline)" in page.inner_text("#right")
+    assert "shows 300 of 100,000 setups" in page.inner_text("#left-out")
+    assert "today's setup" in page.inner_text("#b")
 
 
 def test_huge_outputs_keep_their_ends_and_the_datapoints_that_differ(view, path):
@@ -118,7 +108,7 @@ def test_huge_outputs_keep_their_ends_and_the_datapoints_that_differ(view, path)
     assert path.stat().st_size < 20e6
     assert "characters lost the middle" in page.inner_text("#left-out")
     page.select_option("#filter", "scores")
-    assert texts(page, "article > :first-child small") == ["Datapoint 299"]
+    assert texts(page, "article > :first-child small") == ["Input 299"]
     output = texts(page, ".output")[0]
     assert output.startswith("start") and output.endswith("end") and "196,010 characters left out" in output
 
@@ -150,15 +140,6 @@ def test_a_live_search_reports_its_calls_and_outputs_after_the_engine_has_closed
     page = view()
     with open(f"{path}.csv", newline="") as file:
         pick = next(csv.DictReader(file))
-    assert texts(page, "#decision dd b") == [pick["planner"], pick["solver"]] == ["a", "d"]
-    assert texts(page, "#usage tbody tr:first-child td")[:7] == [
-        "planner",
-        "a",
-        "12",
-        "12,000",
-        "1,200",
-        "$1.20",
-        "$0.014",
-    ]
+    assert texts(page, "#changes b") == [pick["planner"], pick["solver"]] == ["a", "d"]
+    assert "planner cost of 1,000 runs $1.20" in " ".join(page.inner_text("#details").split())
     assert texts(page, "article:first-child .text")[:3] == ["0", "d:a:0", "d:a:0"]
-    assert page.locator("#spend svg:visible").count() == 1

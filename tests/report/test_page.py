@@ -20,8 +20,9 @@ BOXES = """nodes => nodes.map(node => {
     return [node.id.split("-").pop(), [x, y, width, height]];
 })"""
 CLIPPED = """() => [...document.querySelectorAll("main *")]
-    .filter(node => !node.closest("svg") && node.clientWidth && node.scrollWidth > node.clientWidth + 1)
-    .filter(node => !node.matches("select, .heatmap")).map(node => node.outerHTML.slice(0, 80))"""
+    .filter(node => !node.closest("svg") && node.clientWidth && getComputedStyle(node).display != "inline")
+    .filter(node => node.scrollWidth > node.clientWidth + 1 || node.scrollHeight > node.clientHeight + 4)
+    .map(node => node.outerHTML.slice(0, 80))"""
 
 
 def at_each_width(page):
@@ -48,13 +49,15 @@ def test_estimates_ceilings_metrics_roles_and_slices_are_shown_and_named(view):
     page = view(rich(), account=Account(changes), curves=[Curve("routed", [(0.001, 0.5), (0.004, 0.8)])])
     for width in at_each_width(page):
         lead = said(page, "#decision")
-        assert "Estimated score 0.680" in lead and "observed mean 0.700 on 40 datapoints" in lead
-        assert "ceiling $5.00" in lead and "ceiling 2.0 s" in lead and "tone >= 0.8" in lead
-        assert "sim-mini → sim-nano bot.py:3 adapted: rolecast dropped top_p" in lead and "unchanged: every" in lead
-        assert "agreement is not correctness" in lead and "Failed" not in said(page, "main")
+        assert "Its average score was 0.700 on 40 inputs" in lead and "0.680" not in lead
+        assert "Average score Inputs Estimate" in said(page, "#ranking") and "0.680" in said(page, "#rank-1")
+        assert "cost_usd <= 0.005, latency_s <= 2, tone >= 0.8" in said(page, "#bounds")
+        assert "sim-mini → sim-nano bot.py:3 For this model, rolecast dropped top_p" in lead
+        assert "unchanged: every" in lead
+        assert "Whether today's outputs are right" in lead and "Failed" not in said(page, "main")
         assert "latency_s <= 2 (it has 3)" in said(page, "#ranking") and page.locator("#ranking .unfit").count() == 2
-        assert "tone 0.9 0.9 Disagrees with itself" in said(page, "#details")
-        assert "solver $1.50 675 ms 2 calls $6.00" in said(page, "#details")
+        assert "tone 0.9 0.9 Two runs on one input score differently" in said(page, "#details")
+        assert "solver cost of 1,000 runs $1.50 675 ms, 2 calls $6.00" in said(page, "#details")
         assert said(page, "#slices tbody tr").startswith("de 0.600") and "routed" in said(page, "#pareto")
         [(x, *_)] = page.eval_on_selector_all('#pareto figure > div:visible [id$="ceiling"]', BOXES)[0][1:]
         assert sorted(centre(box)[0] > x for box in boxes(page, "rank").values()) == [False, False, False, True]
@@ -65,7 +68,7 @@ def test_a_rival_has_one_card_and_one_on_one_datapoint_is_no_close_rival(view):
     page = view(scored(("pick", GOOD, 0.01), ("next", GOOD[1:], 0.005), ("lucky", [1], 0.002), ("poor", POOR, 0.001)))
     for _ in at_each_width(page):
         assert dict(zip(texts(page, "#comparisons dd"), texts(page, "#comparisons h3"), strict=True)) == {
-            "lucky": "The contender",
+            "lucky": "The closest challenger",
             "next": "The runner-up, which is also the cheapest close rival, is not clearly better or worse than "
             "the pick",
         }
@@ -81,7 +84,7 @@ def test_each_number_in_the_plot_can_be_read_and_belongs_to_one_point(view, samp
     page = view(sample)
     for _ in at_each_width(page):
         points, numbers, ties = (boxes(page, kind) for kind in ("rank", "number", "tie"))
-        assert sorted(numbers, key=int) == texts(page, ".key .rank") and len(numbers) == count
+        assert set(numbers) <= set(points) and len(numbers) == count
         for rank, box in numbers.items():
             assert box[3] >= 10
             if rank in ties:  # the line's box has the point at one corner, and the number at the opposite one
@@ -113,11 +116,11 @@ def test_filters_show_where_the_pick_is_wrong_and_the_other_right(view):
     for _ in at_each_width(page):
         for shown, points in {"worse": "35", "better": "126", "wrong": "4", "errors": "5"}.items():
             page.select_option("#filter", shown)
-            assert texts(page, "article > :first-child small") == [f"Datapoint {point}" for point in points]
-        assert said(page, "#reason") == "As agent, b loses."
-    assert "left is wrong and the right is right" in texts(page, "option[value=worse]")[0]
+            assert texts(page, "article > :first-child small") == [f"Input {point}" for point in points]
+        assert said(page, "#reason") == "About rank 2: As agent, b loses."
+    assert "A is wrong, B is right" in texts(page, "option[value=worse]")[0]
     page = view(scored(("a", [0.5, 0.9], 0.01), ("b", [0.6, 0.2], 0.01)))
-    assert texts(page, "option[value=worse]") == ["Where the left scores lower"]
+    assert texts(page, "option[value=worse]") == ["A scores lower than B"]
 
 
 def test_each_call_is_shown_as_text_and_long_conversations_stay_small(view, path):
@@ -135,11 +138,11 @@ def test_each_call_is_shown_as_text_and_long_conversations_stay_small(view, path
     page = view(sample, width=390)
     assert path.stat().st_size < 5e6 and "Calls are shown for" in said(page, "#left-out")
     page.select_option("#filter", "better")  # the last datapoint, whose calls must not lose their room to the rest
-    page.click(".run.right summary")
+    page.click(".run.b summary")
     page.wait_for_selector(".call")
     assert texts(page, ".call > b")[14:16] == [f"{MARKUP}: m", "10 calls left out"]
     assert "120 tokens in, 30 out · $0.00010 · 500 ms · cut short" in texts(page, ".call > small")[0]
-    assert texts(page, ".call:first-of-type .text")[-1] == MARKUP and "30 messages left out" in said(page, ".run.right")
+    assert texts(page, ".call:first-of-type .text")[-1] == MARKUP and "30 messages left out" in said(page, ".run.b")
     assert page.locator("img, #bold").count() == 0 and page.evaluate(CLIPPED) == []
 
 

@@ -6,7 +6,7 @@ import matplotlib
 import pytest
 from matplotlib.figure import Figure
 
-from rolecast.report.plots import pareto_figure, spend_curve, spend_figure
+from rolecast.report.plots import pareto_figure
 from tests.report.samples import TWO_ROLES, scored, simulated
 
 
@@ -34,11 +34,13 @@ def test_the_key_takes_names_literally_and_no_setting_changes():
     assert matplotlib.rcParams.copy() == before
 
 
-def test_spend_adds_up_and_skips_the_pause_before_a_resume():
-    week = 7 * 86400
-    (axes,) = spend_figure(spend_curve([(100, 1.0), (110, 0.5), (week, 0.25), (week + 20, 0.25)]), None).axes
-    assert axes.lines[0].get_xydata()[-1].tolist() == pytest.approx([30, 2.0])
-    assert spend_curve([]) == []
+@pytest.mark.parametrize("ratio", [1.02, 13, 31, 99, 160])
+@pytest.mark.parametrize("least_usd", [1.1e-4, 3.2e-4])
+def test_on_a_phone_the_cost_axis_has_at_least_two_ticks(least_usd, ratio):
+    findings = scored(("a", [1], least_usd), ("b", [1], least_usd * ratio)).findings
+    (axes,) = pareto_figure(findings, key=False, narrow=True).axes
+    low, high = axes.get_xlim()
+    assert 2 <= sum(low <= tick <= high for tick in axes.get_xticks()) <= 6
 
 
 def test_importing_the_report_loads_no_plotting_or_template_library():

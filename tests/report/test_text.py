@@ -20,13 +20,13 @@ def plain_80_columns(monkeypatch):
     monkeypatch.delenv("FORCE_COLOR", raising=False)
 
 
-def summary(sample):
-    print_summary(sample.findings, file := io.StringIO())
+def summary(sample, details=True, **more):
+    print_summary(sample.findings, file := io.StringIO(), details=details, **more)
     return file.getvalue()
 
 
-def words(sample):
-    return " ".join(summary(sample).split())
+def words(sample, **more):
+    return " ".join(summary(sample, **more).split())
 
 
 def test_the_decision_leads_and_the_rest_follows_in_order():
@@ -34,17 +34,23 @@ def test_the_decision_leads_and_the_rest_follows_in_order():
     sample = scored(*arms, baseline=2, budget_usd=5, warnings=("Mind this.",), errors=(CRASH,))
     text = words(sample)
     expected = [
-        f"Likely: {sample.findings.decision.claim}",
-        "agent old -> big Ship this. Observed mean score 0.900 (95% interval 0.764 to 0.966) on 40 datapoints",
-        "Your baseline scores clearly lower than the pick agent=old",
-        "The pick's observed lead is +0.650",
+        "Likely: choose the pick below.",
+        "What changes agent old -> big",
+        "You save It costs 66% less: $10.00 per 1,000 runs, measured on 40 inputs. Today's setup costs $30.00, on 40.",
+        "How we know Its average score was 0.900 on 40 inputs.",
+        sample.findings.decision.claim,
+        "Not checked",
+        "Warning Mind this.",
+        "Spent $1.68 of a $5.00 budget.",
+        "Next",
+        "Today's setup scores clearly lower than the pick agent=old",
+        "On the 40 inputs that both ran, the pick scored 0.900 and this 0.250.",
         "The runner-up, which is also the cheapest close rival, is not clearly better or worse than the pick agent=mid",
         "at $2.00 per 1,000 runs, 80% less than the pick",
-        "1* big 0.900",
+        "1* big 0.900 0.764 to 0.966 40",
         "3 old 0.250",
-        "Spent $1.68 of a $5.00 budget on 120 evaluations.",
-        "Warning: Mind this.",
-        "The agent raised this 4 times, first on datapoint 3 agent=a Traceback",
+        "120 runs got a score.",
+        "The agent raised this 4 times, first on input 3 agent=a Traceback",
     ]
     positions = [text.index(part) for part in expected]
     assert positions[0] == 0 and positions == sorted(positions)
@@ -55,13 +61,13 @@ def test_the_decision_leads_and_the_rest_follows_in_order():
     [
         (POOR, {}, "The runner-up scores clearly lower than the pick"),
         (POOR, {"goal": "above:0.2"}, "The runner-up scores clearly higher than the pick"),
-        (POOR, {"goal": "above:0.2", "baseline": 0}, "Your baseline, which is also the runner-up, scores clearly hig"),
-        (FAIR, {"baseline": 0}, "agent a unchanged Keep your baseline."),
-        (FAIR[:3], {}, "shares too few datapoints with the pick to tell"),
-        (FAIR[:3], {"stop_reason": "stopped"}, "The leader so far, from a search that did not finish"),
+        (POOR, {"goal": "above:0.2", "baseline": 0}, "Today's setup, which is also the runner-up, scores clearly hig"),
+        (FAIR, {"baseline": 0}, "Likely: keep today's setup."),
+        (FAIR[:3], {}, "shares too few inputs with the pick to tell"),
+        (FAIR[:3], {"stop_reason": "stopped"}, "The result is not settled. The search was stopped before its end."),
         (FAIR, {"stop_reason": "budget"}, "the budget ran out"),
         (FAIR, {"verdicts": {0: "above", 1: "undecided"}}, "1.5 s undecided"),
-        (FAIR, {"reused": 7, "resumed_usd": 0.25}, "Earlier runs paid $0.25 of that. 7 scores came from the store."),
+        (FAIR, {"reused": 7, "resumed_usd": 0.25}, "7 scores came from the store. $0.25 of the spend was paid before"),
     ],
 )
 def test_the_words_follow_the_figures(rival, options, said):
@@ -70,7 +76,7 @@ def test_the_words_follow_the_figures(rival, options, said):
 
 def test_with_no_pick_the_cause_leads():
     failing = scored(("a", [None] * 4, None), errors=(CRASH,), stop_reason="failing")
-    assert words(failing).startswith("No pick: Every evaluation failed. KeyError: 'x'")
+    assert re.match("No pick: Every evaluation failed. .* KeyError: 'x'", words(failing, details=False))
     unreachable = scored(("a", FAIR, 0.01), goal="above:0.99")
     assert re.match("No pick: .* meets the goal above:0.99", words(unreachable))
     refused = scored(("a", [], None), stop_reason="provider", stop_detail="The key was refused.")
@@ -79,9 +85,9 @@ def test_with_no_pick_the_cause_leads():
 
 def test_an_unknown_cost_never_reads_as_free():
     text = words(scored(("a", GOOD, None), ("b", FAIR, None)))
-    assert "at an unknown cost" in text and "The spend on 80 evaluations is unknown" in text
+    assert "at an unknown cost" in text and "The spend is unknown" in text
     assert "$0" not in text
-    assert "Spent at least $0.40" in words(scored(("a", GOOD, None), ("b", FAIR, 0.01)))
+    assert "Spent At least $0.40" in words(scored(("a", GOOD, None), ("b", FAIR, 0.01)))
 
 
 @given(st.floats(1e-15, 1e9))
@@ -98,7 +104,7 @@ def test_durations_carry_over_into_the_next_unit():
     ("scores", "shown"), [([-1500, -1700], "-1,600"), ([7, 8], "7.50"), ([2e-4, 4e-4], "0.000300")]
 )
 def test_scores_outside_0_to_1_get_fitting_decimals(scores, shown):
-    assert f"mean score {shown} (" in words(scored(("a", scores, 0.01)))
+    assert f"average score was {shown} on" in words(scored(("a", scores, 0.01)))
 
 
 @pytest.mark.parametrize("roles", [TWO_ROLES, FIVE_ROLES])
@@ -115,7 +121,7 @@ def test_many_rows_fit_80_columns_and_say_what_is_hidden(roles):
 def test_names_are_neither_cut_nor_read_as_markup_or_escapes():
     long, markup = "a long name " * 20 + "end", "[bold red]x[/] :smile: [/nope]"
     text = summary(scored((long, GOOD, 0.01), (markup, FAIR, 0.01), ("\x1b[2J\r\u202ea\nb", POOR, 0.01)))
-    assert text.count(long) == 2 and text.count(markup) == 2
+    assert text.count(long) == 3 and text.count(markup) == 2
     assert r"\x1b[2J\r\u202ea\nb" in text and not re.search("[\x1b\r\u202e]", text)
 
 

@@ -59,7 +59,7 @@ def reach(tally: Tally, role: str) -> float:
 
 
 def _reaches(reward: Reward, role: str) -> bool:
-    return bool(reward.by_role and role in reward.by_role)
+    return bool(reward.by_role and role in reward.by_role and reward.by_role[role].calls)
 
 
 def _unmet(case: Case, arm: int, role: str, rows: int) -> Unmet:
