@@ -19,9 +19,10 @@ def as_frame(findings: Findings, library: str | None = None) -> Any:
         raise unknown("data frame library", library, _LIBRARIES)
     found = next((name for name in ([library] if library else _LIBRARIES) if find_spec(name)), None)
     if found is None or not find_spec("narwhals"):
-        wanted = f'"rolecast[parquet]" {library or "pandas"}'
+        wanted = f'".[parquet]" {library or "pandas"}'
         raise ConfigError(
-            f"A data frame needs the parquet extra and a frame library. Install with: pip install {wanted}"
+            "A data frame needs the parquet extra and a frame library. "
+            f"In a clone of rolecast, run: pip install {wanted}"
         )
     return importlib.import_module("narwhals").from_dict(_columns(findings), backend=found).to_native()
 

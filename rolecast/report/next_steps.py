@@ -10,6 +10,7 @@ from rolecast.core.results import Findings
 from rolecast.report import decision
 from rolecast.report.notation import counted, dollars
 
+_LEEWAY = 1.25  # live traffic may differ from the search's inputs
 _HEADROOM = 1.5  # a suggested budget covers this many times the forecast, since a proof's length varies
 
 
@@ -67,8 +68,8 @@ def _deploying(findings: Findings, commands: Commands) -> list[Step]:
     if findings.decision.scope == "steps" or is_unconfirmed:
         serve = "rolecast serve best.yaml --store live.db"
         rollout = 'rolecast.rollout("best.yaml", store="live.db")'
-        if ratio := findings.decision.max_cost_ratio:
-            serve, rollout = f"{serve} --max-cost-ratio {ratio:g}", f"{rollout[:-1]}, max_cost_ratio={ratio:g})"
+        for name, ratio in _allowances(findings).items():
+            serve, rollout = f"{serve} --{name.replace('_', '-')} {ratio:g}", f"{rollout[:-1]}, {name}={ratio:g})"
         text = "A rollout gives the pick a share of live traffic, and withdraws it if it does worse"
         if commands.report:
             return [Step(f"{text}. Start one with rolecast.rollout in Python, or:", (export, serve))]
@@ -77,6 +78,20 @@ def _deploying(findings: Findings, commands: Commands) -> list[Step]:
         return [Step('Export the pick. Your agent can read it with rolecast.load_config("best.yaml").', (export,))]
     text = 'Change the models in your code, or export the pick and call rolecast.apply("best.yaml") at start-up.'
     return [Step(text, (export,))]
+
+
+def _allowances(findings: Findings) -> dict[str, float]:
+    """The options without which a rollout would withdraw the pick for a cost or a time that is known already."""
+    found = {}
+    if (best := findings.best) and findings.baseline:
+        today = findings.baseline.other
+        if best.cost_usd and today.cost_usd and best.cost_usd > today.cost_usd and findings.decision.status == "likely":
+            found["max_cost_ratio"] = math.ceil(10 * _LEEWAY * best.cost_usd / today.cost_usd) / 10
+        if today.latency_s and best.latency_s > max(2 * today.latency_s, today.latency_s + 0.5):
+            found["max_slowdown"] = math.ceil(_LEEWAY * best.latency_s / today.latency_s)
+    if ratio := findings.decision.max_cost_ratio:
+        found["max_cost_ratio"] = ratio
+    return found
 
 
 def _settling(findings: Findings, commands: Commands) -> Step:

@@ -59,7 +59,7 @@ def summarise(findings: Findings, account: Account, commands: Commands) -> Summa
 def subject_of(findings: Findings) -> Combo | None:
     """The combination that the claim is about. In a `match` with no proof yet, that is the one nearest to a proof."""
     is_waiting = findings.goal.startswith("match") and findings.decision.status == "open"
-    return findings.decision.contender if is_waiting else findings.best
+    return findings.decision.contender if is_waiting and not findings.decision.forced else findings.best
 
 
 def _obstacle(findings: Findings) -> Iterator[str]:

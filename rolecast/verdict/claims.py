@@ -101,7 +101,7 @@ class Claims:
             chance = math.prod(test.chance for test in self._proof.prospects(pick))
             return self._proven(self._matching(pick, "The pick", contest.price, chance), pick)
         if (nearest := self._nearest()) is None:
-            subject = "A replacement" if self._case.move.is_forced else "A cheaper combination"
+            subject = "A replacement" if self._case.move.is_forced else "A cheaper setup"
             claim = with_bounds(f"{subject} {self._trails(None)}", "it", self._objective)
             chance = max((each.chance for each in contest.contenders), default=0.0)
             unmet = self._unmet_by_all()

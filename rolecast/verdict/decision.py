@@ -95,13 +95,13 @@ class _Judge:
         source = "the method's model of the scores" if odds else "the datapoints that it shares with each rival"
         modelled = odds is not None
         odds = odds or self._paired(pick, untried)
-        rivals = " that meets the bounds" if bounds_in_words(objective) else ""
+        rivals = " within your limits" if bounds_in_words(objective) else ""
         if objective.goal == "within":
-            claim = f"The pick {scoring(points)} within {objective.level:g} of the best{rivals} on this dataset"
+            claim = f"The pick {scoring(points)} within {objective.level:g} of the best{rivals} on these inputs"
         else:
             tolerance = odds.tolerance or _TOLERANCE * ranking.span
-            claim = f"No combination{rivals} beats the pick by more than {tolerance:.2g} on this dataset"
-            claim += "" if points.labelled else ", in agreement with the baseline"
+            claim = f"No other setup{rivals} beats the pick by more than {tolerance:.2g} on these inputs"
+            claim += "" if points.labelled else ", in agreement with today's outputs"
         fit = ranking.bounds.chance(pick)
         rows = len({points.originals[point] for point in self._board[pick].rewards})
         decision = Decision("open", with_bounds(claim, "the pick", objective), odds.chance * fit, rows=rows)
@@ -110,14 +110,14 @@ class _Judge:
         contender = odds.contender if odds.contender is not None and self._board[odds.contender].n else None
         more_rows, more_usd, new_rows = odds.more_rows, odds.more_usd, 0
         if points.distinct < LEAST_ROWS:
-            reason = f"The dataset has {count(points.distinct, 'distinct row')}, and advice takes {LEAST_ROWS}."
+            reason = f"Your data has {count(points.distinct, 'distinct input')}, and advice takes {LEAST_ROWS}."
             new_rows = LEAST_ROWS - points.distinct
             more_rows = LEAST_ROWS - rows
             more_usd = self._price({arm: LEAST_ROWS - self._board[arm].n for arm in self._board.scored()})
         elif odds.chance < LIKELY and not modelled and odds.contender is None and untried:
             reason = f"{count(untried, 'combination')} had no score, and any of them may be better."
         elif odds.chance < LIKELY:
-            reason = f"Its chance is {percent(decision.chance)}, and advice takes {LIKELY:.0%}."
+            reason = f"We are only {percent(decision.chance)} sure of the pick, and advice takes {LIKELY:.0%}."
             reason += f" {count(untried, 'combination')} had no score." if untried and not modelled else ""
         else:
             chances = zip(ranking.bounds.chances(pick), map(str, ranking.bounds.all), strict=True)

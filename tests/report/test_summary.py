@@ -100,6 +100,7 @@ KINDS = {
         "On the 40 inputs that both ran, the pick scored 0.900 and today's setup 0.250.",
         "not a proof",
         "Errors The agent raised this 4 times, first on input 3: KeyError: 'x'",
+        "--store live.db --max-cost-ratio 2.5",
     ),
 }
 
