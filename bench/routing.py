@@ -1,4 +1,4 @@
-"""The figures of docs/routing.md.
+"""Measures what routing gains on the recorded tables.
 
 python -m bench.routing {gains,shuffled,budget,live} [--seeds N] [--first SEED] [--tables NAME ...]
 

@@ -13,7 +13,7 @@ from unittest import mock
 import httpx
 
 HAS_RAY = importlib.util.find_spec("ray") is not None
-NO_RAY = "Ray is not installed: pip install 'rolecast[ray]'"
+NO_RAY = "Ray is not installed: pip install '.[ray]'"
 
 
 @contextmanager

@@ -24,7 +24,7 @@ def _programs():
 def absent():
     """Why no server can be started here, if none can."""
     if not importlib.util.find_spec("psycopg"):
-        return "needs the postgres extra: pip install 'rolecast[postgres]'"
+        return "needs the postgres extra: pip install '.[postgres]'"
     return None if _programs() else "needs PostgreSQL's initdb and postgres, as from: apt-get install postgresql"
 
 

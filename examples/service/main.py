@@ -1,4 +1,4 @@
-"""A service that runs searches for its clients. docs/service.md describes it.
+"""A service that runs searches for its clients. The README.md beside this file describes it.
 
 SERVICE_STORE=postgresql://... uvicorn main:app --app-dir examples/service --workers 2 --timeout-graceful-shutdown 5
 """

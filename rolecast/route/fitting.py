@@ -1,4 +1,8 @@
-"""Ridge regression from an input to each combination's score and cost. Only this module needs scikit-learn."""
+"""Ridge regression from an input to each combination's score and cost. Only this module needs scikit-learn.
+
+An input goes to the combination with the highest predicted score, less a price on its predicted cost. The penalties and
+that price are chosen on leave-one-out predictions.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +39,7 @@ def ridge_class() -> Any:
     try:
         from sklearn.linear_model import RidgeCV
     except ImportError:
-        raise ConfigError('Fitting a router needs its extra. Install it with: pip install "rolecast[route]"') from None
+        raise ConfigError('Routing needs scikit-learn. In a clone of rolecast, run: pip install ".[route]"') from None
     return RidgeCV
 
 

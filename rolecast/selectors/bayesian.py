@@ -38,7 +38,9 @@ class Bayesian:
         self._fraction = sample_fraction
         self._batch_size = None if batch_size is None else whole("batch_size", batch_size)
         if not all(importlib.util.find_spec(name) for name in ("torch", "gpytorch")):
-            raise ConfigError("The method 'bayesian' needs torch and gpytorch. Run: pip install 'rolecast[bayes]'")
+            raise ConfigError(
+                "The method 'bayesian' needs torch and gpytorch. In a clone of rolecast, run: pip install '.[bayes]'"
+            )
 
     def start(self, context: Context) -> None:
         from rolecast.selectors.gaussian_process import Surrogate

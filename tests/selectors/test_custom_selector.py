@@ -1,4 +1,4 @@
-"""The selector in docs/custom-selectors.md, as printed there."""
+"""The selector in docs/reference/searching.md, as printed there."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from rolecast.replay.replay import replay
 from tests.loopback import PRICES
 from tests.selectors.worlds import table
 
-PAGE = (Path(__file__).parents[2] / "docs" / "custom-selectors.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "reference" / "searching.md").read_text()
 SOURCE = re.search(r'title="shortlist.py"\n(.*?)```', PAGE, re.DOTALL)[1]
 
 

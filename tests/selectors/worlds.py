@@ -14,7 +14,7 @@ from rolecast.selectors.driver import Driver, Request
 from rolecast.selectors.protocol import Context
 from rolecast.selectors.registry import make_selector
 
-needs_bayes = pytest.mark.skipif(not importlib.util.find_spec("gpytorch"), reason="needs the extra rolecast[bayes]")
+needs_bayes = pytest.mark.skipif(not importlib.util.find_spec("gpytorch"), reason="needs the bayes extra")
 
 
 def table(shape, datapoints, score, *, cost=lambda arm: 0.001, exclude=None, seed=0):
