@@ -83,7 +83,7 @@ def _compose(text: str, path: Path) -> yaml.Node | None:
 
 def _export(document: yaml.Node | None) -> Export:
     if not isinstance(document, yaml.MappingNode) or not document.value:
-        raise _Fault(document, "An export has one line for each role, as in `solver: gpt-4o-mini`.")
+        raise _Fault(document, "An export has one line for each role, as in `solver: gpt-5.4-mini`.")
     section = _child(document, SECTION)
     parts = _entries(section, _PARTS) if isinstance(section, yaml.MappingNode) else {}
     rules = {role: _rule(node) for role, node in _entries(parts.get("roles")).items()}
