@@ -8,7 +8,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import MappingProxyType
@@ -91,7 +91,9 @@ class Deployment:
         try:
             yield
         finally:
-            chosen.reset(token)
+            # A web framework may run each step of a generator in a new copy of the context, which then ends anyway.
+            with suppress(ValueError):
+                chosen.reset(token)
 
     def passage(
         self, request: HttpRequest, steering: Steering | None = None, role: str | None = None
