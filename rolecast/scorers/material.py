@@ -38,7 +38,7 @@ class Material:
         """`value` as text.
 
         Only an input's paths and addresses are followed. An output is written by a model, which must not be able to
-        have a file of this machine sent to the judge.
+        have a local file sent to the judge.
         """
         marked = self._marked(value, is_input, "")
         try:
@@ -72,8 +72,8 @@ class Material:
 def _parts(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, type):
         return {}
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if dataclasses.is_dataclass(value):  # a field that is kept out of the repr may be a credential
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
     return value.model_dump() if hasattr(value, "model_dump") else value if isinstance(value, Mapping) else {}
 
 
