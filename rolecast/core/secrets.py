@@ -9,7 +9,8 @@ from __future__ import annotations
 import json
 import re
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 MASK = "[redacted]"
 _SHORTEST = 8  # a placeholder key such as "none" is an ordinary word too
@@ -88,6 +89,15 @@ def is_real(value: str, name: str = "") -> bool:
     if _STAND_IN.search(value):
         return False
     return len(value) >= 2 * _SHORTEST or any(map(str.isdigit, value)) or bool(_CHOSEN.search(name))
+
+
+def redacted(data: Any, redact: Callable[[str], str]) -> Any:
+    """A copy of parsed JSON, with `redact` applied to each key and each string."""
+    if isinstance(data, dict):
+        return {redact(key): redacted(item, redact) for key, item in data.items()}
+    if isinstance(data, list):
+        return [redacted(item, redact) for item in data]
+    return redact(data) if isinstance(data, str) else data
 
 
 class Secrets:

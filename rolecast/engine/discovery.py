@@ -54,9 +54,9 @@ async def discover(
     tenant: str,
     tools: Tools,
 ) -> Discovered:
-    """As `Engine.discover`."""
+    """The implementation of `Engine.discover`, which documents the arguments."""
     check_agent(agent, takes_models=False)
-    # A repeated input would pass for fixed text.
+    # An input that occurs twice would be mistaken for a fixed part of the prompt.
     given = list({content(row.input): row.input for row in checked_inputs(inputs)}.values())
     if hasattr(type(agent), "_check_problem"):  # a Command, whose placeholders must fit
         agent._check_problem({}, given)
@@ -86,7 +86,9 @@ async def discover(
     offered = tuple(dict.fromkeys(name for guard in runs.guards for name in guard.offered))
     if missing := [guard.missing for guard in runs.guards if guard.missing]:
         lacking = [name for error in missing for name in error.tools]
-        unchosen = MissingPolicy(lacking, offered, [name for error in missing for name in error.hosted])
+        hosted = [name for error in missing for name in error.hosted]
+        misspelt = {tool: written for error in missing for tool, written in error.misspelt.items()}
+        unchosen = MissingPolicy(lacking, offered, hosted, misspelt)
         unchosen.spent_usd = meter.budget.spent_usd
         raise unchosen
     cause = shared.secrets.redact(next(iter(runs.causes), ""))[:_LONGEST_CAUSE]
@@ -104,7 +106,7 @@ async def discover(
 
 
 class _Runs:
-    """`causes` say why runs did not finish."""
+    """Runs the agent, and collects each run's output and actions. `causes` say why the other runs did not finish."""
 
     def __init__(self, agent: Any, meter: Meter, timeout_s: float | None, slots: int, tools: Tools) -> None:
         is_class = isinstance(agent, type)
@@ -121,7 +123,7 @@ class _Runs:
         self.guards: list[Guard] = []
 
     async def run(self, given: Any, watch: Watch) -> None:
-        """It needs a task of its own."""
+        """Run the agent on one input. This sets context variables, so each call needs a task of its own."""
         with suppress(Exception):  # the agent may append to its input, which the search must get as it was
             given = copy.deepcopy(given)
         async with self._slots:
@@ -148,7 +150,7 @@ class _Runs:
 
 
 class _Ledger(SearchLedger):
-    """Its payments belong to no search, and it has no actors to tell."""
+    """Stores discovery's payments under no search, and keeps its warnings, since no actor is there to take them."""
 
     def __init__(self, shared: Shared, tenant: str) -> None:
         writer = SearchWriter(shared.store, SearchRow(0, "", 0, tenant), shared.secrets)
@@ -166,6 +168,6 @@ class _Ledger(SearchLedger):
 
 
 def _package(agent: object) -> str | None:
-    """That of the agent's code. A method's may well be a framework's, as that of `graph.invoke` is."""
+    """The package that defines the agent. `None` for a method, which may be a framework's, as `graph.invoke` is."""
     code = inspect.unwrap(agent) if inspect.isfunction(agent) else agent
     return (code.__module__ or "").partition(".")[0] if inspect.isfunction(code) or isinstance(code, type) else None

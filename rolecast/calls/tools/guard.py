@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import json
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from rolecast.calls.tools.spelling import may_mean
 from rolecast.core.errors import ConfigError
+from rolecast.core.secrets import redacted
 from rolecast.core.tools import CHOICES, Action, Policy, Tools
 
 
@@ -20,16 +23,24 @@ class MissingPolicy(ConfigError):
 
     `tools` are their names, and `offered` those of all the tools that were seen. `hosted` are the ones among `tools`
     whose calls rolecast cannot see in time, so that `hold` is not a choice for them.
+    `misspelt` has, for those whose names are nearly that of a held tool, the name that is held.
     `spent_usd` is what discovery had paid by then.
     """
 
     spent_usd = 0.0
 
-    def __init__(self, tools: Iterable[str], offered: Iterable[str] = (), hosted: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        tools: Iterable[str],
+        offered: Iterable[str] = (),
+        hosted: Iterable[str] = (),
+        misspelt: Mapping[str, str] | None = None,
+    ) -> None:
         self.tools = tuple(dict.fromkeys(tools))
         self.offered = tuple(dict.fromkeys([*offered, *self.tools]))
         self.hosted = tuple(dict.fromkeys(hosted))
-        super().__init__(self.tools, self.offered, self.hosted)
+        self.misspelt = dict(misspelt or {})
+        super().__init__(self.tools, self.offered, self.hosted, self.misspelt)
 
     def __str__(self) -> str:
         example = {name: "read" if name in self.hosted else "hold" for name in self.tools[:2]}
@@ -38,6 +49,11 @@ class MissingPolicy(ConfigError):
             f"For each, choose {CHOICES}.",
             f"Pass tools={example!r}, write the same under [tools] in search.toml, or give init --tool NAME=POLICY.",
             "A * in a name stands for any text, and tools='run' lets every tool run for real.",
+        ]
+        sentences += [
+            f"The name {written!r} is held, but the tool on offer is named {tool!r}. Correct the name or, if they "
+            f"are different tools, give {tool!r} a policy under its own name."
+            for tool, written in self.misspelt.items()
         ]
         if self.hosted:
             sentences.append(
@@ -65,9 +81,12 @@ class Use:
 class Guard:
     """The tool policies of one run. `default` is the policy of a tool that `tools` does not name. Safe from any thread.
 
-    A run is `over` once a call was `held`, or a tool was `missing` its policy. Nothing more may be sent for it then.
-    `on_end` is called when the LLM calls that were still under way have ended too, as their replies are paid for and
-    may hold further actions. `home` is the thread and the task in which the agent was started.
+    A run ends early when a call is held (`held` is then true) or a tool has no policy (`missing` is then the error).
+    From that moment `over` is a future, and nothing more may be sent for the run. The future resolves, and `on_end` is
+    called, once the LLM calls that were under way have ended too: their replies are paid for, and may ask for further
+    actions. `home` is the thread and the task in which the agent was started.
+
+    `holds` says that some policy is `hold`, and `may_stop` that a tool call could end the run in either way.
     """
 
     def __init__(self, tools: Tools, default: Policy | None = None) -> None:
@@ -100,16 +119,17 @@ class Guard:
         """Check the tools that a request offers. The `hosted` ones cannot be held."""
         self.offered.update(dict.fromkeys(names))
         unholdable = [name for name in hosted if self.policy(name) not in ("read", "run")]
-        if lacking := [name for name in names if name in unholdable or self.policy(name) is None]:
-            self.lack(lacking, unholdable)
+        misspelt = _misspelt(self.tools, tuple(self.offered)) if self.holds else {}
+        if lacking := [name for name in names if name in unholdable or name in misspelt or self.policy(name) is None]:
+            self.lack(lacking, unholdable, misspelt)
 
-    def lack(self, names: Sequence[str], hosted: Sequence[str] = ()) -> None:
+    def lack(self, names: Sequence[str], hosted: Sequence[str] = (), misspelt: Mapping[str, str] | None = None) -> None:
         """End the run, and the search, because these tools have no policy that can be followed."""
-        self.missing = self.missing or MissingPolicy(names, list(self.offered), hosted)
+        self.missing = self.missing or MissingPolicy(names, list(self.offered), hosted, misspelt)
         self._end()
 
     def step(self, uses: Sequence[Use], role: str | None = None) -> None:
-        """One reply asks for these calls together. If one is held, the agent gets none of them and the run is over."""
+        """Record the calls that one reply asks for. If one is held, the agent gets none and the run is over."""
         held = any(use.policy == "hold" for use in uses)
         if uses:
             self._steps.append((lambda: uses, role, held or self.over is not None))
@@ -123,7 +143,7 @@ class Guard:
 
     @contextmanager
     def awaiting_reply(self) -> Iterator[None]:
-        """An LLM call is under way within this block."""
+        """Count an LLM call as under way within this block."""
         with self._lock:
             self._under_way += 1
         try:
@@ -140,7 +160,7 @@ class Guard:
             await asyncio.wait([asyncio.wrap_future(self.over)])
 
     def conclude(self, redact: Callable[[str], str]) -> tuple[Action, ...]:
-        """The agent has ended. Returns its calls of `run` and `hold` tools, with secrets masked.
+        """Note that the agent has ended, and return its calls of `run` and `hold` tools, with secrets masked.
 
         Held calls share the last step even if parallel branches asked for them, since their order is only chance.
         """
@@ -175,19 +195,20 @@ def whereabouts() -> object:
     return threading.get_ident(), loop and id(asyncio.current_task(loop))
 
 
+@functools.lru_cache(maxsize=64)
+def _misspelt(tools: Tools, offered: tuple[str, ...]) -> dict[str, str]:
+    """For each tool that is neither held nor named, a held name that fits no tool on offer and may mean this one."""
+    chosen = tools.to_dict()
+    unused = [name for name, policy in chosen.items() if policy == "hold" and "*" not in name and name not in offered]
+    loose = [tool for tool in offered if tool not in chosen and tools.policy(tool) != "hold"]
+    return {tool: written for tool in loose for written in unused if may_mean(written, tool)}
+
+
 def _masked(value: Any, redact: Callable[[str], str]) -> Any:
     try:
-        return _each_text(value, redact)
+        return redacted(value, redact)
     except RecursionError:  # a model's arguments may nest as deeply as the JSON parser allows
         return redact(json.dumps(value))
-
-
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {change(key): _each_text(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_each_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import re
@@ -9,6 +10,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from rolecast.calls.tools.guard import Guard
+from rolecast.calls.tools.spelling import requests_meant
 from rolecast.core.secrets import MASK, carries_credential, is_real, names_credential
 from rolecast.core.tools import Policy, Tools
 from rolecast.providers import HttpRequest
@@ -31,25 +33,34 @@ _HOUSEKEEPING = re.compile(
 _OTLP = re.compile(r"/v1/(?:traces|metrics|logs)\Z")
 _ONE_USE = re.compile(r"(?i)idempoten\w*[-_]?\w*|nonce|client_?(?:request_?)?token")  # random in every request
 _OPAQUE = re.compile(r"(?=.*\d)[\w+=%.-]{20,}")
+# The address of a webhook, or of a Telegram bot, holds its credential.
+_KEY_IN_PATH = re.compile(r"(^POST (?=\S*hook)\S*/)(?=[^/]*[0-9A-Z])[\w=-]{20,}\Z|(/bot)\d+(?::|%3A)[\w-]{20,}")
 _TOKEN_PATH = re.compile(r"(?i)token|oauth")
 
 
 def policy_of(guard: Guard, request: HttpRequest) -> tuple[str, Policy | None]:
     """The tool's name, such as `POST shop.example:8443/orders`, and its policy. The user may leave out the port.
 
-    A library's housekeeping is `read`, unless the user wrote its whole name.
+    A request that a library makes for itself is `read`, unless the user wrote its whole name. A credential in the
+    path is replaced by `*`, since the name is stored, shown, and written to the search file.
     """
     url = urlsplit(request.url)
     address = url.netloc.rpartition("@")[2].lower()
     host = re.sub(r":\d*\Z", "", address)
     address = address.removesuffix(f":{_USUAL_PORTS.get(url.scheme)}")
     name = f"{request.method.upper()} {address}{url.path or '/'}"
-    tools = Tools(
-        tuple((pattern.replace(f"{host}/", f"{address}/", 1), policy) for pattern, policy in guard.tools.policies)
-    )
+    tools = _for_address(guard.tools, host, address)
     if _is_housekeeping(request, name):
         return name, tools.to_dict().get(name, "read")
-    return name, tools.policy(name) or guard.default
+    return _KEY_IN_PATH.sub(r"\1\2*", name), tools.policy(name) or guard.default
+
+
+@functools.lru_cache(maxsize=64)
+def _for_address(tools: Tools, host: str, address: str) -> Tools:
+    """The policies with this host's port in their names, and with the other spellings of the requests that are held."""
+    policies = list(tools.policies)
+    policies += [(each, policy) for name, policy in tools.policies if policy == "hold" for each in requests_meant(name)]
+    return Tools(tuple((pattern.replace(f"{host}/", f"{address}/", 1), policy) for pattern, policy in policies))
 
 
 def _is_housekeeping(request: HttpRequest, name: str) -> bool:

@@ -1,0 +1,77 @@
+"""A `hold` that is written slightly wrong must not leave its tool to a pattern that lets it run."""
+
+import pytest
+
+from rolecast.calls.tools import writes
+from rolecast.calls.tools.guard import Guard, MissingPolicy
+from rolecast.core.tools import Tools
+from rolecast.providers import HttpRequest
+from tests.calls.tools.sdk_agents import chat
+from tests.shop import problem, search
+
+
+async def test_a_misspelt_hold_stops_the_search_before_any_call(shop):
+    with pytest.raises(MissingPolicy, match="'refnud' is held, but the tool on offer is named 'refund'"):
+        await search(problem(chat(shop), tools={"refnud": "hold", "*": "read"}))
+    assert shop.requests == shop.refunds == []
+
+
+@pytest.mark.parametrize(
+    ("policies", "offered", "stops"),
+    [
+        ({"Refund": "hold"}, ["refund"], True),
+        ({"refunds": "hold"}, ["refund"], True),
+        ({"send-mail": "hold"}, ["sendMail"], True),
+        ({"send_mial": "hold"}, ["send_mail"], True),
+        ({"refund": "hold"}, ["shop__refund"], True),
+        ({"refund": "hold"}, ["refund", "refunds"], False),
+        ({"refund": "hold", "refunds": "read"}, ["refunds"], False),
+        ({"refund": "hold"}, ["get_refund", "refund_status"], False),
+        ({"set_address": "hold"}, ["get_address"], False),
+        ({"step_1": "hold"}, ["step_2"], False),
+    ],
+)
+def test_only_a_name_that_is_nearly_a_held_one_needs_its_own_policy(policies, offered, stops):
+    guard = Guard(Tools.parse(policies), "run")
+    guard.offer(offered, [])
+    assert (guard.missing is not None) == stops
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "post shop.example/orders/7",
+        "POST Shop.Example/orders/7",
+        "POST https://shop.example/orders/7",
+        "https://shop.example/orders/*",
+        "shop.example/orders/7",
+        "POST shop.example:443/orders/7",
+        "POST  shop.example/orders/7/",
+        "POST shop.example/orders/7?notify=1",
+        "POST shop.example/orders/{id}",
+        "POST /orders/7",
+        "POST shop.example",
+    ],
+)
+def test_a_held_write_is_held_however_its_address_is_written(written):
+    def policy(chosen, url):
+        guard = Guard(Tools.parse({written: chosen, "*": "run"}))
+        return writes.policy_of(guard, HttpRequest("POST", url, {}, b""))[1]
+
+    assert policy("hold", "https://shop.example/orders/7") == "hold"
+    assert policy("hold", "https://other.example/search") == "run"
+    assert policy("read", "https://shop.example/orders/7") == "run"
+
+
+@pytest.mark.parametrize(
+    ("url", "named"),
+    [
+        ("hooks.slack.com/services/T01/B02/a1B2c3D4e5F6g7H8i9J0k1L2", "hooks.slack.com/services/T01/B02/*"),
+        ("discord.com/api/webhooks/12/a1B2c3D4e5F6g7H8-9J0k1L2_3", "discord.com/api/webhooks/12/*"),
+        ("api.telegram.org/bot123:a1B2c3D4e5F6g7H8i9J0k1L2/sendMessage", "api.telegram.org/bot*/sendMessage"),
+        ("shop.example/orders/a1B2c3D4e5F6g7H8i9J0k1L2", "shop.example/orders/a1B2c3D4e5F6g7H8i9J0k1L2"),
+    ],
+)
+def test_a_write_is_named_without_the_credential_in_its_path_and_that_name_holds_it(url, named):
+    guard = Guard(Tools.parse({f"POST {named}": "hold", "*": "read"}))
+    assert writes.policy_of(guard, HttpRequest("POST", f"https://{url}", {}, b"")) == (f"POST {named}", "hold")
