@@ -18,6 +18,7 @@ from rolecast.verdict.conditions.production import LEAST_SAVING, saving
 from rolecast.verdict.rivals import Rivals
 
 MODELLED = 256  # the model's cost is cubic in its arms
+_FOLLOWED = 96  # of those, after the screen: the arms with a stake, and those that have run most
 _UNSTAKED = 6  # beside the arms with a stake of their own, so many are followed
 _AMPLE = 7.5  # over the margin squared: the rows in which a rival that uses half of the margin is usually proven
 
@@ -87,7 +88,7 @@ class Contest:
         staked = {stake.arm for stake in stakes.placed if space.allows(stake.arm)}
         arms = list(filter(move.allows, {*board.scored(), *staked}))
         arms.sort(key=lambda arm: (arm not in staked, -board[arm].n, arm))
-        rivals = Rivals(space, board, baseline, arms[:MODELLED], case.grounds.pass_mark)
+        rivals = Rivals(space, board, baseline, arms[:_FOLLOWED], case.grounds.pass_mark)
         prices = dict(zip(rivals.arms, map(move.price, rivals.price.tolist()), strict=True))
         bounds = Bounds(board, case.points)
         cheaper = [

@@ -12,6 +12,7 @@ from rolecast.core.messages import Action, Answer, Conclusion, Controlled, Done,
 from rolecast.core.objective import NO_BASELINE
 from rolecast.core.stakes import Stakes
 from rolecast.identity.fingerprint import digest
+from rolecast.selectors.blas import one_blas_thread
 from rolecast.selectors.proof.controls import ControlStage, case_of
 from rolecast.selectors.proof.method import BLANKET_SHARE, Stage
 from rolecast.selectors.proof.screen import FIRST_ARMS, Screen
@@ -29,6 +30,8 @@ _HOPE_AT_AMPLE = 0.3  # asked for once the spend equals the baseline's cost on `
 _LEAST_STEP = 8
 _GROWTH = 0.08  # each step adds this share of the rows so far, which bounds both the overshoot and the looks
 _LAST_STEPS = 8  # the rows that a proof is still expected to need are asked for in at least so many steps
+_MOST_LOOKS = 50  # however near the end, a step adds at least one row for so many that have been read
+_ARMS_PER_ROW = 8  # and one for so many arms that have run, since a look takes CPU for each of them
 _PATIENCE = 10  # an arm is given up once it has lost this many cells to its provider, plus one for each score
 
 
@@ -60,7 +63,8 @@ class Match:
     def ask(self) -> Action:
         if self._unpaid:  # a gap would count against the contender, so nothing is asked for beyond it
             return Done("The budget does not cover the next evaluation.", "budget")
-        return next(self._actions)
+        with one_blas_thread():
+            return next(self._actions)
 
     def tell(self, answer: Answer) -> None:
         if isinstance(answer, Controlled):
@@ -161,7 +165,8 @@ class Match:
                 step = max(_LEAST_STEP, int(_GROWTH * contender.rows), min(context.slots // 2, contender.rows // 4))
                 # Rows that are asked for past the end of a proof are wasted, so the steps shrink as it comes near.
                 if left := max(test.rows() or 0 for test in (*contender.tests, *contender.conditions)):
-                    step = min(step, max(_LEAST_STEP, left // _LAST_STEPS))
+                    step = min(step, max(_LEAST_STEP, left // _LAST_STEPS, contender.rows // _MOST_LOOKS))
+                step = max(step, len(board.scored()) // _ARMS_PER_ROW)
                 for order in self._orders(contender.arm):
                     rows = list(islice(self._unasked(contender.arm, order), step))
                     yield Evaluate([contender.arm, self._baseline], rows)
