@@ -3,33 +3,41 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 BASH = ["bash", "-euo", "pipefail", "-c"]
 
 
 def run_shell(code):
-    """Run the commands, and keep the variables that they export for the blocks that follow."""
-    subprocess.run([*BASH, f"{code}\nenv -0 > .exported"], check=True)
-    os.environ.update(pair.split("=", 1) for pair in Path(".exported").read_text("utf-8").split("\0") if pair)
+    """Run the commands, and keep their folder and the variables that they export for the blocks that follow."""
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8") as exported:
+        subprocess.run([*BASH, f"{code}\nenv -0 > {exported.name}"], check=True)
+        os.environ.update(pair.split("=", 1) for pair in exported.read().split("\0") if pair)
+    os.chdir(os.environ["PWD"])
 
 
 def start_server(code, servers):
-    """Start the command, in place of any earlier one on its port, and wait until it prints its address."""
-    port = re.search(r"--port (\d+)", code)[1]
+    """Start the command, in place of any earlier one on its port, and wait until it listens."""
+    port = int(re.search(r"--port (\d+)", code)[1])
     if port in servers:
         stop_server(servers.pop(port))
-    servers[port] = subprocess.Popen([*BASH, f"exec env {code}"], stdout=subprocess.PIPE, text=True)
-    line = servers[port].stdout.readline()
-    assert port in line, f"{code} printed {line!r}"
-    print(line, flush=True)
+    servers[port] = subprocess.Popen([*BASH, f"exec env {code}"])
+    while servers[port].poll() is None:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.05)
+    raise RuntimeError(f"This ended before it listened: {code}")
 
 
 def stop_server(server):
     server.terminate()
-    server.communicate(timeout=60)
+    server.wait(timeout=60)
 
 
 def main():
@@ -46,5 +54,5 @@ def main():
             else:
                 run_shell(code)
     finally:
-        for server in servers.values():
+        for server in reversed(servers.values()):
             stop_server(server)

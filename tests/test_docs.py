@@ -3,7 +3,7 @@
 The pages of the guide run one after another in one folder, as a reader follows them. What a block's first line says:
 
     python              is run. The `python` blocks of a page share one namespace.
-    sh                  is run. What it exports is kept for later blocks.
+    sh                  is run. What it exports, and the folder that it ends in, are kept for later blocks.
     sh server           is one command with `--port`, which a reader would leave running in another terminal.
     sh checkout         sets up a clone. `.ci/run` runs the README's two.
     ANY title="NAME"    is written to that file.
@@ -17,6 +17,7 @@ import json
 import os
 import re
 import runpy
+import shutil
 import socket
 import subprocess
 import sys
@@ -76,6 +77,7 @@ def follow(pages, folder):
         for language, rest, quoted in BLOCK.findall(page.read_text(encoding="utf-8")):
             if language == "text" and "output" in rest:
                 assert without_numbers(quoted.splitlines()[0]) in without_numbers(printed), name_of(page)
+    return printed
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page not in GUIDE and blocks(page)], ids=name_of)
@@ -85,7 +87,14 @@ def test_the_code_runs(page, tmp_path):
     follow([page], tmp_path)
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md", *ROOT.glob("CHANGELOG.md")], ids=name_of)
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+@pytest.mark.timeout(600)
+def test_the_guide_leads_from_an_empty_folder_to_two_promoted_rollouts(tmp_path):
+    (tmp_path / "clone").mkdir()
+    assert len(re.findall(r"^Promoted\.", follow(GUIDE, tmp_path / "clone"), re.MULTILINE)) == 2
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"], ids=name_of)
 def test_the_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text("utf-8"))):
         linked = page.parent / target if target else page
@@ -95,7 +104,7 @@ def test_the_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("CHANGELOG.md")], ids=name_of)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_no_page_installs_rolecast_from_an_index(page):
     assert not re.search(r"""pip install ["']?rolecast""", page.read_text("utf-8"))
 
