@@ -21,7 +21,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from statistics import median
 
-from rolecast.providers.suggest import cheaper
+from rolecast.providers.catalogue import Catalogue
+from rolecast.providers.suggest import proposals
 
 TODAY = "gpt-5.4"
 RUN_TOKENS = (1000, 150)
@@ -44,7 +45,7 @@ class Provider(ThreadingHTTPServer):
     def __init__(self, seed, labels):
         super().__init__(("127.0.0.1", 0), Handler)
         self.random, self.labels, self.wordings = random.Random(seed), labels, itertools.count()
-        self.weakest = cheaper(TODAY)[-1]
+        self.weakest = proposals(TODAY, Catalogue())[-1]
 
     def reply(self, model, prompt):
         """The text, and its cost in runs of the same model."""

@@ -189,8 +189,3 @@ def _line(name: str) -> tuple[str, ...]:
 def _version(name: str) -> tuple[int, int]:
     found = _VERSION.search(name)
     return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
-
-
-def cheaper(model: str, provider: str | None = None) -> list[str]:
-    """`proposals`, by the shipped dates."""
-    return proposals(model, Catalogue(provider))

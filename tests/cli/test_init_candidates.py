@@ -1,6 +1,8 @@
 """What `init` proposes on a day when some well-known models are about to be shut down."""
 
 import json
+import shlex
+import sys
 import tomllib
 
 import pytest
@@ -18,6 +20,14 @@ def answer(text):
     body = {"model": "MODEL", "messages": [{"role": "user", "content": f"Sort this: {text}"}], "max_tokens": 300}
     reply = client.post("URL/team/v1/chat/completions", json=body)
     return reply.json()["choices"][0]["message"]["content"]
+"""
+COMMAND = """
+import json, os, sys, urllib.request
+
+body = json.dumps({"model": "gpt-5.4", "messages": [{"role": "user", "content": sys.argv[1]}]}).encode()
+headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"], "Content-Type": "application/json"}
+urllib.request.urlopen(urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, headers))
+print("billing")
 """
 
 
@@ -149,3 +159,13 @@ def test_an_end_date_in_the_search_file_is_read_as_it_is_typed_or_refused_by_nam
         assert "The end date of 'gpt-5.4' must be a date" in here("run", code=2)
     else:
         assert json.loads(here("run", "--goal", "match:0.3", "--json"))["decision"]["forced"]
+
+
+def test_a_command_is_listed_for_at_its_upstream_with_the_real_key(here, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    server.lists({"gpt-5.4": None, "gpt-5.4-mini": None})
+    (tmp_path / "bot.py").write_text(COMMAND)
+    command = f"{shlex.quote(sys.executable)} -S bot.py {{input}}"
+    told = json.loads(here("init", "--agent", command, "--inputs", "tickets.txt", "--sample", 2, "--json"))
+    assert list(told["models"].values()) == [["gpt-5.4", "gpt-5.4-mini"]]
+    assert server.asked == [("/v1/models", "Bearer simulated-key")]

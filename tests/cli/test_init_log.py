@@ -36,7 +36,7 @@ def log(tmp_path):
 
 
 def keep_one_cheaper_model(path):
-    path.write_text(re.sub(r'(?m)^(\w+ = \["gpt-5.4", "[^"]+").*\]', r"\1]", path.read_text()))
+    path.write_text(re.sub(r'(?m)^(\w+ = \["gpt-5.4", (?:"[^"]+"|\{[^}]+\})).*\]', r"\1]", path.read_text()))
 
 
 def test_a_log_alone_gives_the_roles_their_cost_and_a_search_with_no_call_and_no_key(
