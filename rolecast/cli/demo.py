@@ -68,8 +68,8 @@ def demo(
             results.to_yaml(export := Path("best.yaml").absolute())
             status = roll_out(bot.answer, export, locate("live.db") if store is None else location)
     if json:
-        facts = {"roles": roles_as_json(found), "refunds_made": refunds, "rollout": status and status.to_dict()}
-        show(results, json, simulated=True, **facts)
+        rollout = status and status.to_dict()
+        show(results, json, simulated=True, roles=roles_as_json(found), refunds_made=refunds, rollout=rollout)
     else:
         typer.echo(status or "")
         typer.echo("\nAll of that was simulated. For your own agent: rolecast init --agent MODULE:NAME --inputs FILE")

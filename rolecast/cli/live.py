@@ -68,7 +68,7 @@ def serve(
         raise ConfigError(f"--{next(iter(terms), 'price').replace('_', '-')} is for a rollout. Add --store FILE.")
     if store is not None and export is None:
         raise ConfigError("--store rolls out an export. Name it, as in: rolecast serve best.yaml --store live.db")
-    address = ProxySettings(host, port, os.environ)
+    settings = ProxySettings(host, port, os.environ)
     deployment = None if export is None else load_deployment(export, swap_untested=swap_untested)
     worker = None
     if deployment and (unclear := deployment.needs_stack()):
@@ -83,7 +83,7 @@ def serve(
             worker = join(deployment, export, store, Terms(**terms), options.prices(price))
             exits.callback(worker.close)
         _allow_many_connections()
-        asyncio.run(_serve_until_stopped(Proxy(address, deployment, worker, recording), json))
+        asyncio.run(_serve_until_stopped(Proxy(settings, deployment, worker, recording), json))
 
 
 def status(

@@ -81,12 +81,12 @@ class Proxy:
 
     def __init__(
         self,
-        address: ProxySettings,
+        settings: ProxySettings,
         deployment: Deployment | None,
         worker: RolloutWorker | None,
         recording: Recording | None,
     ) -> None:
-        self._address = address
+        self._settings = settings
         self._deployment = deployment
         self._worker = worker
         self._recording = recording
@@ -105,7 +105,7 @@ class Proxy:
         ) as self._client:
             await runner.setup()
             try:
-                host, port = self._address.host, self._address.port
+                host, port = self._settings.host, self._settings.port
                 try:
                     await web.TCPSite(runner, host, port, backlog=4096).start()
                 except OSError as error:
@@ -134,7 +134,7 @@ class Proxy:
         return _response(refused.response())
 
     def _admit(self, headers: Mapping[str, str]) -> None:
-        if token := self._address.token:
+        if token := self._settings.token:
             offered = headers.get(_TOKEN) or headers.get("authorization", "").removeprefix("Bearer ")
             if not hmac.compare_digest(offered.encode("latin-1"), token.encode()):
                 raise Refused(401, f"Send the value of {TOKEN_VARIABLE} in the header {_TOKEN}.")
@@ -169,8 +169,8 @@ class Proxy:
         run = incoming.headers.get(_RUN)
         sent = {name: value for name, value in forwarded(headers).items() if not name.startswith("x-rolecast-")}
         sent.pop("content-encoding", None)  # the server has decompressed the body
-        if self._address.token and _TOKEN not in headers:
-            del sent["authorization"]  # it held the proxy's own token
+        if token := self._settings.token:  # an SDK may send it as its key, in any of several headers
+            sent = {name: value for name, value in sent.items() if value.removeprefix("Bearer ") != token}
         request = HttpRequest(incoming.method, url, sent, await incoming.read())
         if not might_be_call(request.method, url):
             return await _relay(incoming, self._send(request))
@@ -188,7 +188,7 @@ class Proxy:
 
     def _upstream_url(self, target: str) -> str:
         path, mark, query = target.partition("?")
-        for base, upstream in self._address.upstreams.items():
+        for base, upstream in self._settings.upstreams.items():
             if path.startswith(f"{base}/") and is_plain(path):
                 return f"{upstream}{path.removeprefix(base)}{mark}{query}"
         raise Refused(404, f"Call a plain path below one of {', '.join(BASE_PATHS)}.")

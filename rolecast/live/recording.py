@@ -16,7 +16,7 @@ from typing import Any, Self
 from rolecast.calls import keys
 from rolecast.calls.drivers import AsyncStream
 from rolecast.core.errors import ConfigError
-from rolecast.core.secrets import Secrets, credentials_in
+from rolecast.core.secrets import Secrets, credentials_in, redacted
 from rolecast.core.traces import parsed_body
 from rolecast.providers import HttpRequest, read_reply
 from rolecast.report.files import owner_only
@@ -82,21 +82,13 @@ class Recording:
             "latency_s": round(time.time() - started_at, 4),
         }
         try:
-            self._file.write(json.dumps(_masked(line, secrets)).encode() + b"\n")
+            self._file.write(json.dumps(redacted(line, secrets.redact)).encode() + b"\n")
         except (OSError, RecursionError) as error:
             if not self._failing:
                 hosts_logger().error("recording_failed", cause=getattr(error, "strerror", "too deeply nested"))
             self._failing = True
         else:
             self._failing = False
-
-
-def _masked(value: Any, secrets: Secrets) -> Any:
-    if isinstance(value, dict):
-        return {secrets.redact(name): _masked(each, secrets) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_masked(each, secrets) for each in value]
-    return secrets.redact(value) if isinstance(value, str) else value
 
 
 def _in_one_piece(stream: bytes) -> dict[str, Any] | None:

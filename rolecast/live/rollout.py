@@ -107,7 +107,8 @@ class Rollout:
 
         `key` names the conversation or the request, and decides its side. The block's value is that side, `"pick"` or
         `"today"`. Calls in the block, and in the tasks and threads that it starts, get that side's models. If the block
-        raises, the run scores 0.
+        raises, the run scores 0. In a sync generator that a web server steps from a thread pool, only the calls before
+        the first `yield` are in the block.
         """
         return _Turn(self._deployment, self._worker, hashed(self._worker.name, key))
 

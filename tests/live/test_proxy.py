@@ -170,8 +170,9 @@ def test_with_a_token_it_serves_only_those_who_give_it_and_does_not_pass_it_on(u
         assert ask(client).status_code == ask(client, **{"x-rolecast-token": "a-guess"}).status_code == 401
         assert ask(client, **{"x-rolecast-token": "the-teams-token"}).status_code == 200
         assert upstream.headers["authorization"] == f"Bearer {KEY}"
-        assert ask(client, authorization="Bearer the-teams-token").status_code == 200
-        assert "the-teams-token" not in str(upstream.headers)
+        for more in ({}, {"x-rolecast-token": "the-teams-token", "x-api-key": "the-teams-token"}):
+            assert ask(client, authorization="Bearer the-teams-token", **more).status_code == 200
+            assert "the-teams-token" not in str(upstream.headers)
 
 
 @pytest.mark.parametrize(
