@@ -40,7 +40,11 @@ class Allowance:
 
 @dataclass(frozen=True, slots=True)
 class Drift:
-    """Each pair is before and now. `n` datapoints were scored now. `failed` names the figures past their limits."""
+    """How a combination's figures have moved. `score`, `cost_usd` and `latency_s` each hold (before, now).
+
+    `difference` is the change in score, with its 95 % `interval`, and `n` is how many datapoints were scored now.
+    `failed` names the figures that moved by more than the check allows.
+    """
 
     n: int
     score: tuple[float, float]

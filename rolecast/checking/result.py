@@ -18,11 +18,16 @@ _COMPARED = {
 
 @dataclass(frozen=True, repr=False)
 class Check:
-    """What a check found. It is true if it `passed`, and prints as a report, so `assert check(...)` explains itself.
+    """The result of `check`. It is true if the check `passed`, and a failed `assert` on it prints its figures.
 
-    `drift` has the figures before and now, `decision` the proof if one was asked for, and `problem` the reason if too
-    few datapoints were scored. `compared_with` says what "before" is: the combination's `earlier run` on the same
-    datapoints or, for new inputs, `today's models` on them, or the combination itself on the `earlier inputs`.
+    `drift` has the figures before and now. `decision` is the proof, if a goal asked for one. `problem` says why the
+    check failed, if too few datapoints got a score.
+
+    `compared_with` says where the figures for "before" come from:
+
+    - `earlier run`: the same combination, on the same datapoints.
+    - `today's models`: the baseline, on the new inputs.
+    - `earlier inputs`: the same combination, on the search's inputs.
     """
 
     passed: bool

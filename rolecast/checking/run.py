@@ -51,19 +51,23 @@ def check(
     new_inputs: bool | None = None,
     **search: Any,
 ) -> Check:
-    """Run the combination that `config` exports again, and compare it with its run in the store or table `against`.
+    """Run an exported pick again, and say whether its score, cost or latency has got worse.
 
-    It fails on a drop in score that is beyond chance, or over `max_score_drop`. With `goal="match:0.03"` it passes only
-    once it is proven to score at most that far below its earlier run, and with `above:0.8` to be above that level.
-    The rises are shares of the earlier cost and latency.
+    `config` is the YAML export. `against` holds the pick's earlier run, and is a store or an exported table. The result
+    is true if the check passed. It fails if:
+
+    - the score fell by more than `max_score_drop` or, if that is not given, by more than chance would explain;
+    - the cost of a run rose by more than the share `max_cost_rise`, or the latency by more than `max_latency_rise`;
+    - a `goal` is given and is not proven. `match:0.03` asks for a score at most 0.03 below the earlier one, and
+      `above:0.8` for a score above 0.8.
 
     With no labels, the outputs that today's models gave in the search remain the expected answers, so those models are
     not called and need not exist any more.
 
-    With `new_inputs`, the problem's rows are taken to be new, such as this week's traffic. That is the default if the
-    search saw fewer than half of them. The combination is then compared with today's models on these rows or, where
-    those cannot be run, with its own figures on the search's rows. It fails on a drop that is beyond chance and beyond
-    the margin that the search allowed.
+    Set `new_inputs` if the problem's rows are new, such as this week's traffic. That is the default if the search saw
+    fewer than half of them. The pick is then compared with today's models on these rows. If those cannot be run, it is
+    compared with its own figures on the search's rows. It fails on a drop that is beyond both chance and the margin
+    that the search allowed.
 
     `engine` holds keywords for `Engine`, such as `model_prices`. `baseline`, `budget_usd`, `failure_score`, `metric`,
     `repeats`, `score_range` and `timeout_s` are as in `Engine.search`. Every call is paid for, and nothing is stored.

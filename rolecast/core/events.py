@@ -19,7 +19,10 @@ class _Event:
 
 @dataclass(frozen=True, slots=True)
 class Started(_Event):
-    """The first event. `reused` scores came from the store, and earlier runs of the search paid `spent_usd`."""
+    """The first event.
+
+    `reused` is how many scores came from the store, and `spent_usd` is what earlier runs of this search have paid.
+    """
 
     search_id: str
     method: str
@@ -60,10 +63,11 @@ class Unscored(_Event):
 
 @dataclass(frozen=True, slots=True)
 class Progress(_Event):
-    """Sent about once a second.
+    """Sent about once a second while the search runs.
 
-    `throttled` counts the calls that wait for each model's rate limit. `remaining_s` is the time, at the pace so
-    far, until the budget or the unevaluated cells run out; a method that settles the question stops sooner.
+    `leaders` are the best combinations so far. `throttled` counts, for each model, the calls that are waiting for its
+    rate limit. `remaining_s` is how long it would take, at the pace so far, to use up the budget or to make every
+    possible evaluation. Most searches stop sooner.
     """
 
     search_id: str

@@ -17,16 +17,18 @@ _PYTHON_NAME = re.compile(r"(?:[^:()]+:)?[^:()]*[^:().]")
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Role:
-    """The calls that ask for `model`, are made beneath the function `caller`, and whose system prompt holds `prompt`.
+    """A rule that says which of an agent's LLM calls belong to one role. A call must meet every part that is given.
 
-    A part that is left out matches anything. `model` is what the agent asks for today. `caller` is written as
-    `triage`, `Bot.triage` or `support.bot:triage`, and may be a LangGraph node's name. In a call with no system prompt,
-    `prompt` is looked for in the first user message. `message` is always looked for there, for roles that share a
-    system prompt. With `otherwise`, the rule takes only calls that fit no rule without it, for a role whose calls have
-    nothing of their own to be known by.
+    - `model`: the call asks for this model, which is the one that the agent uses today.
+    - `caller`: this function is on the call's stack. Write it as `triage`, `Bot.triage` or `support.bot:triage`, or
+      give the name of a LangGraph node.
+    - `prompt`: the system prompt holds this text. In a call with no system prompt, the first user message does.
+    - `message`: the first user message holds this text. Use it for roles that share a system prompt.
+    - `otherwise`: the call fits no other rule, apart from those that also have `otherwise`. Use it for a role whose
+      calls have no function or text of their own.
 
-    `site` is the file and line at which discovery saw the calls, and `signed` says that a signature covered them, so
-    that they cannot be rewritten. Neither is part of the rule.
+    Discovery also sets two fields that are not part of the rule. `site` is the file and line that made the calls.
+    `signed` says that the requests carried a signature, as AWS's do, so they cannot be rewritten.
 
     Raises a `ConfigError` that names the part that is wrong.
     """

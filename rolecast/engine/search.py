@@ -21,10 +21,10 @@ _THREAD_PATIENCE_S = 3.0
 
 
 class Search:
-    """Made by `Engine.search`, and started by `async with`.
+    """One search. `Engine.search` makes it, `async with` starts it, and `async for` gives its events.
 
-    Leaving the block ends the search, and keeps every finished evaluation. Left normally, it first lets evaluations
-    in flight finish. Left by an exception or a cancellation, it sends no further call and cuts them short.
+    Leaving the block ends the search, and every finished evaluation is kept. If you leave it normally, the evaluations
+    under way finish first. If an exception or a cancellation leaves it, they are cut short and no further call is sent.
     """
 
     def __init__(self, shared: Callable[[], Shared], plan: Plan, running: list[Search]) -> None:
@@ -82,10 +82,10 @@ class Search:
         raise self._outcome or RolecastError("The search has no outcome.")
 
     def stop(self) -> _Stopping:
-        """Start nothing more, and let evaluations in flight finish. Awaiting this, if you like, gives the results.
+        """Start no more evaluations, and let those under way finish. You may await this call to get the results.
 
-        On PostgreSQL this stops the search whichever replica owns it. Leaving the block does not: it ends only this
-        replica's part, and another that waits takes over.
+        On PostgreSQL, this stops the search on whichever replica runs it. Leaving the `async with` block ends only this
+        replica's part, and another replica that has started the same search then takes over.
         """
         if self._run:
             self._run.stop_everywhere()

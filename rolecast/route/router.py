@@ -21,9 +21,10 @@ _log = logging.getLogger("rolecast")
 
 @dataclass(frozen=True, slots=True)
 class Gain:
-    """A learnt router's score less that of the best blind mixture of its combinations at the same cost.
+    """How much higher the router scores than a random choice among its combinations that costs the same.
 
-    It is measured on `n` distinct inputs, each routed by a fit that never saw it, and `interval` is a 95 % interval.
+    `difference` is that gain in score, and `interval` is its 95 % interval. It is measured by cross-validation on `n`
+    distinct inputs, so each input is routed by a model that was fitted without it.
     """
 
     difference: float
@@ -65,11 +66,11 @@ class Policy:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Router:
-    """Gives each input a combination. `engine.route` makes one and `load_router` reads one. Any thread may use it.
+    """Chooses a combination for each input. `engine.route` fits one, and `load_router` reads one. It is thread-safe.
 
-    `gain` is what was measured for routing, also if that lost to a blind choice. It is `None` if there were too few
-    inputs, or only one combination worth using. `score` and `cost_usd` are the means per run to expect of this router.
-    `combinations` are those that it chooses among, by their labels. `spent_usd` covers the search and its resumes.
+    `combinations` are those that it chooses among. `score` and `cost_usd` are the means to expect for one run. `gain`
+    is how much better routing by input did than choosing at random, and may be negative. It is `None` if there were too
+    few inputs to measure it, or only one combination worth using. `spent_usd` is what its search has cost.
     """
 
     combinations: tuple[dict[str, str], ...]
@@ -89,15 +90,15 @@ class Router:
 
     @property
     def kind(self) -> Literal["routed", "mixture", "fixed"]:
-        """Whether it reads the input, draws blindly from two combinations, or always gives the same one."""
+        """`routed` if it goes by the input, `mixture` if it draws one of two combinations, or else `fixed`."""
         policy = self._policy
         return "routed" if policy.predictor else "fixed" if policy.shares[policy.fixed] == 1 else "mixture"
 
     def choose(self, input: Any, tags: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Each role's candidate for one run. The same input and tags always get the same.
+        """Return each role's candidate for one run. The same input and tags always get the same answer.
 
-        An input that is empty or unlike any that the router learnt from gets the best fixed choice for its cost. So
-        does one that lacks a tag that it learnt from, or has a new value of one.
+        An input that it cannot judge gets the best single combination for the router's cost. That is an input that is
+        empty or unlike those that it was fitted on, or one whose tags are missing or have a value that it has not seen.
         """
         if not (tags is None or isinstance(tags, Mapping)):
             raise ConfigError(f"tags must map names to values, as in {{'lang': 'de'}}, not {tags!r}.")
@@ -132,9 +133,9 @@ class Router:
         }
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Write the search's report, with the routed curve beside the fixed frontier. It reads the store.
+        """Write the search's report, with a plot that compares routing with the fixed combinations.
 
-        Raises a `ConfigError` for a router that was loaded from a file.
+        It reads the store, so it raises a `ConfigError` for a router that was loaded from a file.
         """
         if not self._write_html:
             raise ConfigError("A saved router has no evaluations to report. Call to_html on what engine.route returns.")

@@ -29,11 +29,14 @@ _SAME = 0.005  # a label of 0.67 stands for two criteria of three
 
 @dataclass(frozen=True, slots=True)
 class Agreement:
-    """The scorer gave the label's score to the share `rate` of `n` rows, with a 95 % `interval`.
+    """How often a scorer agrees with your own labels.
 
-    `kappa` is Cohen's: 0 for what chance would give, as a judge that passes everything gets, and `None` where labels
-    and scores are all one value. `too_high` and `too_low` hold the positions of the rows on which it differs.
-    `ungraded` has the error for each row on which it raised; those are not among the `n`.
+    `rate` is the share of the `n` graded rows on which it agrees, and `interval` is a 95 % interval for that share.
+    `kappa` is Cohen's kappa: 1 for full agreement, and 0 for a scorer that does no better than chance, such as one that
+    passes everything. It is `None` if all the labels and scores are the same value.
+
+    `too_high` and `too_low` hold the positions of the rows that it scored above or below your label. `ungraded` has the
+    error for each row on which it raised. Those rows are not counted in `n`.
     """
 
     rate: float

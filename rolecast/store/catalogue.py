@@ -25,13 +25,13 @@ _COLUMNS = "id, name, floor, tenant, spec, ending"
 class StoredSearch:
     """One search in a store, as of its latest run. Times are in UTC, and `None` where the store does not have them.
 
-    | `state` | the latest run |
-    |---|---|
-    | `running` | has an owner, or had one a few seconds ago |
-    | `finished` | came to an end by itself, for its `stop_reason` |
-    | `stopped` | was asked to stop |
-    | `interrupted` | lost its process, or its `async with` block was left; start it again to carry on |
-    | `failed` | raised the error in `stop_detail` |
+    `state` is one of:
+
+    - `running`: a process is running it, or was a few seconds ago.
+    - `finished`: it ended by itself, and `stop_reason` says why.
+    - `stopped`: it was asked to stop.
+    - `interrupted`: its process died, or its `async with` block was left. Start it again to carry on.
+    - `failed`: it raised the error in `stop_detail`.
     """
 
     search_id: str

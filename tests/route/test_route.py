@@ -259,5 +259,5 @@ async def test_a_bad_argument_is_refused_before_any_spend(options, message):
 
 async def test_the_extra_is_named_when_it_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.linear_model", None)
-    with pytest.raises(rolecast.ConfigError, match=r"rolecast\[route\]"):
+    with pytest.raises(rolecast.ConfigError, match=r'pip install "\.\[route\]"'):
         await route(traffic(texts(40)))

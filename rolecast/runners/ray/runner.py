@@ -35,7 +35,7 @@ class RayRunner:
         self._address, self._workers = address, None if workers is None else whole("RayRunner's workers", workers)
         spec = importlib.util.find_spec("ray")
         if spec is None or spec.origin is None:  # any folder named ray is found, but has no origin
-            raise ConfigError("Running on Ray needs Ray. Install it with: pip install 'rolecast[ray]'")
+            raise ConfigError("Running on Ray needs Ray. In a clone of rolecast, run: pip install '.[ray]'")
 
     def __repr__(self) -> str:
         return f"RayRunner({self._address!r}, workers={self._workers})"
