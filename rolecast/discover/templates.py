@@ -92,7 +92,7 @@ class _Part:
         return tuple(dict.fromkeys(found)) if len(found) <= _MOST_TEMPLATES else ()
 
 
-class Recorder:
+class TemplateRecorder:
     """Makes the record for `roles` from traces.
 
     `has_own_prompts` says that some of the traces are the baseline's, so that a system prompt which the search edited

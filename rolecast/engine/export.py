@@ -11,7 +11,7 @@ from rolecast.core.errors import StoreError
 from rolecast.core.results import Findings
 from rolecast.core.roles import Tested
 from rolecast.core.traces import TracedCall
-from rolecast.discover.templates import Recorder
+from rolecast.discover.templates import TemplateRecorder
 from rolecast.report.deployment import write_yaml
 from rolecast.report.files import StrPath
 from rolecast.report.litellm import Measured
@@ -41,7 +41,7 @@ def tested_calls(evidence: StoredEvidence, combinations: Sequence[Mapping[str, s
     if not spec.rules:
         return {}
     baseline = _baseline(evidence)
-    recorder = Recorder(spec.labels, has_own_prompts=baseline is not None)
+    recorder = TemplateRecorder(spec.labels, has_own_prompts=baseline is not None)
     datapoints = set()
     for models in combinations:
         replaced = set(_with_another_system_prompt(evidence, models))

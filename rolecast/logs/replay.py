@@ -29,7 +29,7 @@ _ELSEWHERE = (
 )
 
 
-class Step(TypedDict):
+class ReplayedStep(TypedDict):
     """One reply, as plain data for the store and the report. A run's output is a list of these."""
 
     role: str | None
@@ -37,8 +37,10 @@ class Step(TypedDict):
     calls: list[dict[str, Any]]
 
 
-def step_of(role: str | None, reply: ModelReply) -> Step:
-    return Step(role=role, text=reply.text, calls=[{"name": c.name, "arguments": c.parsed()} for c in reply.calls])
+def step_of(role: str | None, reply: ModelReply) -> ReplayedStep:
+    return ReplayedStep(
+        role=role, text=reply.text, calls=[{"name": c.name, "arguments": c.parsed()} for c in reply.calls]
+    )
 
 
 class Replayer:
@@ -63,9 +65,9 @@ class Replayer:
         """The recorded calls of the row that has this input."""
         return self._casts[given["calls"]]
 
-    async def __call__(self, given: Mapping[str, Any]) -> list[Step]:
+    async def __call__(self, given: Mapping[str, Any]) -> list[ReplayedStep]:
         """The calls go one after another, so that a provider's prompt cache works as it does in production."""
-        output: list[Step] = []
+        output: list[ReplayedStep] = []
         async with chat.client() as client:
             for role, call in self.steps(given):
                 with marks.role(role) if role else nullcontext():

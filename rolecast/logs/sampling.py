@@ -21,14 +21,14 @@ _SPAN_BYTES = 500
 _TURN_BYTES = 600
 
 
-class Sample(NamedTuple):
+class SampledSpans(NamedTuple):
     """`share` of a log's runs. The `fields` of each span are marshalled, which keeps them small and of known size."""
 
     spans: list[Span]
     share: float
 
 
-def sample(read: Callable[[], Iterable[Span]], max_bytes: float) -> Sample:
+def sample(read: Callable[[], Iterable[Span]], max_bytes: float) -> SampledSpans:
     """The spans of some whole runs. `read` goes through the log, and is called again only if that is needed."""
     kept = _Kept(max_bytes)
     in_sessions: set[bool] = set()
@@ -43,16 +43,16 @@ def sample(read: Callable[[], Iterable[Span]], max_bytes: float) -> Sample:
                 "The log is too large to hold, and has no trace ids to sample it by. Export trace_id too."
             )
     if kept.limit == 1:
-        return Sample(kept.spans, 1.0)
+        return SampledSpans(kept.spans, 1.0)
     runs = {span.trace: span.trace for span in kept.spans} | {s.trace: s.session for s in kept.spans if s.session}
     draws = {trace: draw for trace, run in runs.items() if (draw := _draw(run)) < kept.limit}
     if len(in_sessions) == 1:
-        return Sample([span for span in kept.spans if span.trace in draws], kept.limit)
+        return SampledSpans([span for span in kept.spans if span.trace in draws], kept.limit)
     # Often only a trace's root names the session, and it comes last, when the trace's calls have been passed over.
     kept = _Kept(max_bytes, kept.limit)
     for span in read():
         kept.offer(span, draws.get(span.trace, 1.0))
-    return Sample(kept.spans, kept.limit)
+    return SampledSpans(kept.spans, kept.limit)
 
 
 class _Kept:

@@ -22,7 +22,7 @@ import anyio
 from rolecast.core.grades import extras_of, score_of
 from rolecast.core.tools import Action, Tools
 from rolecast.identity.walk import Walk
-from rolecast.logs.replay import Replayer, Step
+from rolecast.logs.replay import ReplayedStep, Replayer
 from rolecast.providers import Conversation, Media, Turn, write_request
 from rolecast.report.notation import abridged
 from rolecast.scorers.matching import exact
@@ -69,7 +69,9 @@ class StepScorer:
         advise = getattr(self.text_scorer, "_warnings", None)
         return list(advise({}, [], models)) if advise and self._traits.judged else []
 
-    async def __call__(self, expected: Sequence[Step], actual: Sequence[Step], input: Mapping[str, Any]) -> float:
+    async def __call__(
+        self, expected: Sequence[ReplayedStep], actual: Sequence[ReplayedStep], input: Mapping[str, Any]
+    ) -> float:
         if len(expected) != len(actual):
             return 0.0
         scores: dict[str | None, list[float]] = defaultdict(list)
@@ -87,7 +89,7 @@ class StepScorer:
             scores[role] += [fmean(graded)] * len(places)  # a random sample stands for them all
         return min(map(fmean, scores.values()))
 
-    def _matches(self, todays: Step, new: Step) -> bool | None:
+    def _matches(self, todays: ReplayedStep, new: ReplayedStep) -> bool | None:
         """Whether two replies agree, or `None` if that depends on what their words mean."""
         if bool(todays["calls"]) != bool(new["calls"]):
             return False
@@ -100,11 +102,11 @@ class StepScorer:
             return bool(exact(todays["text"], new["text"], verbatim=True))
         return todays["text"].strip() == new["text"].strip() or None
 
-    def _actions(self, step: Step) -> list[Action]:
+    def _actions(self, step: ReplayedStep) -> list[Action]:
         calls = (call for call in step["calls"] if self.tools.policy(call["name"]) != "read")
         return [Action(call["name"], call["arguments"]) for call in calls]
 
-    async def _graded(self, todays: Step, new: Step, request: Conversation) -> float:
+    async def _graded(self, todays: ReplayedStep, new: ReplayedStep, request: Conversation) -> float:
         known = traits(self.text_scorer)
         extras = {"input": context(request)} if "input" in extras_of(self.text_scorer) else {}
         grade = partial(self.text_scorer, todays["text"], new["text"], **extras)
@@ -112,22 +114,24 @@ class StepScorer:
         value = score_of(await result if inspect.isawaitable(result) else result).value
         return value if known.pass_mark is None else float(value >= known.pass_mark)
 
-    def _label(self, expected: Sequence[Step]) -> str | None:
+    def _label(self, expected: Sequence[ReplayedStep]) -> str | None:
         """The labels that a run gave, so that a proof can notice a rare one that the pick never gives."""
         labels = (step["text"].strip() for step in expected if step["role"] in self.labellers and not step["calls"])
         return ", ".join(dict.fromkeys(labels)) or None
 
-    def _control(self, expected: Sequence[Step], other: Sequence[Step] | None) -> list[Step] | None:
+    def _control(
+        self, expected: Sequence[ReplayedStep], other: Sequence[ReplayedStep] | None
+    ) -> list[ReplayedStep] | None:
         """An output that is known to be bad: this run's, with another run's replies in place of its own.
 
         Where the run has free text, only that is replaced. Otherwise a wrong label or action would fail the output,
         and hide a judge that passes everything. With no `other` it is replaced by nonsense, if there is any.
         """
 
-        def is_free_text(step: Step) -> bool:
+        def is_free_text(step: ReplayedStep) -> bool:
             return not step["calls"] and step["role"] not in self.labellers
 
-        def kind(step: Step) -> object:
+        def kind(step: ReplayedStep) -> object:
             return step["role"], bool(step["calls"])
 
         only_text = any(map(is_free_text, expected))

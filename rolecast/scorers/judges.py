@@ -21,7 +21,7 @@ from rolecast.inputs.text import brief
 from rolecast.scorers.answers import accepted, answer_text, as_text, without_thinking
 from rolecast.scorers.blinding import blinded
 from rolecast.scorers.matching import is_respelt, is_verbatim
-from rolecast.scorers.material import Material
+from rolecast.scorers.material import JudgeMaterial
 from rolecast.scorers.verdicts import read_verdict
 
 T = TypeVar("T")
@@ -151,7 +151,7 @@ class Grader:
     ) -> T:
         from rolecast.calls import chat
 
-        parts = Material()
+        parts = JudgeMaterial()
         texts = {
             name: parts.shown(value, is_input=name == "Input") for name, value in material.items() if value is not None
         }

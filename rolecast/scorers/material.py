@@ -27,7 +27,7 @@ _LARGEST_FILE = 20_000_000  # bytes; no provider takes a larger picture
 _NOISE = re.compile(r"(?<=;base64,)[\w+/=]{100,}| at 0x[0-9a-f]+(?=>)")
 
 
-class Material:
+class JudgeMaterial:
     """The texts of one question to a judge. Each picture is replaced by `[picture N]`, and its URL is in `pictures`."""
 
     def __init__(self) -> None:
