@@ -163,7 +163,7 @@ def test_bayesian_search_learns_each_roles_effect_and_leaves_torch_alone():
 
 def test_bayesian_search_names_its_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(ConfigError, match=r"rolecast\[bayes\]"):
+    with pytest.raises(ConfigError, match=r"pip install .\.\[bayes\]"):
         make_selector("bayesian", {})
 
 

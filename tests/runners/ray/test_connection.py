@@ -136,7 +136,7 @@ def test_nothing_imports_ray_before_a_search_starts():
 
 def test_without_ray_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(ConfigError, match=r"rolecast\[ray\]"):
+    with pytest.raises(ConfigError, match=r"pip install .\.\[ray\]"):
         rolecast.RayRunner()
 
 
