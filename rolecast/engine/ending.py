@@ -19,9 +19,11 @@ _ROWS_READ = 1_000  # of a log, to learn who serves each model
 def ending_candidates(problem: Problem, space: Space, given: Mapping[str, date | None]) -> tuple[ModelEnd, ...]:
     """The candidates that have ended, or end within 90 days. The dates `given` by the user win over the shipped ones.
 
-    A log says which provider serves a model. Before an agent has run, a plain name is taken for its maker's.
+    A log or a discovery says which provider serves a model. Without either, a plain name is taken for its maker's.
     """
-    served = {call.model: call.provider for row in problem.dataset[:_ROWS_READ] for call in row._calls}
+    served = problem._served | {
+        call.model: call.provider for row in problem.dataset[:_ROWS_READ] for call in row._calls
+    }
     found = []
     for (role, candidates), labels in zip(problem.models.items(), space.labels, strict=True):
         provider = next((served[label] for label in labels if label in served), None)

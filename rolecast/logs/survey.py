@@ -99,6 +99,7 @@ def survey(runs: Iterable[LoggedRun], model_prices: Mapping[str, Mapping[str, fl
         warnings.append(_UNLINKED)
     roles = Discovered(found, {name: calls[name] for name in found}, warnings)
     roles.outputs = [run.output for run in usable]
+    roles._asked = {name: [call.request for steps in casts for role, call in steps if role == name] for name in found}
 
     spelt = labellers(casts)
     texts = [[(r, c) for r, c in steps if r not in spelt and (not c.reply or c.reply.text.strip())] for steps in casts]

@@ -80,6 +80,8 @@ class Problem:
         self._replayed = False  # whether the agent only repeats the calls of a log
         self._left_out: dict[str, int] = {}  # how many of a log's runs are not among the rows, by the reason why
         self.roles = {} if roles is None else checked_roles(roles)
+        # Who serves each of today's models, where the roles come from `Engine.discover`.
+        self._served = {call.model: call.provider for own in getattr(roles, "calls", {}).values() for call in own}
         self.models = {role: self._with_todays(role, options) for role, options in _checked_models(models).items()}
         _check_names(self.models, self.roles)
         self.labelled = inputs is None

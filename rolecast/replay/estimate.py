@@ -22,6 +22,7 @@ from rolecast.selectors.brute_force import BruteForce
 from rolecast.selectors.pilot import Pilot
 from rolecast.selectors.protocol import Context, Selector
 from rolecast.verdict.contest import ample_rows
+from rolecast.verdict.move import Move
 
 Range = tuple[float, float]
 
@@ -108,7 +109,9 @@ def _shares_of_a_match(pilot: Pilot, selector: Selector) -> tuple[Range, Range, 
     rows = min(points, ample_rows(context.objective))
     baseline_usd, _ = _baselines_run(context)
     prices = [tally.cost_usd or 0.0 for tally in tallies]
-    rival_usd = fmean([usd for usd in prices if usd < baseline_usd] or [0.0])
+    move = Move(context.space, context.grounds, context.baseline)
+    rivals = [tally.cost_usd or 0.0 for arm, tally in context.board.scored().items() if move.allows(arm)]
+    rival_usd = fmean([usd for usd in rivals if move.is_forced or usd < baseline_usd] or [0.0])
     row_usd = (1 + _SCREEN) * baseline_usd + _CONTENDERS * rival_usd
     counts = min(1.0, piloted + rows * (1 + _SCREEN + _CONTENDERS) / cells)
     dollars = min(1.0, piloted + rows * row_usd / (fmean(prices) * cells)) if any(prices) else counts

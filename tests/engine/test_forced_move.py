@@ -9,8 +9,13 @@ import pytest
 from aiohttp import web
 
 import rolecast
+from rolecast.core.calls import Call
 from rolecast.core.results import ModelEnd
+from rolecast.discover import Discovered
 from rolecast.engine.results import load_results
+from rolecast.replay.estimate import forecast
+from rolecast.selectors.pilot import Pilot
+from rolecast.selectors.registry import make_selector
 from tests.loopback import ChatServer
 from tests.searching import numbers, same, search
 
@@ -150,6 +155,22 @@ async def test_a_loaded_search_has_the_same_decision_on_any_date_and_a_resume_ha
         picks.append((results.decision.status, results.best.models["solver"]))
     assert picks == [("proven", "old-mini"), ("proven", "new")]
     assert json.loads(json.dumps(results.to_dict()))["decision"]["ending"][0]["date"] == "2031-03-01"
+
+
+@pytest.mark.parametrize(("provider", "is_forced"), [("openai", True), ("azure", False)])
+async def test_the_date_is_that_of_the_provider_which_discovery_saw(chat, monkeypatch, provider, is_forced):
+    monkeypatch.setenv("ROLECAST_TODAY", "2027-01-02")
+    calls = {"solver": [Call(provider, "gpt-4o", None, None, 0, 0)]}
+    roles = Discovered({"solver": rolecast.Role(model="gpt-4o")}, calls, ())
+    asked = rolecast.Problem(partial(chat.ask, "gpt-4o"), {"solver": ["gpt-4o", "a"]}, numbers(2), same, roles=roles)
+    assert (await moving(asked)).decision.forced == is_forced
+
+
+async def test_the_estimate_covers_the_proof_of_a_dearer_replacement():
+    asked = problem(3000, solver=["old", "huge"])
+    await moving(asked, method=(pilot := Pilot()))
+    least, most = forecast(pilot, make_selector("auto", {}), 20)[0].cost_usd
+    assert most > 700 * RUN_USD["huge"] > least  # the longest proof at this margin has 750 rows
 
 
 class Retiring(ChatServer):
