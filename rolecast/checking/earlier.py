@@ -34,9 +34,9 @@ class Earlier:
 
 
 def from_store(store: str | os.PathLike[str], models: Mapping[str, str], export: str) -> Earlier:
-    """From the search that the text of the combination's `export` names.
+    """The combination's results in the search that the comment in its `export` names.
 
-    Failing that, it is from the latest search that ran to an end and evaluated the combination.
+    If the export names none, they come from the latest search that finished and that evaluated the combination.
     """
     location = locate(store)
     names = stored_searches(location)

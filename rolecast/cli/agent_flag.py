@@ -1,4 +1,4 @@
-"""From the text of `init --agent` to the agent, and to how a search file in some folder must name it."""
+"""Loads the agent that `init --agent` names, and works out how the search file must refer to it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class NamedAgent:
 
 
 def find_agent(text: str, stdin: bool, folder: Path, inputs: list[Any]) -> NamedAgent:
-    """It is looked for from the working folder, and then from the one that the search file goes into."""
+    """Load the agent. It is looked for in the working folder first, and then in the search file's folder."""
     from rolecast.inputs.starter import path_from
 
     if not _REFERENCE.fullmatch(text) or "{input}" in text:

@@ -45,9 +45,9 @@ CompareActions = Callable[[Sequence[Action], Sequence[Action]], Awaitable[Compar
 
 
 def extras_of(eval_fn: Callable[..., Any]) -> tuple[str, ...]:
-    """Those of `EXTRAS` that `eval_fn` names after its first two parameters, unless it has its own value for them.
+    """The names in `EXTRAS` that `eval_fn` takes after its first two parameters, and that a search must pass to it.
 
-    That is one from `partial`, or a default that is more than a placeholder, as in `tags=WANTED`.
+    A parameter that already has a value is left alone: one from `partial`, or a real default as in `tags=WANTED`.
     """
     try:
         parameters = list(inspect.signature(eval_fn).parameters.values())[2:]
@@ -86,9 +86,9 @@ def score_of(result: object, metric: str | None = None, needed: Collection[str] 
 
 
 def is_misshapen(error: str) -> bool:
-    """Whether an outcome's error is a result in the wrong shape, which unlike an exception is sure to happen again.
+    """Whether an outcome's error says that the scorer returned the wrong type, which is sure to happen again.
 
-    `None` is not: it may be what a judge gives for one hard row.
+    A result of `None` does not count, since a judge may give that for one hard row.
     """
     return error.startswith("TypeError: eval_fn returned") and not error.startswith("TypeError: eval_fn returned None")
 

@@ -1,4 +1,4 @@
-"""How an evaluation ended, as it is journalled."""
+"""How an evaluation ended, as the store records it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ OutputForm = Literal["text", "json", "object", "repr"]
 
 
 class Cell(NamedTuple):
-    """What one evaluation is of: an arm, a datapoint's position, and which of that pair's separate samples."""
+    """Identifies one evaluation: its arm, its datapoint's position, and which repeat of that pair it is."""
 
     arm: int
     point: int

@@ -58,6 +58,11 @@ def names_credential(name: str) -> bool:
     return bool(_NAME.search(name))
 
 
+def is_secret_setting(name: str) -> bool:
+    """Whether a candidate's setting with this name may hold a credential, as its HTTP headers may."""
+    return name.lower() in ("key", "token") or name.endswith("headers") or names_credential(name.replace("-", "_"))
+
+
 def carries_credential(field: str) -> bool:
     """Whether an HTTP header or a URL's query parameter with this name holds a credential."""
     name = field.lower().replace("-", "_")

@@ -1,7 +1,10 @@
-"""Which calls play one role. Calls part by model, by the lines and agents that made them, then by prompts.
+"""Groups an agent's LLM calls into roles: by model, then by the code and the agent that made them, then by prompt.
 
-Where one line serves several roles, the sign is two prompts in one run that differ in their fixed words. Prompts that
-differ only from run to run belong to one role whose prompt varies by input.
+A prompt's *fixed* words are those that its author wrote, as against those quoted from the input or a reply. Prompts are
+compared by their trigrams (three tokens in a row) of fixed words; see `wording`.
+
+One line of code may serve several roles. The sign of that is two prompts within one run whose fixed words differ.
+Prompts that differ only from run to run belong to one role, whose prompt varies with the input.
 """
 
 from __future__ import annotations
@@ -17,14 +20,14 @@ from rolecast.discover.wording import Trigram
 
 Fixed = Callable[[Sighting], frozenset[Trigram]]
 
-_A_WORD = 3  # one word of its own, between fixed ones, gives a prompt this many trigrams of its own
-_GENERIC = re.compile(r"(you are an? [\w ,]{0,30}assistant\.?)?", re.IGNORECASE)  # says nothing of a role
+_A_WORD = 3  # the trigrams in which two prompts differ if they differ in one word
+_GENERIC = re.compile(r"(you are an? [\w ,]{0,30}assistant\.?)?", re.IGNORECASE)  # fits any role
 _MADE_UP = re.compile(r"\d{3}|(?=[a-f]*\d)[0-9a-f]{6}")
-_A_TEMPLATE = 6  # unrelated prompts share fewer, as in "You are a helpful"
+_A_TEMPLATE = 6  # shared trigrams that show a common template; unrelated prompts share fewer
 
 
 def groups(seen: Iterable[Sighting]) -> list[Group]:
-    """Each group asks for one model, unless it was marked by hand."""
+    """Group the calls by role. The calls of a group all ask for one model, unless `rolecast.role` marked them."""
     seen = list(seen)
     runs = len(_runs(seen))
     found = []
@@ -35,8 +38,11 @@ def groups(seen: Iterable[Sighting]) -> list[Group]:
 
 
 def branches(calls: Group) -> list[Group]:
-    """The calls in two parts by their prompts, even if those never meet in a run; or in one, if they do not differ."""
-    # Beneath one system prompt and one line of code, what differs in the messages is data.
+    """Split the calls in two by their prompts, even if the two kinds never occur in the same run.
+
+    If the prompts do not differ, the result is one group.
+    """
+    # If the calls have a system prompt and come from one line of code, a difference in their messages is only data.
     by_message = not calls[0].system or not calls[0].frames
     for fixed in (_of_system, _of_message)[: 1 + by_message]:
         for part, _ in _parts(calls, fixed):
@@ -45,9 +51,9 @@ def branches(calls: Group) -> list[Group]:
 
 
 def _by_agent(calls: Group) -> list[Group]:
-    """Agents of a framework are different roles if their names and their instructions both differ.
+    """Split calls by a framework's agents, which are different roles if their names and instructions both differ.
 
-    A name that is made up for each run, such as `helper-7f3a9c`, tells nothing.
+    A name that is generated for each run, such as `helper-7f3a9c`, is ignored.
     """
     agents = _by(calls, lambda call: "" if _MADE_UP.search(call.agent) else call.agent)
     by_instructions: defaultdict[frozenset[Trigram], Group] = defaultdict(list)
@@ -57,7 +63,7 @@ def _by_agent(calls: Group) -> list[Group]:
 
 
 def _split_conversations(calls: Group, runs: int) -> list[Group]:
-    """A conversation goes where its first call does."""
+    """Split calls by their prompts, and keep every turn of a conversation in the group of its first call."""
     conversations: dict[Sighting, Group] = {}
     for call in calls:
         opener = next((first for first in reversed(conversations) if _continues(first, call)), call)
@@ -66,11 +72,12 @@ def _split_conversations(calls: Group, runs: int) -> list[Group]:
 
 
 def _continues(first: Sighting, later: Sighting) -> bool:
+    """Whether `later` is a further turn of the conversation that `first` began."""
     if first.run != later.run:
         return False
     if not later.prompt:  # the provider keeps the conversation
         return later.system in ("", first.system)
-    # Some loops keep their notes at the end of the one message.
+    # Some agent loops append each step to their single message, instead of adding messages.
     grown = bool(first.message.fixed) and later.prompt.startswith(first.prompt)
     return later.system == first.system and (later.prompt == first.prompt or grown)
 
@@ -80,11 +87,12 @@ def _split(calls: Group, runs: int) -> list[Group]:
     if part:
         return _split(part, runs) + _split(_without(calls, part), runs)
     if len(_shared(calls, _of_system)) < _A_TEMPLATE and len(_systems(calls)) > 1:
-        return _by(calls, lambda call: call.tools)  # specialists, of which each input reaches one
+        return _by(calls, lambda call: call.tools)  # each input reaches one of several specialists
     return [calls]
 
 
 def _by_system(calls: Group, runs: int) -> Group | None:
+    """The calls whose system prompt sets them apart as a role of their own, or `None`."""
     alike = len(_shared(calls, _of_system)) >= _A_TEMPLATE
     for part, own in _parts(calls, _of_system):
         rest = _without(calls, part)
@@ -97,7 +105,10 @@ def _by_system(calls: Group, runs: int) -> Group | None:
 
 
 def _by_message(calls: Group, runs: int) -> Group | None:
-    """Warier than by the system prompt, since a role is often called once for each of several documents."""
+    """The calls whose first message sets them apart as a role of their own, or `None`.
+
+    This asks for more evidence than `_by_system`, since one role is often called once for each of several documents.
+    """
     alike = bool(_shared(calls, _of_message))
     for part, own in _parts(calls, _of_message):
         rest = _without(calls, part)
@@ -113,7 +124,10 @@ def _by_message(calls: Group, runs: int) -> Group | None:
 
 
 def _parts(calls: Group, fixed: Fixed) -> Iterator[tuple[Group, int]]:
-    """Each set of calls that alone have some fixed words, with how many trigrams. The likeliest roles come first."""
+    """Each subset of the calls that shares trigrams which the other calls lack, with the number of those trigrams.
+
+    Subsets that occur in the most runs come first, as they are the likeliest to be roles.
+    """
     holders: defaultdict[Trigram, list[int]] = defaultdict(list)
     for number, call in enumerate(calls):
         for trigram in fixed(call):
@@ -126,12 +140,12 @@ def _parts(calls: Group, fixed: Fixed) -> Iterator[tuple[Group, int]]:
 
 
 def _is_regular(part: Group, calls: Group, runs: int) -> bool:
-    """Whether every run has such a call, which a document that happens to come up twice does not."""
+    """Whether every run has a call in `part`. That holds for a role, and not for a document that recurs by chance."""
     return _runs(part) == _runs(calls) and len(_runs(part)) >= min(2, runs)
 
 
 def _are_steps(one: Group, other: Group) -> bool:
-    """Whether a call of one part works on a reply to the other, in every run that has both."""
+    """Whether, in every run that has calls of both groups, a call of one quotes a reply to the other."""
     chained = {
         later.run
         for a, b in itertools.product(one, other)
@@ -142,8 +156,8 @@ def _are_steps(one: Group, other: Group) -> bool:
 
 
 def _joined(found: list[Group]) -> list[Group]:
-    """One role may be reached by several lines."""
-    # Where system prompts differ between roles, one that is the same says that the role is, whatever it is asked.
+    """Merge the groups that are one role, called from several lines of code."""
+    # If this agent tells its roles apart by system prompt, two groups with the same system prompt are the same role.
     by_system = len({_systems(group) for group in found if group[0].system}) > 1
     joined: list[Group] = []
     for group in found:
@@ -155,6 +169,7 @@ def _joined(found: list[Group]) -> list[Group]:
 
 
 def _are_told_alike(one: Group, other: Group) -> bool:
+    """Whether two groups share a specific system prompt, and are called beneath the same named functions."""
     same = [system for system in _systems(one) & _systems(other) if not _GENERIC.fullmatch(system.strip())]
     return bool(same) and _telling(one[0]) == _telling(other[0])
 
@@ -164,6 +179,7 @@ def _systems(calls: Group) -> frozenset[str]:
 
 
 def _are_one(one: Group, other: Group) -> bool:
+    """Whether two groups are turns of one conversation, or use one prompt in one function."""
     for a, b in itertools.product(one, other):
         if a.frames == b.frames or a.run != b.run:
             continue

@@ -1,9 +1,10 @@
-"""For each group of calls, a rule that holds for all of them and for no other call.
+"""For each group of calls, finds a rule that fits all of them and no other call.
 
-A function's name is preferred to a prompt's text, since it outlasts edits to the prompt and covers inputs that were not
-tried. A model's name alone is the last resort: under `apply` it would take in the host's other calls.
+A function's name is preferred to a prompt's text, since it survives edits to the prompt and covers inputs that were not
+tried. A model's name alone is the last resort, because under `apply` it would also fit the application's other calls to
+that model.
 
-A rule never names a function that may have been written for the search alone, since production would not meet it.
+A rule never names a function that may have been written only for the search, since production would not call it.
 """
 
 from __future__ import annotations
@@ -36,7 +37,11 @@ class Ruled:
 
 
 def ruled(groups: list[Group]) -> list[Ruled]:
-    """A rule for each group. One that has none is split if its branches have rules, and else joins its like."""
+    """A rule for each group.
+
+    A group that no rule singles out is split by its prompts, if each part then has a rule. Otherwise it is merged with
+    the groups that it cannot be told from.
+    """
     marked = [group for group in groups if group[0].mark]
     unmarked = [call for group in groups if not group[0].mark for call in group]  # a mark wins over any rule
     found: list[Ruled] = []
@@ -67,7 +72,7 @@ def ruled(groups: list[Group]) -> list[Ruled]:
 
 
 def _adds_to(fuller: Group, calls: Group, nearest: Role) -> bool:
-    """Whether they are the same line's prompt with a part filled in, as on a loop's later turns."""
+    """Whether `fuller` has the prompt of `calls` with more text, from the same line, as later turns of a loop do."""
     same_line = fuller[0].frames == calls[0].frames and not fuller[0].mark
     differ_there = not calls[0].system or fuller[0].system != calls[0].system
     return bool(nearest.prompt) and same_line and differ_there and _fitting(nearest, fuller) == fuller
@@ -92,7 +97,7 @@ def _rule(calls: Group, everyone: Group) -> Role | None:
 
 
 def _candidates(calls: Group, others: Group) -> Iterator[Role]:
-    """Rules that hold for all of `calls`, the best first."""
+    """Rules that fit all of `calls`, the best first. They may fit some of `others` too."""
     bare = Role(calls[0].model)
     frames = _common_frames(calls)
     for frame in frames:
@@ -121,13 +126,13 @@ def _with_text(rule: Role, calls: Group, others: Group, *, messages: bool) -> It
         theirs = [call.prompt for call in _fitting(base, others)]
         if phrase := find_phrase([call.message for call in calls], theirs, source):
             yield replace(base, message=phrase)
-    # A router's reply is often a word of the system prompt that it chooses.
+    # A router's reply, such as 'billing', often occurs in the next role's system prompt, where it looks like a quote.
     if calls[0].system and (phrase := find_phrase(leading, against, source, ("fixed", "label"))):
         yield replace(rule, prompt=phrase)
 
 
 def _nearest(calls: Group) -> Role:
-    """A rule that holds for all of `calls`, and may for others."""
+    """The narrowest rule that fits all of `calls`, for when no rule fits them alone."""
     frame = min(_common_frames(calls), key=_vagueness, default=None)
     prompt = find_phrase(_leading(calls), [], _source(calls))
     return Role(calls[0].model, frame and _spellings(frame)[0], prompt)
@@ -143,7 +148,10 @@ def _source(calls: Group) -> str:
 
 
 def _for_mark(calls: Group, unmarked: Group, taken: list[Role]) -> Role:
-    """The mark finds the calls. The rule names today's model, and must take no call of another role."""
+    """The rule of a role that `rolecast.role` marks.
+
+    The mark already identifies its calls, so the rule only has to name today's model and fit no other role's call.
+    """
     model = calls[0].model if len({call.model for call in calls}) == 1 else None
     named = re.sub(r"\W+", "_", f"marked {calls[0].mark}")
     spare = (Role(model, named + "_" * count) for count in itertools.count())
@@ -158,7 +166,7 @@ def _fitting(rule: Role, calls: Group) -> Group:
 
 
 def _common_frames(calls: Group) -> list[Frame]:
-    """The functions that every call is beneath, and that a rule can name."""
+    """The functions that are on the stack of every call, and that a rule can name."""
     common = set.intersection(*({(frame.function, frame.file) for frame in call.frames} for call in calls))
     common -= {(frame.function, frame.file) for frame in calls[0].wrappers}
     return [frame for frame in calls[0].frames if (frame.function, frame.file) in common and _can_be_named(frame)]
@@ -177,7 +185,7 @@ def _vagueness(frame: Frame) -> tuple[bool, bool]:
 
 
 def _spellings(frame: Frame) -> list[str]:
-    """A name such as `run` is given with its module, since many a library has a function of that name."""
+    """The ways to name a function in a rule. A common name such as `run` needs its module, as libraries use it too."""
     return [frame.name, _qualified(frame)] if stack.is_telling(frame.name) else [_qualified(frame)]
 
 

@@ -1,7 +1,8 @@
-"""Makes the record of what each role's calls were like in a search, by which `apply` knows a call that was not tested.
+"""Records what each role's prompts were like in a search, so that `apply` can notice a call that was not tested.
 
-A template is the text that many of a role's prompts share and that came from no input, reply or clock. Only digests of
-it are kept. Where the prompts vary so freely that a new input might fit none of the templates, the role gets none.
+A *template* is the text that many of a role's prompts share, less what came from the input, a reply or the clock. It is
+kept as checksums of its *runs*, which here are three words in a row. If a role's prompts vary so freely that a new
+input might fit none of the templates, the role gets no templates, and its prompts are not checked.
 """
 
 from __future__ import annotations
@@ -36,9 +37,10 @@ _FLEETING = frozenset({"0", "redacted", *map(str.lower, (*calendar.day_name, *ca
 
 @dataclass(slots=True)
 class _Prompt:
-    """`written` are its runs that are in neither the input nor an earlier reply. `length` counts spaced words.
+    """One prompt, whose `length` is its number of words between spaces.
 
-    `runs` are its runs that are written in any of the role's prompts. They are filled in once all have been seen.
+    `written` are the runs that its author wrote: they occur in neither the input nor an earlier reply. `runs` also has
+    those that look quoted here but were written in another of the role's prompts. It is filled in once all are seen.
     """
 
     datapoint: int
@@ -60,7 +62,7 @@ class _Part:
     sampled: PromptMatcher | None = None
 
     def wants(self, datapoint: int, text: str) -> bool:
-        """Whether the prompt may teach something. After the sample, only that of a rare branch can."""
+        """Whether to read this prompt. Once the sample is full, only a prompt that fits no template so far is read."""
         if (datapoint, hash(text)) in self.prompts:
             return False
         if datapoint in self.datapoints or len(self.datapoints) < _SAMPLE:
@@ -70,7 +72,7 @@ class _Part:
         return bool(self.sampled.templates) and len(self.datapoints) < 3 * _SAMPLE and not self.sampled.fits(text)
 
     def add(self, datapoint: int, text: str, data: list[str]) -> None:
-        """`data` are the texts that the prompt may quote."""
+        """Add a prompt. `data` are the texts that it may quote: the input and the earlier replies."""
         self.datapoints.add(datapoint)
         words = _words(text)
         quoted = _quoted(words, data)
@@ -93,10 +95,11 @@ class _Part:
 
 
 class TemplateRecorder:
-    """Makes the record for `roles` from traces.
+    """Builds each role's templates from a search's traces.
 
-    `has_own_prompts` says that some of the traces are the baseline's, so that a system prompt which the search edited
-    can be passed over. Otherwise such a role's system prompt is not checked at all.
+    A candidate may replace or edit the system prompt, and such a prompt is not the agent's own. With `has_own_prompts`,
+    some traces are the baseline's, and the agent's own prompt is taken from those. Without it, that role's system
+    prompt is not checked at all.
     """
 
     def __init__(self, roles: Iterable[str], *, has_own_prompts: bool) -> None:
@@ -157,7 +160,10 @@ def _quoted(words: tuple[str, ...], data: list[str]) -> bytearray:
 
 
 def _constants(prompts: list[_Prompt], spare: float) -> list[Template]:
-    """A template for each distinct text, if the role has only a few and none of them quotes the input."""
+    """One template for each distinct prompt, if the role has only a few and none of them quotes the input.
+
+    At most `spare` datapoints may have a prompt that no other datapoint has.
+    """
     groups: defaultdict[tuple[str, ...], list[_Prompt]] = defaultdict(list)
     for prompt in prompts:
         groups[prompt.words].append(prompt)
@@ -171,7 +177,10 @@ def _constants(prompts: list[_Prompt], spare: float) -> list[Template]:
 
 
 def _shared(prompts: list[_Prompt], spare: float) -> list[Template]:
-    """Templates that cover the prompts, each made from those that hold the run which most datapoints share."""
+    """Templates that cover all the prompts, or none if more than `spare` of them would cover one datapoint alone.
+
+    Each is made from the remaining prompts that contain the run which the most datapoints share.
+    """
     found: list[Template] = []
     unique = 0
     while prompts and unique <= spare and len(found) <= _MOST_TEMPLATES:
@@ -194,13 +203,13 @@ def _shared(prompts: list[_Prompt], spare: float) -> list[Template]:
 
 
 def _common(group: list[_Prompt]) -> frozenset[_Run]:
-    """The runs that all the prompts have, and that at least one of them has from its author."""
+    """The runs that are in all the prompts, and that are not quoted in at least one of them."""
     shared = frozenset.intersection(*(prompt.runs for prompt in group))
     return frozenset(run for run in shared if any(run in prompt.written for prompt in group))
 
 
 def _ends(runs: Iterable[_Run]) -> frozenset[_Run]:
-    """The first and last of many runs. Those between are most often a retrieved document's."""
+    """The first and the last runs of a long prompt. Its middle is most often a retrieved document."""
     listed = list(runs)
     return frozenset([*listed[:_RUNS_AT_EACH_END], *listed[-_RUNS_AT_EACH_END:]])
 
@@ -216,7 +225,7 @@ def _datapoints(group: list[_Prompt]) -> int:
 
 @functools.lru_cache(maxsize=8)  # a system prompt comes again and again
 def _words(text: str) -> tuple[str, ...]:
-    """In lower case and between edges, with "0" for each date and each word that has a digit."""
+    """The words in lower case, with `EDGE` twice at each end, and "0" for each date and each word with a digit."""
     steady = _NUMBER.sub("0", without_dates(framed(text)).replace(BLANK, " 0 "))
     return tuple(map(sys.intern, map(str.lower, WORD.findall(steady))))
 

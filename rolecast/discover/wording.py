@@ -33,10 +33,10 @@ _TRIMMED = " \t\r-*#.,:;!?\"'`"
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Wording:
-    """A prompt, cut into tokens. A stretch of data is one span, however long.
+    """A prompt, cut into tokens, each with its span and its kind. Consecutive tokens of data make one span.
 
-    `fixed` holds each three tokens in a row, of which one at least is a fixed word. `quotes` are the turns of the
-    calls whose replies it holds.
+    `fixed` holds the trigrams (three tokens in a row) that contain a word of the author's. `quotes` numbers the earlier
+    calls whose replies the prompt quotes.
     """
 
     text: str
@@ -47,7 +47,7 @@ class Wording:
 
 
 class RunTexts:
-    """What has passed in one run. Show it the prompts in the order in which they were sent."""
+    """The input and the replies of one run, which its prompts may quote. Give it the prompts in the order sent."""
 
     def __init__(self, given: Iterable[str]) -> None:
         # Hashes of the pieces that a prompt may quote. An input can be long, so its hashes take eight bytes each.
@@ -63,7 +63,7 @@ class RunTexts:
             self._replied.setdefault(piece, turn)
 
     def wording(self, text: str) -> Wording:
-        """The text, with what is fixed in it told from what is not."""
+        """Classify each token of a prompt as the author's, or as quoted."""
         if text not in self._read:
             self._read[text] = self._wording(text)
         return self._read[text]
@@ -83,7 +83,7 @@ class RunTexts:
         for size in range(_QUOTED, 0, -1):
             for start, turn in self._quotations(words, size):
                 for at in range(start, start + size):
-                    # A reply that repeats its instructions does not make them any less fixed.
+                    # Words that an earlier prompt's author wrote stay fixed, even if a reply has since repeated them.
                     if kinds[at] == "data" or around[at] not in self._written:
                         quotes.add(turn)
                         kinds[at] = "data" if size > 2 or kinds[at] == "data" else "label"
@@ -118,7 +118,7 @@ class RunTexts:
 
 
 def said(reply: ModelReply | None) -> list[str]:
-    """What a model said and gave its tools, and the values in that if it is JSON."""
+    """The texts in a reply: its own, its tool calls' arguments, and the strings inside any of those that is JSON."""
     texts = [reply.text, *(call.arguments for call in reply.calls)] if reply else []
     inner = (parse(text.strip("`\n ").removeprefix("json").encode(errors="replace")) for text in texts)
     return [*texts, *strings_in(list(inner))]

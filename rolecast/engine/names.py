@@ -1,4 +1,4 @@
-"""The names of one problem: of its agent, its candidates and its datapoints."""
+"""The keys and versions under which a problem's agent, scorer, candidates and datapoints are stored."""
 
 from __future__ import annotations
 

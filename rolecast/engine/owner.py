@@ -19,7 +19,10 @@ T = TypeVar("T")
 
 
 class Ownership:
-    """One run's hold on its search. `stop` and `cancel` are the run's own, for when another process wants them."""
+    """One run's claim to its search.
+
+    `stop` is called when another process asks for the search to stop, and `cancel` when another has taken it over.
+    """
 
     def __init__(self, writer: SearchWriter, feed: Feed, stop: Callable[[], None], cancel: Callable[[], None]) -> None:
         self._writer = writer
@@ -41,15 +44,16 @@ class Ownership:
             self._relay.ask_to_stop()
 
     def leave(self) -> None:
-        """Wait for no other owner."""
+        """Stop waiting for another owner to let go of the search."""
         self._following.cancel()
 
     async def acquire(
         self, on_wait: Callable[[], None], on_event: Callable[[Event], None], settled: Callable[[], Awaitable[bool]]
     ) -> bool:
-        """Take the search, once any other owner has let go, and meanwhile pass on that owner's events.
+        """Take the search's lease. While another Engine has it, wait, and pass that Engine's events to `on_event`.
 
-        False if there is nothing left to do by then: the search was asked to stop or is `settled`, or after `leave`.
+        Returns false, with no lease, if the search was asked to stop, if `settled` says that it is finished, or if
+        `leave` was called.
         """
         self._in_line = True
         with self._following:
@@ -66,7 +70,7 @@ class Ownership:
         return False
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
-        """After `acquire`: do `work`, heed other processes meanwhile, and give the lease back."""
+        """After `acquire`: do `work`, answer other processes' requests meanwhile, and then release the lease."""
         lease = self._writer.lease
         assert lease
         self._relayed = self._feed.published  # what came before is another owner's
@@ -91,7 +95,7 @@ class Ownership:
                 await self._store.release(lease)
 
     async def _try_lease(self) -> bool:
-        with anyio.CancelScope(shield=True):  # a lease that nobody knows of would be kept up for ever
+        with anyio.CancelScope(shield=True):  # if cancelled here, the lease would be renewed and never released
             self._writer.lease = await self._store.acquire(self._search)
         if not (self._writer.lease or self._store.shared):
             raise StoreError(

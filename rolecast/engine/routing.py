@@ -1,4 +1,4 @@
-"""`engine.route` around its search: the checks before anything is spent, and the router afterwards. Both block."""
+"""What `engine.route` does around its search: it checks the arguments, and then fits the router. Both block."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class Routing:
         self.selector = Shortlist(distinct_cases(problem.dataset, whole("seed", seed or 0, least=0), tags, embed))
 
     def router(self, results: Results) -> Router:
-        """Fit it from the store, since it may be another replica that ran the search."""
+        """Fit the router. The scores are read from the store, since another replica may have run the search."""
         identity, space = self._identity, self._identity.space
         theirs = results._evidence.reader
         baseline = None if theirs.spec.baseline is None else space.find(theirs.models(theirs.spec.baseline))

@@ -31,8 +31,8 @@ from rolecast.store.reader import SearchReader
 _READ = 100  # runs among which a rare branch is looked for
 _FEWEST = 3
 _MOST = 8  # each runs the agent's tools, and delays the start
-_CONFIRMING = 6  # runs; a prompt drawn at random from two passes for an edit once in 128 times
-_CLOCK_S = 1.05  # a prompt that tells the time to the second, in an unusual spelling, has moved on by then
+_CONFIRMING = 6  # reruns; an agent that picks one of two prompts at random then looks edited once in 128 times
+_CLOCK_S = 1.05  # a wait, after which a time in a prompt has changed, and so shows as noise and not as an edit
 _WORD_BREAK = re.compile(r'\\[nrt]|[\s"]+')
 _CHANGED = (
     "The agent's requests have changed since its scores were stored{where}, so those scores no longer count. "
@@ -65,9 +65,9 @@ class Staleness:
 
 
 class StoredRun:
-    """A stored run, with the offline `assignment` that makes it again, and the means to compare the two.
+    """A stored run, and the means to compare it with a rerun. `assignment` reruns it offline, on its stored replies.
 
-    `needs_actions` says that new runs are compared with the actions of stored ones.
+    `needs_actions` says that the search has no labels, so the stored actions are what new runs are graded against.
     """
 
     def __init__(self, then: Outcome, assignment: Assignment, needs_actions: bool) -> None:
@@ -94,13 +94,14 @@ class StoredRun:
         return _finished(now) and bool(self._not_made(now))
 
     def acts_otherwise(self, now: Outcome) -> bool:
-        """Whether a rerun took other actions on the same replies, where it is by those that runs are compared."""
+        """Whether a rerun took other actions on the same replies, in a search that grades by stored actions."""
         return self._needs_actions and _finished(now) and _actions(now) != _actions(self._then)
 
     def shows_edit(self, calls: Sequence[Call]) -> bool | None:
-        """Given one call from several reruns: whether the words that they all agree on are in no stored request.
+        """Whether a request that varies from run to run has also been edited. `calls` has it from several reruns.
 
-        The other words are noise, such as a counter or a random id. `None` if the words cannot be lined up.
+        Words that differ between the reruns are noise, such as a counter or a random id. It was edited if the remaining
+        words fit no stored request. The answer is `None` if the requests cannot be lined up word by word.
         """
         reruns = [self._words(call) for call in calls]
         if len({len(words) for words in reruns}) > 1 or not all(call.request for call in (*calls, *self._then.calls)):
@@ -121,7 +122,7 @@ class StoredRun:
         return call.digest in self._known or self._name(call) in self._known
 
     def _name(self, call: Call) -> str | None:
-        """Without traces there is only the digest of the exact request."""
+        """What identifies a request: its digest without dates, or, if its text was not stored, its exact digest."""
         return steady_digest(call.model, self._text(call)) if call.request else call.digest
 
     def _words(self, call: Call) -> list[str]:
@@ -131,10 +132,11 @@ class StoredRun:
         return self._secrets.redact(call.request.decode(errors="replace"))
 
     def _replies(self) -> dict[str, Call]:
-        """The traced replies that are just as the agent got them. Any other could change its next request.
+        """The stored replies that are exactly as the agent got them, by their requests' names.
 
-        Where requests are alike, it is not known which got which reply. A call with no finish reason may be an error
-        or half a stream.
+        A reply that was masked or cut could change the agent's next request, so it is left out. So are the replies to
+        equal requests, which cannot be told apart, and those with no finish reason, which may be errors or half a
+        stream.
         """
         made = Counter(name for names in self._names for name in names)
         return {

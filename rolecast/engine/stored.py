@@ -24,7 +24,7 @@ async def follow(store: Store, search_id: str, tenant: str | None) -> AsyncItera
     search, _, _ = await in_thread(stored_search, store.location, search_id, tenant)
     relay = store.relay(search)
     warned = set()
-    given_up = False  # unless a new owner is heard from, which may have ended already
+    given_up = False  # set after one wait for a new owner, and cleared by any event from one
     while True:
         async for event in relay.events():
             given_up = False
@@ -49,7 +49,7 @@ async def stop(store: Store, search_id: str, tenant: str | None) -> Results:
     search, _, _ = await in_thread(stored_search, store.location, search_id, tenant)
     relay = store.relay(search)
     await result_of(relay.ask_to_stop())
-    # A new run clears the request, and is not waited for.
+    # If the search is started again, the new run clears the request to stop, which also ends this wait.
     while await relay.has_owner() and (await relay.requests()).stop:
         await anyio.sleep(POLL_S)
     return await in_thread(load_results, store.location, search_id, tenant)
@@ -62,21 +62,21 @@ def finished(results: Results) -> Finished:
 
 
 def checked_tenant(tenant: object) -> str | None:
-    """An empty name is refused: one that a bug left blank must not reach the searches of others."""
+    """A valid tenant's name, or `None`. An empty one is refused, or a bug could expose other tenants' searches."""
     if tenant is None or (isinstance(tenant, str) and 0 < len(tenant) <= _LONGEST_TENANT and tenant.isprintable()):
         return tenant
     raise ConfigError(f"tenant must be a name of 1 to {_LONGEST_TENANT} printable characters, not {tenant!r:.80}.")
 
 
 def checked_id(search_id: object) -> str:
-    """`None` is refused, as the store would take it for the latest search."""
+    """A valid id of a search. `None` is refused, since the store would take it to mean the latest search."""
     if not isinstance(search_id, str):
         raise ConfigError(f"search_id must be text, as in search.id or results.search_id, not {search_id!r:.80}.")
     return search_id
 
 
 def unix_time(before: object) -> float:
-    """A date stands for its start. It is in local time, as is a datetime with no zone."""
+    """`before` as a Unix time. A date means its start. A date, or a datetime with no zone, is in local time."""
     if isinstance(before, date):
         return (before if isinstance(before, datetime) else datetime(before.year, before.month, before.day)).timestamp()
     if isinstance(before, int | float):

@@ -1,4 +1,7 @@
-"""What a combination's runs do that the pick's do not, on the same datapoints, where it also loses."""
+"""Finds the symptoms that go with a lower score, such as replies that are cut short or malformed tool calls.
+
+Each run of a combination is compared with the pick's run on the same datapoint.
+"""
 
 from __future__ import annotations
 
@@ -17,8 +20,8 @@ from rolecast.providers.faults import stored_kind
 _ORDER = get_args(Cause)
 _OFF = frozenset({"none", "false", "off", "no", "skip", "0"})  # candidates that switch their role off
 _LONGER = 1.5  # times the pick's calls
-_Z = 1.7  # of a sign test, which three runs to none just pass; the loss itself has passed a far harder one
-_LEAST_SHARE = 1 / 3  # of the loss must lie in the runs that show a symptom
+_Z = 1.7  # for a sign test, which 3 runs against 0 just pass. The loss itself has passed a much stricter test.
+_LEAST_SHARE = 1 / 3  # the runs that show a symptom must account for this share of the loss
 _ENOUGH_WITHOUT = 5  # runs, to see whether the loss is there without the symptom too
 _LONGEST_ERROR = 160
 
@@ -57,9 +60,9 @@ class Pair:
 
 @dataclass(frozen=True, slots=True)
 class Symptom:
-    """It shows at `role` in `count` of `runs`, and may be the doing of any of the swapped roles in `suspects`.
+    """A fault that shows in `role`, in `count` of `runs` runs. Any of the swapped roles in `suspects` may cause it.
 
-    `lost` is the score that those runs lose to the pick's, in all.
+    `lost` is the total by which those runs score below the pick's.
     """
 
     cause: Cause
@@ -76,7 +79,7 @@ class Symptom:
 
 
 def symptoms(pairs: Sequence[Pair]) -> list[Symptom]:
-    """Those that go with the loss, the likeliest root first."""
+    """The symptoms that go with the lower score. The likeliest root cause comes first."""
     found: defaultdict[tuple[Cause, str], dict[int, Symptom]] = defaultdict(dict)
     in_pick = Counter[tuple[Cause, str]]()
     for place, pair in enumerate(pairs):
@@ -100,7 +103,7 @@ def symptoms(pairs: Sequence[Pair]) -> list[Symptom]:
 
 
 def _holds_the_loss(losses: list[float], shown: set[int]) -> bool:
-    """A symptom that has nothing to do with the loss comes in runs that lose no more than the rest."""
+    """Whether the runs that show a symptom account for much of the loss, and lose clearly more than the others."""
     with_it = [loss for place, loss in enumerate(losses) if place in shown]
     without = [loss for place, loss in enumerate(losses) if place not in shown]
     if not 0 < _LEAST_SHARE * sum(losses) < sum(with_it):
@@ -110,7 +113,7 @@ def _holds_the_loss(losses: list[float], shown: set[int]) -> bool:
 
 def _signs(run: Run, beside: Run, swapped: Mapping[str, str]) -> Iterator[Symptom]:
     order, usual = run.roles, beside.roles
-    # A role that makes no call is a setting, such as a prompt, and may be behind anything.
+    # A role that makes no call is a setting, such as a prompt, and may cause any symptom.
     settings = {role for role in swapped if role not in order and (role not in usual or _is_off(swapped[role]))}
     if is_blurred(run) or is_blurred(beside):
         settings = set(swapped)
@@ -141,7 +144,7 @@ def _signs(run: Run, beside: Run, swapped: Mapping[str, str]) -> Iterator[Sympto
 
 
 def unreached(pairs: Sequence[Pair]) -> set[str]:
-    """The swapped roles that the pick always gets to and the other never does, so whose candidates lost nothing."""
+    """The swapped roles that the pick calls and the other combination never does. They cannot have caused its loss."""
     if len(pairs) < _ENOUGH_WITHOUT or any(is_blurred(pair.other) for pair in pairs):
         return set()
     refused = any(pair.other.error and stored_kind(pair.other.error) for pair in pairs)

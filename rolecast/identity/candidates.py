@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
-from rolecast.core.secrets import Secrets, names_credential
+from rolecast.core.secrets import Secrets, is_secret_setting
 from rolecast.identity.walk import Walk, dataclass_fields, digest
 
 _NAMING = ("model", "model_name", "model_id", "name")
@@ -51,14 +51,15 @@ def name_candidates(role: str, candidates: Sequence[object], walk: type[Walk] = 
             keys.append(redact(candidate.key))
             continue
         code = walk(candidate).version() if callable(candidate) else type(candidate).__qualname__
-        # Twins must not be told apart by their order alone, or dropping one would give its scores to the other.
+        # Candidates whose public settings are equal are told apart by their private ones. If only their order did that,
+        # removing one would give its stored scores to the other.
         telling = _settings(candidate, private=True) if rivals.count(own) > 1 else own
         keys.append(f"{redact(name)}@{digest(code + walk.content(telling or name))}")
     return _numbered(labels), _numbered(keys)
 
 
 def _check_choices(role: str, candidates: Sequence[object], redact: Callable[[str], str]) -> None:
-    """Two that send the same requests would be one candidate with two chances to win by luck."""
+    """Refuse two choices that send the same requests. They would give one candidate two chances to win by luck."""
     plain = {Choice(name).key for name in candidates if isinstance(name, str) and name.strip() and name.isprintable()}
     seen: dict[str, str] = {}
     for candidate in candidates:
@@ -72,7 +73,7 @@ def _check_choices(role: str, candidates: Sequence[object], redact: Callable[[st
 
 
 def _route(choice: Choice) -> dict[str, str]:
-    """What tells apart choices of one label. An address's path is left out, since some gateways put a key there."""
+    """The provider and host, which tell apart choices with one label. The URL's path is left out: it may hold a key."""
     route = {"provider": choice.provider, "host": choice.base_url and urlsplit(choice.base_url).netloc}
     return {setting: value for setting, value in route.items() if value}
 
@@ -104,10 +105,7 @@ def _settings(value: object, path: str = "", depth: int = _DEPTH, *, private: bo
     if not isinstance(value, Mapping) and (address := getattr(value, "base_url", None)) is not None:
         found[f"{path}.base_url".lstrip(".")] = repr(str(address))
     for name, member in _members(value).items() if depth and not path.endswith("client") else ():
-        secret = (
-            name.lower() in ("key", "token") or name.endswith("headers") or names_credential(name.replace("-", "_"))
-        )
-        if not secret and (private or not name.startswith("_")):
+        if not is_secret_setting(name) and (private or not name.startswith("_")):
             found |= _settings(member, f"{path}.{name}" if path else name, depth - 1, private=private)
     return found
 

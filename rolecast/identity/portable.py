@@ -1,6 +1,6 @@
 """Candidates as JSON values, so that the store can keep them and an export can give back what was searched.
 
-A label is for people: the label of `False` is the text "False", which is true.
+A label would not do: that of `False` is the text "False", which an agent would take as true.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
 from rolecast.core.choice import Choice
-from rolecast.core.secrets import Secrets, names_credential
+from rolecast.core.secrets import Secrets, is_secret_setting, redacted
 
 SECTION = "rolecast"  # the key of an export that is no role
 KINDS: dict[str, Callable[[Any], Any]] = {"choice": Choice.from_dict, "list": list, "tuple": tuple}
@@ -46,7 +46,7 @@ def restore(portable: Portable) -> Any:
 
 
 def labels_of(exported: Mapping[str, Any], candidates: Mapping[str, Mapping[str, Portable]]) -> dict[str, str]:
-    """An exported combination by its labels. What is none of `candidates` is taken for a label itself."""
+    """The labels of an exported combination. A value that is not among `candidates` is its own label."""
     labels = {role: str(value) for role, value in exported.items()}
     for role, value in exported.items():
         for label, portable in candidates.get(role, {}).items():
@@ -73,23 +73,18 @@ def _portable(candidate: object, label: str, secrets: Secrets) -> Portable:
 
 def _portable_choice(choice: Choice, secrets: Secrets) -> Portable:
     given = choice.to_dict()
-    safe = _masked(given, secrets)
+    safe = redacted(given, secrets.redact)
     portable: Portable = {"value": safe, "kind": "choice"}
     if omitted := [f"a credential in {setting}" for setting in given if safe[setting] != given[setting]]:
         portable["omitted"] = omitted
     return portable
 
 
-def _masked(value: Any, secrets: Secrets) -> Any:
-    if isinstance(value, dict):
-        return {name: _masked(item, secrets) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_masked(item, secrets) for item in value]
-    return secrets.redact(value) if isinstance(value, str) else value
-
-
 def _plain(value: Any, secrets: Secrets, omitted: list[str]) -> Any:
-    """Raises a `TypeError` for what is not plain data. A table loses such a setting alone, and notes it."""
+    """The value as plain JSON data, or a `TypeError` if it is none or holds a credential.
+
+    In a mapping, only the setting at fault is left out, and its name is added to `omitted`.
+    """
     if value is None or type(value) in (bool, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if isinstance(value, str) and secrets.redact(value) == value:
@@ -101,7 +96,7 @@ def _plain(value: Any, secrets: Secrets, omitted: list[str]) -> Any:
     table = {}
     for name, item in value.items():
         try:
-            if name.lower() in ("key", "token") or name.endswith("headers") or names_credential(name.replace("-", "_")):
+            if is_secret_setting(name):
                 raise TypeError
             table[name] = _plain(item, secrets, omitted)
         except TypeError:

@@ -22,7 +22,10 @@ Give your reason in one sentence. Then end with a line that reads VERDICT: CORRE
 
 
 class ReleasedWalk(Walk):
-    """Goes by bytecode, and takes any variable that shares a name with an assigned one for state."""
+    """The walk as format 1 made it.
+
+    It reads bytecode and not source. It treats a variable as state if the code assigns to any variable of that name.
+    """
 
     def version(self, rewrite: object = None) -> str:
         return digest("\n".join(text for name, _, text in self._parts if name not in self._written))

@@ -97,7 +97,11 @@ class Walk:
         return type(value) in _SCALARS or isinstance(value, PurePath | enum.Enum | Fraction)
 
     def _is_state(self, name: str, value: object) -> bool:
-        """In doubt it is not: a needless version costs a rerun from the cache, and a missed one gives wrong scores."""
+        """Whether a variable holds state that the code changes as it runs, and so is left out of the version.
+
+        In doubt it counts as a setting. A needless new version only costs a rerun from the cache, and a missed one
+        reuses wrong scores.
+        """
         if name not in self._written:
             return False
         unread = name not in self._read and not (self._reads_unseen and name.startswith("."))

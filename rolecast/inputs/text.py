@@ -1,4 +1,4 @@
-"""From a path to text, whatever saved it; and the limits and the matching of names that every reader shares."""
+"""Reads a file as text in any usual encoding. Also has the limits and the matching of names that all readers share."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ _ELSEWHERE = (
 
 
 class ReplayedStep(TypedDict):
-    """One reply, as plain data for the store and the report. A run's output is a list of these."""
+    """One reply, recorded or new, as plain data for the store and the report. A run's output is a list of these."""
 
     role: str | None
     text: str

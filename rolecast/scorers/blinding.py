@@ -60,7 +60,7 @@ def _opened(output: object) -> Any:
 
 
 def _fields(value: Any) -> object:
-    """Other objects are shown by `str` and not by their attributes, among which a client has its API key."""
+    """An object's fields as JSON data. An unknown object is shown by `str`, as its attributes may hold a key."""
     if isinstance(value, type):
         return str(value)
     if dataclasses.is_dataclass(value):

@@ -15,7 +15,10 @@ class LeaseLost(StoreError):
 
 
 def deadline(seconds: float) -> tuple[float, float]:
-    """By both clocks: the monotonic one stands still while a machine is suspended, and the other can be set back."""
+    """The moment so many seconds from now, by the monotonic clock and by the wall clock.
+
+    Both are needed: the first stands still while a machine is suspended, and the second can be set back.
+    """
     return time.monotonic() + seconds, time.time() + seconds
 
 
@@ -30,11 +33,11 @@ class Lease:
 
     @property
     def sure(self) -> bool:
-        """Whether money may be spent under it. One that is in doubt may yet be renewed."""
+        """Whether it is certainly still held, so that money may be spent. If not, it may yet be renewed."""
         return not self.lost and time.monotonic() < self.sure_until[0] and time.time() < self.sure_until[1]
 
     def lose(self) -> LeaseLost:
-        """Note that another has it."""
+        """Note that another replica has taken the search over, and return the error to raise."""
         self.lost = self.lost or LeaseLost(
             "This replica's lease on the search ran out, and another replica has taken the search over."
         )

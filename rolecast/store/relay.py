@@ -34,7 +34,10 @@ class Requests(NamedTuple):
 
 
 class Relay:
-    """It reads each event of one search once, whoever owns that, and is `attached` once it has seen an owner."""
+    """One process's channel to the others that use a search.
+
+    It yields each event once, whichever process owns the search. `attached` becomes true once it has seen an owner.
+    """
 
     def __init__(self, database: Database, location: Location, search: SearchRow) -> None:
         self._database = database

@@ -1,8 +1,9 @@
 """The store's database in a SQLite file, or in memory.
 
-It has two connections. A call's look-up and its commit use the *inline* one, on the caller's thread, as they take less
-time than waking another thread would. It never waits for a lock. Whatever could hold up the host's loop uses the
-*background* one, through aiosqlite: a large write, a scan, a checkpoint, or a wait for another process.
+It has two connections. A call's cache look-up and its commit use the *inline* one, on the caller's thread, since they
+take less time than waking another thread would. That connection never waits for a lock. Whatever could hold up the
+application's event loop uses the *background* one, through aiosqlite: a large write, a scan, a checkpoint, or a wait
+for another process.
 """
 
 from __future__ import annotations
@@ -140,7 +141,7 @@ class SqliteDatabase:
 
     @asynccontextmanager
     async def _in_background(self) -> AsyncIterator[aiosqlite.Connection]:
-        """The background connection, for one who has `_turn`. Inline writes wait meanwhile."""
+        """The background connection. The caller must hold `_turn`. Inline writes are put off meanwhile."""
         with self._lock:
             self._background_busy = True
         try:

@@ -1,4 +1,4 @@
-"""Whose request is this: an evaluation's, a deployment's or nobody's? Every hook asks that before it reads a body."""
+"""Decides whether a request belongs to an evaluation, to a pick that `apply` has put in force, or to neither."""
 
 from __future__ import annotations
 
@@ -157,7 +157,7 @@ def dispatch(method: str, url: object) -> Dispatcher | None:
 
 
 def starters() -> stack.Frames:
-    """The frames that a task or a thread which starts here should remember, for its calls' roles to be told."""
+    """The frames on this stack that a new task or thread must remember, so that the role of its calls can be found."""
     if sending.get():  # the client's own, such as aiohttp's task that writes the body
         return ()
     if (trial := live_trial()) is None:

@@ -84,7 +84,10 @@ def may_be_shared(trial: Trial) -> bool:
 
 
 def _check(trial: Trial) -> None:
-    """Catches a worker that served a whole batch of evaluations before the one that started it had ended."""
+    """Stop the search if evaluations keep ending with no calls while an earlier evaluation's worker is still alive.
+
+    That worker has then been making their calls, and they were counted for the evaluation that started it.
+    """
     if trial.calls or trial.open_calls or trial.skip or trial.aborted or trial.closed or trial.purpose != "agent":
         return
     with _lock:

@@ -1,4 +1,4 @@
-"""The rules of an agent's roles, with one candidate for each: all that is needed to say whose a call is. No I/O."""
+"""Finds the role of an LLM call from the roles' rules, and holds each role's candidate. It does no I/O."""
 
 from __future__ import annotations
 
@@ -22,13 +22,11 @@ _DATED = re.compile(r"(.+)-20\d\d-?\d\d-?\d\d")
 
 @dataclass(slots=True)
 class Casting:
-    """A role that `models` leaves out stays as it is. `searched` are the roles that have other candidates too.
+    """The rules of an agent's roles, and one candidate for each in `models`. A role that it leaves out is not changed.
 
-    Without `rewrites` the agent was given `models` itself, and a call's role is only noted. With a `listener`, which
-    is discovery, every call is shown to that and none is changed.
-
-    `known` has the role and site of earlier calls, by all that the rules read of them: the model, the prompt if any
-    rule `reads_prompt`, and the first message if any `reads_message`. A search's castings share one.
+    `searched` are the roles that have other candidates too. If `rewrites` is false, the agent was handed `models`
+    itself, so a call's role is only recorded. Discovery sets a `listener`, which is shown every call, and no call is
+    changed.
     """
 
     roles: Mapping[str, Role] = field(default_factory=dict)

@@ -32,7 +32,7 @@ def digest(*words: str) -> int:
 
 
 def takes_in(one: Tested, other: Tested) -> bool:
-    """Whether some calls that are like `other` would pass for being like `one` too."""
+    """Whether the templates of `one` are so loose that some calls of the role `other` would fit them too."""
     return all(
         not ours or any(len(a.digests & b.digests) >= _LEAST_SHARE * len(a.digests) for a in ours for b in theirs)
         for ours, theirs in ((one.system, other.system), (one.message, other.message))

@@ -1,4 +1,4 @@
-"""`rolecast.role`: says by hand whose calls these are."""
+"""`rolecast.role`: lets the agent's code name the role of the calls that it makes."""
 
 from __future__ import annotations
 

@@ -34,9 +34,10 @@ class Billing:
 
 @dataclass(slots=True)
 class Passage:
-    """`asked` is the agent's request. With a `refusal`, nothing is sent and the agent gets that.
+    """Tells a hook how to make one request. `asked` is the agent's own request, and `outgoing` what to send for it.
 
-    If the reply cannot be translated, `on_fault` is told.
+    A `metered` call goes through the pipeline. With a `refusal`, nothing is sent and the agent gets that response.
+    `on_fault` is called if the reply cannot be translated.
     """
 
     asked: HttpRequest
@@ -130,7 +131,7 @@ def returned_headers(headers: Headers, moved: bool) -> Headers:
 
 
 class unseen:
-    """Within this block, a second hook further down lets the request pass."""
+    """Within this block, hooks on lower HTTP layers let requests pass, so that one request is not handled twice."""
 
     def __enter__(self) -> None:
         sending.set(True)
@@ -167,7 +168,10 @@ class Translation:
 
 
 class _Pieces:
-    """Not a generator, which would need closing when the agent leaves a stream unread. `held` comes first."""
+    """The translated chunks of an async stream, starting with `held`.
+
+    It is not a generator, since one would have to be closed when the agent leaves the stream unread.
+    """
 
     def __init__(self, chunks: AsyncIterator[bytes], translation: Translation) -> None:
         self._chunks = chunks

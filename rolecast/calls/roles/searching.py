@@ -1,4 +1,7 @@
-"""The passage of a call that is made within an evaluation. What cannot be cast is never sent as it is, and scored."""
+"""Decides how a request within an evaluation is made: with its role's candidate, and under the tool policies.
+
+A call that cannot be rewritten for its candidate is refused. Sent unchanged, it would score today's model instead.
+"""
 
 from __future__ import annotations
 
@@ -131,13 +134,13 @@ def _as_it_is(trial: Trial, asked: ModelRequest, origin: Origin) -> Passage:
 
 
 def _refused(trial: Trial, asked: ModelRequest, cause: str) -> Passage:
-    """After a signed request no other evaluation would get a score either, so the search stops."""
+    """Refuse the call. If the request is signed, no other evaluation could get a score either, so the search stops."""
     cause = _excuse(trial, cause, halt=asked.signed)
     return Passage(asked.request, providers.Rewritten(asked.request), refusal=refusal(cause))
 
 
 def _excuse(trial: Trial, cause: str, *, halt: bool) -> str:
-    """The evaluation gets no score. Returns the cause as it may be shown."""
+    """Leave the evaluation without a score, and warn or stop the search. Returns the cause with secrets masked."""
     cause = trial.meter.secrets.redact(cause)
     trial.skip = trial.skip or ("provider", cause)
     (trial.meter.halt if halt else trial.meter.warn)(cause)

@@ -19,9 +19,10 @@ from typing import Any, NamedTuple
 
 
 class Frame(NamedTuple):
-    """`function` is a qualified name. A LangGraph node has that alone. One that `relays` is handed a system prompt.
+    """One function on a call's stack. `function` is its qualified name; a LangGraph node has no other field.
 
-    `agent` is the name of the framework's agent that it works for, which only discovery looks for.
+    `relays` says that it takes a system prompt as a parameter, so it is likely a helper that several roles use. `agent`
+    names the framework's agent that it works for, which only discovery fills in.
     """
 
     function: str
@@ -51,7 +52,10 @@ Frames = tuple[Frame, ...]
 
 
 class Wanted(NamedTuple):
-    """The frames to keep: those of functions with one of these `names`, and those in a file that `in_file` accepts."""
+    """The frames to keep: those of functions with one of these `names`, and those in a file that `in_file` accepts.
+
+    With `agents`, each frame's `agent` is looked up too.
+    """
 
     names: frozenset[str]
     in_file: Callable[[str], bool] | None = None
@@ -138,7 +142,10 @@ def _named(function: str, file: str, module: str) -> Frame:
 
 
 def _agent_in(frame: FrameType) -> str:
-    """Frameworks agree on little, but on an object of a class `...Agent` with a name. No property of it is run."""
+    """The name of the framework's agent that a frame works for, or an empty string.
+
+    Most frameworks have a class whose name ends in `Agent`, with a name as an attribute. No property of it is run.
+    """
     code = frame.f_code
     for variable in _HOLDERS:
         if variable not in code.co_varnames and variable not in code.co_cellvars:

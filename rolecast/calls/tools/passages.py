@@ -1,7 +1,9 @@
 """Shows a run's guard each request before it is sent, and each reply before the agent sees it.
 
+A *passage* (see `calls.roles.passage`) tells a hook how to make one request.
+
 A reply is read in the agent's own format, after any translation, so it does not matter whether it came from the
-provider, the cache or a stored run. Where a call in it might have to be held, a stream is read to its end first.
+provider, the cache or a stored run. If a stream might hold a tool call that must not run, it is read to its end first.
 """
 
 from __future__ import annotations

@@ -214,7 +214,7 @@ def _kinds(message: Json) -> list[object]:
 
 
 def _loop_began_unthinking(messages: object) -> bool:
-    """Whether the request answers a tool call, in a turn of the model's that did not open with thinking."""
+    """Whether the request answers a tool call, and the assistant's turn that made it began without thinking."""
     opening = None
     for message in reversed(mappings(messages)):
         if message.get("role") == "assistant":
