@@ -12,9 +12,10 @@ from rolecast.core.errors import ConfigError
 from rolecast.core.grades import extras_of
 from rolecast.core.space import Space
 from rolecast.identity.candidates import name_candidates
+from rolecast.identity.hashing import digest
 from rolecast.identity.released import ReleasedWalk
 from rolecast.identity.versions import data_version, undated_version
-from rolecast.identity.walk import Walk, digest
+from rolecast.identity.walk import Walk
 from rolecast.problem import Problem
 from rolecast.scorers.today import scorer_of
 from rolecast.store.adoption import EarlierNames

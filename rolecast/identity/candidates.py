@@ -14,7 +14,8 @@ from urllib.parse import urlsplit
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
 from rolecast.core.secrets import Secrets, is_secret_setting
-from rolecast.identity.walk import Walk, dataclass_fields, digest
+from rolecast.identity.hashing import digest
+from rolecast.identity.walk import Walk, dataclass_fields
 
 _NAMING = ("model", "model_name", "model_id", "name")
 _DEPTH = 4

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from rolecast.identity.walk import Walk, digest
+from rolecast.identity.hashing import digest
+from rolecast.identity.walk import Walk
 
 __all__ = ["code_version", "content", "digest"]
 

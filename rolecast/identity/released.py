@@ -7,7 +7,8 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from rolecast.identity.code import without_position
-from rolecast.identity.walk import UNSTABLE, Walk, digest
+from rolecast.identity.hashing import digest
+from rolecast.identity.walk import UNSTABLE, Walk
 
 # The judge was a closure over its criteria, its model and this.
 _JUDGE_PROMPT = """\

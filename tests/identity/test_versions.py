@@ -7,7 +7,8 @@ import pytest
 import rolecast
 from rolecast.core.tools import Action
 from rolecast.engine.names import Identity
-from rolecast.identity.fingerprint import code_version, content, digest
+from rolecast.identity.fingerprint import code_version, content
+from rolecast.identity.hashing import digest
 from tests.identity import sample
 
 

@@ -34,9 +34,9 @@ _refusing_usage: set[str] = set()  # the providers that refuse to be asked for a
 class LiveCall:
     """A call in production that has ended.
 
-    `asked` is the agent's own request and `request` the one that was answered; both hold keys. `asked_model` and
-    `model` are the models that they name. `pick_failure` says why the call fell back, and `error` why the agent got no
-    whole reply; neither quotes a body. `latency_s` includes the time lost on a pick that failed.
+    `asked` is the agent's own request, and `request` the one that was answered, which names `model`. Both hold API
+    keys. `pick_failure` says why the call fell back, and `error` why the agent got no whole reply; neither quotes a
+    body. `latency_s` includes the time lost on a pick that failed.
     """
 
     role: str | None
@@ -44,7 +44,6 @@ class LiveCall:
     pick_failure: str | None
     asked: HttpRequest
     request: HttpRequest
-    asked_model: str
     model: str
     provider: str
     status: int | None
@@ -343,7 +342,6 @@ class _Attempt:
             passage.pick_failure,
             passage.asked,
             self._request,
-            passage.reading.model,
             self._pick.model if self._pick else passage.reading.model,
             endpoint.provider if endpoint else "",
             self._status,

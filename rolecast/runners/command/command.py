@@ -22,7 +22,8 @@ from rolecast.calls.gateway.upstreams import Upstreams, checked_upstreams
 from rolecast.calls.trial import current
 from rolecast.core.errors import ConfigError, RolecastError, unknown
 from rolecast.core.secrets import Secrets, names_credential
-from rolecast.identity.fingerprint import content, digest
+from rolecast.identity.fingerprint import content
+from rolecast.identity.hashing import digest
 from rolecast.runners.command.launch import Launch, launch
 from rolecast.runners.command.process import MOST_OUTPUT, Process
 
