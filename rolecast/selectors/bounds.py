@@ -13,7 +13,7 @@ from rolecast.verdict.intervals import ENOUGH_TO_SHOW_RANGE, score_range
 Range = tuple[float, float]
 
 
-class Bounds(NamedTuple):
+class LikelyMean(NamedTuple):
     """Where an arm's mean J is likely to lie."""
 
     lower: float
@@ -25,7 +25,7 @@ def likely_range(low: float, high: float, n: int) -> Range:
     return (low, high) if n >= ENOUGH_TO_SHOW_RANGE and low < high else score_range(low, high)
 
 
-def bounds(tally: Tally, scores: Range, confidence: float, *, out_of: float = math.inf) -> Bounds:
+def bounds(tally: Tally, scores: Range, confidence: float, *, out_of: float = math.inf) -> LikelyMean:
     """The mean, give or take z = `confidence` standard errors.
 
     As in Agresti and Coull (1998), z²/2 made-up scores are first added at each end of the range. With `out_of`,
@@ -38,10 +38,10 @@ def bounds(tally: Tally, scores: Range, confidence: float, *, out_of: float = ma
     centre = tally.value + unseen * to_middle * 2 * made_up / total
     squares = (n - 1) * tally.value_variance + 2 * made_up * (to_middle**2 * n / total + (high - low) ** 2 / 4)
     half = confidence * math.sqrt(unseen * squares) / total
-    return Bounds(centre - half, centre + half)
+    return LikelyMean(centre - half, centre + half)
 
 
-def surest(board: Scoreboard, limits: Mapping[int, Bounds]) -> int | None:
+def surest(board: Scoreboard, limits: Mapping[int, LikelyMean]) -> int | None:
     """The arm with the highest lower bound, and of equals the cheapest."""
     return min(limits, key=lambda arm: (-round(limits[arm].lower, 9), price(board[arm]), arm), default=None)
 

@@ -11,7 +11,7 @@ import math
 
 from rolecast.core.errors import number, whole
 from rolecast.core.messages import Action, Advice, Answer, Conclusion, Done, Wait
-from rolecast.selectors.bounds import Bounds, Range, bounds, likely_range, over_ceilings, surest, under_ceilings
+from rolecast.selectors.bounds import LikelyMean, Range, bounds, likely_range, over_ceilings, surest, under_ceilings
 from rolecast.selectors.protocol import Context
 from rolecast.selectors.pulls import ArmQueue, Pulls
 
@@ -64,7 +64,7 @@ class EpsilonLUCB:
         eligible = [arm for arm, tally in board.scored().items() if under_ceilings(tally, objective)]
         return Conclusion(surest(board, {arm: self._bounds(arm, scores) for arm in eligible}))
 
-    def _bounds(self, arm: int, scores: Range) -> Bounds:
+    def _bounds(self, arm: int, scores: Range) -> LikelyMean:
         tally = self._board[arm]
         return bounds(tally, scores, self._confidence, out_of=self._context.datapoints - len(tally.skipped))
 
