@@ -166,7 +166,7 @@ class Explainer:
         The model's estimate is never quoted, since the figures beside it would not bear it out.
         """
         if versus := self._comparison(arm):
-            return shared_scores(versus, "this", self._scale)
+            return shared_scores(versus, "this setup", self._scale)
         label = self.space.models(arm).get(role or "")
         scores, who = [(self.scores[arm][p], self.scores[self.pick][p]) for p in self._shared(arm)], "it scores"
         if role and label and self._is_thin(arm) and len(pairs := self._pairs_with(role, label)) > len(scores):
@@ -186,7 +186,7 @@ class Explainer:
         if combo is None:
             return "It has no score, and the setups that share its candidates show no clear loss."
         if versus := self._comparison(arm):
-            words = [f"It {standing(versus)}.", shared_scores(versus, "this", self._scale)]
+            words = [f"It {standing(versus)}.", shared_scores(versus, "this setup", self._scale)]
             if versus.interval[0] > 0:
                 return " ".join([*words, "The runs do not show why."])
         else:

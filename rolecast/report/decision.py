@@ -179,7 +179,7 @@ def comparisons(findings: Findings, scale: Scale) -> list[Point]:
         title, detail = f"{name.capitalize()}{also}", figures(combo, scale, best)
         if versus := next((versus for _, _, versus in own if versus), None):
             title += f"{',' if more else ''} {standing(versus)}"
-            detail += f" {shared_scores(versus, 'this', scale)}"
+            detail += f" {shared_scores(versus, 'this setup', scale)}"
         points.append(Point(title, detail, combo, versus))
     return points
 

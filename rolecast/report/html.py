@@ -97,7 +97,7 @@ def _content(
         "frontier": {ranks.get(_key(combo)) for combo in findings.pareto},
         "estimated": any(decision.is_estimated(combo) for _, combo in ranked),
         "stacked": any(len("  ".join(combo.models.values())) > _WIDEST_ROW for _, combo in ranked),
-        "ranked_metrics": metrics[:_RANKED_METRICS],
+        "ranked_metrics": [name for name in metrics if name != "score"][:_RANKED_METRICS],
         "plotted": {rank for rank, _ in plots.placed(plotted)},
         "unpriced": sum(combo.cost_usd is None for _, combo in plotted),
         "no_prices": all(combo.cost_usd is None for _, combo in plotted),

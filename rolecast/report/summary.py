@@ -21,7 +21,7 @@ _NOTICEABLE_S = 0.05  # a smaller difference in the time of a run is not mention
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """Each text is a paragraph, and may be empty.
+    """Any text may be empty.
 
     `obstacle` says what keeps the search from giving advice. `changes` are the roles that get another model, after the
     words of `before_changes`, and `kept` the roles that do not.
@@ -34,7 +34,7 @@ class Summary:
     kept: tuple[Change, ...]
     saving: str
     evidence: str
-    unchecked: str
+    unchecked: tuple[str, ...]
     spent: str
     steps: tuple[Step, ...]
 
@@ -50,7 +50,7 @@ def summarise(findings: Findings, account: Account, commands: Commands) -> Summa
         kept=tuple(change for change in roles if change.before == change.after),
         saving=" ".join(_saving(findings)),
         evidence=" ".join(_evidence(findings)),
-        unchecked=" ".join(_unchecked(findings)),
+        unchecked=tuple(_unchecked(findings)),
         spent=decision.spending(findings),
         steps=tuple(next_steps(findings, commands)),
     )
@@ -63,8 +63,13 @@ def subject_of(findings: Findings) -> Combo | None:
 
 
 def _obstacle(findings: Findings) -> Iterator[str]:
-    yield from map(str, findings.decision.ending)
-    yield from (each.problem for each in findings.decision.unmet)
+    found = findings.decision
+    yield from map(str, found.ending)
+    picked = findings.best.models if findings.best else {}
+    is_told = found.status == "open" and not found.unmet  # by the reason, under "How we know"
+    if not is_told and any(picked.get(end.role) == end.model for end in found.ending):
+        yield "The pick will stop working then, so add a candidate that will last."
+    yield from (each.problem for each in found.unmet)
     if findings.stop_reason in decision.CUT_SHORT or (findings.best is None and findings.stop_reason == "budget"):
         yield decision.stopping(findings)
 
@@ -90,21 +95,20 @@ def _saving(findings: Findings) -> Iterator[str]:
     if subject is None or subject == today:
         yield f"Nothing. Today's setup costs {_cost(findings.best)}."
         return
-    if not decision.is_advised(findings):
-        yield "Nothing yet."
+    it = "It" if decision.is_advised(findings) else "Nothing yet. That setup"
     if found.saving and found.saving_interval and found.saving_usd:
         todays_usd = found.saving_usd / found.saving
         yield (
-            f"It costs {_less(found.saving)}: {per_thousand(todays_usd - found.saving_usd)} per 1,000 runs, against "
+            f"{it} costs {_less(found.saving)}: {per_thousand(todays_usd - found.saving_usd)} per 1,000 runs, against "
             f"{per_thousand(todays_usd)} today. That is measured on {counted(found.saving_rows, 'input')}"
             f"{_range(*found.saving_interval)}."
         )
     elif today is None:
-        yield f"It costs {_cost(subject)}. To see a saving, name today's models as the baseline."
+        yield f"{it} costs {_cost(subject)}. To see a saving, name today's models as the baseline."
     elif subject.cost_usd is None or not today.cost_usd:
-        yield f"It costs {_cost(subject)}. Today's setup costs {_cost(today)}."
+        yield f"{it} costs {_cost(subject)}. Today's setup costs {_cost(today)}."
     else:
-        yield f"It costs {_less(1 - subject.cost_usd / today.cost_usd)}: {_cost(subject)}."
+        yield f"{it} costs {_less(1 - subject.cost_usd / today.cost_usd)}: {_cost(subject)}."
         yield f"Today's setup costs {per_thousand(today.cost_usd)}, on {today.n:,}."
     if today and abs(subject.latency_s - today.latency_s) > _NOTICEABLE_S:
         yield f"A run takes {duration(subject.latency_s)} (today: {duration(today.latency_s)})."
@@ -138,7 +142,9 @@ def _evidence(findings: Findings) -> Iterator[str]:
     if findings.best is None:
         return
     if subject is None:
-        yield f"{counted(len(findings.combos), 'setup')} ran, on up to {max(c.n for c in findings.combos):,} inputs."
+        others = len(findings.combos) - 1
+        tried = f"The search also tried {counted(others, 'other setup')}." if others else "No other setup was tried."
+        yield f"Today's setup ran on {counted(findings.best.n, 'input')}. {tried}"
     elif found.passed is not None:
         yield _passes(found)
     else:
@@ -146,10 +152,10 @@ def _evidence(findings: Findings) -> Iterator[str]:
     if subject and subject.failures:
         yield f"It crashed or timed out on {subject.failures:,} of its {counted(subject.n, 'input')}."
     if found.status == "open":
-        if not found.unmet:
-            yield found.reason.removeprefix(" ".join(map(str, found.ending))).strip()
         if subject:
             yield f'Not yet shown: "{found.claim}"'
+        if not found.unmet:
+            yield found.reason.removeprefix(" ".join(map(str, found.ending))).strip()
         return
     yield found.claim.removesuffix(" ".join(found.limits)).rstrip()
     yield f"We are {decision.confidence(found)} sure of that."
@@ -170,13 +176,14 @@ def _passes(found: Decision) -> str:
 def _scores(findings: Findings, subject: Combo) -> Iterator[str]:
     """Plain means, each with the inputs that it is from."""
     scale = Scale(findings.combos)
-    mean = subject.score if subject.observed is None else subject.observed
-    yield f"Its average score was {scale.score(mean)} on {counted(subject.n, 'input')}."
-    if subject != findings.best:
-        return
     is_rival = findings.baseline is not None and findings.baseline.other != subject
     name, versus = ("today's setup", findings.baseline) if is_rival else ("the runner-up", findings.runner_up)
-    if versus and (is_rival or not findings.goal.startswith("above")):
+    if subject != findings.best or (findings.goal.startswith("above") and not is_rival):
+        versus = None
+    if versus is None or versus.n < subject.n:
+        mean = subject.score if subject.observed is None else subject.observed
+        yield f"Its average score was {scale.score(mean)} on {counted(subject.n, 'input')}."
+    if versus:
         yield decision.shared_scores(versus, name, scale)
 
 

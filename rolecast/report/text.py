@@ -14,7 +14,7 @@ from rolecast.report import decision
 from rolecast.report.details import print_details, print_traceback
 from rolecast.report.next_steps import Commands
 from rolecast.report.notation import abridged, counted
-from rolecast.report.summary import Summary, summarise
+from rolecast.report.summary import Summary, subject_of, summarise
 from rolecast.report.terminal import Terminal
 
 _INDENT = 13  # the longest heading, and a space
@@ -47,7 +47,7 @@ def print_summary(
     _changes(page, summary)
     _answer(page, "You save", summary.saving)
     _answer(page, "How we know", summary.evidence)
-    _answer(page, "Not checked", summary.unchecked)
+    _answer(page, "Not checked", " ".join(summary.unchecked))
     _notices(page, findings, details)
     _answer(page, "Spent", summary.spent)
     for place, step in enumerate(summary.steps):
@@ -94,7 +94,9 @@ def _notices(page: Terminal, findings: Findings, details: bool) -> None:
     if findings.best and findings.errors and not details:
         failure = decision.commonest(findings)[0]
         message = abridged(failure.error.partition("\n")[0], _LONGEST_ERROR)
-        _answer(page, "Errors", f"{decision.failing(failure)}: {message}", "red")
+        subject = subject_of(findings) or findings.best
+        whose = "" if subject.failures or subject.ungraded else "Only in other setups. "
+        _answer(page, "Errors", f"{whose}{decision.failing(failure)}: {message}", "red")
 
 
 def _samples(page: Terminal, samples: Sequence[Transcript], labelled: bool) -> None:

@@ -49,7 +49,7 @@ def test_estimates_ceilings_metrics_roles_and_slices_are_shown_and_named(view):
     page = view(rich(), account=Account(changes), curves=[Curve("routed", [(0.001, 0.5), (0.004, 0.8)])])
     for width in at_each_width(page):
         lead = said(page, "#decision")
-        assert "Its average score was 0.700 on 40 inputs" in lead and "0.680" not in lead
+        assert "On the 40 inputs that both ran, the pick scored 0.700" in lead and "0.680" not in lead
         assert "Average score Inputs Estimate" in said(page, "#ranking") and "0.680" in said(page, "#rank-1")
         assert "cost_usd <= 0.005, latency_s <= 2, tone >= 0.8" in said(page, "#bounds")
         assert "sim-mini → sim-nano bot.py:3 For this model, rolecast dropped top_p" in lead

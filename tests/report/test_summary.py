@@ -91,7 +91,7 @@ KINDS = {
         proven(status="open", forced=True, ending=END, reason=f"{END[0]} 200 inputs did not prove it.", **DEARER),
         "Open: today's setup cannot be kept",
         "The closest replacement so far is: agent old -> new",
-        "today's setup on 199. 200 inputs did not prove it.",
+        "today's setup does.\" 200 inputs did not prove it.",
     ),
     "best": (
         scored(("new", GOOD, 0.02), ("old", POOR, 0.01), baseline=1, errors=(CRASH,)),
@@ -99,7 +99,7 @@ KINDS = {
         "It costs 100% more",
         "On the 40 inputs that both ran, the pick scored 0.900 and today's setup 0.250.",
         "not a proof",
-        "Errors The agent raised this 4 times, first on input 3: KeyError: 'x'",
+        "Errors Only in other setups. The agent raised this 4 times, first on input 3: KeyError: 'x'",
         "--store live.db --max-cost-ratio 2.5",
     ),
 }

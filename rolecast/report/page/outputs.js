@@ -104,6 +104,7 @@ function setUpOutputs({ scores, questions, runs, calls, texts, reasons }) {
       const [a, b] = [side("A", ranks[0], point), side("B", ranks[1], point)];
       return { point, input, expected, a, b: filter === "beaten" ? rival(a, b, point) : b };
     }).filter((pair) => (pair.a.run || pair.b.run) && filters[filter](pair) && (!words || mentions(pair)));
+    matching.sort((x, y) => !(x.a.run && x.b.run) - !(y.a.run && y.b.run)); // those that have both outputs come first
     byId("a-models").textContent = modelsOf(ranks[0]);
     byId("b-models").textContent = modelsOf(ranks[1]);
     byId("tally").textContent = `${tally(...ranks)} Matching in this report: ${counted(matching.length, "input")}.`;
