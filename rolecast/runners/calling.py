@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _UNWINDING_S = 1.0  # for an agent whose run is over to clean up
 _SETTLING_S = 60.0  # for its other calls to end, which they never do if the agent has stopped their event loop
-_SHORTEST_WAIT_S = 0.005  # while the trial's clock stands still, the timer would otherwise spin
+_SHORTEST_WAIT_S = 0.005  # the trial's clock stops while a call waits, and the timer must not spin meanwhile
 
 
 def is_async(function: Any) -> bool:
@@ -62,9 +62,7 @@ async def _run_guarded(
     guard.on_end = ending.begin
     try:
         with ending:
-            result = await call(
-                partial(_hooked, agent) if threads and guard.holds else agent, trial, threads, timeout_s
-            )
+            result = await call(partial(_hooked, agent) if threads else agent, trial, threads, timeout_s)
         if guard.over is None:
             return result
     except BaseException as error:
@@ -132,7 +130,11 @@ async def in_own_task(function: Callable[[], Awaitable[T]]) -> T:
 
 
 def _hooked(agent: Callable[[], Any]) -> Any:
-    """Keep the hooks in place for an agent that may still be retrying on its thread after the Engine has closed."""
+    """Keep the hooks in place for as long as a sync agent runs.
+
+    Its thread cannot be stopped after a timeout or a held call, and may go on after the Engine has closed. Without the
+    hooks, its tools would then run whatever their policies.
+    """
     with hooks.installed():
         return agent()
 
@@ -142,7 +144,7 @@ async def _timed(function: Callable[[], Any], trial: Trial, threads: Threads | N
     if inspect.isawaitable(result):  # also from a lambda around a coroutine function
         result = await result
         latency_s = trial.latency_s()
-        if cancelling():  # one that the function asked for and never met would strike the executor's task group
+        if cancelling():  # the function cancelled its own task; take that here, or it would hit the executor
             await anyio.lowlevel.checkpoint()
     return result, latency_s
 
