@@ -79,9 +79,10 @@ async def test_only_the_role_whose_model_ends_must_move():
 
 
 async def test_every_ending_role_moves_in_a_space_too_large_to_try_whole():
-    roles = {name: ["old", "old-mini", "poor", "new", "huge"] for name in "abcd"}
-    results = await moving(problem(**roles))
-    assert results.decision.status == "proven" and set(results.best.models.values()) <= {"new", "huge"}
+    ran = []
+    results = await moving(problem(ran=ran, **{name: ["old", "cheap", "new", "huge"] for name in "abcde"}))
+    assert results.decision.status == "proven" and "old" not in results.best.models.values()
+    assert {list(chosen.values()).count("old") for chosen in ran} == {0, 5}
 
 
 async def test_a_replacement_that_falls_short_is_not_proven_and_staying_is_not_advised(capsys):
