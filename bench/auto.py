@@ -1,4 +1,4 @@
-"""The figures of docs/auto.md. Every seed shuffles a recorded table's names and order afresh.
+"""The figures of `auto` in docs/figures.md. Every seed shuffles a recorded table's names and order afresh.
 
 python -m bench.auto {regret,fooling,calibration,settling,stopping,large,warm} [--seeds N] [--tables NAME ...]
 """
