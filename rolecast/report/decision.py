@@ -138,7 +138,8 @@ def figures(combo: Combo, scale: Scale, pick: Combo | None = None) -> str:
     takes = _relative(combo.cost_usd, pick.cost_usd) if pick else f" and {duration(combo.latency_s)} a run"
     crashes = f" It crashed on {combo.failures:,} of them." if combo.failures else ""
     breaks = f" It breaks {', '.join(combo.unmet)}." if pick and combo.unmet else ""
-    score = f"Average score {scale.score(mean)} on its {counted(combo.n, 'input')}"
+    spread = "" if pick or is_estimated(combo) else f" (95% range {scale.interval(combo.interval)})"
+    score = f"Average score {scale.score(mean)}{spread} on its {counted(combo.n, 'input')}"
     return f"{score}, at {_price(combo)}{takes}.{crashes}{breaks}"
 
 
@@ -213,6 +214,8 @@ def work(findings: Findings) -> str:
 
 def stopping(findings: Findings) -> str:
     """Why the search ended."""
+    if findings.stop_reason == "stopped" and findings.stop_detail:  # that says it all
+        return findings.stop_detail
     return f"{_STOPS[findings.stop_reason]} {findings.stop_detail}".strip()
 
 

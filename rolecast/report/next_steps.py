@@ -49,12 +49,13 @@ def next_steps(findings: Findings, commands: Commands) -> list[Step]:
     if decision.is_advised(findings):
         return [] if decision.keeps_baseline(findings) or not commands.kept else _deploying(findings, commands)
     steps = [Step(remedy) for remedy in dict.fromkeys(each.remedy for each in found.unmet)]
-    if found.unmet and found.more_rows is None:
+    is_unfinished = findings.stop_reason in (*decision.CUT_SHORT, "budget")
+    if found.unmet and found.more_rows is None and not is_unfinished:
         return steps
     if found.status == "open":
         return [*steps, _settling(findings, commands)]
-    if findings.stop_reason in (*decision.CUT_SHORT, "budget") and findings.stop_reason != "failing":
-        return [_settling(findings, commands)]
+    if is_unfinished and findings.stop_reason != "failing":
+        return [*steps, _settling(findings, commands)]
     if not any(combo.failures < combo.n for combo in findings.combos):
         return [_again("Fix the error, then run the search again", findings, commands, retry=bool(findings.combos))]
     if (findings.bounds or findings.goal.startswith("above")) and len({c.observed for c in findings.combos}) > 1:
@@ -101,7 +102,8 @@ def _settling(findings: Findings, commands: Commands) -> Step:
         if findings.stop_reason == "budget":
             return _again("The budget ran out. Run the search again to carry on", findings, commands, more_money=True)
         if findings.stop_reason in decision.CUT_SHORT:
-            first = "Fix what stopped the search, then run it" if findings.stop_detail else "Run it"
+            was_interrupted = findings.stop_reason in ("stopped", "unfinished")
+            first = "Run it" if was_interrupted else "Fix what stopped the search, then run it"
             return _again(f"{first} again to carry on", findings, commands)
         goal = "a goal that allows more failures" if findings.goal.startswith("match") else "another goal"
         return Step(f"More inputs are not expected to settle it. Try other candidates, or {goal}.")

@@ -95,20 +95,20 @@ def _saving(findings: Findings) -> Iterator[str]:
     if subject is None or subject == today:
         yield f"Nothing. Today's setup costs {_cost(findings.best)}."
         return
-    it = "It" if decision.is_advised(findings) else "Nothing yet. That setup"
+    it_costs = "It costs" if decision.is_advised(findings) else "Nothing yet. That setup would cost"
     if found.saving and found.saving_interval and found.saving_usd:
         todays_usd = found.saving_usd / found.saving
         yield (
-            f"{it} costs {_less(found.saving)}: {per_thousand(todays_usd - found.saving_usd)} per 1,000 runs, against "
+            f"{it_costs} {_less(found.saving)}: {per_thousand(todays_usd - found.saving_usd)} per 1,000 runs, against "
             f"{per_thousand(todays_usd)} today. That is measured on {counted(found.saving_rows, 'input')}"
             f"{_range(*found.saving_interval)}."
         )
     elif today is None:
-        yield f"{it} costs {_cost(subject)}. To see a saving, name today's models as the baseline."
+        yield f"{it_costs} {_cost(subject)}. To see a saving, name today's models as the baseline."
     elif subject.cost_usd is None or not today.cost_usd:
-        yield f"{it} costs {_cost(subject)}. Today's setup costs {_cost(today)}."
+        yield f"{it_costs} {_cost(subject)}. Today's setup costs {_cost(today)}."
     else:
-        yield f"{it} costs {_less(1 - subject.cost_usd / today.cost_usd)}: {_cost(subject)}."
+        yield f"{it_costs} {_less(1 - subject.cost_usd / today.cost_usd)}: {_cost(subject)}."
         yield f"Today's setup costs {per_thousand(today.cost_usd)}, on {today.n:,}."
     if today and abs(subject.latency_s - today.latency_s) > _NOTICEABLE_S:
         yield f"A run takes {duration(subject.latency_s)} (today: {duration(today.latency_s)})."
@@ -199,7 +199,7 @@ def _unchecked(findings: Findings) -> Iterator[str]:
         yield "Whether today's outputs are right."
     if found.judged:
         yield "Faults that the judge (the model that graded the outputs) cannot see."
-    yield from (limit for limit in found.limits if not (found.judged and "judge" in limit))
+    yield from (limit for limit in found.limits if not limit.endswith("the judge can tell."))  # that is said above
     if found.kept_roles:
         yield f"Other models for {', '.join(found.kept_roles)}, which few inputs reach."
     if found.status == "likely":

@@ -93,7 +93,7 @@ def test_yaml_keeps_the_figures_in_comments(tmp_path):
     *comments, line = (tmp_path / "m.yaml").read_text().splitlines()
     assert line == "agent: gpt-x"
     assert comments[0].startswith("# Likely: ")
-    assert comments[2].startswith("# Ship this. Observed mean score 0.900 (95% interval 0.764 to 0.966) on 40 data")
+    assert comments[3].startswith("# This is the pick. Average score 0.900 (95% range 0.764 to 0.966) on its 40 inputs")
 
 
 def test_yaml_refuses_a_missing_pick_and_an_unknown_format(tmp_path):
