@@ -87,8 +87,8 @@ async def discover(
     if missing := [guard.missing for guard in runs.guards if guard.missing]:
         lacking = [name for error in missing for name in error.tools]
         hosted = [name for error in missing for name in error.hosted]
-        misspelt = {tool: written for error in missing for tool, written in error.misspelt.items()}
-        unchosen = MissingPolicy(lacking, offered, hosted, misspelt)
+        doubts = {tool: doubt for error in missing for tool, doubt in error.doubts.items()}
+        unchosen = MissingPolicy(lacking, offered, hosted, doubts)
         unchosen.spent_usd = meter.budget.spent_usd
         raise unchosen
     cause = shared.secrets.redact(next(iter(runs.causes), ""))[:_LONGEST_CAUSE]

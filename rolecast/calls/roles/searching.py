@@ -44,7 +44,9 @@ def passage(trial: Trial, request: HttpRequest, program: Mapping[str, str] | Non
     # A prompt that is stored with the provider may bring tools that the request does not list.
     if not asked.wants_text or not ((offered := asked.offered) or guard.has_policies or asked.stateful):
         return _cast(trial, casting, asked, program)
-    guard.offer([tool.name for tool in offered], [tool.name for tool in offered if tool.hosted or asked.background])
+    hosted = [tool for tool in offered if tool.hosted or asked.background]
+    servers = [tool.name for tool in hosted if tool.kind == "mcp"]
+    guard.offer([tool.name for tool in offered], [tool.name for tool in hosted], servers)
     if guard.over is not None:
         return passages.EndedPassage(guard, request)
     return passages.Guarded(trial, asked, offered, _cast(trial, casting, asked, program))

@@ -17,13 +17,22 @@ from rolecast.core.errors import ConfigError
 from rolecast.core.secrets import redacted
 from rolecast.core.tools import CHOICES, Action, Policy, Tools
 
+_MISSPELT = (
+    "The name {written!r} is held, but the tool on offer is named {tool!r}. Correct the name or, if they are "
+    "different tools, give {tool!r} a policy under its own name."
+)
+_BEHIND_SERVER = (
+    "The name {written!r} is held, but if it is one of the tools of the MCP server {tool!r}, the provider would run "
+    "it. If that server is safe to use, give {tool!r} a policy under its own name."
+)
+
 
 class MissingPolicy(ConfigError):
     """The agent has tools for which the user must choose a policy.
 
     `tools` are their names, and `offered` those of all the tools that were seen. `hosted` are the ones among `tools`
     whose calls rolecast cannot see in time, so that `hold` is not a choice for them.
-    `misspelt` has, for those whose names are nearly that of a held tool, the name that is held.
+    `doubts` explains, for those that a pattern would let run, why the user may have meant to hold them.
     `spent_usd` is what discovery had paid by then.
     """
 
@@ -34,13 +43,13 @@ class MissingPolicy(ConfigError):
         tools: Iterable[str],
         offered: Iterable[str] = (),
         hosted: Iterable[str] = (),
-        misspelt: Mapping[str, str] | None = None,
+        doubts: Mapping[str, str] | None = None,
     ) -> None:
         self.tools = tuple(dict.fromkeys(tools))
         self.offered = tuple(dict.fromkeys([*offered, *self.tools]))
         self.hosted = tuple(dict.fromkeys(hosted))
-        self.misspelt = dict(misspelt or {})
-        super().__init__(self.tools, self.offered, self.hosted, self.misspelt)
+        self.doubts = dict(doubts or {})
+        super().__init__(self.tools, self.offered, self.hosted, self.doubts)
 
     def __str__(self) -> str:
         example = {name: "read" if name in self.hosted else "hold" for name in self.tools[:2]}
@@ -50,11 +59,7 @@ class MissingPolicy(ConfigError):
             f"Pass tools={example!r}, write the same under [tools] in search.toml, or give init --tool NAME=POLICY.",
             "A * in a name stands for any text, and tools='run' lets every tool run for real.",
         ]
-        sentences += [
-            f"The name {written!r} is held, but the tool on offer is named {tool!r}. Correct the name or, if they "
-            f"are different tools, give {tool!r} a policy under its own name."
-            for tool, written in self.misspelt.items()
-        ]
+        sentences += self.doubts.values()
         if self.hosted:
             sentences.append(
                 f"rolecast cannot hold {_listed(self.hosted)}: the provider runs the tool itself, or answers the "
@@ -115,17 +120,20 @@ class Guard:
         """Whether the user wrote this very name, and not only a pattern that fits it."""
         return any(name == written for written, _ in self.tools.policies)
 
-    def offer(self, names: Sequence[str], hosted: Sequence[str]) -> None:
-        """Check the tools that a request offers. The `hosted` ones cannot be held."""
-        self.offered.update(dict.fromkeys(names))
-        unholdable = [name for name in hosted if self.policy(name) not in ("read", "run")]
-        misspelt = _misspelt(self.tools, tuple(self.offered)) if self.holds else {}
-        if lacking := [name for name in names if name in unholdable or name in misspelt or self.policy(name) is None]:
-            self.lack(lacking, unholdable, misspelt)
+    def offer(self, names: Sequence[str], hosted: Sequence[str], servers: Sequence[str] = ()) -> None:
+        """Check the tools that a request offers. The `hosted` ones cannot be held.
 
-    def lack(self, names: Sequence[str], hosted: Sequence[str] = (), misspelt: Mapping[str, str] | None = None) -> None:
+        `servers` are the MCP servers among those, whose own tools the request does not list.
+        """
+        self.offered.update(dict.fromkeys(names))
+        doubts = _doubts(self.tools, tuple(self.offered), tuple(servers)) if self.holds else {}
+        unholdable = [name for name in hosted if name in doubts or self.policy(name) not in ("read", "run")]
+        if lacking := [name for name in names if name in unholdable or name in doubts or self.policy(name) is None]:
+            self.lack(lacking, unholdable, doubts)
+
+    def lack(self, names: Sequence[str], hosted: Sequence[str] = (), doubts: Mapping[str, str] | None = None) -> None:
         """End the run, and the search, because these tools have no policy that can be followed."""
-        self.missing = self.missing or MissingPolicy(names, list(self.offered), hosted, misspelt)
+        self.missing = self.missing or MissingPolicy(names, list(self.offered), hosted, doubts)
         self._end()
 
     def step(self, uses: Sequence[Use], role: str | None = None) -> None:
@@ -196,12 +204,21 @@ def whereabouts() -> object:
 
 
 @functools.lru_cache(maxsize=64)
-def _misspelt(tools: Tools, offered: tuple[str, ...]) -> dict[str, str]:
-    """For each tool that is neither held nor named, a held name that fits no tool on offer and may mean this one."""
+def _doubts(tools: Tools, offered: tuple[str, ...], servers: tuple[str, ...]) -> dict[str, str]:
+    """The tools that a held name may mean though it fits none on offer, each with what to tell the user.
+
+    A tool that is held, or that has a policy under its own name, is not in doubt.
+    """
     chosen = tools.to_dict()
-    unused = [name for name, policy in chosen.items() if policy == "hold" and "*" not in name and name not in offered]
+    held = [name for name, policy in chosen.items() if policy == "hold" and " " not in name]  # not HTTP requests
+    unused = [name for name in held if not any(map(Tools(((name, "hold"),)).policy, offered))]
     loose = [tool for tool in offered if tool not in chosen and tools.policy(tool) != "hold"]
-    return {tool: written for tool in loose for written in unused if may_mean(written, tool)}
+    return {
+        tool: (_BEHIND_SERVER if tool in servers else _MISSPELT).format(written=written, tool=tool)
+        for tool in loose
+        for written in unused
+        if tool in servers or ("*" not in written and may_mean(written, tool))
+    }
 
 
 def _masked(value: Any, redact: Callable[[str], str]) -> Any:

@@ -179,6 +179,8 @@ class Guarded(EndedPassage):
         for call in reader.calls:
             if (policy := self._policy(call.name)) is None:
                 guard.lack([call.name])
+            elif call.member and guard.names(call.member) and guard.policy(call.member) == "hold":
+                uses.append(Use(call.name, _arguments(call), "hold"))  # one tool of a set is held by its own name
             else:
                 uses.append(Use(call.name, _arguments(call), policy))
         return uses

@@ -1,5 +1,6 @@
 """A `hold` that is written slightly wrong must not leave its tool to a pattern that lets it run."""
 
+import httpx
 import pytest
 
 from rolecast.calls.tools import writes
@@ -7,7 +8,8 @@ from rolecast.calls.tools.guard import Guard, MissingPolicy
 from rolecast.core.tools import Tools
 from rolecast.providers import HttpRequest
 from tests.calls.tools.sdk_agents import chat
-from tests.shop import problem, search
+from tests.calls.tools.test_guard import client, discover
+from tests.shop import TODAY, problem, search
 
 
 async def test_a_misspelt_hold_stops_the_search_before_any_call(shop):
@@ -75,3 +77,32 @@ def test_a_held_write_is_held_however_its_address_is_written(written):
 def test_a_write_is_named_without_the_credential_in_its_path_and_that_name_holds_it(url, named):
     guard = Guard(Tools.parse({f"POST {named}": "hold", "*": "read"}))
     assert writes.policy_of(guard, HttpRequest("POST", f"https://{url}", {}, b"")) == (f"POST {named}", "hold")
+
+
+async def test_a_held_name_that_may_be_a_remote_servers_tool_needs_a_policy_for_that_server(shop):
+    server = {"type": "mcp", "server_label": "till", "server_url": "https://till.example", "require_approval": "never"}
+
+    def agent(prompt):
+        client.post(f"{shop.url}/v1/responses", json={"model": TODAY, "input": prompt, "tools": [server]})
+        return "Done."
+
+    with pytest.raises(MissingPolicy, match="if it is one of the tools of the MCP server 'till'") as raised:
+        await discover(agent, tools={"refund": "hold", "*": "read"})
+    assert (raised.value.hosted, shop.requests) == (("till",), [])
+    await discover(agent, tools={"refund": "hold", "till": "read"})
+    assert shop.requests
+
+
+async def test_one_tool_of_a_set_is_held_by_its_own_name():
+    call = {"type": "tool_use", "id": "1", "toolset_name": "browser", "name": "submit", "input": {"form": 2}}
+    reply = {"content": [call], "stop_reason": "tool_use", "usage": {"input_tokens": 1, "output_tokens": 1}}
+    body = {"model": TODAY, "max_tokens": 9, "tools": [{"type": "browser_toolset_20260101"}]}
+
+    def agent(prompt):
+        with httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json=reply))) as own:
+            own.post("http://127.0.0.1/v1/messages", json=body | {"messages": [{"role": "user", "content": prompt}]})
+        return "Submitted."
+
+    found = await discover(agent, tools={"submit": "hold", "browser": "run"})
+    assert found.outputs == [None] * 3
+    assert [(action.arguments, action.held) for action in found.actions[0]] == [({"submit": {"form": 2}}, True)]
