@@ -183,7 +183,11 @@ class Executor:
 
     def _hand_in(self, ended: Ended) -> None:
         """Send outcomes on in batches. The selector may be waiting for them, so no more wait than still run."""
-        if ended.last:
+        # A run that would cost money to make again keeps its slot until its commit, to bound what a crash can lose.
+        calls = ended.outcome.calls
+        replayable = not calls or (self._meter.ledger.caching and all(call.provider != "charge" for call in calls))
+        if ended.last and replayable:
+            ended.freed = True
             self._channels.scheduler.send(_FREED)
         self._ended.append(ended)
         if len(self._ended) >= len(self._scopes):

@@ -94,6 +94,7 @@ class Ended:
     cell: Cell
     outcome: Outcome
     last: bool = True
+    freed: bool = False  # a `Freed` was sent for it
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,7 +53,7 @@ class Scheduler:
     """Arms take turns. One that needs a slow route goes last, and leaves a tenth of the slots to others.
 
     An evaluation that stands still for a provider lends its slot, but only to work that does not need that provider.
-    One that has ended frees its slot before its outcome is committed, for up to half of the slots.
+    One that has ended may free its slot before its outcome is committed, for up to half of the slots.
     """
 
     def __init__(self, channels: Channels, slots: Slots, widths: Widths, space: Space, budget: Budget) -> None:
@@ -86,7 +86,8 @@ class Scheduler:
                             self._leave_out([arm])
                         case Freed():
                             self._uncommitted += 1
-                        case Ended(cell, outcome):
+                        case Ended(cell, outcome, freed=freed):
+                            self._uncommitted -= freed
                             self._release(cell.arm, outcome)
                         case Survey():
                             self._heed(message)
@@ -212,7 +213,6 @@ class Scheduler:
 
     def _release(self, arm: int, outcome: Outcome) -> None:
         self._started -= 1
-        self._uncommitted -= 1
         self._running[arm] -= 1
         if not self._running[arm]:
             del self._running[arm]
