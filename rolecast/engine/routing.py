@@ -123,5 +123,5 @@ def _write_html(results: Results, routed: Line, blind: Line, router: Router, pat
     preface = [*summary(router, results), "The pick below is the best fixed combination at any cost, for comparison."]
     accounts = results._accounts()
     write_html(
-        results, results._evidence, path, accounts.account(), accounts.explain, curves if routed else (), preface
+        results, accounts.evidence, path, accounts.account(), accounts.explain, curves if routed else (), preface
     )
