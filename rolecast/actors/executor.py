@@ -20,11 +20,11 @@ from rolecast.actors.messages import (
     Cancel,
     Channels,
     Drain,
-    Dropped,
     Ended,
     Freed,
     Job,
     Notice,
+    PartDropped,
     Stuck,
 )
 from rolecast.actors.remarks import remarks
@@ -258,7 +258,7 @@ class Executor:
             return bool(await asyncio.shield(verdict))
 
     def _drop(self, part: Part, warning: str) -> None:
-        self._channels.scheduler.send(Dropped(part))
+        self._channels.scheduler.send(PartDropped(part))
         self._meter.warn(warning)
 
     async def _evaluate(self, cell: Cell) -> Outcome:

@@ -121,7 +121,7 @@ class Survey:
 
 
 @dataclass(frozen=True, slots=True)
-class Dropped:
+class PartDropped:
     """The combinations that have this part cannot work, and start no more in this run."""
 
     part: Part
@@ -197,7 +197,7 @@ class Channel(Generic[T]):
         return batch
 
 
-ToScheduler = Request | Withdraw | WithdrawAll | Freed | Ended | Survey | Dropped | Drain | End | Wake
+ToScheduler = Request | Withdraw | WithdrawAll | Freed | Ended | Survey | PartDropped | Drain | End | Wake
 
 
 @dataclass(frozen=True, slots=True)

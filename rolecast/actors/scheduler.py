@@ -16,12 +16,12 @@ from rolecast.actors.messages import (
     Answers,
     Channels,
     Drain,
-    Dropped,
     End,
     Ended,
     Freed,
     Held,
     Job,
+    PartDropped,
     Survey,
     Wake,
     WithdrawAll,
@@ -91,7 +91,7 @@ class Scheduler:
                             self._release(cell.arm, outcome)
                         case Survey():
                             self._heed(message)
-                        case Dropped(part):
+                        case PartDropped(part):
                             self._availability.drop(part)
                             self._leave_out(self._backlog.arms())
                         case Withdraw(arms):
