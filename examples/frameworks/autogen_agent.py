@@ -9,10 +9,18 @@ from autogen_agentchat.teams import RoundRobinGroupChat
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
 MODEL = "gpt-5.4"
+# AutoGen must be told what a model can do, unless it is in AutoGen's own table.
+MODEL_INFO = {
+    "family": "gpt-5",
+    "vision": True,
+    "function_calling": True,
+    "json_output": True,
+    "structured_output": True,
+}
 
 
 async def async_agent(question):
-    client = OpenAIChatCompletionClient(model=MODEL)
+    client = OpenAIChatCompletionClient(model=MODEL, model_info=MODEL_INFO)
     try:
         researcher = AssistantAgent(
             "researcher",
