@@ -1,6 +1,6 @@
 """The executor actor: owns the evaluations in flight and the meter of their calls.
 
-It runs each job and hands its outcome to metrics. It may not know what comes next, or why a search ends.
+It runs each job and hands its outcome to the metrics actor. It does not know what comes next, or why a search ends.
 """
 
 from __future__ import annotations
@@ -62,8 +62,9 @@ _OVER = (
 class Proving:
     """What the executor must know in a search for a proof. `keys` name the datapoints.
 
-    `width` is how many controls may run at once. The scorer is `judged`, `reads_calls` or needs its controls in a
-    `shape`. If today's outputs come from a log, `logged` is the baseline.
+    A *control* is an output that is known to be bad, graded to test the scorer; `width` of them may run at once.
+    `judged` says that the scorer asks an LLM, and `reads_calls` that it takes `calls`. `shape` makes a control for a
+    scorer that needs a special form. If today's outputs come from a log, `logged` is the baseline's arm.
     """
 
     keys: Sequence[str]
@@ -76,10 +77,11 @@ class Proving:
 
 @dataclass(frozen=True, slots=True)
 class Material:
-    """What cells stand for. `ungraded` are the cells whose stored outcome `recall` fetches, to be graded again.
+    """What the executor needs to turn a cell (an arm, a datapoint and a repeat) into an evaluation.
 
-    A job makes `repeats` runs, but for those that are `done`. With a `referee` there are no labels, and that arm's
-    outputs are the expected answers. `stored_calls` fetches those of an arm's stored runs that worked.
+    `ungraded` has the store's row for each cell whose output only needs grading, and `recall` fetches such a row. A job
+    makes `repeats` runs, less those that are `done`. If there are no labels, the outputs of the arm `referee` are the
+    expected answers. `stored_calls` fetches the calls of an arm's stored runs that worked.
     """
 
     space: Space
@@ -182,7 +184,11 @@ class Executor:
                 return
 
     def _hand_in(self, ended: Ended) -> None:
-        """Send outcomes on in batches. The selector may be waiting for them, so no more wait than still run."""
+        """Pass an outcome on, in a batch with others.
+
+        The selector may be waiting for it, so the batch is sent once it holds as many outcomes as there are runs in
+        flight.
+        """
         # A run that would cost money to make again keeps its slot until its commit, to bound what a crash can lose.
         calls = ended.outcome.calls
         replayable = not calls or (self._meter.ledger.caching and all(call.provider != "charge" for call in calls))
@@ -217,7 +223,11 @@ class Executor:
         return Outcome("stopped")
 
     async def _judged(self, cell: Cell, outcome: Outcome) -> Outcome:
-        """The outcome as it is to be stored. After a rejected request, that waits for other inputs to show why."""
+        """The outcome as it is to be stored.
+
+        If a provider rejected one of its requests, this waits for other inputs to show whether the input or the
+        candidate is at fault.
+        """
         roster = self._roster
         for remark in remarks(outcome.calls, partial(self._material.space.models, cell.arm)):
             self._meter.warn(remark)
