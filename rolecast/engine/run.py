@@ -325,7 +325,7 @@ class Run:
         staleness = Staleness()
         if plan.problem.version is None and (history.runs or history.ungraded):
             sample = await self._threads.run(sample_stored, self._reader, self._material(history))
-            with self._checking:
+            with self._checking, hooks.watching(self._meter):
                 staleness = await check_stored(evaluation, sample)
         if staleness.stale:
             await self._writer.retire()

@@ -11,7 +11,7 @@ from rolecast.core.errors import ConfigError
 from rolecast.core.messages import Action, Answer, Conclusion, Controlled, Done, Evaluate, Reward, Skipped, Wait
 from rolecast.core.objective import NO_BASELINE
 from rolecast.core.stakes import Stakes
-from rolecast.identity.fingerprint import digest
+from rolecast.identity.hashing import digest
 from rolecast.selectors.blas import one_blas_thread
 from rolecast.selectors.proof.controls import ControlStage, case_of
 from rolecast.selectors.proof.method import BLANKET_SHARE, Stage

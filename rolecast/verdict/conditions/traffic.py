@@ -23,7 +23,7 @@ def check(case: Case, arm: int) -> Iterator[Gap]:
         points = case.points
         how = "with each input counted as often as it comes" if points.distinct < len(points.keys) else "as it now is"
         problem = f"{case.name(arm)} is not proven on the whole file, {how}."
-        if test.prospect.mean <= 0:
+        if test.prospect.mean < 0:
             remedy = "It does worse on the inputs that come most often or were added last. Try another candidate."
         else:
             remedy = "Run the search again with a higher budget, or add inputs."
