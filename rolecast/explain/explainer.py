@@ -170,7 +170,7 @@ class Explainer:
         label = self.space.models(arm).get(role or "")
         scores, who = [(self.scores[arm][p], self.scores[self.pick][p]) for p in self._shared(arm)], "it scores"
         if role and label and self._is_thin(arm) and len(pairs := self._pairs_with(role, label)) > len(scores):
-            scores, who = [(pair.other.score, pair.pick.score) for pair in pairs], f"setups with {label} score"
+            scores, who = [(pair.other.score, pair.pick.score) for pair in pairs], f"setups with {role}={label} score"
         theirs, ours = (fmean(each) for each in zip(*scores or [(0.0, 0.0)], strict=True))
         if theirs >= ours:
             return "It ran on too few inputs to show that itself. The loss shows in setups that share its candidates."

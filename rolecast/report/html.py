@@ -27,7 +27,7 @@ _MOST_NOTICES = 20
 _MOST_TAGS = 10
 _MOST_METRICS = 20
 _RANKED_METRICS = 3
-_WIDEST_ROW = 60  # beyond this many characters, a combination is written one role a line
+_MOST_COLUMNS, _WIDEST_ROW = 4, 60  # with more roles, or more characters in their models, all share one column
 _LONGEST_NAME = 200
 _LONGEST_EXAMPLE = 1_200
 _LONGEST_MESSAGE = 6_000
@@ -96,7 +96,8 @@ def _content(
         "ranked": sorted(ranked, key=lambda item: item[0]),
         "frontier": {ranks.get(_key(combo)) for combo in findings.pareto},
         "estimated": any(decision.is_estimated(combo) for _, combo in ranked),
-        "stacked": any(len("  ".join(combo.models.values())) > _WIDEST_ROW for _, combo in ranked),
+        "stacked": len(findings.candidates) > _MOST_COLUMNS
+        or any(len("  ".join(combo.models.values())) > _WIDEST_ROW for _, combo in ranked),
         "ranked_metrics": [name for name in metrics if name != "score"][:_RANKED_METRICS],
         "plotted": {rank for rank, _ in plots.placed(plotted)},
         "unpriced": sum(combo.cost_usd is None for _, combo in plotted),

@@ -178,7 +178,7 @@ def _scale_across(axes: Axes, values: Sequence[float], prefix: str, *, narrow: b
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.set_xlabel(f"{axes.get_xlabel()} (log scale)")
     elif narrow:
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
     axes.margins(x=0.06)
     axes.xaxis.set_major_formatter(lambda value, _: _tick(value, prefix))
 

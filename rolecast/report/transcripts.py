@@ -42,7 +42,8 @@ class Excerpt:
 
 def excerpt(evidence: Evidence, ranked: Sequence[tuple[int, Combo]], leaders: int) -> Excerpt:
     """As much as fits. `ranked` holds ranks and combinations. The first `leaders` of them get the same datapoints."""
-    builder, marks, room = _Builder(evidence), {}, _MOST_SCORES
+    builder, room = _Builder(evidence), _MOST_SCORES
+    marks: dict[int, _Marks] = {}
     for rank, combo in ranked:
         if (room := room - combo.n) < 0 and len(marks) >= leaders:
             break

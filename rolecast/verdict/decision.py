@@ -92,7 +92,7 @@ class _Judge:
         """For `best`, `within` and `pareto`, whose claims are about this dataset."""
         points, ranking, objective = self._study.points, self._ranking, self._objective
         untried = max(0, (self._study.allowed or self._study.space.size) - len(self._board.scored()))
-        source = "the method's model of the scores" if odds else "the datapoints that it shares with each rival"
+        source = "the method's model of the scores" if odds else "the inputs that it shares with each rival"
         modelled = odds is not None
         odds = odds or self._paired(pick, untried)
         rivals = " within your limits" if bounds_in_words(objective) else ""
@@ -115,13 +115,13 @@ class _Judge:
             more_rows = LEAST_ROWS - rows
             more_usd = self._price({arm: LEAST_ROWS - self._board[arm].n for arm in self._board.scored()})
         elif odds.chance < LIKELY and not modelled and odds.contender is None and untried:
-            reason = f"{count(untried, 'combination')} had no score, and any of them may be better."
+            reason = f"{count(untried, 'setup')} had no score, and any of them may be better."
         elif odds.chance < LIKELY:
             reason = f"We are only {percent(decision.chance)} sure of the pick, and advice takes {LIKELY:.0%}."
-            reason += f" {count(untried, 'combination')} had no score." if untried and not modelled else ""
+            reason += f" {count(untried, 'setup')} had no score." if untried and not modelled else ""
         else:
             chances = zip(ranking.bounds.chances(pick), map(str, ranking.bounds.all), strict=True)
-            few = f"The pick has run on only {count(rows, 'datapoint')}."
+            few = f"The pick has run on only {count(rows, 'input')}."
             reason = few if decision.chance >= LIKELY else f"It is not yet clear that {min(chances)[1]}."
             more_rows = min(max(rows, _LEAST_RUNS - rows), points.distinct - rows) or None
             more_usd = self._price({pick: more_rows}) if more_rows else None

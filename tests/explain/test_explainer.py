@@ -87,4 +87,4 @@ def test_a_combination_that_never_ran_is_judged_by_those_that_share_its_candidat
     arm = SPACE.find(SPACE.models(explainer.pick) | {"write": "d"})
     found = explainer.explain(arm)
     assert arm not in explainer.scores and (found.role, found.cause) == ("write", "cut_short")
-    assert "setups with d score" in found.text and "at the limit of 64 tokens" in found.text
+    assert "setups with write=d score" in found.text and "at the limit of 64 tokens" in found.text

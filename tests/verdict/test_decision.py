@@ -33,7 +33,7 @@ def test_a_pick_that_ran_once_is_open_however_sure_the_model_is():
     sure = Conclusion(0, {0: Estimate(0.9, (0.8, 1.0))}, odds=Odds(0.99))
     decision = found(run(0, [1]) + run(1, [1, 0] * 20), goal="within:0.03", conclusion=sure).decision
     assert (decision.status, decision.more_rows, decision.more_usd) == ("open", 9, 9)
-    assert decision.reason == "The pick has run on only 1 datapoint."
+    assert decision.reason == "The pick has run on only 1 input."
 
 
 def test_an_estimate_stands_beside_what_was_observed():
@@ -46,7 +46,7 @@ def test_a_clear_lead_is_likely_only_if_no_combination_went_untried():
     assert found(rewards).decision.status == "likely"
     decision = found(rewards, arms=10).decision
     assert (decision.status, decision.chance) == ("open", pytest.approx(0.2, abs=0.01))
-    assert "8 combinations had no score" in decision.reason
+    assert "8 setups had no score" in decision.reason
 
 
 def test_an_open_question_names_the_contender_and_what_would_settle_it():
