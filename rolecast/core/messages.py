@@ -72,15 +72,18 @@ Action = Evaluate | Withdraw | Consult | Control | Wait | Done
 
 @dataclass(slots=True, unsafe_hash=True)  # made for every evaluation, and a frozen one costs five times as much
 class Reward:
-    """The result of one cell. It must not be changed.
+    """The result of evaluating one arm on one point. Do not change it.
 
-    `cost_usd` is what the run would cost in production: `None` if a call had no price, and 0 with `metered` false
-    if nothing was billed at all. `spent_usd` is what this run of the search paid for the cell: less after a cache
-    hit, more with a judge, and 0 for a cell that came from the store.
+    `cost_usd` is what the run would cost in production, or `None` if a call had no price. If no call was seen at all,
+    it is 0 and `metered` is false. `spent_usd` is what was really paid for it just now. That is less after a cache hit,
+    more with a judge, and 0 for a score that came from the store. `grading_usd` is the full price of the scorer's own
+    calls for one run.
 
-    With repeats, every figure is a mean over them, and `samples` and `latencies_s` have each repeat's own; with one
-    run they may be empty. `metrics` are the scorer's, by name, and a run that failed has none. `grading_usd` is the
-    full price of the scorer's own calls for one run. A run that was `held` at an action lacks the scorer's metrics.
+    `metrics` are the scorer's, by name. A run that `failed` has none, and one that was `held` at an action lacks those
+    of the scorer.
+
+    With repeats, every figure is a mean over them, and `samples` and `latencies_s` have each repeat's score and time.
+    With one run, those two may be empty.
     """
 
     arm: int
@@ -181,10 +184,11 @@ class Odds:
 
 @dataclass(frozen=True, slots=True)
 class Conclusion:
-    """What a selector knows beyond the plain means. Whatever it leaves out is worked out from the scoreboard.
+    """A selector's own verdict on the search. rolecast works out whatever it leaves out from the mean scores.
 
-    `pick` must have at least one reward. `verdicts` are words shown beside arms, such as `above`. `odds` are about
-    `pick`, and count only if it stands.
+    `pick` is the arm to recommend, and must have at least one reward. `estimates` replace the arms' mean scores.
+    `verdicts` are words to show beside arms, such as `above`, and `warnings` are sentences for the user. `odds` say how
+    sure the selector is of `pick`, and are ignored if rolecast has to pick another arm.
     """
 
     pick: int | None = None

@@ -25,15 +25,19 @@ class RoleUse:
 
 @dataclass(frozen=True, slots=True)
 class Combo:
-    """One combination. `models` maps each role to its candidate's label.
+    """One combination, with its figures.
 
-    `interval` is a 95 % interval for the score on new data from the same source. `cost_usd` (`None` if unknown)
-    and `latency_s` are means per run. `failures` of the `n` evaluations raised or timed out. `verdict` is set by
-    methods that classify, such as `threshold`.
-
-    `score` is the method's estimate where it has one. `observed` and `metrics` are plain means of the combination's
-    own rows. `ungraded` more of its outputs got no score. With repeats, `disagreement` is how often two runs on one
-    datapoint score differently. `unmet` lists the bounds of `require` and the ceilings that it breaks.
+    - `models` maps each role to its candidate's label.
+    - `score` is the method's estimate, or the mean score if it makes none. `interval` is a 95 % interval for the score
+      on new data from the same source.
+    - `observed` is the plain mean of its scores, and `metrics` has the mean of each metric.
+    - `cost_usd` and `latency_s` are means for one run, and `by_role` splits them by role. An unknown cost is `None`.
+      95 % of runs finish within `latency_p95_s`.
+    - `n` is how many evaluations it has, and `failures` is how many of those raised or timed out. `ungraded` counts
+      further outputs to which the scorer gave no score.
+    - `disagreement` is how often two `repeats` on one datapoint score differently.
+    - `unmet` lists the ceilings, and the bounds of `require`, that it breaks.
+    - `verdict` is set by methods that classify combinations, such as `threshold`.
     """
 
     models: dict[str, str]
@@ -72,7 +76,7 @@ class Unmet:
 
 @dataclass(frozen=True, slots=True)
 class ModelEnd:
-    """The `model` of a `role`, which its provider shuts down on an ISO `date`."""
+    """Says that the provider shuts down `model`, which `role` uses, on `date`. The date is in ISO 8601."""
 
     role: str
     model: str
@@ -84,39 +88,49 @@ class ModelEnd:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """What may be said of the pick. `claim` is the sentence that `status` and `chance` are about.
+    """What may be claimed of the pick. `claim` is that sentence, and `chance` is how likely it is to be true.
 
-    - `proven`: a test that assumes only that the rows are a random sample holds the claim, with at most 5 % error
-      over all combinations tried and all looks taken. The six conditions that `Unmet` lists hold too.
-    - `likely`: the claim has a chance of 90 % or more on this dataset, which has at least 30 distinct rows.
-    - `open`: neither. `contender` is the combination that may yet take the pick's place. About `more_rows` further
-      datapoints could settle it, for `more_usd`, and the dataset lacks `new_rows` of those. They are `None` where
-      more rows are not expected to help.
-    - `none`: there is nothing worth picking, and `claim` says why.
+    `status` is one of:
 
-    `reason` says in a sentence what the status rests on, or what it lacks. `rows` are the distinct datapoints behind
-    it. Under `match`, `margin` is the smallest margin proven and `saving` the share of the baseline's cost saved:
-    by the pick once there is a proof, and until then by the contender. The saving is measured and not proven: it has
-    a 95 % `saving_interval`, from `saving_rows` datapoints, and comes to `saving_usd` a run. After `payback_runs` runs
-    it has paid for the search.
+    - `proven`: a statistical test supports the claim, and the six conditions that `Unmet` lists hold. The chance of a
+      false proof is at most 5 %, over all the combinations tried. It assumes that the rows are a random sample.
+    - `likely`: the claim has a chance of at least 90 % on this dataset, which has at least 30 distinct rows.
+    - `open`: neither holds yet.
+    - `none`: nothing is worth picking, and `claim` says why.
 
-    `unmet` lists the conditions that keep the claim from being proven, and is empty when it is. Where each row passes
-    or fails, the pick `passed` so many of the `rows`, and the baseline `baseline_passed`. The baseline failed on
-    `unrun_rows` more, where nothing was compared. Of the `controls`, which are outputs known to be bad, the scorer
-    failed `controls_caught`. `rare_labels` came too seldom to check. `kept_roles` are reached by few rows, on which
-    no other model was proven, and so keep today's.
+    The evidence:
 
-    `scope` is `runs` where whole runs were compared. It is `steps` where runs were cut short at a held action or
-    replayed from a log, and the advice is then to start a rollout, never to ship.
+    - `reason` says what the status rests on, or what it lacks. `limits` are the sentences of a proven claim that say
+      what it does not cover.
+    - `scope` is `runs` if whole runs were compared. It is `steps` if runs stopped at a held tool or were replayed from
+      a log. The advice is then to start a rollout, never to ship.
+    - `rows` is how many distinct datapoints were compared. Where each one passes or fails, `passed` is how many the
+      pick passed, and `baseline_passed` how many the baseline did. `unrun_rows` counts further rows that could not be
+      compared, because the baseline gave no output.
+    - `compared_with` says what an output was graded against: your `labels`, a `rerun` of today's models, a `replay` of
+      a log's calls, or the `log` alone if today's model is shut down. `judged` is true if an LLM graded it.
+    - `controls` is how many outputs that are known to be bad were graded, to test the scorer. `controls_caught` is how
+      many of those it failed.
+    - `rare_labels` are labels that came up too seldom to be checked. `kept_roles` keep today's model because too few
+      rows reach them to prove another.
 
-    `compared_with` says what an output was graded against: your `labels`, a `rerun` of today's setup, a `replay` of a
-    log's calls, or the `log` alone, because today's model is shut down. It is `judged` if an LLM graded it. `limits`
-    are the last sentences of a proven claim, which say what it does not cover.
+    While it is open:
 
-    `ending` lists today's and the pick's models that had been shut down, or were to be within 90 days, when the search
-    ran. Under `match` a move is `forced` if a role with such a model has a candidate that will last. The pick is then
-    never today's setup, and its saving is negative if it costs more. A rollout withdraws a dearer pick unless it is
-    given `max_cost_ratio`, which is set here where that may be needed.
+    - `contender` is the combination that may yet become the pick.
+    - `unmet` lists the conditions that stand in the way of a proof.
+    - `more_rows` is about how many more datapoints would settle it, `more_usd` is their price, and `new_rows` is how
+      many of them the dataset lacks. They are `None` if more rows are not expected to help.
+
+    Under `match`, these describe the pick once there is a proof, and until then the contender:
+
+    - `margin` is the smallest margin that is proven.
+    - `saving` is the share of the baseline's cost that is saved, and `saving_usd` is that in dollars for one run. It is
+      measured on `saving_rows` datapoints, with a 95 % `saving_interval`, and is not proven.
+    - `payback_runs` is after how many runs the saving has paid for the search.
+
+    `ending` lists the baseline's and the pick's models that had been shut down when the search ran, or were to be
+    within 90 days. `forced` is true if today's combination cannot be kept. The pick is then a replacement, and its
+    saving is negative if it costs more. If `max_cost_ratio` is set, pass it to the rollout.
     """
 
     status: Literal["proven", "likely", "open", "none"]
@@ -153,10 +167,11 @@ class Decision:
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """The pick's score minus `other`'s, with a 95 % interval from pairing them on the `n` datapoints that both have.
+    """The pick compared with the combination `other`, on the `n` datapoints that both have run on.
 
-    `difference` is the mean over those datapoints, unless the method gave its own estimates: then it is theirs.
-    `observed` has the pick's mean score on those datapoints, and then the other's.
+    `difference` is the pick's score minus the other's, and `interval` is its 95 % interval. If the method estimates
+    scores, as `auto` does, it is the difference of those estimates. `observed` has the pick's plain mean on those
+    datapoints, and then the other's.
     """
 
     other: Combo
@@ -168,9 +183,10 @@ class Comparison:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """The first of `count` evaluations that ended with one kind of error. `source` says who raised it.
+    """One kind of error, with its first occurrence. `source` says who raised it.
 
-    They were in so many `combinations`, which all have the candidates in `shared`. Their messages may have `varied`.
+    `count` is how many evaluations ended with it, and `combinations` is in how many combinations. `shared` has the
+    candidates that all of those have in common. `varied` is true if their messages differed.
     """
 
     models: dict[str, str]
@@ -188,19 +204,22 @@ class Failure:
 class Findings:
     """The figures of a search.
 
-    `combos` is ranked, the pick first; `best` is `None` when nothing was scored or nothing meets the goal.
-    `runner_up` compares the pick with the next in rank, `cheaper` with the cheapest combination that is not clearly
-    worse, and `baseline` with the user's current one. `spent_usd` covers the search and its resumes, and
-    `resumed_usd` of it was paid by earlier runs. `reused` of the `evaluations` came from the store.
-
-    `bounds` are the ceilings and the bounds of `require`, in words. Without `labelled` rows, a score is agreement
-    with the baseline. `by_slice` has the figures of the pick, the baseline and the contender, by tag and value.
-    Each of those is on its own rows. `slice_comparisons` sets the pick against the baseline on the rows that both ran,
-    or against the contender if the pick is the baseline or there is none.
-
-    `spent_by_purpose` adds up to `spent_usd`. It has those of these that cost anything: `candidates` (the runs that
-    were scored, the baseline's included), `references` (today's runs that gave the expected answers), `judge`,
-    `controls` (the judge's grading of known-bad outputs), `selector` and `unattributed`.
+    - `decision` says what may be claimed of the pick, and `stop_reason` and `stop_detail` say why the search ended.
+    - `best` is the pick. It is `None` if nothing was scored, or nothing meets the goal. `combos` is the ranking, with
+      the pick first. `pareto` has the combinations that no other beats on score, cost and latency together.
+    - `runner_up` compares the pick with the next in rank, `cheaper` with the cheapest combination that is not clearly
+      worse, and `baseline` with the one that you run today.
+    - `evaluations` is how many scores the search has, and `reused` is how many of those came from the store.
+    - `spent_usd` is what the search has paid in all its runs, and `resumed_usd` is the part that earlier runs paid.
+    - `spent_by_purpose` splits `spent_usd` into `candidates` (the runs that were scored, the baseline's included),
+      `references` (today's runs that gave the expected answers), `judge`, `controls` (the judge's grading of outputs
+      that are known to be bad), `selector` and `unattributed`. A purpose that cost nothing is left out.
+    - `labelled` is false if the data has no labels. A score is then agreement with the baseline.
+    - `bounds` are the ceilings and the bounds of `require`, in words.
+    - `by_slice` has the figures of the pick, the baseline and the contender, by tag and then by the tag's value. Each
+      is measured on its own rows.
+    - `slice_comparisons` compares the pick with the baseline in each slice, on the rows that both ran. If the pick is
+      the baseline, or there is no baseline, it compares the pick with the contender.
     """
 
     search_id: str

@@ -34,11 +34,11 @@ _MERGED = (
 
 
 class Discovered(dict[str, Role]):
-    """Each role's rule, in order of first call.
+    """A dict of the agent's `Role`s by name, in the order of their first calls, with what the runs showed.
 
-    `calls` are those that each role made, and `spent_usd` is what they cost. `outputs` are those of the runs that
-    finished, with `None` for a run that ended at a held tool, and `actions` are those runs' actions. `tools` names the
-    tools that were on offer, and `warnings` say what may be missing.
+    `calls` maps each role to the calls that it made, and `spent_usd` is what they cost. `outputs` has the output of
+    each run that finished, which is `None` for a run that ended at a held tool. `actions` has those runs' actions.
+    `tools` names the tools that the agent offered. `warnings` say what may have been missed.
     """
 
     def __init__(self, roles: Mapping[str, Role], calls: Mapping[str, Sequence[Call]], warnings: Sequence[str]) -> None:

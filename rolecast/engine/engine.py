@@ -50,15 +50,18 @@ DEFAULT_SLOTS = 20
 class Engine:
     """Runs searches, any number at once, on the event loop where it is opened with `async with`.
 
-    `store` is a SQLite file, a `postgresql://` URL, or `None` for memory.
+    - `store` is a SQLite file or a `postgresql://` URL. With `None`, everything is kept in memory.
+    - `max_concurrent` is the most evaluations at once, over all searches. Within one search, `max_combinations` is the
+      most combinations at once, and `max_per_combination` the most evaluations of each.
+    - `limits` are rate limits, and `model_prices` are dollars for a million tokens. Both go by the model's name.
+    - `cache=False` sends every call, even one whose reply is stored.
+    - `max_retries` is how often a failed call is sent again.
+    - `runner` runs the evaluations somewhere else, as `RayRunner` does.
+    - `traces=False` keeps the calls' requests out of the store.
+    - `assumed_output_tokens` is how long a reply the budget allows for, where a call sets no output limit.
 
-    `max_concurrent` caps the evaluations in flight over all searches;
-    within one search, `max_combinations` caps the combinations in flight and `max_per_combination` the datapoints
-    of each. `limits` and `model_prices` (dollars per million tokens) are by model name. `cache=False` sends every
-    call. `max_retries` is how often a failed call is sent again. `traces=False` keeps no request of a call.
-    Under a budget, a call that gives no output limit is taken to write at most `assumed_output_tokens`.
-
-    Closing it cancels the searches that still run, keeps what they finished, and restores the HTTP clients.
+    Closing it cancels the searches that are still running, and keeps their finished evaluations. It also removes its
+    hooks from the HTTP clients.
     """
 
     def __init__(
@@ -164,28 +167,37 @@ class Engine:
         ends: Mapping[str, str | date] | None = None,
         **options: Any,
     ) -> Search:
-        """A search, to be started with `async with`. The same search on the same store carries on where it ended.
+        """Make a search, to be started with `async with`. The same search on the same store resumes.
 
-        `goal` is `best`, `within:0.02`, `above:0.7`, `match:0.03` or `pareto`. The best has the highest score, less
-        `lambda_cost` per dollar and `lambda_latency` per second of a run.
-        `max_cost_usd` and `max_latency_s` are ceilings on a run.
-        `budget_usd` caps the spend of the search and its resumes. `baseline` is a combination to compare the pick with,
-        and under `match` the one to match. There, a pick that is over twice as slow as the baseline, and over half a
-        second slower, is advised only with `allow_slower`.
+        What to look for:
 
-        If one of the baseline's models is shut down within 90 days, `match` proves a replacement for it, even a dearer
-        one. The makers' dates ship with rolecast. `ends` gives your provider's, as in `{"my-model": "2027-03-31"}`,
-        where `"never"` says that a model stays.
+        - `goal` is `best`, `within:0.02`, `above:0.7`, `match:0.03` or `pareto`.
+        - `baseline` is the combination that you run today. The pick is compared with it, and under `match` must match
+          it.
+        - `lambda_cost` and `lambda_latency` are how much score to subtract for each dollar and each second of a run.
+        - `max_cost_usd` and `max_latency_s` are ceilings on the pick's mean cost and time for one run.
+        - `require` bounds any of the scorer's metrics, or `score`, `cost_usd`, `latency_s` or `latency_p95_s`, as in
+          `{"tone": ">=0.8", "correct by lang": ">=0.7"}`.
+        - `allow_slower` lets `match` advise a pick that is over twice as slow as the baseline, and over half a second
+          slower.
+        - `ends` gives the dates on which models are shut down, as in `{"my-model": "2027-03-31"}`, or `"never"`. They
+          replace the dates that ship with rolecast. If one of the baseline's models ends within 90 days, `match` proves
+          a replacement for it, even a dearer one.
 
-        Where `eval_fn` returns a dict, `metric` names the entry that is the score. `require` bounds any entry, `score`,
-        `cost_usd`, `latency_s` or `latency_p95_s`, as in `{"tone": ">=0.8", "correct by lang": ">=0.7"}`. A proof needs
-        `score_range`, the least and the most that a score can be, where those are not 0 and 1.
+        How to score:
 
-        An agent that raises, or works for more than `timeout_s`, scores `failure_score` (0 if not given).
-        `retry_failures` runs stored failures again, and `fresh` reuses no stored score. `repeats` is how many
-        separate runs are averaged for each combination and datapoint. A `tenant` shares no search, score, response or
-        bill with any other. `label` is your own note, which `searches` gives back: by it a service can tell which
-        problem to start again. Other keywords are options of the method.
+        - `metric` names the entry that is the score, if `eval_fn` returns a dict.
+        - `score_range` is the least and the most that a score can be. A proof needs it if those are not 0 and 1.
+        - `failure_score`, by default 0, is the score of a run that raises or works for longer than `timeout_s`.
+        - `repeats` is how many separate runs are averaged for each combination and datapoint.
+
+        How to run:
+
+        - `method` decides what to evaluate next, and `seed` fixes its random choices. Further keywords are its options.
+        - `budget_usd` caps what the search spends, its earlier runs included.
+        - `fresh` reuses no stored score, and `retry_failures` runs the stored failures again.
+        - `tenant` keeps the search, its scores, its cached replies and its bill apart from every other tenant's.
+        - `label` is a note of your own, which `searches` gives back.
         """
         plan = Plan(
             problem,
@@ -289,14 +301,18 @@ class Engine:
         return await discovery.discover(self._open(), agent, inputs, timeout_s, budget_usd, owner, Tools.parse(tools))
 
     async def searches(self, *, tenant: str | None = None) -> list[StoredSearch]:
-        """The store's searches, the one that ran last first.
+        """List the store's searches, with the one that ran last first.
 
-        Here and below, a `tenant` reaches that tenant's searches alone, and with none the operator reaches all.
+        With a `tenant`, this method and `load`, `follow`, `stop` and `forget` reach only that tenant's searches.
+        Without one, they reach everybody's.
         """
         return await in_thread(list_searches, self._open().store.location, stored.checked_tenant(tenant))
 
     async def load(self, search_id: str, *, tenant: str | None = None) -> Results:
-        """A stored search's results, so far if it still runs. An id that is unknown or another's is a `ConfigError`."""
+        """Return a stored search's results, which are those so far if it is still running.
+
+        Raises a `ConfigError` if there is no such search, or if it is another tenant's.
+        """
         location = self._open().store.location
         return await in_thread(load_results, location, stored.checked_id(search_id), stored.checked_tenant(tenant))
 

@@ -15,10 +15,11 @@ from rolecast.report.notation import counted, dollars, duration, per_thousand, p
 
 @dataclass(frozen=True, slots=True)
 class SideStatus:
-    """One side's runs. `scored` have a final outcome, whose mean is `score`, and `missing` got none in time.
+    """The figures of one side of a rollout, which is either the pick or today's models.
 
-    `errors` raised, or had a call that failed or fell back to today's model. `cost_usd` and `latency_s` are means for
-    one run, over its LLM calls.
+    Of its `runs`, `scored` is how many have a final outcome, and `score` is the mean of those outcomes. `missing` is
+    how many got no outcome in time. `errors` is how many raised, or had a call that failed or fell back to today's
+    model. `cost_usd` and `latency_s` are the mean cost and time of one run's LLM calls.
     """
 
     runs: int

@@ -36,16 +36,21 @@ def _no_price(label: str) -> None:
 
 @dataclass
 class Context:
-    """What a selector may know.
+    """What a selector is told about the search.
 
-    `slots` is how many cells to keep pending. `budget_usd` is what this run may still spend when it starts; compare
-    it with `board.spent_usd`. `order` is the shuffled order of the datapoints, and `rng` the only source of chance.
-    `hints` are rewards of earlier versions of the agent: they may guide, and are never results. `price_of` gives a
-    candidate's list price in dollars per million input and output tokens. `dataset` is empty in a replay.
+    - `space` lists the arms, and `board` holds their rewards so far.
+    - `datapoints` is how many points there are, and `order` is their shuffled order. `dataset` has the pairs
+      themselves, and is empty in a replay. `points` has their tags, and says which are copies of each other.
+    - `objective` is the goal with its weights and ceilings, and `baseline` is the arm that the user runs today.
+      `bounds.chance(arm)` is how likely an arm is to meet the bounds of `require`.
+    - `slots` is how many cells to keep pending.
+    - `budget_usd` is what was left of the budget when this run began, so compare it with `board.spent_usd`.
+      `resumed_usd` is what earlier runs of the search paid.
+    - `rng` is the seeded random generator. Use no other, so that a replay is repeatable.
+    - `hints` are rewards of earlier versions of the agent. They may guide the search, but are not results.
+    - `price_of(label)` gives a candidate's list prices, in dollars for a million input and output tokens.
 
-    `baseline` is the user's current combination, and `resumed_usd` what earlier runs of the search paid. `points` tells
-    the datapoints' tags and copies, and `bounds.chance(arm)` how likely an arm is to meet the bounds of `require`.
-    `stakes` and `grounds` belong to the proof.
+    `stakes` and `grounds` are for rolecast's own proofs.
     """
 
     space: Space
