@@ -18,10 +18,11 @@ from rolecast.report.notation import dollars
 from rolecast.route import policies
 from rolecast.route.cases import Sample, distinct_cases
 from rolecast.route.features import Embed, check_embed
+from rolecast.route.file import write_router
 from rolecast.route.fitting import ridge_class
 from rolecast.route.router import Router
 from rolecast.route.shortlist import MOST_ARMS, Shortlist
-from rolecast.route.study import LEAST_TESTED, Line, Outcome, Study
+from rolecast.route.study import LEAST_TESTED, FittedPolicy, Line, Study
 from rolecast.route.summary import summary
 from rolecast.store.reader import SearchReader
 
@@ -91,6 +92,7 @@ class Routing:
             _roles=self._problem.roles,
             _tested=tested_calls(results._evidence, labels),
             _embed=self._embed,
+            _write_file=write_router,
             _write_html=partial(_write_html, results, *study.curves()),
         )
 
@@ -102,7 +104,7 @@ class Routing:
                 f"{dollars(least_usd)} a run. Raise it and ask again: the store keeps the evaluations."
             )
 
-    def _warnings(self, results: Results, sample: Sample, outcome: Outcome) -> Iterator[str]:
+    def _warnings(self, results: Results, sample: Sample, outcome: FittedPolicy) -> Iterator[str]:
         if results.stop_reason == "budget":
             yield f"The budget paid for {len(sample.inputs):,} distinct inputs. Raise it and ask again to use more."
         elif results.stop_reason != "complete":

@@ -175,6 +175,7 @@ def _router(file: _File, embed: Embed | None) -> Router:
         _roles={name: Role.from_dict(rule) for name, rule in file.roles.items()},
         _tested={name: Tested.from_dict(record) for name, record in file.tested.items()},
         _embed=embed,
+        _write_file=write_router,
     )
 
 

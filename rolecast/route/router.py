@@ -86,6 +86,7 @@ class Router:
     _roles: Mapping[str, Role] = field(repr=False)
     _tested: Mapping[str, Tested] = field(default_factory=dict, repr=False)
     _embed: Embed | None = field(repr=False)
+    _write_file: Callable[[Router, str | os.PathLike[str]], None] = field(repr=False)
     _write_html: Callable[[Router, str | os.PathLike[str]], None] | None = field(default=None, repr=False)
 
     @property
@@ -110,9 +111,7 @@ class Router:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the router as JSON, whole or not at all. It holds no code, no credential and no input's text."""
-        from rolecast.route.file import write_router
-
-        write_router(self, path)
+        self._write_file(self, path)
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as dicts, lists and scalars: what `rolecast route --json` prints."""

@@ -29,7 +29,7 @@ Line = list[tuple[float, float]]  # costs and scores
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class FittedPolicy:
     """A policy, its mean cost and score, and the gain that was measured for routing, be the policy routed or not.
 
     `shortfall` is by how much the score misses the goal.
@@ -59,7 +59,7 @@ class Study:
                 outputs = np.array([fitted.predictor.predict(parsed) for parsed in inputs])
                 self._folds.append((fitted, outputs, [fitted.familiar.holds(parsed) for parsed in inputs]))
 
-    def settle(self, objective: Objective) -> Outcome:
+    def settle(self, objective: Objective) -> FittedPolicy:
         """The router if the estimate favours it, and otherwise the best blind mixture, which may be of one."""
         sample, tested = self.sample, self._tested
         fixed = policies.best_fixed(sample, objective)
@@ -72,11 +72,11 @@ class Study:
                 price = policies.best_price(self._fit, objective)
                 shares = tuple(tested.mean(routed).tolist())
                 policy = Policy(fixed, self._fit.familiar, shares, self._fit.predictor, price)
-                return Outcome(policy, cost_usd, score, gain, policies.shortfall(tested, objective, score))
+                return FittedPolicy(policy, cost_usd, score, gain, policies.shortfall(tested, objective, score))
         blind = policies.best_mixture(sample, objective)
         cost_usd, score = policies.figures(sample, blind)
         policy = Policy(fixed, sample.familiar(), tuple(blind.tolist()))
-        return Outcome(policy, cost_usd, score, gain, policies.shortfall(sample, objective, score))
+        return FittedPolicy(policy, cost_usd, score, gain, policies.shortfall(sample, objective, score))
 
     def curves(self) -> tuple[Line, Line]:
         """On the tested rows: routers under ceilings from the least cost to the most, and the best blind mixtures."""
