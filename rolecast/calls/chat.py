@@ -26,7 +26,6 @@ _TIMEOUT = httpx.Timeout(600, connect=10)  # as the official SDKs wait for a rep
 _LONGEST_QUOTE = 500
 _ABOUT_THE_FORMAT = ("response_format", "json_schema", "schema", "grammar")
 _ABOUT_THE_LIMIT = ("max_tokens", "max_completion_tokens", "context")
-_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}  # they say who is billed
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +107,7 @@ def _prepare(question: _Question) -> providers.Rewritten:
     if os.environ.get("OPENAI_API_KEY", "").strip():
         headers["authorization"] = f"Bearer {find_key(choice, ('OPENAI_API_KEY',), os.environ)[1]}"
     if not choice.api_key_env:
-        headers |= {name: value for name, held in _ACCOUNT.items() if (value := os.environ.get(held, "").strip())}
+        headers |= providers.openai_account(os.environ)
     url = f"{usual('openai', os.environ)}/chat/completions"
     asked = providers.read(HttpRequest("POST", url, headers, json.dumps(body).encode()))
     assert asked is not None

@@ -19,7 +19,7 @@ from rolecast.providers.conversation import (
     ToolResult,
     Turn,
 )
-from rolecast.providers.destinations import find_key, maker_at, usual
+from rolecast.providers.destinations import find_key, maker_at, openai_account, usual
 from rolecast.providers.draft import Unsendable
 from rolecast.providers.fields import Json, mapping, mappings, parse, text
 from rolecast.providers.fitting import check
@@ -53,6 +53,7 @@ __all__ = [
     "mapping",
     "mappings",
     "might_be_call",
+    "openai_account",
     "parse",
     "profile_for",
     "profile_of",

@@ -42,7 +42,7 @@ _OWN_API = re.compile(
 _VERSION = re.compile(r"/v1(?:alpha|beta)?$")
 _ENDPOINT = re.compile(r"/(?:chat/completions|completions|responses)|(?:/v1\w*)?/(?:messages|models/|interactions)")
 _KEY = re.compile(r"[!-~]+")
-_OPENAI_ACCOUNT = (("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID"))  # who is billed
+_OPENAI_ACCOUNT = (("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID"))
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 
@@ -81,7 +81,7 @@ class Destination:
             return headers
         variable, key = find_key(choice, variables, environ)
         if self.provider == "openai" and not choice.api_key_env:
-            headers |= {name: value for name, held in _OPENAI_ACCOUNT if (value := environ.get(held, "").strip())}
+            headers |= openai_account(environ)
         if self.provider == "openai" or variable == "ANTHROPIC_AUTH_TOKEN":
             return headers | {"authorization": f"Bearer {key}"}
         return headers | {"x-api-key" if self.provider == "anthropic" else "x-goog-api-key": key}
@@ -119,6 +119,11 @@ def usual(provider: str, environ: Mapping[str, str]) -> str:
     if not address.lower().startswith(("http://", "https://")):
         raise Unsendable(f"{maker.address_variable} must begin with http:// or https://, as in {maker.address}.")
     return address
+
+
+def openai_account(environ: Mapping[str, str]) -> dict[str, str]:
+    """The headers by which OpenAI's SDK says which organization and project to bill."""
+    return {name: value for name, variable in _OPENAI_ACCOUNT if (value := environ.get(variable, "").strip())}
 
 
 def makers_with_keys(environ: Mapping[str, str]) -> list[str]:
