@@ -1,7 +1,9 @@
-"""The cache actor: replies by request, identical calls in flight joined, and the record of what was paid.
+"""The cache: finds stored replies, makes identical calls in flight share one reply, and records what was paid.
 
-One serves all the searches of an Engine. It owns the calls in flight under a lock, and has no task: a sync SDK call
-made on the host's loop must be answered while that loop stands still.
+The first call to miss the cache gets the *lead*, and sends the request. Identical calls wait for its reply.
+
+One cache serves all the searches of an Engine. It uses a lock and has no task of its own, since a sync SDK call made on
+the application's event loop must be answered while it blocks that loop.
 """
 
 from __future__ import annotations
@@ -80,10 +82,10 @@ class CacheLedger:
         return answer
 
     def warn(self, message: str) -> None:
-        """Here there is nobody to tell."""
+        """Does nothing. A subclass passes the warning on."""
 
     def halt(self, reason: StopReason, detail: str) -> None:
-        """Here there is no search to stop."""
+        """Does nothing. A subclass stops its search."""
 
     def _recorded(self, call: Call, lead: Lead | None, reply: Reply | None, ended: Future[Any] | None) -> None:
         if ended is not None and (error := ended.exception()):

@@ -1,7 +1,7 @@
 """What the actors of one search send each other, and the channels that they send it on.
 
-No send blocks, so the ring of actors cannot deadlock. Credit bounds what waits instead: the selector asks only while
-few cells are pending, and the scheduler starts a job only in a free slot.
+No send blocks, so the ring of actors cannot deadlock. The queues are bounded in another way: the selector asks for more
+only while few cells are pending, and the scheduler starts a job only in a free slot.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ class WithdrawAll:
 
 @dataclass(frozen=True, slots=True)
 class End:
-    """The selector's last word: shut down once what is in flight has ended."""
+    """The selector's last message: shut down once the evaluations in flight have ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,16 +122,16 @@ class Survey:
 
 @dataclass(frozen=True, slots=True)
 class PartDropped:
-    """The combinations that have this part cannot work, and start no more in this run."""
+    """The combinations that have this part, such as one candidate in one role, cannot work. No more of them start."""
 
     part: Part
 
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """So many pending `cells` stand still for a provider's fault, and the selector may ask for `credit` more.
+    """So many pending `cells` are waiting for a provider that is failing, so the selector may ask for `credit` more.
 
-    `clear` are arms that are known to have no such trouble.
+    `clear` are the arms that are known to need no such provider.
     """
 
     cells: int = 0
@@ -141,7 +141,10 @@ class Held:
 
 @dataclass(frozen=True, slots=True)
 class Stuck:
-    """Whether the selector `waits` for held cells alone, and whether arms that work are `kept` waiting by that."""
+    """Whether the selector `waits` only for cells that a failing provider holds up.
+
+    `kept` says that arms which could run are waiting because of that.
+    """
 
     waits: bool = False
     kept: bool = False
@@ -210,7 +213,7 @@ class Channels:
     metrics: Channel[Ended | Reading | Standing | Notice] = field(default_factory=Channel)
 
     def halt(self, reason: StopReason, detail: str = "") -> None:
-        """Stop the search. The scheduler is told directly, since the selector may be deep in thought."""
+        """Stop the search. The scheduler is told directly, since the selector may be busy with a long computation."""
         self.selector.send(Halt(reason, detail))
         self.scheduler.send(Drain())
 

@@ -1,4 +1,7 @@
-"""Which candidates cannot work, judged by the refusals that their evaluations met. Nothing here waits."""
+"""Decides which candidates cannot work, from the refusals that their evaluations met. Nothing here waits.
+
+A *part* is a candidate in a role, or several together. Every combination that contains a dropped part is left out.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from rolecast.core.space import Space
 Part = tuple[tuple[str, str], ...]
 """Some roles of a combination with their candidates' labels, in the order of the roles."""
 
-_INPUTS = 6  # a model that rejects a fifth of all inputs is taken for one that rejects them all once in 15,000 times
+_INPUTS = 6  # rejected in a row; a model that rejects only a fifth of inputs does that once in 15,000 times
 _NAMED = 5  # parts that get a warning each, for one model
 _CHECKED = 10_000  # combinations; in a larger space, only a role with no candidate left is noticed
 _DROPPED = "{part} is left out for the rest of this run, and a later run will try it again. {cause}"

@@ -175,7 +175,10 @@ class Scheduler:
         return self._widths.combinations is None or len(running) < self._widths.combinations
 
     def _lent(self) -> int:
-        """An evaluation that only awaits a verdict has ended. With one slot, no two agents may ever overlap."""
+        """How many slots may be used twice, because the evaluation that holds one is only waiting.
+
+        An evaluation that waits for a verdict has already ended. With a single slot, two agents must never run at once.
+        """
         if not (self._availability or self._undecided):
             return 0
         delays = self._availability.delays

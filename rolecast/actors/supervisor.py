@@ -58,7 +58,7 @@ class Supervisor:
             self._meter.on_next_change(None)
 
     def heed(self, message: Stuck | Drain) -> None:
-        """Take the selector's or the scheduler's word."""
+        """Take a message from the selector or the scheduler."""
         if isinstance(message, Stuck):
             self._stuck = message
         else:
@@ -72,7 +72,7 @@ class Supervisor:
 
     @contextmanager
     def undecided(self, arm: int) -> Iterator[None]:
-        """Meanwhile an evaluation of `arm` has ended, and waits to learn whose fault a rejected request was."""
+        """Within this block, a finished evaluation of `arm` is waiting to learn whose fault a rejected request was."""
         self._undecided[arm] += 1
         self._report()
         try:

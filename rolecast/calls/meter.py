@@ -261,7 +261,10 @@ class Meter:
 
 
 class MeteredCall:
-    """What one call holds of its meter: a lead in the cache, a place under the rate limit, and a reservation."""
+    """What one call holds at the meter: its place under the rate limit, and its reservation in the budget.
+
+    After a cache miss it also holds the *lead*: identical calls wait for its reply instead of sending their own.
+    """
 
     __slots__ = (
         *("target", "ticket", "in_flight", "failures", "closed", "_meter", "_record", "_alarm", "_reservation"),

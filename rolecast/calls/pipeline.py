@@ -68,7 +68,7 @@ _LATE = "Code from an evaluation that had timed out or was cancelled went on to 
 
 
 class Exchange:
-    """One call. `locate` says where its caller waits."""
+    """The state of one call, from its cache look-up to its bill. `locate` says on which thread its caller waits."""
 
     # What a call starts with. Most calls change few of these.
     unread_since: float | None = None
@@ -227,7 +227,7 @@ class Exchange:
         return Whole(200, [*reply.headers, length], reply.body)
 
     def _with_finish_reason(self, reply: Reply) -> Call:
-        """A store of format 1 kept none."""
+        """A cached reply's call, with its finish reason. Format 1 stored none, so it is then read from the reply."""
         if reply.call.finish_reason is not None:
             return reply.call
         headers = {name.lower(): value for name, value in reply.headers}
@@ -237,7 +237,7 @@ class Exchange:
         return replace(reply.call, finish_reason=reader.finish_reason)
 
     def _as_it_was(self, cached: Reply | None) -> Reply | None:
-        """The reply that the earlier run got, which the cache lacks if it was off or the call could not be cached."""
+        """For an offline rerun: the reply that the stored run got. The cache lacks it if the call was not cached."""
         trial, body = self._trial, self._request.body
         call = trial.earlier.get(self._wording)
         if call is None and trial.earlier:  # a date or a time in the prompt is no change

@@ -1,6 +1,8 @@
-"""How a proof's 5 % of error has been shared out. It is all that a proof must store beside the scores.
+"""How a proof's chance of error is shared among the arms. Beside the scores, this is all that a proof must store.
 
-The error is a purse that only empties. A resume, and a later search on the same scores, carry on with what is left.
+"95 % sure" allows a 5 % chance of proving any arm that is not good enough. Each arm's test gets a share of that 5 %,
+called its *stake*, and the shares add up to no more. What has not been given out is the *purse*. It is never refilled:
+a resumed search, and a later one on the same scores, go on with what is left.
 """
 
 from __future__ import annotations
@@ -17,10 +19,11 @@ ERROR = 0.05
 
 @dataclass(frozen=True, slots=True)
 class Stake:
-    """A share `alpha` of the error, put on one arm, whose test reads the order from position `start`.
+    """A share `alpha` of the chance of error for one arm, whose test reads the rows from position `start` on.
 
-    It was placed knowing only the rows before `start`, and `bet` is the size of bet that those suggest. `left` is
-    what the purse held before, which tells this stake from any other on the same arm.
+    The arm was chosen by the rows before `start`, so those cannot test it. `bet` is the size of bet that they suggest
+    (see `verdict.betting`). `left` is what the purse held before, which tells this stake from any other on the same
+    arm.
     """
 
     arm: int
@@ -32,9 +35,9 @@ class Stake:
 
 @dataclass(frozen=True, slots=True)
 class Blanket:
-    """A share `alpha` for each arm that is made of these `candidates`, which are positions in each role's list.
+    """An equal share `alpha` for every arm that is made of these `candidates`, given as positions in each role's list.
 
-    It was laid knowing nothing, so its tests read every row. `left` is as in a `Stake`.
+    No score went into choosing these arms, so their tests read every row. `left` is as in a `Stake`.
     """
 
     candidates: tuple[tuple[int, ...], ...]
@@ -48,10 +51,10 @@ class Blanket:
 
 @dataclass(frozen=True, slots=True)
 class Stakes:
-    """`order` is the order in which every test reads the datapoints, and `left` the error that is not given out.
+    """All of a proof's stakes. Every test reads the datapoints in `order`, and `left` is what remains in the purse.
 
-    `screened` names the terms on which contenders were last chosen, and is empty if these candidates never were.
-    `purse` is the same in all the searches that draw on one 5 %.
+    `screened` describes the goal and data for which arms were last given stakes of their own, and is empty if these
+    candidates never were. `purse` is an id that is the same in all the searches that share one 5 %.
     """
 
     order: tuple[int, ...]

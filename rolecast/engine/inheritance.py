@@ -13,9 +13,10 @@ from rolecast.verdict.lineage import Ancestor, inherit, inherited_order
 
 
 def with_stakes(spec: Spec, reader: SearchReader, history: History) -> Spec:
-    """`spec`, with its first stakes, the controls already graded, and the rows that the baseline fails on.
+    """`spec`, with the stakes, graded controls and failed baseline rows of earlier searches for the same claim.
 
-    A proof starts with the whole of its error only on new scores: a first search, a `fresh` one, or a changed agent.
+    A proof gets a new 5 % chance of error only on new scores: in a first search, a `fresh` one, or after the agent
+    changed.
     """
     if not spec.objective.wants_proof:
         return spec

@@ -17,8 +17,8 @@ from rolecast.engine.grounds import for_proof, grounds_of, with_references
 from rolecast.engine.inheritance import with_stakes
 from rolecast.engine.names import Identity
 from rolecast.engine.plan import Plan
+from rolecast.identity.hashing import digest
 from rolecast.identity.portable import portable_candidates
-from rolecast.identity.walk import digest
 from rolecast.providers.pricing import Prices
 from rolecast.scorers.advice import scorer_warnings
 from rolecast.selectors.driver import Driver

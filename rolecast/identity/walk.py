@@ -25,8 +25,6 @@ from rolecast.core.secrets import names_credential
 from rolecast.identity.code import syntax, variables, without_position
 from rolecast.identity.hashing import digest
 
-__all__ = ["UNSTABLE", "Walk", "dataclass_fields", "digest"]
-
 UNSTABLE = re.compile(r" at 0x[0-9a-fA-F]+|\w+\.(?=\w)")  # addresses, and the name by which a module was imported
 _SCALARS = (str, int, float, bool, bytes, type(None))
 _IMMUTABLE = (*_SCALARS, Number, enum.Enum, PurePath, date, timedelta, range)

@@ -276,5 +276,8 @@ def stored_kind(error: str) -> Kind | None:
 
 
 def never_a_score(error: str) -> bool:
-    """Whether a stored failure says nothing of the model. For a `request`, that takes the candidate's other rows."""
+    """Whether a stored failure says nothing about the model's quality.
+
+    For a rejected `request` that cannot be told here, since it depends on the candidate's other rows.
+    """
     return stored_kind(error) not in (None, "request", "input")

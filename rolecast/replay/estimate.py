@@ -1,7 +1,8 @@
-"""What a search and brute force are likely to cost, from a pilot.
+"""Forecasts what a search and brute force will cost, from a pilot: a small sample of paid evaluations.
 
-Brute force is the pilot scaled up. A search's share of that depends on how close the leaders are, so its method is
-replayed on simulated tables that resemble the pilot. That of a `match` is bounded by the rows that a proof can take.
+The cost of brute force is the pilot's, scaled up. How much of that a search spends depends on how close the best
+combinations are, so its method is run on simulated tables of scores that resemble the pilot's. For the goal `match`,
+the cost is instead bounded by the number of rows that a proof can take.
 """
 
 from __future__ import annotations
@@ -29,15 +30,18 @@ Range = tuple[float, float]
 _REPLAYS = 12
 _REPLAY_TIME_S = 8.0
 _MOST_CELLS = 20_000
-_LEAST_MATCH_ROWS = 16  # a screen reads as many before it gives up
+_LEAST_MATCH_ROWS = 16  # the first screening of candidates reads this many rows before it gives up
 _SCREEN = 0.25  # what a screen may spend, as a share of the baseline's cost on a proof's rows
-_CONTENDERS = 3  # a proof seldom keeps more running to its end
+_CONTENDERS = 3  # how many candidates a proof usually runs to its end, at most
 _SHARED_EASE = 0.5  # of a score's variance, the part that comes from the datapoint
 
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
-    """Ranges at full price, pilot included, with every slot busy. `cost_usd` is `None` where a price is unknown."""
+    """The lowest and highest likely cost and time, the pilot included. `cost_usd` is `None` if a price is unknown.
+
+    It assumes that nothing comes from the cache and that every slot is busy.
+    """
 
     cost_usd: Range | None
     time_s: Range
@@ -59,7 +63,7 @@ class Overhead:
 def forecast(
     pilot: Pilot, selector: Selector, slots: int, overhead: Overhead | None = None
 ) -> tuple[Forecast, Forecast]:
-    """For the whole search, whatever its budget, and for brute force. The pilot must have at least one reward."""
+    """The forecasts for the whole search, ignoring its budget, and for brute force. The pilot must have a score."""
     context, overhead = pilot.context, overhead or Overhead()
     tallies = context.board.scored().values()
     priced = overhead.judge_usd is not None and all(t.cost_usd is not None for t in tallies if t.failures < t.n)
@@ -87,7 +91,7 @@ def forecast(
 
 
 def _baselines_run(context: Context) -> tuple[float, float]:
-    """Its cost and latency. Where a large space's pilot has missed the baseline, the dearest arm stands in."""
+    """The cost and latency of one run of the baseline. If the pilot did not run it, those of the dearest arm."""
     tallies = context.board.scored()
     dearest = max(tallies, key=lambda arm: tallies[arm].cost_usd or 0.0)
     tally = context.board[context.baseline if context.baseline in tallies else dearest]
@@ -95,9 +99,10 @@ def _baselines_run(context: Context) -> tuple[float, float]:
 
 
 def _shares_of_a_match(pilot: Pilot, selector: Selector) -> tuple[Range, Range, Range]:
-    """As `_shares`, and the datapoints used: from a search that finds nothing to prove, to the longest proof.
+    """As `_shares`, for the goal `match`, and then the number of datapoints used.
 
-    A proof's length turns on how seldom two arms disagree, which a pilot is far too small to show.
+    Each range goes from a search that finds nothing to prove to the longest proof. It cannot be narrower, since a
+    proof's length depends on how often two arms disagree, and a pilot is far too small to measure that.
     """
     context = pilot.context
     tallies = context.board.scored().values()
@@ -142,7 +147,7 @@ def _shares(pilot: Pilot, selector: Selector) -> tuple[Range, Range]:
                 baseline=context.baseline,
             )
             evaluations, spent_usd = found.evaluations, found.spent_usd + sum(r.cost_usd or 0.0 for r in known)
-        except (_TooLong, ConfigError):  # it may go on to the end, or it needs a model's advice
+        except (_TooLong, ConfigError):  # the method may evaluate everything, or it needs an LLM's advice
             least = (len(known) + likeness.read) / cells
             return (min([least, *dollars]), 1.0), (min([least, *counts]), 1.0)
         counts.append(evaluations / cells)

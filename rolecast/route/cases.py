@@ -11,7 +11,8 @@ import numpy as np
 from rolecast.core.datapoints import Datapoint
 from rolecast.core.errors import ConfigError, unknown
 from rolecast.core.scoreboard import Scoreboard
-from rolecast.identity.fingerprint import content, digest
+from rolecast.identity.fingerprint import content
+from rolecast.identity.hashing import digest
 from rolecast.route.features import Embed, Familiar, Floats, Ints, Parsed, parse, text_of
 
 MOST_CASES = 4_000  # a fit takes time in the cube of this

@@ -14,7 +14,7 @@ from rolecast.core.points import Points
 from rolecast.core.results import Failure, ModelEnd, StopReason
 from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
-from rolecast.identity.fingerprint import digest
+from rolecast.identity.hashing import digest
 from rolecast.verdict.grounds import Grounds
 
 

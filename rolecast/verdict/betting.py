@@ -1,10 +1,12 @@
-"""The sequential test: a bettor who can only get rich if a mean is above 0 (Waudby-Smith and Ramdas, arXiv 2010.09686).
+"""A sequential test that a mean is above 0, by betting (Waudby-Smith and Ramdas, arXiv 2010.09686).
 
-Each row pays x, which is at least -1, and multiplies a wealth by 1 + bet·x. If the mean of x is 0 or less, the chance
-that a stake of `alpha` ever grows to 1 is at most `alpha`, however often one looks (Ville's inequality).
+Each row pays x, which is at least -1, and multiplies a *wealth* by 1 + bet·x. If the mean of x is 0 or less, the chance
+that a wealth of `alpha` ever grows to 1 is at most `alpha`, however often one looks (Ville's inequality). So a wealth
+of 1 proves that the mean is above 0, with a chance of error of `alpha`.
 
-The stake is split over a fixed set of bets, where the paper adapts one bet as it goes. So wealth rises with every x.
-That lets a gap be filled with the worst case, and makes one test hold for all margins at once.
+The paper adapts one bet as it goes. Here the starting wealth is split over a fixed set of bets, so the final wealth
+rises with every x. A row with no score can then safely count as the worst case, and one test holds for all margins at
+once.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""The state of a `match`: what is proven, and which cheaper arms may yet be. The selector and the decision share it."""
+"""The state of a search for the goal `match`: which arm is proven, and which cheaper arms may yet be.
+
+The selector uses it to choose what to run next, and the decision to say what was found.
+"""
 
 from __future__ import annotations
 
@@ -59,12 +62,14 @@ class Contender:
 
 
 class Contest:
-    """`pick` is the cheapest proven arm, if any, and `price` its share of the baseline's cost.
+    """`pick` is the cheapest proven arm, if any, and `price` is its cost as a share of the baseline's.
 
-    With no pick, `price` is that of staying, which is infinite in a forced move: every replacement is cheaper.
-    `contenders` are cheaper still, the cheapest first. `blocked` are cheaper too, and have passed every sequential
-    test, but do not meet a condition. Given the `last` look, only its arms are tested for a proof.
-    It `is_empty` while the baseline has got nothing right: anything would match that, so nothing is said to.
+    With no pick, `price` is that of keeping today's setup. That is infinite if today's model is being shut down, so
+    that every replacement counts as cheaper. `contenders` are the unproven arms that are cheaper than `price`, the
+    cheapest first. `blocked` are cheaper too, and have passed every sequential test, but do not meet a condition. If
+    the `last` state is given, only its arms are tested for a proof.
+
+    It `is_empty` while the baseline has got nothing right. Any arm would match that, so none is said to.
     """
 
     def __init__(self, case: Case, stakes: Stakes, last: Contest | None = None) -> None:

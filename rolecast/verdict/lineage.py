@@ -1,6 +1,6 @@
-"""Carries a proof's stakes from earlier searches into one whose candidates or rows differ.
+"""Carries a proof's stakes (see `core.stakes`) from earlier searches into one whose candidates or rows differ.
 
-Without this, adding a candidate or a row would give the same scores a second draw at the whole 5 %.
+Otherwise, adding a candidate or a row would test the same scores again with a new 5 % chance of error.
 """
 
 from __future__ import annotations

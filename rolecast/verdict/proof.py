@@ -1,9 +1,10 @@
-"""What the bettors of `betting` have proven of each arm: that it matches the baseline, or is above a level.
+"""The sequential tests of each arm: that it matches the baseline within the margin, or that it is above a level.
 
-Three things keep the error at 5 % over all arms, looks and resumes. The stakes add up to no more. Every test reads
-the rows in one order, fixed before any score. And a row that lacks a score counts as the worst that it could be.
+`betting` has the mathematics. Three things keep the chance of a false proof at 5 % over all arms, however often the
+tests are looked at or resumed. The arms' shares of that 5 % (`core.stakes`) add up to no more. Every test reads the
+rows in one order, fixed before any score. And a row that lacks a score counts as the worst that it could be.
 
-This is the test alone. `conditions` has what else must hold before a claim is called proven.
+These are the tests alone. `conditions` has what else must hold before a claim is called proven.
 """
 
 from __future__ import annotations

@@ -1,13 +1,14 @@
-"""Finds a rate limit that the provider tells only by refusing calls.
+"""Estimates a rate limit that the provider reveals only by refusing calls.
 
-Every estimate is worked out afresh from when the accepted and the refused requests were *sent*, so it does not matter
-how late or in what order refusals come back. There are two kinds of evidence:
+Every estimate is worked out afresh from the times at which the accepted and the refused requests were *sent*, so it
+does not matter how late or in what order refusals come back. There are two kinds of evidence.
 
-- A long run of refusals is a full window, which holds as many requests as were accepted just before it.
-- Scattered refusals are an empty bucket, which refills as fast as requests are accepted between them.
+A long run of refusals suggests a limit per window of time, which allows as many requests as were accepted just before
+the run. Scattered refusals suggest a token bucket, which refills as fast as requests are accepted between them.
 
-Calls go a little under the estimate and then creep up, the faster the less evidence it rests on. Before any refusal
-they ramp up so that the requests of one round trip, which could all be refused, stay few beside those sent so far.
+Calls are sent a little below the estimated rate, which then rises: the less evidence there is, the faster. Before any
+refusal, the rate grows slowly enough that the requests in flight, which could all be refused, stay few beside those
+sent so far.
 """
 
 from __future__ import annotations

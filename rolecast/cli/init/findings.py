@@ -20,8 +20,8 @@ _MOVE_MARGIN = 0.05
 
 
 @dataclass
-class Findings:
-    """`roles` were found in `runs` runs, and the search will have `rows` different inputs.
+class AgentFindings:
+    """What `init` found. `roles` were seen in `runs` runs, and the search will have `rows` different inputs.
 
     `scorer` is as a search file names it, and `tools` are the policies. `judge_usd`, `disagreement`, `uncommon` and
     `references` are as in a `Workload`. `log` is set where there is no agent, and a log's calls are to be replayed.

@@ -9,7 +9,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
-from rolecast.cli.init.findings import Findings
+from rolecast.cli.init.findings import AgentFindings
 from rolecast.core.calls import Usage
 from rolecast.core.errors import ConfigError
 from rolecast.core.tools import Tools
@@ -41,11 +41,11 @@ def read_rows(
     return [given for given, _ in rows], [expected for _, expected in rows] if kind == "dataset" else None
 
 
-def survey_log(path: Path, reading: dict[str, Any], tools: dict[str, str], prices: Prices) -> Findings:
+def survey_log(path: Path, reading: dict[str, Any], tools: dict[str, str], prices: Prices) -> AgentFindings:
     """The roles in a log, what they cost today, and what replaying its calls will cost."""
     seen = survey(load_log(path, **reading), prices.given)
     seen.roles.tools = seen.tools
-    findings = Findings(seen.roles, seen.runs, seen.runs, tools=tools, references=False, log=seen)
+    findings = AgentFindings(seen.roles, seen.runs, seen.runs, tools=tools, references=False, log=seen)
     findings.warnings += seen.roles.warnings
     findings.disagreement = NOISY if seen.judge or seen.tools else STEADY
     if seen.judge:

@@ -13,7 +13,7 @@ import typer
 
 from rolecast.calls.tools.guard import MissingPolicy
 from rolecast.cli import session
-from rolecast.cli.init.findings import Findings
+from rolecast.cli.init.findings import AgentFindings
 from rolecast.core.calls import cost_of_run
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError, RolecastError
@@ -53,7 +53,7 @@ class Sampler:
     json: bool
     spent_usd: float = field(default=0.0, init=False)
 
-    def sample(self, inputs: list[Any], size: int | None, answers: Sequence[object] | None) -> Findings:
+    def sample(self, inputs: list[Any], size: int | None, answers: Sequence[object] | None) -> AgentFindings:
         """Run the agent on `size` of `inputs`, which are all different. `answers` are the expected ones, if any."""
         # Not the first few: a log is often in order of time or of kind.
         order = random.Random(0).sample(range(len(inputs)), min(size or SAMPLE, len(inputs)))
@@ -67,7 +67,7 @@ class Sampler:
             if larger := self._more_runs([*chosen, *more], found):
                 found, chosen = larger, [*chosen, *more]
         _check_outputs(found)
-        findings = Findings(found, len(chosen), len(inputs), answers is not None, tools=self.tools)
+        findings = AgentFindings(found, len(chosen), len(inputs), answers is not None, tools=self.tools)
         findings.warnings += found.warnings
         name = self._scorer_for_outputs(findings, chosen) if answers is None else choosing.scorer_for_answers(answers)
         findings.scorer = name
@@ -79,7 +79,7 @@ class Sampler:
         findings.spent_usd = self.spent_usd
         return findings
 
-    def _scorer_for_outputs(self, findings: Findings, chosen: list[Any]) -> str:
+    def _scorer_for_outputs(self, findings: AgentFindings, chosen: list[Any]) -> str:
         """Also notes in `findings` how noisy and how skewed the outputs are, which decides the margin."""
         found = findings.roles
         actions = [action for run in found.actions for action in run]
@@ -103,7 +103,7 @@ class Sampler:
             findings.uncommon = None if actions else (others + 1) / (len(outputs) + 2)
         return name
 
-    def _price_the_judge(self, findings: Findings, model: str | Choice, chosen: list[Any]) -> None:
+    def _price_the_judge(self, findings: AgentFindings, model: str | Choice, chosen: list[Any]) -> None:
         """Grade two pairs of outputs. That shows what a verdict costs, and that the judge can be reached."""
         found = findings.roles
         written = [output for output in found.outputs if not choosing.is_empty(output)]

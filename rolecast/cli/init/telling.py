@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from rolecast.cli import options
-from rolecast.cli.init.findings import BUDGET_USD, Findings
+from rolecast.cli.init.findings import BUDGET_USD, AgentFindings
 from rolecast.cli.init.reading import logged_warnings
 from rolecast.cli.target import load_target
 from rolecast.core.errors import ConfigError
@@ -36,7 +36,7 @@ def roles_as_json(found: Discovered) -> dict[str, Any]:
     return {name: role.to_dict() | {"site": role.site, "calls": len(found.calls[name])} for name, role in found.items()}
 
 
-def tell(path: Path, findings: Findings, price: ProofPrice | None, command: str, json: bool) -> None:
+def tell(path: Path, findings: AgentFindings, price: ProofPrice | None, command: str, json: bool) -> None:
     """Print the result of `init`. `command` starts the search, and gains a budget if the written one will not do."""
     file = read_search_file(path)
     found = findings.roles
@@ -71,7 +71,7 @@ def tell(path: Path, findings: Findings, price: ProofPrice | None, command: str,
     typer.echo("\n".join([*lines, f"\nNext, for at most {dollars(budget_usd)} (or --budget-usd):\n  {command}"]))
 
 
-def _found(findings: Findings) -> str:
+def _found(findings: AgentFindings) -> str:
     if findings.log is None:
         unpriced = any(call.cost_usd is None for calls in findings.roles.calls.values() for call in calls)
         cost = f"That cost {'at least ' * unpriced}{dollars(findings.spent_usd)}."
@@ -89,7 +89,7 @@ def _found(findings: Findings) -> str:
     return "\n".join(lines)
 
 
-def _forecast(price: ProofPrice, findings: Findings, budget_usd: float) -> str:
+def _forecast(price: ProofPrice, findings: AgentFindings, budget_usd: float) -> str:
     rival = "a replacement" if findings.proposals.ending else "a cheaper setup"
     sentences = [
         f"Proving that {rival} fails on at most {price.margin * 100:g} more inputs in 100 than today's will "
@@ -110,7 +110,7 @@ def _forecast(price: ProofPrice, findings: Findings, budget_usd: float) -> str:
     return " ".join(sentences)
 
 
-def _doubts(path: Path, findings: Findings, file: SearchFile) -> list[str]:
+def _doubts(path: Path, findings: AgentFindings, file: SearchFile) -> list[str]:
     """What would stop the search, or make its answer worthless."""
     found = findings.roles
     doubts = []

@@ -20,10 +20,10 @@ _THINNING = 4
 
 @dataclass(slots=True, eq=False)
 class RayJob:
-    """One evaluation, over all its runs. `spent_usd` is what the runs that were lost paid, and `paid_usd` this one.
+    """One evaluation, over all attempts at it. `spent_usd` is what lost attempts paid, and `paid_usd` the current one.
 
-    `company` is the most evaluations that its worker may have, itself included. `strikes` has the node of each
-    worker that died with no other.
+    `company` is the most evaluations that its worker may run at once, itself included; that falls each time its worker
+    dies. `strikes` has the node of each worker that died while running this evaluation alone.
     """
 
     id: int

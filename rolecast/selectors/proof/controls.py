@@ -1,4 +1,7 @@
-"""The work that a proof's first condition asks for: grading the controls, and finding the rare labels."""
+"""The work needed to show that a comparison could have failed (see `verdict.conditions.controls`).
+
+It grades *controls*, which are outputs that are known to be bad, and finds rows that have the rare labels.
+"""
 
 from __future__ import annotations
 

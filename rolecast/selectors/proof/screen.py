@@ -1,7 +1,9 @@
-"""Chooses the few cheaper arms that get most of a proof's error, on the first rows of the order.
+"""The screen: tries many arms on the first few rows, and chooses the few cheaper ones that are worth proving.
 
-The screen has a scoreboard of its own, with only the cells that it asked for. So its choice owes nothing to the later
-rows, on which the proof is then made, even where the store already holds them.
+Those get most of the proof's allowed chance of error (see `core.stakes`), so that fewer rows can prove them.
+
+The screen has a scoreboard of its own, with only the cells that it asked for. Its choice thus does not depend on the
+later rows, on which the proof is made, even where the store already holds their scores.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What each condition is given, and what it answers."""
+"""What each condition of a proof is given (a `Case`), and what it reports if it is not met (a `Gap`)."""
 
 from __future__ import annotations
 
