@@ -109,7 +109,7 @@ class Experiment:
     Runs are numbered as the store first hears that they began. `placed` have a number, and the first `read` of those
     have been through the test. `by_share` has the totals at each share apart, since within one the sides meet the same
     traffic. `reason` says why the pick was withdrawn, or why it is not promoted although its outcomes would allow that.
-    `decided_runs` is how many outcomes the promotion or the withdrawal rested on.
+    `decided_runs` is how many outcomes the promotion rested on.
     """
 
     terms: Terms
@@ -117,7 +117,6 @@ class Experiment:
     state: State = "trying"
     share: float = FIRST_SHARE
     reason: str = ""
-    decided_at: float | None = None
     decided_runs: int = 0
     progress: float = 0.0
     placed: int = 0
@@ -195,15 +194,15 @@ class Experiment:
         if reason := self._fault(signals):
             self.withdraw(reason, now)
         elif self.state == "trying":
-            self._try_further(any(each.within for each in signals), now)
-        if self.state != "trying" and not self.decided_runs:
+            self._try_further(any(each.within for each in signals))
+        if self.state == "promoted" and not self.decided_runs:
             self.decided_runs = self.pick.scored + self.today.scored + sum(settled)
         self._note(now)
 
     def withdraw(self, reason: str, now: float) -> None:
         """End the rollout for good."""
         if self.state != "withdrawn":
-            self.state, self.share, self.reason, self.decided_at, self.decided_runs = "withdrawn", 0.0, reason, now, 0
+            self.state, self.share, self.reason = "withdrawn", 0.0, reason
             self._note(now)
 
     def snapshot(self, now: float) -> RolloutSnapshot:
@@ -235,11 +234,11 @@ class Experiment:
                 return f"The new models are much slower. {found}"
         return None
 
-    def _try_further(self, proven: bool, now: float) -> None:
+    def _try_further(self, proven: bool) -> None:
         if proven:
             self.reason = self._doubt() or ""
             if not self.reason:
-                self.state, self.share, self.decided_at = "promoted", PROMOTED_SHARE, now
+                self.state, self.share = "promoted", PROMOTED_SHARE
                 return
         if min(self.pick.scored, self.today.scored) < _OUTCOMES_TO_GROW:
             return

@@ -17,7 +17,7 @@ from contextvars import Context
 from dataclasses import asdict
 from typing import NamedTuple
 
-from rolecast.calls.roles.deployed import LiveCall
+from rolecast.calls.roles.fallback import LiveCall
 from rolecast.core.calls import Usage
 from rolecast.core.errors import StoreError
 from rolecast.live import journal

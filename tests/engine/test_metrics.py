@@ -3,12 +3,13 @@
 import asyncio
 import itertools
 import random
+import re
 
 import pytest
 
 import rolecast
 from rolecast.engine.results import load_results
-from tests.scorers.test_judges import favours, verdict
+from tests.scorers.test_judges import verdict
 from tests.searching import by_label, problem, same, search
 
 PRICES = {"large": 0.01, "medium": 0.003, "small": 0.001}
@@ -118,7 +119,8 @@ async def test_with_no_labels_a_rival_is_held_to_the_baselines_agreement_with_it
     assert (results.best.models["solver"], results.decision.status == "proven") == (pick, pick == "small")
     assert by_label(results)["large"].score == pytest.approx(0.8, abs=0.12)
     assert not results.labelled
-    assert "second run of the baseline" in results.decision.claim
+    assert results.decision.compared_with == "rerun"
+    assert "is run again" in results.decision.claim or "second run" in results.decision.claim
     assert load_results(tmp_path / "runs.db").decision == results.decision
 
 
@@ -135,8 +137,15 @@ async def test_results_come_as_a_frame(library):
     assert (second["rank"], second["correct"], second["tone"]) == (2, 0.75, pytest.approx(0.9))
 
 
-@pytest.mark.parametrize(("reply", "pick"), [(favours("good"), "small"), (lambda model, prompt: verdict("A"), None)])
-async def test_under_prefer_a_better_model_wins_in_other_words_and_a_judge_of_position_sees_no_difference(
+def discerning(model, prompt):
+    """Prefers an answer to the question that was asked, and then a good one."""
+    shown = dict(re.findall(r'^([\w ]+): "(.*)"$', prompt, re.MULTILINE))
+    first, second = ((text.endswith(shown["Input"]), "good" in text) for text in (shown["Answer A"], shown["Answer B"]))
+    return verdict("tie" if first == second else "A" if first > second else "B")
+
+
+@pytest.mark.parametrize(("reply", "pick"), [(discerning, "small"), (lambda model, prompt: verdict("A"), None)])
+async def test_under_prefer_a_better_model_wins_in_other_words_and_a_judge_of_position_is_refused(
     reply, pick, chat, monkeypatch
 ):
     async def agent(models, given):
@@ -145,9 +154,10 @@ async def test_under_prefer_a_better_model_wins_in_other_words_and_a_judge_of_po
 
     monkeypatch.setenv("OPENAI_BASE_URL", f"{chat.url}/v1")
     chat.reply = reply
-    inputs = [f"question {i}" for i in range(30)]
+    inputs = [f"question {i}" for i in range(100)]
     asked = rolecast.Problem(agent, {"solver": ["large", "small"]}, inputs=inputs, eval_fn=rolecast.scorers.prefer("a"))
-    results = await search(asked, goal="match:0.03", baseline={"solver": "large"})
+    results = await search(asked, goal="match:0.1", baseline={"solver": "large"})
     scores = {label: combo.score for label, combo in by_label(results).items()}
-    assert scores == {"large": 0.5, "small": 1 if pick else 0.5}
+    assert scores == {"large": 0.5} | ({"small": 1} if pick else {})
+    assert [each.condition for each in results.decision.unmet] == ([] if pick else ["sensitivity"])
     assert results.best.models["solver"] == (pick or "large")

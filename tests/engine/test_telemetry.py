@@ -104,7 +104,7 @@ async def test_content_comes_only_when_asked_for_and_without_secrets(spans, chat
 
 async def test_a_cached_reply_uses_no_tokens(spans, chat, tmp_path):
     for fresh in (False, True):
-        await search(asking(chat), engine={"store": tmp_path / "runs.db"}, fresh=fresh)
+        await search(asking(chat, sync=False), engine={"store": tmp_path / "runs.db"}, fresh=fresh)
     assert len(spans.named("chat")) == 12
     assert spans.total("gen_ai.usage.input_tokens") == spans.total("rolecast.usage.input_tokens") == 6 * 1000
 

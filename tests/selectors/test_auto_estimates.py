@@ -31,8 +31,9 @@ def test_the_belief_matches_one_dense_normal_model():
     data = snapshot(
         coins([0.3, 0.5, 0.6, 0.8, 0.4, 0.7], 9, (2, 3)), lambda arm, point: (arm * 5 + point) % 7 < point - 1
     )
-    first = fit(data, None)
-    model, readings = fit(data, None, first), first.settings
+    prices = np.ones(len(data.n))  # as in a space that is taken whole, where tastes are left out
+    first = fit(data, prices)
+    model, readings = fit(data, prices, first), first.settings
     arms, columns = data.unseen.shape
     skills = 4 + skill_prior(data.choices, data.choices).covariance(model.unit * readings.skill_factors)
     prior = np.kron(skills, np.ones((columns, columns))) + np.kron(
@@ -51,6 +52,21 @@ def test_the_belief_matches_one_dense_normal_model():
     skill, ease, luck = belief.links(np.eye(arms))
     links = skill[:, None] + ease + luck[:, :, None] * np.eye(arms)[:, None]
     assert links[data.unseen] == pytest.approx(with_readings[data.unseen.ravel()])
+
+
+def test_with_tastes_each_reward_is_predicted_as_by_one_dense_normal_model():
+    data = snapshot(coins([0.3, 0.5, 0.6, 0.8, 0.4, 0.7], 9, (2, 3)), lambda arm, point: (arm * 5 + point) % 7 < point)
+    first = fit(data, None)
+    model, readings = fit(data, None, first), first.settings
+    skills = 4 + skill_prior(data.choices, data.choices).covariance(model.unit * readings.skill_factors)
+    chosen = data.choices[data.row]
+    alike = (chosen[:, None] == chosen).mean(2)
+    taste = readings.taste_factor  # of a usual variance of 1
+    on_datapoint = (model.ease_variance - taste + taste * alike) * (data.column[:, None] == data.column)
+    precision = np.linalg.inv(skills[np.ix_(data.row, data.row)] + on_datapoint + np.diag(1 / readings.precision))
+    assert model.skill == pytest.approx(skills[:, data.row] @ precision @ readings.reading)
+    assert model.held_out == pytest.approx(readings.reading - precision @ readings.reading / precision.diagonal())
+    assert model.held_out_variance == pytest.approx(1 / precision.diagonal() - 1 / readings.precision)
 
 
 def test_without_luck_a_streak_that_its_candidates_do_not_explain_is_discounted():

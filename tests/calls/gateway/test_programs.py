@@ -172,7 +172,7 @@ async def test_a_program_that_leaves_just_before_the_usage_comes_is_still_billed
             return response
 
     script = """curl -sN "$OPENAI_BASE_URL/chat/completions" -H "Authorization: Bearer $OPENAI_API_KEY" -o seen \
-        -d '{"model": "m", "messages": [], "stream": true}' &
+        -d '{"model": "m", "messages": [{"role": "user", "content": "q"}], "stream": true}' &
         until grep -qs Paris seen; do sleep 0.02; done; kill $!; : > left"""
     with LateUsage() as server:
         results, _ = await evaluate(shell(script, upstreams={"openai": server.url}, cwd=tmp_path))
