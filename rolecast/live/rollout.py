@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 from rolecast.calls.roles.deployed import Deployment, Steering
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
-from rolecast.identity.fingerprint import digest
+from rolecast.identity.hashing import digest
 from rolecast.inputs.config import Export, read_export
 from rolecast.live.apply import Applied, load_deployment
 from rolecast.live.experiment import Experiment, Terms, checked_score
