@@ -51,7 +51,11 @@ class Point:
 
 
 def as_shown(findings: Findings) -> Findings:
-    """Without a pick where none is worth having, though some combination ranks first."""
+    """Without a pick where none is worth having, though some combination ranks first.
+
+    A log's outputs serve as the expected answers, but they are today's and no labels, and are shown as that.
+    """
+    findings = replace(findings, labelled=findings.labelled and findings.decision.compared_with == "labels")
     if findings.decision.status != "none":
         return findings
     return replace(findings, best=None, runner_up=None, cheaper=None, baseline=None, pareto=())
@@ -76,7 +80,7 @@ def headline(findings: Findings) -> str:
         )
     lead = decision.status.capitalize()
     if keeps:
-        return f"{lead}: keep today's setup. Of all those tried, it is the one that suits your goal."
+        return f"{lead}: keep today's setup. It suits your goal best of those tried."
     if decision.scope == "steps":
         return f"{lead}: start a rollout of the pick below. Only single steps were tested."
     if decision.status == "likely":

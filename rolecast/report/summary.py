@@ -105,6 +105,8 @@ def _saving(findings: Findings) -> Iterator[str]:
         )
     elif today is None:
         yield f"{it_costs} {_cost(subject)}. To see a saving, name today's models as the baseline."
+    elif subject.cost_usd is None and today.cost_usd is None:
+        yield "That is unknown, since no cost is known."
     elif subject.cost_usd is None or not today.cost_usd:
         yield f"{it_costs} {_cost(subject)}. Today's setup costs {_cost(today)}."
     else:

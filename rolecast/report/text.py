@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import TextIO
 
 from rich.cells import cell_len
@@ -19,7 +20,7 @@ from rolecast.report.terminal import Terminal
 
 _INDENT = 13  # the longest heading, and a space
 _SITES = 2
-_WARNINGS = 3
+_WARNINGS_LENGTH = 330  # about five lines; the first warning is shown whatever its length
 _TRACEBACK_LINES = 8
 _LONGEST_ERROR = 120
 _LONGEST_SAMPLE = 160
@@ -86,7 +87,8 @@ def _changes(page: Terminal, summary: Summary) -> None:
 
 def _notices(page: Terminal, findings: Findings, details: bool) -> None:
     """The warnings, and the commonest error. The details have all of both."""
-    shown = findings.warnings if details else findings.warnings[:_WARNINGS]
+    fitting = sum(length <= _WARNINGS_LENGTH for length in accumulate(map(len, findings.warnings)))
+    shown = findings.warnings if details else findings.warnings[: max(1, fitting)]
     for warning in shown:
         _answer(page, "Warning", warning, "yellow")
     if more := len(findings.warnings) - len(shown):

@@ -63,6 +63,7 @@ KINDS = {
         proven(scope="steps", compared_with="replay", judged=True),
         "Proven: start a rollout",
         "Not checked Whole conversations",
+        "Whether today's outputs are right.",
         "Faults that the judge (the model that graded the outputs) cannot see.",
         "rolecast report --yaml best.yaml rolecast serve best.yaml --store live.db",
     ),
@@ -123,6 +124,12 @@ def test_with_no_pick_the_summary_has_the_error_and_the_command_that_tries_again
     text = words(scored(("a", [None] * 4, None), errors=(CRASH,), stop_reason="failing"), details=False, commands=CLI)
     assert text.startswith("No pick: ") and "Do not change any model" in text and "agent.py" in text
     assert f"Fix the error, then run the search again: {CLI.run} --retry-failures" in text
+
+
+def test_warnings_that_would_fill_the_screen_are_counted_and_left_to_the_details():
+    sample = scored(("a", GOOD, 0.01), warnings=tuple(f"Number {i}. " + "word " * 30 for i in range(5)))
+    assert words(sample, details=False).count("Number") == 2 and words(sample).count("Number") == 5
+    assert "The details have 3 more warnings." in words(sample, details=False)
 
 
 def test_in_python_the_next_step_is_python():
