@@ -30,7 +30,7 @@ from rolecast.route.cases import Sample, distinct_cases
 from rolecast.route.features import parse
 from rolecast.route.policies import OVERRUN, hull
 from rolecast.route.shortlist import Shortlist
-from rolecast.route.study import Study
+from rolecast.route.study import RoutingStudy
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
 
@@ -85,7 +85,7 @@ def learn(traffic, rows, seed, share=None):
     context = Context(space, len(rows), Objective("pareto"), budget_usd=share and share * costs_usd.sum())
     play(Table(space, len(rows), cells), Driver(selector, context), selector)
     found = selector.read(context.board, space, None)
-    study = Study(Sample.of(context.board, found.arms, found.cases), found.screened)
+    study = RoutingStudy(Sample.of(context.board, found.arms, found.cases), found.screened)
     return study, np.array(found.arms), context.board.spent_usd / costs_usd.sum()
 
 

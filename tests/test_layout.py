@@ -2,11 +2,13 @@
 
 import ast
 import graphlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
 import rolecast
+from rolecast import compat
 
 SOURCE = Path(rolecast.__file__).parent
 
@@ -41,3 +43,13 @@ def test_no_import_cycle_joins_any_modules(modules):
     imports = {name: set(imported_by(tree, modules)) & modules.keys() for name, tree in modules.items()}
     assert "rolecast.core.errors" in imports["rolecast.core.tools"]
     graphlib.TopologicalSorter(imports).prepare()  # raises, and names the cycle
+
+
+def test_no_two_classes_share_a_name_but_for_private_ones_and_agentopts(modules):
+    homes = defaultdict(list)
+    for name, tree in modules.items():
+        for node in tree.body:
+            if isinstance(node, ast.ClassDef) and not node.name.startswith("_") and node.name not in compat.__all__:
+                homes[node.name].append(name)
+    assert homes["Engine"] == ["rolecast.engine.engine"]
+    assert {name: found for name, found in homes.items() if len(found) > 1} == {}

@@ -22,7 +22,7 @@ from rolecast.route.file import write_router
 from rolecast.route.fitting import ridge_class
 from rolecast.route.router import Router
 from rolecast.route.shortlist import MOST_ARMS, Shortlist
-from rolecast.route.study import LEAST_TESTED, FittedPolicy, Line, Study
+from rolecast.route.study import LEAST_TESTED, FittedPolicy, Line, RoutingStudy
 from rolecast.route.summary import summary
 from rolecast.store.reader import SearchReader
 
@@ -70,7 +70,7 @@ class Routing:
         if not found.cases:
             causes = [results.stop_detail, *results.warnings, *(failure.error for failure in results.errors[:1])]
             raise RolecastError(" ".join(["There are no scores with known costs to route by.", *filter(None, causes)]))
-        study = Study(Sample.of(board, found.arms, found.cases), found.screened)
+        study = RoutingStudy(Sample.of(board, found.arms, found.cases), found.screened)
         self._check_ceiling(study.sample)
         outcome = study.settle(self._objective)
         labels = tuple(map(space.models, found.arms))

@@ -82,7 +82,7 @@ class Shared:
     assumed_output_tokens: int
 
 
-class Run:
+class SearchRun:
     """`stop` and `cancel` may be called at any time, before `execute` too. `discard` comes last."""
 
     def __init__(self, shared: Shared, plan: Plan, identity: Identity, spec: Spec, row: SearchRow, threads: Threads):

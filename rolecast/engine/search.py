@@ -14,7 +14,7 @@ from rolecast.core.events import Event
 from rolecast.engine.plan import Plan
 from rolecast.engine.recall import specify
 from rolecast.engine.results import Results
-from rolecast.engine.run import Run, Shared
+from rolecast.engine.run import SearchRun, Shared
 from rolecast.runners.threads import Threads
 
 _THREAD_PATIENCE_S = 3.0
@@ -29,7 +29,7 @@ class Search:
 
     def __init__(self, shared: Callable[[], Shared], plan: Plan, running: list[Search]) -> None:
         self._shared, self._plan, self._running = shared, plan, running
-        self._run: Run | None = None
+        self._run: SearchRun | None = None
         self._task: asyncio.Task[None] | None = None
         self._id = ""
         self._outcome: Results | BaseException | None = None
@@ -99,7 +99,7 @@ class Search:
             self._run.stop()
             self._turn.set()
 
-    def _entered(self) -> Run:
+    def _entered(self) -> SearchRun:
         if not self._run:
             raise RolecastError("The search has not started. Use it as: async with engine.search(...) as search.")
         return self._run
@@ -125,7 +125,7 @@ class Search:
             identity, spec = await threads.run(specify, self._plan, shared.prices)
             await shared.store.adopt(spec, identity.names_in)
             row = await shared.store.find_search(spec, fresh=self._plan.fresh)
-            self._id, self._run = row.name, Run(shared, self._plan, identity, spec, row, threads)
+            self._id, self._run = row.name, SearchRun(shared, self._plan, identity, spec, row, threads)
             if self._stopped:
                 self._run.stop()
             self._outcome = await (

@@ -42,7 +42,7 @@ class FittedPolicy:
     shortfall: float
 
 
-class Study:
+class RoutingStudy:
     """The fits for one sample, whose first `screened` rows chose its combinations. They serve any goal and ceiling."""
 
     def __init__(self, sample: Sample, screened: int) -> None:

@@ -9,7 +9,7 @@ from rolecast.route import policies, study
 from rolecast.route.cases import Sample
 from rolecast.route.features import parse
 from rolecast.route.fitting import fit
-from rolecast.route.study import Study
+from rolecast.route.study import RoutingStudy
 from tests.traffic import texts, topic
 
 
@@ -23,7 +23,7 @@ def noise(count, seed):
 
 
 def test_texts_that_say_nothing_seldom_give_a_claim():
-    gains = [Study(noise(80, seed), 0).settle(Objective(max_cost_usd=5)).gain for seed in range(30)]
+    gains = [RoutingStudy(noise(80, seed), 0).settle(Objective(max_cost_usd=5)).gain for seed in range(30)]
     assert sum(gain.claimed for gain in gains) <= 1
     assert abs(np.mean([gain.difference for gain in gains])) < 0.02
 
@@ -51,7 +51,7 @@ def test_inputs_with_no_common_subject_can_still_be_fitted(inputs):
 def test_no_row_is_tested_by_a_fit_that_saw_it_and_screened_rows_are_not_tested(monkeypatch):
     sample, fitted = noise(60, 0), []
     monkeypatch.setattr(study, "fit", lambda part: fitted.append({id(row) for row in part.inputs}) or fit(part))
-    assert Study(sample, 20).settle(Objective()).gain.n == 40
+    assert RoutingStudy(sample, 20).settle(Objective()).gain.n == 40
     left_out = [[place for place, row in enumerate(sample.inputs) if id(row) not in seen] for seen in fitted]
     assert [place for fold in left_out for place in fold] == list(range(20, 60))
 
@@ -61,7 +61,7 @@ def test_a_rows_own_score_has_no_say_in_where_it_is_routed():
     scores = sample.scores.copy()
     scores[:12] = 1 - scores[:12]  # the first fold
     flipped = Sample(sample.inputs, sample.copies, scores, sample.costs_usd)
-    before, after = (Study(each, 0)._routed(objective) for each in (sample, flipped))
+    before, after = (RoutingStudy(each, 0)._routed(objective) for each in (sample, flipped))
     assert (before[:12] == after[:12]).all()
     assert (before[12:] != after[12:]).any()
 
@@ -82,7 +82,7 @@ def test_the_ceiling_holds_on_new_inputs(telling):
     inputs, new = texts(300), [parse(text, {}, None) for text in texts(1_000, 1)]
     chances = [[0.1 if telling and topic(text) == "math" else 0.6, 0.9] for text in inputs]
     costs_usd = np.array([1.0, 40.0])
-    learnt = Study(sample_of(inputs, np.random.default_rng(0).random((300, 2)) < chances, costs_usd), 0)
+    learnt = RoutingStudy(sample_of(inputs, np.random.default_rng(0).random((300, 2)) < chances, costs_usd), 0)
     for ceiling in (1.5, 3, 8, 16):
         policy = learnt.settle(Objective(max_cost_usd=ceiling)).policy
         assert 0.5 < costs_usd[[policy.choose(parsed) for parsed in new]].mean() / ceiling < 1.15
@@ -90,7 +90,7 @@ def test_the_ceiling_holds_on_new_inputs(telling):
 
 @pytest.mark.parametrize("costs_usd", [[0.0, 1.0], [0.0, 0.0], [1.0, 1.0]])
 def test_equal_scores_and_free_models_give_no_gain_and_the_cheapest(costs_usd):
-    learnt = Study(sample_of(texts(40), np.ones((40, 2)), costs_usd), 0)
+    learnt = RoutingStudy(sample_of(texts(40), np.ones((40, 2)), costs_usd), 0)
     outcome = learnt.settle(Objective())
     assert (outcome.gain.claimed, outcome.score, outcome.cost_usd) == (False, 1, costs_usd[0])
     assert np.isfinite([point for curve in learnt.curves() for point in curve]).all()
