@@ -133,10 +133,10 @@ async def _send(call: providers.Rewritten) -> tuple[int, bytes]:
 
 def client() -> httpx.AsyncClient:
     """A new client. Use one for each call, since a client's connections belong to one event loop."""
-    return httpx.AsyncClient(verify=_ssl_context(), timeout=_TIMEOUT)
+    return httpx.AsyncClient(verify=ssl_context(), timeout=_TIMEOUT)
 
 
 @functools.cache
-def _ssl_context() -> ssl.SSLContext:
+def ssl_context() -> ssl.SSLContext:
     """Shared, since building one takes about 50 ms."""
     return httpx.create_ssl_context()

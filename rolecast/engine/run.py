@@ -83,7 +83,10 @@ class Shared:
 
 
 class SearchRun:
-    """`stop` and `cancel` may be called at any time, before `execute` too. `discard` comes last."""
+    """Runs a search once, from reading what is stored to its results.
+
+    `stop` and `cancel` may be called at any time, before `execute` too. `discard` must be called last.
+    """
 
     def __init__(self, shared: Shared, plan: Plan, identity: Identity, spec: Spec, row: SearchRow, threads: Threads):
         self._shared, self._plan, self._identity, self._spec, self._row = shared, plan, identity, spec, row

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from rolecast.identity.hashing import digest
 from rolecast.identity.walk import Walk
-
-__all__ = ["code_version", "content", "digest"]
 
 
 def content(value: object) -> str:

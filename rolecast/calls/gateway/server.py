@@ -5,10 +5,8 @@ It runs in the evaluation's task and shares nothing, so it needs no Engine and l
 
 from __future__ import annotations
 
-import functools
 import secrets
 import socket
-import ssl
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -20,6 +18,7 @@ import httpx
 from anyio.abc import SocketListener, SocketStream, TaskGroup
 
 from rolecast.calls import keys
+from rolecast.calls.chat import ssl_context
 from rolecast.calls.drivers import AsyncStream
 from rolecast.calls.effects import Trouble, Whole
 from rolecast.calls.gateway.addressing import Refused, address, returned
@@ -204,9 +203,3 @@ def _classify(error: Exception) -> Trouble | None:
         return "stalled"
     ours = isinstance(error, httpx.LocalProtocolError | httpx.UnsupportedProtocol)
     return "dropped" if isinstance(error, httpx.RequestError) and not ours else None
-
-
-@functools.cache
-def ssl_context() -> ssl.SSLContext:
-    """One for the process, since loading the certificates costs more than a call."""
-    return httpx.create_ssl_context()

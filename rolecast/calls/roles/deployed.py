@@ -24,8 +24,6 @@ from rolecast.core.roles import Role, Tested
 from rolecast.core.secrets import Secrets
 from rolecast.providers import HttpRequest
 
-__all__ = ["CallCounts", "Deployment", "LiveCall", "Steering", "chosen", "in_force", "passage", "report"]
-
 _log = logging.getLogger("rolecast")
 
 

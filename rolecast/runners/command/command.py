@@ -16,8 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rolecast.calls.chat import ssl_context
 from rolecast.calls.gateway.blame import SHORTAGES, excuse, warn
-from rolecast.calls.gateway.server import ssl_context
 from rolecast.calls.gateway.upstreams import Upstreams, checked_upstreams
 from rolecast.calls.trial import current
 from rolecast.core.errors import ConfigError, RolecastError, unknown
