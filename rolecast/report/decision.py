@@ -23,12 +23,12 @@ _STOPS: dict[StopReason, str] = {
     "budget": "The search stopped because the budget ran out.",
     "stopped": "The search was stopped before its end.",
     "failing": "The search stopped because its runs kept failing.",
-    "provider": "The search stopped because a provider could not serve it.",
+    "provider": "The search stopped because its LLM calls could not be made.",
     "unpriced": "The search stopped because a call had no known price.",
     "unfinished": "The search has not finished: it is still running, or was interrupted.",
 }
 CUT_SHORT = ("stopped", "failing", "provider", "unpriced", "unfinished")
-_SOURCES = {"agent": "The agent", "eval_fn": "The scorer (eval_fn)", "provider": "The provider"}
+_SOURCES = {"agent": "The agent", "eval_fn": "The scorer (eval_fn)", "provider": "An LLM call"}
 _PURPOSES = {
     "candidates": "the runs",
     "references": "today's outputs",

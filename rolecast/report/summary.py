@@ -204,6 +204,9 @@ def _unchecked(findings: Findings) -> Iterator[str]:
     yield from (limit for limit in found.limits if not limit.endswith("the judge can tell."))  # that is said above
     if found.kept_roles:
         yield f"Other models for {', '.join(found.kept_roles)}, which few inputs reach."
+    # An event that is rarer than 3 in n is missed by n rows more than once in 20.
+    if found.status == "proven" and found.saving and found.saving > 0 and (rarity := found.saving_rows // 3) > 1:
+        yield f"A very costly run, rarer than about 1 in {rarity:,}, could undo the saving."
     if found.status == "likely":
         yield f"Any input outside these {findings.datapoints:,}: this is an estimate for your data, not a proof."
     else:

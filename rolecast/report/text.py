@@ -10,7 +10,7 @@ from typing import TextIO
 from rich.cells import cell_len
 
 from rolecast.core.explanations import Account
-from rolecast.core.results import Findings, Transcript
+from rolecast.core.results import Failure, Findings, Transcript
 from rolecast.report import decision
 from rolecast.report.details import print_details, print_traceback
 from rolecast.report.next_steps import Commands
@@ -40,9 +40,8 @@ def print_summary(
     page, summary = Terminal(file or sys.stdout), summarise(findings, account, commands)
     page.prose(summary.headline, style=_COLOURS[findings.decision.status])
     page.prose(summary.obstacle)
-    if findings.best is None and not details:  # what went wrong is then the whole result
-        for failure in decision.commonest(findings)[:1]:
-            print_traceback(page, failure, _TRACEBACK_LINES)
+    if findings.best is None and not details and (failure := _untold(findings)):  # it is then the whole result
+        print_traceback(page, failure, _TRACEBACK_LINES)
     _samples(page, account.samples, findings.labelled)
     page.line()
     _changes(page, summary)
@@ -93,12 +92,19 @@ def _notices(page: Terminal, findings: Findings, details: bool) -> None:
         _answer(page, "Warning", warning, "yellow")
     if more := len(findings.warnings) - len(shown):
         _answer(page, "", f"The details have {counted(more, 'more warning')}.", "yellow")
-    if findings.best and findings.errors and not details:
-        failure = decision.commonest(findings)[0]
+    if findings.best and not details and (failure := _untold(findings)):
         message = abridged(failure.error.partition("\n")[0], _LONGEST_ERROR)
-        subject = subject_of(findings) or findings.best
-        whose = "" if subject.failures or subject.ungraded else "Only in other setups. "
+        ours = (subject_of(findings) or findings.best).models
+        common = failure.models if failure.combinations == 1 else failure.shared
+        whose = "Only in other setups. " if any(ours[role] != label for role, label in common.items()) else ""
         _answer(page, "Errors", f"{whose}{decision.failing(failure)}: {message}", "red")
+
+
+def _untold(findings: Findings) -> Failure | None:
+    """The commonest error, unless the reason for stopping has already quoted it and it has no traceback to add."""
+    failure = next(iter(decision.commonest(findings)), None)
+    is_told = failure and findings.stop_reason in decision.CUT_SHORT and failure.error in findings.stop_detail
+    return None if failure and is_told and failure.source == "provider" else failure
 
 
 def _samples(page: Terminal, samples: Sequence[Transcript], labelled: bool) -> None:

@@ -57,6 +57,7 @@ KINDS = {
         "80% less: $2.00 per 1,000 runs, against $10.00 today. That is measured on 200 inputs (probably 78% to 82%)",
         "It passed on 198 of 200 inputs, and today's setup on 199. The pick fails on at most 5 more inputs in 100",
         "We are 95% sure",
+        "rarer than about 1 in 66, could undo the saving",
         "rolecast report --yaml best.yaml",
     ),
     "steps only": (
@@ -130,6 +131,11 @@ def test_warnings_that_would_fill_the_screen_are_counted_and_left_to_the_details
     sample = scored(("a", GOOD, 0.01), warnings=tuple(f"Number {i}. " + "word " * 30 for i in range(5)))
     assert words(sample, details=False).count("Number") == 2 and words(sample).count("Number") == 5
     assert "The details have 3 more warnings." in words(sample, details=False)
+
+
+def test_an_error_is_put_down_to_other_setups_only_if_it_names_a_model_that_the_pick_lacks():
+    # The pick has no failures of its own where it was today's reference runs that raised.
+    assert "Errors The agent raised" in words(scored(("a", GOOD, 0.01), errors=(CRASH,)), details=False)
 
 
 def test_in_python_the_next_step_is_python():
