@@ -13,7 +13,9 @@ from rolecast.discover.rules import Ruled
 from rolecast.discover.sightings import Group
 
 _CONSTANT = re.compile(r"\b[A-Z][A-Z_]+\b|\b\w+(?=_(?:prompt|system|instructions)\b)")
-_RECEIVER = re.compile(r"\.run\w*\((\w+),|(\w+)(?=\.\w+\()")  # as in self.critic.run(...) and Runner.run(critic, ...)
+_RECEIVER = re.compile(r"\.run\w*\((\w+),|(\w+)(?=\.(\w+)\()")  # as in self.critic.run(...) and Runner.run(critic, ...)
+# What has one of these methods is a string, a container or a pool, and its name says nothing of a role.
+_NOT_AN_AGENTS = frozenset({*dir(str), *dir(list), *dir(dict), "map", "put", "result", "submit"})
 _STRING = re.compile(r"""(["']).*?\1""")
 _PERSONA = re.compile(
     r"\b(?:you are|you're|act as) (?:an?|the|our) ((?:[\w-]+ ){0,3}?[\w-]+)"
@@ -108,7 +110,9 @@ def _options(role: Ruled, others: list[Ruled]) -> Iterator[str]:
             break
     if line := _own_line(role, others):
         code = _STRING.sub("", linecache.getline(line.file, line.line))
-        for identifier in (*_CONSTANT.findall(code), *map("".join, _RECEIVER.findall(code))):
+        calls = _RECEIVER.findall(code)
+        receivers = (passed or owner for passed, owner, method in calls if method not in _NOT_AN_AGENTS)
+        for identifier in (*_CONSTANT.findall(code), *receivers):
             yield from _plain(identifier)
     if persona := _PERSONA.search(role.rule.prompt or first.system[:200]):
         yield from _plain(persona[1])

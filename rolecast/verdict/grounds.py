@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 from rolecast.core.messages import ControlScore, Reward
@@ -14,6 +17,7 @@ from rolecast.core.scoreboard import Scoreboard
 
 _LONGEST_LABEL = 80  # characters
 _MOST_LABELS = 100
+_MOST_FIELDS = 50  # of one output are read
 _MOST_SINGLES = 0.1  # of the rows may have an output that no other row has
 
 
@@ -34,8 +38,8 @@ class Grounds:
     For a function of the user's on labelled rows that is `None`, since only its calls can tell.
     It `ignores_actions` if it cannot compare a held action with anything, which matters once a run has been `held`.
 
-    Of the agent: its calls are `rewritten` on the wire, or else it is handed its models. `labels` has today's output
-    or the expected answer for the datapoints where that is known, and `None` for one that is too long to be a label.
+    Of the agent: its calls are `rewritten` on the wire, or else it is handed its models. `labels` has the `label_of`
+    today's output or of the expected answer, for the datapoints where that is known.
     `unseen_usd` is, by role, what a run costs in production but not in the search, as when the agent memoises a call.
 
     Of a log: `left_out` counts by reason its runs that are no datapoints, and `logged` has one run for each datapoint.
@@ -78,12 +82,12 @@ class Grounds:
 
     @cached_property
     def by_label(self) -> dict[str, list[int]]:
-        """The datapoints of each label. It is empty unless the outputs are labels."""
-        found: dict[str, list[int]] = {}
-        for point, label in self.labels.items() if are_labels(self.labels) else ():
-            if label is not None:
-                found.setdefault(label, []).append(point)
-        return found
+        """The datapoints of each label. It is empty unless the outputs, or some of their fields, are labels."""
+        return {
+            f"{name}: {value}" if name else value: points
+            for name, values in _label_fields(self.labels, _MOST_SINGLES).items()
+            for value, points in values.items()
+        }
 
     def stand_in(self, board: Scoreboard, baseline: int) -> None:
         """If the search is `from_log`, give the baseline the highest score on every row that it has not run."""
@@ -94,12 +98,53 @@ class Grounds:
 
 
 def label_of(text: str | None) -> str | None:
-    """An output's text, if it is short enough to be a label."""
-    return text if text is not None and len(text) <= _LONGEST_LABEL else None
+    """What may be a label in an output: all of a short text, or else the short fields of a JSON object, as JSON.
+
+    Numbers in a longer object are left out, since most are amounts or counts of tokens.
+    """
+    if text is None or len(text) <= _LONGEST_LABEL:
+        return text
+    words = {name: value for name, value in _fields(text) if name and type(value) not in (int, float)}
+    short = {name: value for name, value in words.items() if len(_spelt(value)) <= _LONGEST_LABEL}
+    return json.dumps(short, ensure_ascii=False) if short else None
 
 
 def are_labels(outputs: Mapping[int, str | None], singles_share: float = _MOST_SINGLES) -> bool:
-    """Whether the outputs are short, and nearly all from a small set."""
-    counts = Counter(outputs.values())
-    singles = counts.pop(None, 0) + sum(count == 1 for count in counts.values())
-    return 2 <= len(counts) <= _MOST_LABELS and singles <= singles_share * len(outputs)
+    """Whether the outputs, or the values of one of their fields, are short and nearly all from a small set."""
+    return bool(_label_fields(outputs, singles_share))
+
+
+def _label_fields(outputs: Mapping[int, str | None], singles_share: float) -> dict[str, dict[str, list[int]]]:
+    """For each field that holds labels, the datapoints of each of its values."""
+    fields: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for point, text in outputs.items():
+        for name, value in () if text is None else _fields(text):
+            fields[name][_spelt(value)].append(point)
+
+    def holds_labels(name: str, sizes: list[int]) -> bool:
+        # A field may be one that only some outputs have, and then its absence is one more value.
+        rows = sum(sizes) if name else len(outputs)
+        kinds = len(sizes) + (rows < len(outputs))
+        return 2 <= kinds <= _MOST_LABELS and rows - sum(size for size in sizes if size > 1) <= singles_share * rows
+
+    return {name: values for name, values in fields.items() if holds_labels(name, list(map(len, values.values())))}
+
+
+def _fields(text: str) -> list[tuple[str, object]]:
+    """The values in a JSON object, by dotted name. Any other text is one value with no name."""
+    if text.lstrip().startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return list(islice(_leaves(json.loads(text), ""), _MOST_FIELDS))
+    return [("", text)]
+
+
+def _leaves(fields: Mapping[str, object], prefix: str) -> Iterator[tuple[str, object]]:
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _spelt(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

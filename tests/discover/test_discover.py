@@ -201,3 +201,14 @@ async def test_what_cannot_be_discovered_is_an_error_that_names_the_cause(provid
     with pytest.raises(rolecast.RolecastError, match=message):
         await discover(agent, inputs, **options)
     assert provider.calls == []
+
+
+async def test_a_role_is_not_named_after_a_string_that_is_handled_on_its_line(provider):
+    def translate(text):
+        return ask("translate", "Translate this.", text)
+
+    def agent(ticket):
+        return translate(ticket.strip()), ask("summarise", "Summarise this.", ticket.strip())
+
+    found = await discover(agent, ["My parcel is late.", "I cannot log in."])
+    assert list(found) == ["translate", "summarise"]

@@ -113,6 +113,11 @@ def _unmet(case: Case, result: _Result) -> Unmet:
         remedy = f"Use a smaller margin, such as match:{lead / 2:.1g}, or add inputs whose outputs differ."
     elif lead > 0.01 * span:
         remedy = "Add inputs, or run the search again with a higher budget if that ran out."
+    elif case.rival is not None and not case.grounds.judged and result.target - low < 0.8 * span:
+        remedy = (
+            "Today's setup often differs from itself on the same input, so its outputs are a poor reference. "
+            "Make it steadier, as with a lower temperature, or search a dataset that has the right answers."
+        )
     elif case.grounds.judged:
         remedy = (
             "Either this judge cannot tell answers apart, or the output does not show the agent's work. "

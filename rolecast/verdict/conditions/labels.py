@@ -1,6 +1,7 @@
 """Condition 1, where the outputs are labels: a label that is rarer than the margin could be lost whole within it.
 
 So a label that an arm missed each time blocks its proof, and the claim names the labels that were too rare to check.
+A label may be the whole output, or one field of it.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ def rows_to_try(case: Case, arm: int) -> list[int]:
         (p for p in case.grounds.by_label[label] if not ((ours.has(p) and theirs.has(p)) or p in theirs.skipped))
         for label in wanted
     )
-    return [point for points in unasked for point in islice(points, 1)]
+    return list(dict.fromkeys(point for points in unasked for point in islice(points, 1)))
 
 
 def _missed(records: Mapping[str, _Record]) -> dict[str, _Record]:
@@ -64,11 +65,12 @@ def _records(case: Case, arm: int) -> dict[str, _Record]:
         return {}
     ours, theirs, score = case.board[arm], case.board[case.rival].rewards, case.proof.score
     low = case.board.objective.limits[0]
+    asked = {*ours.rewards, *ours.ungraded} & theirs.keys()
     records = {label: _Record() for label in case.grounds.by_label}
-    for point in (*ours.rewards, *ours.ungraded):
-        label = case.grounds.labels.get(point)
-        if label is not None and point in theirs and (todays := score(theirs[point])) > low:
-            hit = point in ours.rewards and score(ours.rewards[point]) > (low + todays) / 2
-            records[label].hits += hit
-            records[label].misses += not hit
+    for label, points in case.grounds.by_label.items():
+        for point in asked.intersection(points):
+            if (todays := score(theirs[point])) > low:
+                hit = point in ours.rewards and score(ours.rewards[point]) > (low + todays) / 2
+                records[label].hits += hit
+                records[label].misses += not hit
     return records
