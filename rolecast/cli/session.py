@@ -35,8 +35,19 @@ def search(setup: Setup, *, json_logs: bool) -> tuple[Results, int]:
     return results, int(results.decision.status == "none" or results.stop_reason in NO_ANSWER)
 
 
-def discover(agent: Any, inputs: list[Any], engine: dict[str, Any], *, json_logs: bool, **keywords: Any) -> Discovered:
-    """The agent's roles. `engine` holds keywords for `Engine`, and the rest are for `Engine.discover`."""
+def discover(
+    agent: Any,
+    inputs: list[Any],
+    engine: dict[str, Any],
+    *,
+    json_logs: bool,
+    runner: asyncio.Runner | None = None,
+    **keywords: Any,
+) -> Discovered:
+    """The agent's roles. `engine` holds keywords for `Engine`, and the rest are for `Engine.discover`.
+
+    Give the same `runner` each time that one agent is run again: its async clients and tasks belong to one event loop.
+    """
     from rolecast.engine.engine import Engine
 
     async def run() -> Discovered:
@@ -49,7 +60,7 @@ def discover(agent: Any, inputs: list[Any], engine: dict[str, Any], *, json_logs
     logger.addHandler(quiet)
     try:
         with redirect_stdout(sys.stderr):
-            return asyncio.run(run())
+            return runner.run(run()) if runner else asyncio.run(run())
     finally:
         logger.removeHandler(quiet)
 

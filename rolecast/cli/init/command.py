@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 import shlex
 from pathlib import Path
@@ -92,8 +93,9 @@ def init(
         source = {"agent" if isinstance(named.written, str) else "command": named.written, **source}
         settings = named.settings | settings
         starter.make_writable(folder)
-        sampler = Sampler(named.agent, {"store": location, "model_prices": prices}, limits, policies, json)
-        findings = sampler.sample(list({content(one): one for one in given}.values()), size, answers)
+        with asyncio.Runner() as runner:
+            sampler = Sampler(named.agent, {"store": location, "model_prices": prices}, limits, policies, json, runner)
+            findings = sampler.sample(list({content(one): one for one in given}.values()), size, answers)
         findings.references = kind != "log"
     findings.warnings[:0] = warnings
     path, forecast = findings.write(folder, source, settings, Prices(prices))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import random
 import sys
@@ -43,7 +44,7 @@ _KEPT = "Nothing was written. The replies are stored, so another try does not pa
 class Sampler:
     """`engine` holds keywords for `Engine`, and `limits` for `Engine.discover`. `tools` grows as the user is asked.
 
-    A `budget_usd` among the limits is for all of the runs together.
+    A `budget_usd` among the limits is for all of the runs together. They all use the event loop of `runner`.
     """
 
     agent: Any
@@ -51,6 +52,7 @@ class Sampler:
     limits: dict[str, Any]
     tools: dict[str, str]
     json: bool
+    runner: asyncio.Runner
     spent_usd: float = field(default=0.0, init=False)
 
     def sample(self, inputs: list[Any], size: int | None, answers: Sequence[object] | None) -> AgentFindings:
@@ -160,7 +162,9 @@ class Sampler:
         limits = dict(self.limits)
         if "budget_usd" in limits:
             limits["budget_usd"] -= self.spent_usd
-        found = session.discover(agent, inputs, self.engine | engine, json_logs=self.json, tools=self.tools, **limits)
+        found = session.discover(
+            agent, inputs, self.engine | engine, json_logs=self.json, runner=self.runner, tools=self.tools, **limits
+        )
         self.spent_usd += found.spent_usd
         return found
 
