@@ -194,8 +194,7 @@ async def test_to_match_a_baseline_that_gets_nothing_right_proves_nothing(crashe
 
 async def test_a_proof_by_a_new_scorer_starts_on_the_rows_that_were_paid_for(tmp_path):
     options = {"engine": {"store": tmp_path / "runs.db"}, "goal": "match:0.1", "baseline": BASELINE}
-    for count in (200, 400):  # the rows that were added come last in the order
-        await search(problem(LADDER, count), "auto", **options)
+    first, _ = [await search(problem(LADDER, count), "auto", **options) for count in (200, 400)]
     regraded = await search(problem(LADDER, 400, eval_fn=lambda a, b: int(a == b)), "auto", **options)
     assert regraded.decision.status == "proven"
-    assert regraded.spent_usd < 20 * PRICES["large"]
+    assert regraded.spent_usd < first.spent_usd / 2  # a step or two of rows are under way when the proof ends
