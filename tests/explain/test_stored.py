@@ -98,7 +98,8 @@ async def test_a_proven_saving_lists_each_change_with_its_line_and_why_a_role_st
     assert research.reason == "every cheaper candidate loses here, mostly by malformed tool calls"
     assert (write.after, write.reason) == ("a", "it has no other candidate")
     text = summary(results)
-    assert text.startswith("Proven: ship") and "The pick fails on at most 15 more inputs in 100" in " ".join(text.split())
+    assert text.startswith("Proven: ship")
+    assert "The pick fails on at most 15 more inputs in 100" in " ".join(text.split())
     assert "We are 95% sure of that." in " ".join(text.split())
     assert f"\nWhat changes triage  a -> b  bench/explain.py:{line}\n" in text
     assert "Unchanged: research (a), write (a)." in text and f"research: {research.reason}\n" in text
