@@ -69,7 +69,7 @@ class Controls:
             spent_usd=sum(outcome.spent_usd for outcome in (*todays, *graded)),
             scores=scores,
             grading_usd=sum(outcome.spent_usd for outcome in graded),
-            labels={point: label_of(run.output) for point, run in runs.items()},
+            labels={point: label_of(run.output, run.actions) for point, run in runs.items()},
             cut=next((why for why in reasons if any(each.status == why for each in (*todays, *graded))), None),
         )
 

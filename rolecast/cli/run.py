@@ -134,8 +134,10 @@ def _estimate(setup: Setup, json: bool) -> int:
     overhead = Overhead(repeats, judge_usd, setup.problem._needs_references())
     search, brute_force = forecast(pilot, selector, slots, overhead)
     budget_usd = results.budget_usd
+    # The budget also counts earlier runs of this search, whose scores an edit to the agent may have made useless.
+    earlier_usd = round(max(0.0, results.spent_usd - pilot.context.board.spent_usd), 9)
     if json:
-        paid = {"evaluations": results.evaluations, "spent_usd": results.spent_usd}
+        paid = {"evaluations": results.evaluations, "spent_usd": results.spent_usd, "earlier_usd": earlier_usd}
         ranges = {"search": asdict(search), "brute_force": asdict(brute_force)}
         options.print_json({"pilot": paid, **ranges, "budget_usd": budget_usd})
     else:
@@ -143,16 +145,18 @@ def _estimate(setup: Setup, json: bool) -> int:
             cost = " to ".join(map(dollars, each.cost_usd)) if each.cost_usd else "cost unknown"
             typer.echo(f"{name:13}{cost}, {' to '.join(map(duration, each.time_s))}")
         paid_for = ["the agent", *["the judge"] * bool(judged), *["today's outputs"] * overhead.references]
+        earlier = f" Earlier runs took {dollars(earlier_usd)} of the budget." if earlier_usd else ""
         typer.echo(
-            f"\nFrom {counted(results.evaluations, 'evaluation')} for {dollars(results.spent_usd)}, which the search "
-            f"will reuse.\nCosts are for {' and '.join(paid_for)}, at full price: the cache lowers them.\n"
+            f"\nFrom {counted(results.evaluations, 'evaluation')} for {dollars(results.spent_usd - earlier_usd)}, "
+            f"which the search will reuse.{earlier}\n"
+            f"Costs are for {' and '.join(paid_for)}, at full price: the cache lowers them.\n"
             f"Times are the agent's, with {slots} evaluations at once, if rate limits allow."
         )
         if results.goal.startswith("match"):
             typer.echo("The low end is a search that finds nothing to prove, and the high end is the longest proof.")
-        if budget_usd is not None and search.cost_usd and search.cost_usd[1] > budget_usd:
+        if budget_usd is not None and search.cost_usd and earlier_usd + search.cost_usd[1] > budget_usd:
             typer.echo(
                 f"The budget of {dollars(budget_usd)} may stop the search before its end. To cover all of it, pass "
-                f"--budget-usd {math.ceil(search.cost_usd[1])}."
+                f"--budget-usd {math.ceil(earlier_usd + search.cost_usd[1])}."
             )
     return code if code > 1 else 0

@@ -30,7 +30,9 @@ def grounds_of(problem: Problem, todays: Mapping[str, str], prices: Prices, reda
     labels = {}
     if problem.labelled or problem._recorded:
         text_of = getattr(unwrapped(problem.eval_fn), "_label", lambda expected: as_text(expected)[0])
-        labels = {point: label_of(text_of(row.expected)) for point, row in enumerate(problem.dataset)}
+        labels = {
+            point: label_of(text_of(row.expected), row._actions or ()) for point, row in enumerate(problem.dataset)
+        }
     return Grounds(
         pass_mark=scorer.pass_mark,
         judged=scorer.judged,
@@ -58,7 +60,7 @@ def with_references(grounds: Grounds, reader: SearchReader, rewards: Mapping[int
     standing = reader.standing(arm=spec.baseline).items()
     rows = {cell: row for cell, row in standing if cell.repeat == REFERENCE and row.status != "failed"}
     outputs = reader.outputs([row.id for row in rows.values()])
-    labels = {cell.point: label_of(outputs[row.id].output) for cell, row in rows.items()}
+    labels = {cell.point: label_of(outputs[row.id].output, outputs[row.id].actions) for cell, row in rows.items()}
     repeated = (pair for pair in rows.items() if grounds.rewritten and pair[0].point in rewards)
     firsts = [reader.reward(cell, row) for cell, row in reader.completed(repeated)]
     return replace(grounds, labels=labels, unseen_usd=_memoised(firsts, [rewards[first.point] for first in firsts]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 from rolecast.core.messages import ControlScore, Reward
 from rolecast.core.results import ModelEnd, RoleUse
 from rolecast.core.scoreboard import Scoreboard
+from rolecast.core.tools import Action
 
 _LONGEST_LABEL = 80  # characters
 _MOST_LABELS = 100
-_MOST_FIELDS = 50  # of one output are read
+_MOST_FIELDS = 50  # of one output or action are read
+_CALLED = "called"  # the value of the field that stands for an action
 _MOST_SINGLES = 0.1  # of the rows may have an output that no other row has
 
 
@@ -97,15 +99,21 @@ class Grounds:
             board.assume(Reward(baseline, point, high, cost_usd, latency_s, by_role=by_role))
 
 
-def label_of(text: str | None) -> str | None:
-    """What may be a label in an output: all of a short text, or else the short fields of a JSON object, as JSON.
+def label_of(text: str | None, actions: Sequence[Action] = ()) -> str | None:
+    """What may be a label in a run: all of a short output, or else JSON with the short fields of a JSON object.
 
-    Numbers in a longer object are left out, since most are amounts or counts of tokens.
+    The name and the arguments of each action are fields too. Numbers are then left out, as they are from a longer
+    object, since most are amounts or counts of tokens.
     """
-    if text is None or len(text) <= _LONGEST_LABEL:
+    if not actions and (text is None or len(text) <= _LONGEST_LABEL):
         return text
-    words = {name: value for name, value in _fields(text) if name and type(value) not in (int, float)}
-    short = {name: value for name, value in words.items() if len(_spelt(value)) <= _LONGEST_LABEL}
+    fields = dict(() if text is None else _fields(text))
+    for action in actions:
+        fields[action.name] = _CALLED
+        if isinstance(action.arguments, dict):
+            fields.update(islice(_leaves(action.arguments, f"{action.name}."), _MOST_FIELDS))
+    words = {name: _spelt(value) for name, value in fields.items() if type(value) not in (int, float)}
+    short = {name: word for name, word in words.items() if len(word) <= _LONGEST_LABEL}
     return json.dumps(short, ensure_ascii=False) if short else None
 
 
@@ -121,13 +129,15 @@ def _label_fields(outputs: Mapping[int, str | None], singles_share: float) -> di
         for name, value in () if text is None else _fields(text):
             fields[name][_spelt(value)].append(point)
 
-    def holds_labels(name: str, sizes: list[int]) -> bool:
+    def holds_labels(name: str, values: Mapping[str, list[int]]) -> bool:
+        sizes = [len(points) for points in values.values()]
         # A field may be one that only some outputs have, and then its absence is one more value.
         rows = sum(sizes) if name else len(outputs)
         kinds = len(sizes) + (rows < len(outputs))
-        return 2 <= kinds <= _MOST_LABELS and rows - sum(size for size in sizes if size > 1) <= singles_share * rows
+        singles = 0 if name and values.keys() == {_CALLED} else rows - sum(size for size in sizes if size > 1)
+        return 2 <= kinds <= _MOST_LABELS and singles <= singles_share * rows
 
-    return {name: values for name, values in fields.items() if holds_labels(name, list(map(len, values.values())))}
+    return {name: values for name, values in fields.items() if holds_labels(name, values)}
 
 
 def _fields(text: str) -> list[tuple[str, object]]:
@@ -147,4 +157,4 @@ def _leaves(fields: Mapping[str, object], prefix: str) -> Iterator[tuple[str, ob
 
 
 def _spelt(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from rolecast.core.tools import Action
+from rolecast.verdict.conditions.labels import _missed, _Record
 from rolecast.verdict.grounds import Grounds, label_of
 
 REASON = "The customer says that case {} is still open, and asks when somebody will look into it at last."
@@ -41,3 +43,20 @@ def test_a_rare_label_is_found_wherever_the_output_has_it(output, rare):
 )
 def test_free_text_constants_and_counts_are_no_labels(output):
     assert labels_in(output) == {}
+
+
+def test_a_rare_tool_and_a_rare_argument_are_labels():
+    def action(n):
+        queue = "fraud" if n % 100 == 7 else "billing"
+        return Action("freeze", {"case": n}) if n == 50 else Action("route", {"to": queue, "note": f"On {n}"})
+
+    found = Grounds(labels={n: label_of(None, [action(n)]) for n in range(200)}).by_label
+    assert found.keys() == {"route: called", "route.to: billing", "route.to: fraud", "freeze: called"}
+    assert (found["route.to: fraud"], found["freeze: called"]) == ([7, 107], [50])
+
+
+@pytest.mark.parametrize(("other_misses", "misses", "blocks"), [(0, 1, True), (20, 2, False), (20, 4, True)])
+def test_among_many_rare_labels_of_a_noisy_agent_it_takes_more_misses_to_block(other_misses, misses, blocks):
+    records = {f"rare {n}": _Record(hits=1) for n in range(30)}
+    records |= {"common": _Record(80, other_misses), "fraud": _Record(0, misses)}
+    assert list(_missed(records)) == ["fraud"] * blocks

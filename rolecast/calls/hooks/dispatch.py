@@ -31,7 +31,8 @@ AnyPassage = Passage | LivePassage
 _OUTSIDE = (
     "LLM calls were made outside any evaluation while this search ran, and are not in its spend, budget or limits. "
     "That is right if they are your application's own. If the agent hands calls to a worker that was started "
-    "earlier, have the worker run each in the sender's context (contextvars.copy_context), or use a ThreadPoolExecutor."
+    "earlier, its costs here are too low, and any percentage saved is too high. Have the worker run each call in the "
+    "sender's context (contextvars.copy_context), or use a ThreadPoolExecutor."
 )
 
 _running: set[Metering] = set()

@@ -1,7 +1,7 @@
 """Condition 1, where the outputs are labels: a label that is rarer than the margin could be lost whole within it.
 
 So a label that an arm missed each time blocks its proof, and the claim names the labels that were too rare to check.
-A label may be the whole output, or one field of it.
+A label may be the whole output, one field of it, a call of a tool, or an argument of that call.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from rolecast.verdict.conditions.case import Case, Gap
 
 _TRIES = 3  # rows of one label that an arm must miss before it is given up
 _CHECKED = 10  # a label that was compared on fewer rows is too rare to check
-_BY_CHANCE = 0.1  # one miss blocks only if fewer than so many such misses are expected of an arm that loses no label
+_BY_CHANCE = 0.1  # a missed label blocks only if a sound arm would, on average, miss fewer labels than this as often
 
 
 @dataclass(slots=True)
@@ -54,10 +54,15 @@ def rows_to_try(case: Case, arm: int) -> list[int]:
 
 
 def _missed(records: Mapping[str, _Record]) -> dict[str, _Record]:
-    hits, misses = sum(r.hits for r in records.values()), sum(r.misses for r in records.values())
-    seen_once = sum(r.hits + r.misses == 1 for r in records.values())
-    least = 1 if seen_once * (misses - 1) <= _BY_CHANCE * (hits + misses) else 2
-    return {label: record for label, record in records.items() if not record.hits and record.misses >= least}
+    """The labels that were missed each time, unless the arm's other misses make it likely that some would be."""
+    misses = sum(record.misses for record in records.values())
+    tries = [record.hits + record.misses for record in records.values() if record.hits + record.misses]
+
+    def is_chance(count: int) -> bool:
+        miss_rate = (misses - count) / sum(tries)
+        return sum(each <= count for each in tries) * miss_rate**count > _BY_CHANCE
+
+    return {label: r for label, r in records.items() if r.misses and not r.hits and not is_chance(r.misses)}
 
 
 def _records(case: Case, arm: int) -> dict[str, _Record]:
