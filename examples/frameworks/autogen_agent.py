@@ -11,7 +11,7 @@ from autogen_ext.models.openai import OpenAIChatCompletionClient
 MODEL = "gpt-5.4"
 # AutoGen must be told what a model can do, unless it is in AutoGen's own table.
 MODEL_INFO = {
-    "family": "gpt-5",
+    "family": "unknown",
     "vision": True,
     "function_calling": True,
     "json_output": True,

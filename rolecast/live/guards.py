@@ -58,7 +58,9 @@ def _exceeds(pick: Moments, today: Moments, times: float, plus: float, z: float)
     if min(pick.n, today.n) < _LEAST_RUNS:
         return False
     mean, allowed = pick.total / pick.n, times * today.total / today.n + plus
-    variance = pick.variance_of_mean + times**2 * today.variance_of_mean + (_LEAST_SPREAD * mean) ** 2
+    # Today's few runs may not yet include one of the rare dear ones, so they get at least the spread of the pick's.
+    todays_variance = max(times**2 * today.variance, pick.variance)
+    variance = pick.variance / pick.n + todays_variance / today.n + (_LEAST_SPREAD * mean) ** 2
     return mean - allowed > z * math.sqrt(variance) + 1e-12  # sums that were added to and taken from are not exact
 
 

@@ -70,8 +70,8 @@ class Moments:
         return self.total / self.n if self.n else None
 
     @property
-    def variance_of_mean(self) -> float:
-        return max(0.0, self.squares - self.total**2 / self.n) / (self.n - 1) / self.n
+    def variance(self) -> float:
+        return max(0.0, self.squares - self.total**2 / self.n) / (self.n - 1)
 
     def add(self, value: float, sign: int) -> None:
         self.n += sign

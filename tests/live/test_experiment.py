@@ -87,6 +87,13 @@ def test_the_guards_leave_a_sound_pick_alone(make):
     assert {feed(Experiment(Terms(), {}), 2_000, make, seed=seed).state for seed in range(5)} == {"trying"}
 
 
+def test_rare_dear_runs_that_todays_small_share_has_not_met_are_no_reason_to_withdraw():
+    def make(pick, rng):
+        return {"outcome": 1.0, "cost_usd": (rng.random() < 0.01) * (0.5 if pick else 1)}
+
+    assert feed(Experiment(Terms(0.05), {}), 20_000, make).state == "promoted"
+
+
 def test_a_fault_after_many_good_runs_is_caught_by_the_latest_ones():
     experiment = feed(Experiment(Terms(), {}), 10_000, lambda pick, rng: {"outcome": 1.0})
     assert experiment.state == "promoted"
