@@ -96,6 +96,11 @@ def test_a_conversation_keeps_its_side_in_every_process_when_the_share_grows(cha
     assert before.count("a") > 25
 
 
+def test_a_run_is_served_by_its_own_rollout_whatever_was_started_after_it(chat, pick, tmp_path):
+    with start(pick, tmp_path / "live.db") as rollout, start(pick, tmp_path / "other.db"), rolecast.apply(pick):
+        assert {talk(rollout, chat, key) for key in range(60)} == {"a", "b"}
+
+
 def test_outcomes_count_once_from_any_process_and_in_any_order(chat, pick, tmp_path):
     with start(pick, tmp_path / "live.db") as serving, start(pick, tmp_path / "live.db") as feedback:
         feedback.outcome(1, 0.25)

@@ -216,6 +216,8 @@ def passage(request: HttpRequest) -> LivePassage | None:
         return None
     frames = stack.frames(wanted) if (wanted := in_force.wanted) else ()
     steerings = chosen.get()
+    if steerings and len(deployments) > 1:  # a run's own deployment comes first, or its side would be misreported
+        deployments = tuple(sorted(deployments, key=lambda deployment: deployment not in steerings))
     unclaimed = None
     for deployment in deployments:
         casting = deployment.casting
