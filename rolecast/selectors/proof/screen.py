@@ -13,6 +13,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 
 import numpy as np
 
@@ -227,8 +228,12 @@ class Screen:
             square = float(rivals.square[row]) + rivals.margin**2
             # A bet matters only where the proof can succeed, so it is for at least the mean that this takes.
             least = float(mean_needed(-math.log(share * self._stakes.left), square, max(1, self._size - self._start)))
+            # For the same reason it is for the median of the means that are high enough. A short screen often makes
+            # a sound arm look poor, and a bet that is sized for that look would prove it slowly.
+            belief = NormalDist(rivals.gap[row] + rivals.margin, math.sqrt(max(rivals.covariance[row, row], 1e-12)))
+            median = belief.inv_cdf(min((1 + belief.cdf(least)) / 2, 1 - 1e-9))
             # Twice the right bet gains nothing, and a contender was chosen partly for its luck. So the bet leans low.
-            likely = max(least, min(float(rivals.gap[row]), 0.0) + rivals.margin)
+            likely = max(least, min(median, rivals.margin))
             bets[arm] = best_bet(least**_LEAN * likely ** (1 - _LEAN), square)
         return self._stakes.placing(shares, bets, self._start, terms)
 
