@@ -66,12 +66,14 @@ def discover(
 
 
 async def _search(setup: Setup, live: bool, caught: list[int]) -> Results:
+    from rolecast.calls.hooks import without_host
     from rolecast.engine.engine import Engine
+    from rolecast.providers.pricing import Prices
     from rolecast.report.progress import show
 
     engine = Engine(**setup.engine)
     running = engine.search(setup.problem, **setup.search)
-    with _draining(running.stop, caught):
+    with _draining(running.stop, caught), without_host(Prices(setup.engine.get("model_prices"))):
         async with engine, running:
             if live:
                 await show(running, sys.stderr)

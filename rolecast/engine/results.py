@@ -222,7 +222,7 @@ def _grounds(spec: Spec, reader: SearchReader, board: Scoreboard, held: bool, un
         grounds = outdated_grounds(spec, reader, {} if spec.baseline is None else board[spec.baseline].rewards)
     unseen_usd = dict(grounds.unseen_usd)
     if unattributed_usd and grounds.rewritten:  # such calls go to today's model, whatever the combination
-        references = 0 if spec.labelled or spec.baseline is None else board[spec.baseline].n
+        references = 0 if spec.labelled or grounds.logged else len(grounds.labels)  # one entry for each of those runs
         unseen_usd["other"] = unattributed_usd / max(1, board.n + references)
     return replace(grounds, held=held, unseen_usd=unseen_usd)
 

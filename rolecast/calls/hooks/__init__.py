@@ -5,11 +5,11 @@ Outside a trial and `apply`, a wrapper only calls the original. `dispatch` tells
 """
 
 from rolecast.calls.hooks import aiohttp, httpx, processes, sockets, tasks, threads, urllib3
-from rolecast.calls.hooks.dispatch import watching
+from rolecast.calls.hooks.dispatch import watching, without_host
 from rolecast.calls.hooks.patching import installed, register
 from rolecast.calls.tools import stdlib
 
-__all__ = ["installed", "watching"]
+__all__ = ["installed", "watching", "without_host"]
 
 register(threads.patches, "threading", "concurrent.futures.thread", "multiprocessing.pool")
 register(processes.patches, "multiprocessing.process", "concurrent.futures.process", "multiprocessing.pool")

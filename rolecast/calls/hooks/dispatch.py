@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,12 +19,14 @@ from rolecast.calls.ports import Metering
 from rolecast.calls.roles import deployed, searching, stack
 from rolecast.calls.roles.casting import Casting
 from rolecast.calls.roles.deployed import in_force
-from rolecast.calls.roles.fallback import LivePassage
+from rolecast.calls.roles.fallback import LiveCall, LivePassage
 from rolecast.calls.roles.passage import Passage
 from rolecast.calls.tools.guard import Guard
 from rolecast.calls.tools.writes import SAFE_METHODS, policy_of
 from rolecast.calls.trial import Trial, current
-from rolecast.providers import HttpRequest, Rewritten, might_be_call, recognise, unread
+from rolecast.core.calls import Call
+from rolecast.providers import HttpRequest, Rewritten, might_be_call, read, recognise, unread
+from rolecast.providers.pricing import Prices
 
 Patch = tuple[type, str, Callable[..., Any]]
 AnyPassage = Passage | LivePassage
@@ -35,6 +38,13 @@ _OUTSIDE = (
     "sender's context (contextvars.copy_context), or use a ThreadPoolExecutor."
 )
 
+_AGENTS_WORKER = (
+    "The agent hands calls to a worker that was started before the search. They stay on today's model, and their cost "
+    "is in the spend and in any proven saving, but the budget cannot refuse them. To search that role too, have the "
+    "worker run each call in the sender's context (contextvars.copy_context), or use a ThreadPoolExecutor."
+)
+
+_without_host: list[Prices] = []
 _running: set[Metering] = set()
 _unwarned: set[Metering] = set()
 _unhooked: set[str] = set()
@@ -90,6 +100,28 @@ class _SharedWorker(Dispatcher):
         return searching.late(trial, request) or deployed.passage(request)
 
 
+class _AgentsWorker(Dispatcher):
+    """For a call outside any evaluation, in a process that runs nothing but the agent.
+
+    It is sent untouched and billed afterwards. A refusal would fail some evaluation, and be scored against its models.
+    """
+
+    def passage(self, request: HttpRequest) -> AnyPassage | None:
+        if (asked := read(request)) is None:
+            return None
+        return LivePassage(asked, None, None, None, lambda handling: None, self._bill, False, deployed.report)
+
+    def _bill(self, call: LiveCall) -> None:
+        for prices, meter in zip(_without_host, _running.copy(), strict=False):
+            meter.warn(_AGENTS_WORKER)
+            if call.usage is not None:
+                cost_usd = prices.cost(call.usage, call.model, call.provider, call.reply_model)
+                began = time.time() - call.latency_s
+                meter.charge(
+                    Call(call.provider, call.model, call.usage, cost_usd, began, call.latency_s, "unattributed")
+                )
+
+
 class InChild(Dispatcher):
     """For a child process that is working for an evaluation."""
 
@@ -125,6 +157,16 @@ def watching(meter: Metering) -> Iterator[None]:
         children.remove_folder(meter)
 
 
+@contextmanager
+def without_host(prices: Prices) -> Iterator[None]:
+    """Say that this process runs one search and no application, so that every LLM call in it is the agent's."""
+    _without_host.append(prices)
+    try:
+        yield
+    finally:
+        _without_host.remove(prices)
+
+
 def unhooked(client: str, error: Exception) -> None:
     """Note that a client could not be patched, for every search to warn of."""
     message = f"This version of {client} cannot be hooked ({error}), so LLM calls made with it are not metered."
@@ -148,6 +190,8 @@ def dispatch(method: str, url: object) -> Dispatcher | None:
         if trial.guard is None or method.upper() in SAFE_METHODS:
             return None
     elif trial is None:
+        if _without_host and _running and not in_force.deployments:
+            return _AgentsWorker(None)
         for meter in _unwarned.copy() if _unwarned else ():
             _unwarned.discard(meter)
             meter.warn(_OUTSIDE)
