@@ -21,7 +21,7 @@ from rolecast.calls.roles.fallback import LiveCall
 from rolecast.core.calls import Usage
 from rolecast.core.errors import StoreError
 from rolecast.live import journal
-from rolecast.live.experiment import Experiment, State
+from rolecast.live.experiment import FIRST_SHARE, Experiment, State
 from rolecast.live.journal import RunBatch
 from rolecast.live.runs import LiveRun
 from rolecast.live.sides import Sides
@@ -36,6 +36,7 @@ MOST_RUNS = 50_000
 _EVERY_S = 1.0
 _PATIENCE_S = 5.0  # how long starting, closing or forking waits for the store
 _LAGGING_S = 3.0  # by now the other workers have stored what they had recorded
+_MOST_BATCH = 250  # runs, after which the store is visited before the second is over
 _NOTES_PER_RUN = 4  # its beginning, a call, its end and its outcome
 
 
@@ -146,7 +147,8 @@ class RolloutWorker:
             return
         self._notes.append((key, news, billed))
         # Under heavy traffic a second is many runs, and early on a bad pick should be stopped within a few.
-        if waiting >= _NOTES_PER_RUN * min(250, 16 + self._runs // 20) and self._error is None:
+        enough = _MOST_BATCH if self._sides.share > FIRST_SHARE else min(_MOST_BATCH, 16 + self._runs // 20)
+        if waiting >= _NOTES_PER_RUN * enough and self._error is None:
             self._wake()
 
     def _wake(self) -> None:
