@@ -56,8 +56,10 @@ async def test_repeats_and_settings_cost_what_production_pays_and_the_spend_is_t
     def run(models, row):
         return agent(server.url, "a", row, marked=marked, temperature=float(models["heat"]))
 
+    # Where rows share a prefix, calls that race for it decide who pays for the one miss. That has a test of its own.
+    races = marked or agent in (shared_prefix, three_questions_on_each_document)
     with CachingServer() as server:
-        results = await search(run, {"heat": ["0", "1"]}, repeats=2, slots=1 if marked else 4)
+        results = await search(run, {"heat": ["0", "1"]}, repeats=2, slots=1 if races else 4)
     assert [combo.cost_usd for combo in results.combos] == [
         pytest.approx(in_production(agent, marked=marked), rel=0.03)
     ] * 2
