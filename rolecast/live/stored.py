@@ -26,7 +26,10 @@ def withdraw_all(store: str, export: Path | None) -> list[RolloutStatus]:
 
 
 def _names(location: Location, export: Path | None) -> list[str]:
-    names = [name for name in rollouts.names(location) if export is None or name == name_of(read_export(export))]
+    names = rollouts.names(location)
+    if export is not None:
+        wanted = name_of(read_export(export))
+        names = [name for name in names if name == wanted]
     if not names:
         raise ConfigError(
             f"The store {location} holds no rollout{f' of {export}' if export else ''}. Name the store that was given "

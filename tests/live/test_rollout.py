@@ -234,6 +234,9 @@ def test_the_commands_show_and_end_a_rollout(chat, pick, tmp_path):
         page = (tmp_path / "live.html").read_text()
         assert page.count("<polyline") == 5
         assert "<b>answer" not in page
+        assert command("status", store, "--export", pick).startswith("Promoted.")
+        (other := tmp_path / "other.yaml").write_text("answer: c")
+        assert "holds no rollout" in command("withdraw", store, "--export", other, code=2)
         assert command("withdraw", store).startswith("Withdrawn. The new models were withdrawn by hand.")
         assert rollout.status().state == "withdrawn"
 
