@@ -16,9 +16,9 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -29,6 +29,7 @@ from rolecast.calls.ports import Caller
 from rolecast.calls.trial import UNKNOWN_ORIGIN, Origin, Trial
 from rolecast.providers import HttpRequest, ModelRequest
 
+T = TypeVar("T")
 Classify = Callable[[Exception], Trouble | None]
 
 sending: ContextVar[bool] = ContextVar("rolecast_sending", default=False)
@@ -58,6 +59,33 @@ class AsyncStream:
     headers: Headers
     chunks: AsyncIterator[bytes]
     close: Callable[[], Awaitable[None]]
+
+
+class unseen:
+    """Within this block, hooks on lower HTTP layers let requests pass, so that one request is not handled twice."""
+
+    __slots__ = ("_token",)
+
+    def __enter__(self) -> None:
+        self._token = sending.set(True)
+
+    def __exit__(self, *exception: object) -> None:
+        try:  # noqa: SIM105 (`suppress` would double the cost)
+            sending.reset(self._token)
+        except ValueError:  # its task was lost, and is being collected in a context that must not be changed
+            pass
+
+
+def send_unseen(send: Callable[[Any], T], request: object) -> T:
+    """As `with unseen(): send(request)`, for a blocking request that a finalizer may be making (see `hooks`)."""
+    context = copy_context()
+    context.run(sending.set, True)
+    try:
+        return context.run(send, request)
+    finally:
+        for variable, value in context.items():  # what the client itself has set
+            if variable is not sending and variable.get(context) is not value:
+                variable.set(value)
 
 
 def call(
@@ -137,17 +165,15 @@ class _Blocking:
             if effect.future:
                 _block(effect.future, effect.seconds)
             return None
-        token = sending.set(True)
         try:
-            if isinstance(effect, Read):
-                return None if self._upstream is None else next(self._upstream.chunks, None)
-            self._hang_up()
-            self._upstream = self._send(effect.request)
+            with unseen():
+                if isinstance(effect, Read):
+                    return None if self._upstream is None else next(self._upstream.chunks, None)
+                self._hang_up()
+                self._upstream = self._send(effect.request)
             return Head(self._upstream.status, self._upstream.headers)
         except Exception as error:
             return Broken(error, self._classify(error))
-        finally:
-            sending.reset(token)
 
     def _hang_up(self) -> None:
         upstream, self._upstream = self._upstream, None
@@ -180,19 +206,17 @@ class _Async:
                     await _pause(effect)
                     result = None
                     continue
-                sending.set(True)
                 try:
-                    if isinstance(effect, Read):
-                        result = None if self._upstream is None else await anext(self._upstream.chunks, None)
-                        self._read_out = result is None
-                    else:
-                        await self._hang_up()
-                        self._upstream = await self._send(effect.request)
-                        result = Head(self._upstream.status, self._upstream.headers)
+                    with unseen():
+                        if isinstance(effect, Read):
+                            result = None if self._upstream is None else await anext(self._upstream.chunks, None)
+                            self._read_out = result is None
+                        else:
+                            await self._hang_up()
+                            self._upstream = await self._send(effect.request)
+                            result = Head(self._upstream.status, self._upstream.headers)
                 except Exception as error:
                     result = Broken(error, self._classify(error))
-                finally:
-                    sending.set(False)  # not by a token, which fails if a lost task is collected in another context
         except StopIteration as end:
             await self._hang_up()
             return end.value  # type: ignore[no-any-return]

@@ -2,6 +2,10 @@
 
 A hook is a module here whose `patches(module)` yields a class, the name of a method, and a wrapt wrapper for it.
 Outside a trial and `apply`, a wrapper only calls the original. `dispatch` tells a hook whose request it has.
+
+A hook that a finalizer may reach must set context variables only in a copy of the context. SDKs start tasks and close
+sessions in their finalizers, which the garbage collector can run in the middle of `ContextVar.set`. Python 3.11 crashes
+if the same context is changed again at that point (https://github.com/python/cpython/issues/148891).
 """
 
 from rolecast.calls.hooks import aiohttp, httpx, processes, sockets, tasks, threads, urllib3

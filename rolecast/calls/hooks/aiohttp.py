@@ -15,11 +15,11 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 from urllib.parse import urlencode
 
-from rolecast.calls.drivers import AsyncStream
+from rolecast.calls.drivers import AsyncStream, unseen
 from rolecast.calls.effects import Trouble, Whole
 from rolecast.calls.hooks.dispatch import Patch, dispatch
 from rolecast.calls.roles.fallback import LivePassage
-from rolecast.calls.roles.passage import FRAMING, unseen
+from rolecast.calls.roles.passage import FRAMING
 from rolecast.providers import HttpRequest
 
 _BUFFER_BYTES = 2**18

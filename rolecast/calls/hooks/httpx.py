@@ -12,10 +12,10 @@ from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
-from rolecast.calls.drivers import AsyncStream, Stream
+from rolecast.calls.drivers import AsyncStream, Stream, send_unseen, unseen
 from rolecast.calls.effects import Headers, Trouble, Whole
 from rolecast.calls.hooks.dispatch import AnyPassage, Dispatcher, Patch, dispatch
-from rolecast.calls.roles.passage import FRAMING, unseen
+from rolecast.calls.roles.passage import FRAMING
 from rolecast.providers import HttpRequest
 
 _FRAMING = tuple(name.encode() for name in FRAMING)
@@ -43,8 +43,7 @@ class _Hook:
         if passage is None:
             return original(request)
         if passage.direct:
-            with unseen():
-                return original(request)
+            return send_unseen(original, request)
         began, extensions = time.perf_counter(), {}
 
         def send(outgoing: HttpRequest) -> Stream:

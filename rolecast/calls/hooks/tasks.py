@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import copy_context
 from types import ModuleType
 from typing import Any
 
@@ -25,11 +26,9 @@ def _create_task(original: Callable[..., Any], loop: Any, args: Any, kwargs: Any
         task = original(*args, **kwargs)
     else:
         worker = SpawnedWork(trial)
-        token = workers.set(worker.with_ancestors())  # the task copies the context as it is now
-        try:
-            task = original(*args, **kwargs)
-        finally:
-            workers.reset(token)
+        context = copy_context()  # the package's docstring says why the caller's own is not changed
+        context.run(workers.set, worker.with_ancestors())
+        task = context.run(original, *args, **kwargs)
         worker.runs_in(task)
     if frames:
         with suppress(AttributeError):  # a task factory may make anything

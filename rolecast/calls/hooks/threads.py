@@ -7,7 +7,7 @@ many evaluations, so its threads belong to none: the trial goes with each task.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -66,12 +66,13 @@ def _hand_over(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
     if (current.get() is None and not in_force.deployments) or type(pool).__name__ == "InterpreterPoolExecutor":
         return original(*args, **kwargs)
     function, *rest = args or [kwargs.pop("func")]
-    return within(_POOL, original, partial(within, _state(), run_job, starters(), function), *rest, **kwargs)
+    return unowned(original, pool, (partial(within, _state(), run_job, starters(), function), *rest), kwargs)
 
 
 def unowned(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
     """A wrapper within which any thread or process that starts belongs to no evaluation, role or run."""
-    return within(_POOL, original, *args, **kwargs)
+    # The package's docstring says why this is done in a copy of the context.
+    return copy_context().run(within, _POOL, original, *args, **kwargs)
 
 
 def _state() -> _State:

@@ -15,10 +15,10 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from rolecast.calls.drivers import Stream
+from rolecast.calls.drivers import Stream, send_unseen
 from rolecast.calls.effects import Trouble, Whole
 from rolecast.calls.hooks.dispatch import Patch, dispatch
-from rolecast.calls.roles.passage import FRAMING, unseen
+from rolecast.calls.roles.passage import FRAMING
 from rolecast.providers import HttpRequest
 
 _POSITIONAL = (
@@ -83,8 +83,7 @@ class _Hook:
             return _opened(response)
 
         if passage.direct:
-            with unseen():
-                return begin(passage.request)
+            return send_unseen(begin, passage.request)
         response = self._response(passage.call(send, self._classify), passage.asked, options)
         for answered in upstream:  # requests reads cookies from `_original_response`
             response._original_response, response.retries = answered._original_response, answered.retries

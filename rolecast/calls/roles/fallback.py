@@ -15,10 +15,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from rolecast import providers
-from rolecast.calls.drivers import AsyncStream, Classify, Stream
+from rolecast.calls.drivers import AsyncStream, Classify, Stream, unseen
 from rolecast.calls.effects import Headers, Whole, whole
 from rolecast.calls.roles.breaker import Breaker
-from rolecast.calls.roles.passage import Translation, Untranslated, returned_headers, unseen
+from rolecast.calls.roles.passage import Translation, Untranslated, returned_headers
 from rolecast.core.calls import Usage
 from rolecast.providers import HttpRequest
 

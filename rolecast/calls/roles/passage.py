@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rolecast import providers
 from rolecast.calls import drivers
-from rolecast.calls.drivers import AsyncStream, Classify, Stream, sending
+from rolecast.calls.drivers import AsyncStream, Classify, Stream, unseen
 from rolecast.calls.effects import Headers, Whole, decoded, whole
 from rolecast.calls.trial import Origin, Trial
 from rolecast.providers import HttpRequest, ModelRequest
@@ -128,16 +128,6 @@ def returned_headers(headers: Headers, moved: bool) -> Headers:
     """Those of a response's headers that the agent gets, with the decoded body."""
     kept = decoded(headers)
     return [pair for pair in kept if pair[0].lower() not in _NOT_FROM_ELSEWHERE] if moved else kept
-
-
-class unseen:
-    """Within this block, hooks on lower HTTP layers let requests pass, so that one request is not handled twice."""
-
-    def __enter__(self) -> None:
-        sending.set(True)
-
-    def __exit__(self, *exception: object) -> None:
-        sending.set(False)  # not by a token, which fails if a lost task is collected in another context
 
 
 class Translation:
