@@ -14,6 +14,7 @@ from rolecast.engine.actions import comparison
 from rolecast.problem import Problem
 from rolecast.providers.end_dates import checked_ends
 from rolecast.runners.evaluator import Work
+from rolecast.scorers.quick import never_waits
 from rolecast.scorers.today import scorer_of
 from rolecast.selectors.pilot import Pilot
 from rolecast.selectors.protocol import Selector
@@ -87,7 +88,7 @@ class Plan:
         todays = {role: rule.model for role, rule in problem.roles.items()}
         return Work(
             problem.agent,
-            scorer_of(problem),
+            scorer := scorer_of(problem),
             self.timeout_s,
             (problem.models, problem.dataset),
             problem.takes_models,
@@ -97,4 +98,5 @@ class Plan:
             tuple(each.metric for each in self.objective.require if each.metric not in BUILT_IN),
             problem.tools,
             comparison(problem, self.objective.limits),
+            never_waits(scorer),
         )

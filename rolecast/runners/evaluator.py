@@ -30,6 +30,8 @@ from rolecast.store import outputs
 _ERROR_CHARS = 1_000
 _TRACEBACK_CHARS = 20_000
 _SEQUENCES = frozenset({list, tuple, set})
+_SCALARS = frozenset({bool, int, float, type(None)})
+_SHORT_CHARS = 2_000
 _FIRST_METRIC = "eval_fn gives several metrics, and the search ranks by the first, {!r}. To choose, pass metric=."
 _OWN_FILES = (__file__, calling.__file__, inspect.getfile(Threads))
 
@@ -40,7 +42,8 @@ class Work:
 
     `arguments` holds all that they may be given, so that a runner can check beforehand that it can carry that.
     `searched` are the roles with more than one candidate. A score must have `metric` and the `needed` metrics.
-    `compare_actions` grades a run's actions where `eval_fn` does not.
+    `compare_actions` grades a run's actions where `eval_fn` does not. If `eval_fn` `never_waits`, it grades short
+    values on the event loop.
     """
 
     agent: Callable[..., Any]
@@ -54,6 +57,7 @@ class Work:
     needed: tuple[str, ...] = ()
     tools: Tools = field(default_factory=Tools)
     compare_actions: CompareActions | None = None
+    never_waits: bool = False
 
 
 @dataclass(slots=True)  # never changed; frozen, it would cost four times as much to make
@@ -206,7 +210,7 @@ class Evaluator:
             outcome.value = output
         return outcome
 
-    async def _grade(self, scorer: Callable[[], Any], trial: Trial, assignment: Assignment, outcome: Outcome) -> None:
+    async def _grade(self, scorer: partial[Any], trial: Trial, assignment: Assignment, outcome: Outcome) -> None:
         work = self._work
         try:
             compared = None
@@ -222,9 +226,12 @@ class Evaluator:
         except BaseException as error:
             self._raised(outcome, error)
 
-    async def _score(self, scorer: Callable[[], Any], trial: Trial) -> Score:
+    async def _score(self, scorer: partial[Any], trial: Trial) -> Score:
         work = self._work
-        result, _ = await calling.call(scorer, trial, self._scorer_threads, work.timeout_s)
+        if work.never_waits and all(map(_is_short, scorer.args)):
+            result = scorer()
+        else:
+            result, _ = await calling.call(scorer, trial, self._scorer_threads, work.timeout_s)
         if result is None:
             self._meter.warn(NO_RESULT)
         added = ACTIONS if work.compare_actions else ""  # the scorer need not give this metric itself
@@ -270,6 +277,11 @@ def _copied(value: Any) -> Any:
     if (kind := type(value)) is dict:
         return {key: _copied(item) for key, item in value.items()}
     return kind(map(_copied, value)) if kind in _SEQUENCES else value
+
+
+def _is_short(value: Any) -> bool:
+    """Whether it is a short string, a number or `None`. A subclass is none of these, as its methods may do anything."""
+    return len(value) <= _SHORT_CHARS if type(value) is str else type(value) in _SCALARS
 
 
 def _run_instance(cls: Any, *arguments: Any) -> Any:
