@@ -70,13 +70,13 @@ class Learner:
         self.rate, self.bunched_s, self._start_s = math.inf, 0.0, 0.0
         self._accepted: list[Sent] = []  # and those that may yet be refused
         self._refused: list[Sent] = []
-        self._sent = self._most_waiting = 0
+        self._sent = self._answered = self._most_waiting = 0
         self._first_sent_at = self._first_answer_at = self._quickest_s = math.inf
         self._next_at = self._heeded_from = -math.inf
         self._full_at = self._spell_at = -math.inf  # when a window was last full, and when the latest refusals began
         self._round_trip_s = self._unused_s = 0.0
         self._answer_s = _ROUND_TRIP_S
-        self._ramping, self._probing = True, False
+        self._ramping, self._probing, self._was_refused = True, False, False
         self._window_s, self._held = _WINDOWS_S[0], 0  # and the requests that it held at the last refusal
         self._guesses: list[_Guess] = []
         self._calm_s, self._resumed = 0.0, math.inf  # the time since the last refusal, and the rate just after it
@@ -87,14 +87,19 @@ class Learner:
         """Whether refusals have shown that there is a limit."""
         return bool(self._guesses)
 
-    def next_at(self, waiting: int) -> float:
-        """When the next request may leave, with so many `waiting`."""
+    def next_at(self, waiting: int, in_flight: int) -> float:
+        """When the next request may leave, with so many `waiting` and `in_flight`."""
         self._most_waiting = max(self._most_waiting, waiting)
+        # Until a refusal, pacing only keeps the requests in flight few. It is not needed if there are few callers.
+        if self._answered >= _ENOUGH and not self._was_refused and self._most_waiting + in_flight < self._at_risk():
+            return -math.inf
         return self._next_at
 
     def send(self, now: float) -> Sent:
         """Count a request that leaves now."""
         self.rate = self._rate()
+        if not self._was_refused:  # it may not have been paced
+            self._next_at = min(self._next_at, now)
         due = max(self._next_at, now - max(CATCH_UP_S, 0.0 if self._guesses else (_FIRST_BURST - 1) / self.rate))
         if self._sent:
             self._unused_s += due - self._next_at
@@ -116,6 +121,7 @@ class Learner:
 
     def accept(self, sent: Sent, now: float) -> None:
         """The provider answered a request. A refusal would have taken no longer."""
+        self._answered += 1
         self._answer_s += 0.3 * (min(_ROUND_TRIP_S, now - sent.at) - self._answer_s)  # it rises when the host is busy
         self._quickest_s = min(self._quickest_s, now - sent.at)
         self._first_answer_at = min(self._first_answer_at, now)
@@ -129,6 +135,7 @@ class Learner:
 
     def refuse(self, sent: Sent, now: float, retry_after_s: float | None) -> None:
         """The provider refused a request."""
+        self._was_refused = True
         self._round_trip_s += (0.3 if self._round_trip_s else 1) * (now - sent.at - self._round_trip_s)
         if sent.at <= self._heeded_from or self._noise.explains(now):
             return
@@ -173,9 +180,12 @@ class Learner:
     def _rate(self) -> float:
         if self._guesses:
             return min(guess.after(self._calm_s, self._round_trip_s) for guess in self._guesses)
+        return self._at_risk() / min(_ROUND_TRIP_S, self._answer_s + 2 * _JITTER_S) if self._ramping else math.inf
+
+    def _at_risk(self) -> float:
+        """How many requests may be awaiting a possible refusal, until there has been one."""
         at_risk = max(_AT_RISK, _AT_RISK_OF_WAITING * self._most_waiting)
-        at_risk += _AT_RISK_OF_SENT * self._sent * min(1.0, self._sent / _FIRST_CALLS)
-        return at_risk / min(_ROUND_TRIP_S, self._answer_s + 2 * _JITTER_S) if self._ramping else math.inf
+        return at_risk + _AT_RISK_OF_SENT * self._sent * min(1.0, self._sent / _FIRST_CALLS)
 
     def _index(self, at: float) -> int:
         return bisect_left(self._accepted, at, key=_at)

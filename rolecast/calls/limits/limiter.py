@@ -218,7 +218,7 @@ class _Lane:
         return min(self._concurrent, 1 + self._answered if unsure else math.inf) - len(self._flying)
 
     def _next_at(self, waiting: int) -> float:
-        at = self._learner.next_at(waiting)
+        at = self._learner.next_at(waiting, len(self._flying))
         for _, pace in self._paces:
             at = max(at, pace.next_at)
         return at

@@ -117,6 +117,11 @@ def test_with_no_limit_a_thousand_calls_leave_within_a_second():
     assert simulate(Bucket(10_000), 1000, 1000, latency_s=30).accepted[-1] < 1
 
 
+def test_a_few_callers_of_a_quick_provider_with_no_limit_soon_stop_waiting():
+    run = simulate(Bucket(1_000_000), 1000, 8, latency_s=0.004, wire_s=0.0005)
+    assert run.asks < 150  # pacing them all the way up to their own rate takes over 400
+
+
 def test_a_long_queue_costs_few_questions():
     run = simulate(Bucket(400), 2000, 1000, limit=Limit(rpm=24_000))
     assert run.asks < 10 * 2000
