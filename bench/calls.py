@@ -1,6 +1,7 @@
 """CPU per metered call, beside the bare call and agentopt-py. The simulated provider runs in another process.
 
 python -m bench.calls [--calls 1000] [--per-evaluation 1 5] [--slots 8] [--rounds 5] [--clients httpx openai]
+                      [--kilobytes 1]
 
 Each contender runs the same agent over the same inputs, on a cache on disk: first with every call a miss, then with
 every call a hit. All of the process's CPU counts, so a call bears its share of its evaluation and of the search.
@@ -37,7 +38,7 @@ def serve(pipe):
             pipe.send(len(server.requests))
 
 
-def make_agent(client_name, is_async, url, calls):
+def make_agent(client_name, is_async, url, calls, kilobytes=1):
     """An agent class, as agentopt-py requires, that makes `calls` calls in a row. It returns whether all worked."""
     if client_name == "openai":
         import openai
@@ -58,12 +59,14 @@ def make_agent(client_name, is_async, url, calls):
         def text(reply):
             return reply.json()["choices"][0]["message"]["content"]
 
+    system = SYSTEM * kilobytes
+
     class Agent:
         def __init__(self, models):
             self.model = models["solver"]
 
         def ask(self, question, step):
-            messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": f"{question} {step}"}]
+            messages = [{"role": "system", "content": system}, {"role": "user", "content": f"{question} {step}"}]
             return send(model=self.model, messages=messages)
 
         def run(self, question):
@@ -150,7 +153,7 @@ def measure(pipe, url, client, is_async, per_evaluation, options):
         for name, contender in CONTENDERS.items():
             with tempfile.TemporaryDirectory() as folder:
                 for case in ("miss",) if name == "bare" else ("miss", "hit"):
-                    agent = make_agent(client, is_async, url, per_evaluation)
+                    agent = make_agent(client, is_async, url, per_evaluation, options.kilobytes)
                     gc.collect()
                     before, started = sent(), time.process_time()
                     score = contender(agent, dataset, options.slots, Path(folder))
@@ -177,6 +180,7 @@ def main():
     parser.add_argument("--slots", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--clients", nargs="+", choices=["httpx", "openai"], default=["httpx", "openai"])
+    parser.add_argument("--kilobytes", type=int, default=1, help="the size of the system prompt")
     options = parser.parse_args()
     spawn = multiprocessing.get_context("spawn")
     pipe, far_end = spawn.Pipe()
@@ -191,6 +195,7 @@ def main():
         cells.append(f"{statistics.median(figures['bare', 'miss']) * 1e6:,.0f}")
         cells += [ratio(figures, name, case) for name in list(CONTENDERS)[1:] for case in ("miss", "hit")]
         print(f"| {' | '.join(cells)} |", flush=True)
+    pipe.send(False)
 
 
 if __name__ == "__main__":

@@ -480,7 +480,8 @@ class Exchange:
         values = " ".join(dict(headers).values()).encode(errors="replace")
         # A stream may spell one out in pieces, but only if the model was given it, now or in a turn that is not seen.
         unseen_turns = endpoint.streamed and (endpoint.stateful or endpoint.continues)
-        if unseen_turns or any(map(b" ".join((self._request.body, body, values)).__contains__, secrets.clues)):
+        exchanged = b" ".join((self._request.body, body, values))
+        if unseen_turns or any(clue(exchanged) for clue in secrets.clues):
             return masked_reply(secrets, endpoint, body, values)
         return None
 

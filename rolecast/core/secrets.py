@@ -10,6 +10,8 @@ import json
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from itertools import repeat
+from operator import call, methodcaller
 from typing import Any
 
 MASK = "[redacted]"
@@ -37,8 +39,19 @@ _SHAPES = re.compile(
     r'|(?<=bearer )(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*|(?<=[?&]api_key=)[\w-]{12,}|(?<=://:)[^/\s@"]+(?=@)'
     r'|(?<=:\\/\\/)[^/\s:@"\\]*:[^/\s@"]+(?=@)'
 )
-# Every shape but a URL's password holds one of these. Looking for them is far quicker than running the pattern.
-_CLUES = ("sk-", "AIza", "AKIA", "ASIA", "earer ", "key=", "sk_", "hf_", "xai-", "ghp_")
+# Text that has a shape above also matches one of these. Each starts with one fixed and uncommon character, which `re`
+# finds so quickly that all of them together take a small part of the time that `_SHAPES` does.
+_CLUES = (
+    r'-(?:(?<=sk-)|(?<=xai-))[^\s"]{16}',
+    r'_(?:(?<=sk_|hf_)|(?<=ghp_))[^\s"]{20}',
+    r'A(?:Iza|[KS]IA)[^\s"]{16}',
+    r'=(?<=key=)[^\s"]{12}',
+    r'Bearer [^\s"]{12}',
+    r'bearer [^\s"]{12}',
+    r':(?://|\\/\\/)[^/\s@"]+@',
+)
+_TEXT_CLUES = tuple(re.compile(clue).search for clue in _CLUES)
+_BYTE_CLUES = tuple(re.compile(clue.encode()).search for clue in _CLUES)
 
 # Words as a person types them, such as lm-studio, EMPTY or token-abc123. No provider issues such a key.
 _WORD = r"(?:[A-Z]?[a-z]{1,12}|[A-Z]{1,12}|(?=\d))\d{0,6}"
@@ -110,7 +123,7 @@ class Secrets:
 
     A placeholder is no secret, unless `placeholders` is true: masking it would alter labels and outputs.
     With `released`, only the shapes that the first releases knew are masked, as stored digests depend on them.
-    Data that holds none of the `clues` holds no credential, which is quick to check.
+    The `clues` are quick tests: data for which none of them is true holds no credential.
     """
 
     def __init__(self, environ: Mapping[str, str], *, placeholders: bool = False, released: bool = False) -> None:
@@ -125,7 +138,7 @@ class Secrets:
         self._repeated: dict[str, set[str]] = {}
         self._known: tuple[str, ...] = ()
         self._known_bytes: tuple[bytes, ...] = ()
-        self.clues: tuple[bytes, ...] = ()
+        self.clues: tuple[Callable[[bytes], object], ...] = ()
         self._index()
 
     def add(self, secret: str) -> None:
@@ -167,11 +180,11 @@ class Secrets:
         known = self._fixed.union(*self._sent.values(), *self._repeated.values())
         self._known = tuple(sorted(known, key=len, reverse=True))
         self._known_bytes = tuple(secret.encode(errors="replace") for secret in self._known)
-        self.clues = (*self._known_bytes, b"@", *map(str.encode, _CLUES))
+        self.clues = (*(methodcaller("__contains__", secret) for secret in self._known_bytes), *_BYTE_CLUES)
 
 
 def _has_clue(text: str) -> bool:
-    return any(map(text.__contains__, _CLUES)) or ("@" in text and ("://" in text or ":\\/" in text))
+    return any(map(call, _TEXT_CLUES, repeat(text)))
 
 
 def _is_credential_variable(name: str, value: str) -> bool:

@@ -198,11 +198,6 @@ class ModelRequest:
         return tuple(tool.name for tool in self.offered)
 
     @property
-    def max_output_tokens(self) -> int | None:
-        """The limit on all the replies together."""
-        return self.output_limit and self.output_limit * self.replies
-
-    @property
     def cache_reads_exempt(self) -> bool:
         """Whether tokens read from the provider's cache are left out of its rate limit on input tokens."""
         if self.provider in ("bedrock", "api.groq.com"):
@@ -267,6 +262,11 @@ class ModelRequest:
         if self._stripped is None:
             body = self.body
             # The pattern takes a millisecond for each 100 kB, and most long bodies are only text.
-            may_have = len(body) > 4000 and any(clue in body for clue in _ATTACHMENT_CLUES)
+            may_have = _has_long_word(body) and any(clue in body for clue in _ATTACHMENT_CLUES)
             self._stripped = _ATTACHMENT.subn(b"", body) if may_have else (body, 0)
         return self._stripped
+
+
+def _has_long_word(body: bytes) -> bool:
+    """It is true if `body` has 4,000 bytes in a row with no space, as an attachment does, and false for prose."""
+    return any(body.find(b" ", at, at + 2000) < 0 for at in range(0, len(body) - 1999, 2000))

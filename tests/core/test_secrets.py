@@ -4,7 +4,7 @@ import string
 import pytest
 
 import rolecast
-from rolecast.core.secrets import Secrets, carries_credential, credentials_in, looks_like_key, names_credential
+from rolecast.core.secrets import _SHAPES, Secrets, carries_credential, credentials_in, looks_like_key, names_credential
 from rolecast.identity.candidates import name_candidates
 
 PLACEHOLDERS = [
@@ -101,3 +101,24 @@ def test_the_word_that_an_example_puts_for_a_password_is_not_taken_for_one():
 def test_shapes_that_were_added_after_a_release_change_no_stored_digest():
     label = "gsk_" + "a1" * 26
     assert Secrets({}, released=True).redact(label) == label
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_quick_tests_miss_nothing_that_has_the_shape_of_a_credential(seed):
+    starts = ["sk-", "sk_", "sk_live_", "gsk_", "hf_", "xai-", "ghp_", "AIza", "AKIA", "ASIA", "Bearer ", "bearer "]
+    starts += ["?key=", "&api_key=", "://", "://:", "://me:", ":\\/\\/", ":\\/\\/me:"]
+    alphabets = [string.ascii_uppercase + string.digits, string.ascii_letters + "123_-", "é日7", 'ab1.~+/:@ "\\']
+    rng, secrets, shaped = random.Random(seed), Secrets({}), 0
+    for _ in range(5000):
+        value = "".join(rng.choices(rng.choice(alphabets), k=rng.choice([1, 6, 11, 12, 15, 16, 19, 20, 30])))
+        text = rng.choice(["", " ", "\\n", "x"]) + rng.choice(starts) + value + rng.choice(["", "@", '"', " "])
+        if _SHAPES.search(text):
+            shaped += 1
+            assert looks_like_key(text), text
+            assert any(clue(text.encode()) for clue in secrets.clues), text
+    assert shaped > 500
+
+
+def test_ordinary_text_passes_the_quick_tests():
+    text = b'{"task_id": "risk-free", "key=": "Ann is in ASIA. Mail ann@example.com, or see https://example.com/a"}'
+    assert not any(clue(text) for clue in Secrets({}).clues)

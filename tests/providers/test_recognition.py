@@ -124,6 +124,8 @@ def test_the_size_of_a_call_is_estimated_with_an_image_counted_as_an_image():
 
     assert 10_000 <= size("x" * 40_000) < 10_100
     assert size([{"image_url": {"url": "data:image/png;base64," + "QUJD" * 500_000}}]) < 2000
-    assert endpoint("/v1/chat/completions", CHAT | {"max_completion_tokens": 50, "n": 3}).max_output_tokens == 150
-    assert endpoint("/v1/chat/completions", CHAT | {"max_tokens": None}).max_output_tokens is None
-    assert endpoint("/api/chat", CHAT | {"options": {"num_predict": -1}}).max_output_tokens is None
+    assert (
+        endpoint("/v1/chat/completions", CHAT | {"max_completion_tokens": 50, "n": 3}).ceiling(7).output_tokens == 150
+    )
+    assert endpoint("/v1/chat/completions", CHAT | {"max_tokens": None}).output_limit is None
+    assert endpoint("/api/chat", CHAT | {"options": {"num_predict": -1}}).output_limit is None
