@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from functools import lru_cache
 
 import anyio
 
@@ -28,6 +29,7 @@ class Metrics:
         self._writer = writer
         self._search = writer.search
         self._spec = spec
+        self._combination = lru_cache(maxsize=1024)(spec.combination)
         self._feed = feed
         self._log = EventLog(writer.search.name)
         self._started = time.monotonic()
@@ -83,7 +85,7 @@ class Metrics:
             return
         spec = self._spec
         entries = [
-            (spec.combination(e.cell.arm), spec.datapoints[e.cell.point], e.cell.repeat, e.outcome) for e in batch
+            (self._combination(e.cell.arm), spec.datapoints[e.cell.point], e.cell.repeat, e.outcome) for e in batch
         ]
         try:
             with anyio.CancelScope(shield=True):

@@ -71,8 +71,8 @@ def as_text(value: object) -> tuple[str, OutputForm]:
     if type(value) is str:
         return value, "text"
     try:
-        if type(value) is int:
-            return str(value), "json"
+        if type(value) in (int, bool):
+            return str(value).lower(), "json"
         text = json.dumps(value, ensure_ascii=False)
         if type(back := json.loads(text)) is type(value) and back == value:
             return text, "json"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 from rolecast.core.errors import ConfigError
@@ -63,13 +64,18 @@ class Tools:
         Between patterns of one length, the more careful policy wins, so the order in which they are written is
         never what lets a tool run.
         """
-        fitting = [
-            (name == tool, len(name.replace("*", "")), list(_POLICIES).index(policy), policy)
-            for name, policy in self.policies
-            if re.fullmatch(".*".join(map(re.escape, name.split("*"))), tool, re.DOTALL)
-        ]
-        return max(fitting)[-1] if fitting else None
+        return _policy(self.policies, tool)
 
     def to_dict(self) -> dict[str, Policy]:
         """As users write it."""
         return dict(self.policies)
+
+
+@lru_cache(maxsize=4096)  # it is asked for every tool that each request offers
+def _policy(policies: tuple[tuple[str, Policy], ...], tool: str) -> Policy | None:
+    fitting = [
+        (name == tool, len(name.replace("*", "")), list(_POLICIES).index(policy), policy)
+        for name, policy in policies
+        if re.fullmatch(".*".join(map(re.escape, name.split("*"))), tool, re.DOTALL)
+    ]
+    return max(fitting)[-1] if fitting else None

@@ -15,6 +15,7 @@ from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.errors import StoreError
 from rolecast.core.outcomes import Outcome, OutputForm, as_text
 from rolecast.core.secrets import Secrets
+from rolecast.providers.fields import encode
 from rolecast.store.actions import dump_actions
 from rolecast.store.bodies import pack
 from rolecast.store.database import Statement
@@ -124,7 +125,7 @@ class SearchWriter:
         payment = _PAYMENT, (self.search.id, time.time(), call.model, call.cost_usd, text)
         if not (key and reply):
             return self._database.insert((payment,), 0, self.lease)
-        row = key, text, _to_json(reply.notes), _to_json(reply.headers), reply.body, self.search.tenant
+        row = key, text, encode(reply.notes).decode(), encode(reply.headers).decode(), reply.body, self.search.tenant
         return self._database.insert((payment, (_RESPONSE, row)), len(reply.body), self.lease)
 
     async def _write(self, *statements: Statement) -> list[Any]:
@@ -167,7 +168,21 @@ class SearchWriter:
 
 def dump_calls(calls: Sequence[Call]) -> str:
     """Calls as a JSON list, without their requests and replies. `records.load_calls` reads it."""
-    return _to_json([_changed_fields(call) for call in calls])
+    return encode([_call_fields(call) for call in calls]).decode()
+
+
+def _call_fields(call: Call) -> dict[str, Any]:
+    found = _changed_fields(call)
+    if call.usage is not None:
+        found["usage"] = _usage_fields(call.usage)
+    return found
+
+
+def _usage_fields(usage: Usage) -> dict[str, Any]:
+    found = _changed_fields(usage)
+    if usage.others:
+        found["others"] = [(model, _usage_fields(other)) for model, other in usage.others]
+    return found
 
 
 def _changed_fields(record: Call | Usage) -> dict[str, Any]:
@@ -184,7 +199,6 @@ def _stored_fields(kind: Any) -> tuple[list[str], list[Any], attrgetter[Any]]:
 
 
 _FIELDS = {kind: _stored_fields(kind) for kind in (Call, Usage)}
-_to_json = json.JSONEncoder(separators=(",", ":"), default=_changed_fields, check_circular=False).encode
 
 
 def _inserts(table: str, rows: Iterable[tuple[Any, ...]]) -> Iterator[Statement]:
