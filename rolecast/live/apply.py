@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rolecast.calls import hooks
 from rolecast.calls.roles.casting import check_candidates
-from rolecast.calls.roles.deployed import CallCounts, Deployment, Steering, in_force
+from rolecast.calls.roles.deployed import CallCounts, Deployment, in_force
+from rolecast.calls.roles.steering import Steering
 from rolecast.core.errors import ConfigError
 from rolecast.core.roles import Role
 from rolecast.inputs.config import read_export

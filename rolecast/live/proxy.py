@@ -23,7 +23,8 @@ from rolecast.calls.drivers import AsyncStream
 from rolecast.calls.effects import Whole
 from rolecast.calls.gateway.addressing import Refused, forwarded, is_plain, joined, returned
 from rolecast.calls.gateway.upstreams import usual_base_url
-from rolecast.calls.roles.deployed import Deployment, Steering
+from rolecast.calls.roles.deployed import Deployment
+from rolecast.calls.roles.steering import Steering
 from rolecast.core.errors import ConfigError, StoreError
 from rolecast.live.experiment import checked_score
 from rolecast.live.recording import Recording

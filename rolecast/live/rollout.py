@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from rolecast.calls.roles.deployed import Deployment, Steering
+from rolecast.calls.roles.deployed import Deployment
+from rolecast.calls.roles.steering import Steering
 from rolecast.core.choice import Choice
 from rolecast.core.errors import ConfigError
 from rolecast.identity.hashing import digest
@@ -107,8 +108,7 @@ class Rollout:
 
         `key` names the conversation or the request, and decides its side. The block's value is that side, `"pick"` or
         `"today"`. Calls in the block, and in the tasks and threads that it starts, get that side's models. If the block
-        raises, the run scores 0. In a sync generator that a web server steps from a thread pool, only the calls before
-        the first `yield` are in the block.
+        raises, the run scores 0.
         """
         return _Turn(self._deployment, self._worker, hashed(self._worker.name, key))
 

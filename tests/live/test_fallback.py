@@ -19,7 +19,8 @@ from aiohttp import web
 
 import rolecast
 from rolecast.calls.roles import breaker
-from rolecast.calls.roles.deployed import CallCounts, Deployment, Steering
+from rolecast.calls.roles.deployed import CallCounts, Deployment
+from rolecast.calls.roles.steering import Steering
 from rolecast.live.apply import Applied
 from tests.calls.roles.clients import IN_PYTHON, by_httpx, post
 from tests.loopback import SSL, ChatServer
@@ -181,6 +182,23 @@ def test_a_stream_is_passed_on_as_it_comes_and_is_not_made_again_once_it_has_beg
             list(chunks)
     assert server.asked() == {"pick": 1}
     assert [(call.handling, call.error) for call in calls] == [("swapped", "RemoteProtocolError")]
+
+
+@pytest.mark.parametrize("trouble", ["timeout", "cut", "refusal"])
+def test_a_request_whose_remote_tool_may_have_run_is_not_sent_again(server, trouble):
+    async def hang(request):
+        await asyncio.sleep(1)
+        return web.Response()
+
+    server.trouble["pick"] = {"timeout": hang, "cut": streaming(OPENING, cut=True), "refusal": 404}[trouble]
+    body = BODY | {"tools": [{"type": "mcp", "server_label": "shop", "server_url": "https://shop.example/mcp"}]}
+    timeout = httpx.Timeout(30, read=0.2 if trouble == "timeout" else 30)
+    with applied():
+        if trouble != "refusal":
+            with pytest.raises(httpx.TransportError):
+                httpx.post(server.chat_url, json=body, timeout=timeout, verify=SSL)
+            assert "today" not in server.asked()
+        assert httpx.post(server.chat_url, json=body, verify=SSL).json()["model"] == "today"
 
 
 def test_later_calls_do_not_wait_for_the_pick_and_it_is_tried_again_later(server, monkeypatch, caplog):

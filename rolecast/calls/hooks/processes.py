@@ -16,9 +16,10 @@ from rolecast.calls.hooks import children
 from rolecast.calls.hooks.dispatch import Patch, searched_trial, starters
 from rolecast.calls.hooks.patching import install_for_good
 from rolecast.calls.hooks.threads import POOL_METHODS, unowned, within
-from rolecast.calls.roles.deployed import Steering, chosen, in_force
+from rolecast.calls.roles.deployed import in_force
 from rolecast.calls.roles.marks import marked
 from rolecast.calls.roles.stack import Frames, run_job
+from rolecast.calls.roles.steering import Steering, chosen, steerings
 from rolecast.calls.trial import current
 
 _Function = Callable[..., Any]
@@ -53,8 +54,8 @@ def _hand_over(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
     function, *rest = args or [kwargs.pop("func")]
     if trial is not None:
         function = partial(_refusing_calls, children.parent_for(trial), function)
-    elif in_force.wanted or marked.get() or chosen.get():
-        function = partial(_deployed_job, starters(), marked.get(), bool(chosen.get()), function)
+    elif in_force.wanted or marked.get() or steerings():
+        function = partial(_deployed_job, starters(), marked.get(), bool(steerings()), function)
     return unowned(original, pool, (function, *rest), kwargs)
 
 
@@ -71,8 +72,8 @@ def _deployed_job(
     frames: Frames, marks: tuple[str, ...], steered: bool, function: _Function, /, *args: Any, **kwargs: Any
 ) -> Any:
     # A run's own combination cannot follow it to another process, and the default may be the wrong one for it.
-    steerings = {deployment: Steering({}) for deployment in in_force.deployments if steered}
-    return within({marked: marks, chosen: steerings}, run_job, frames, function, *args, **kwargs)
+    untouched = {deployment: Steering({}) for deployment in in_force.deployments if steered}
+    return within({marked: marks, chosen: untouched}, run_job, frames, function, *args, **kwargs)
 
 
 def _before_fork() -> None:

@@ -15,9 +15,10 @@ from typing import Any
 from rolecast.calls.drivers import sending
 from rolecast.calls.hooks.dispatch import Patch, starters
 from rolecast.calls.hooks.workers import SpawnedWork, workers
-from rolecast.calls.roles.deployed import chosen, in_force
+from rolecast.calls.roles.deployed import in_force
 from rolecast.calls.roles.marks import marked
 from rolecast.calls.roles.stack import run_job, thread_starters
+from rolecast.calls.roles.steering import chosen, steerings
 from rolecast.calls.trial import current, spawned, witness
 
 _Function = Callable[..., Any]
@@ -76,7 +77,7 @@ def unowned(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _state() -> _State:
-    return {variable: variable.get() for variable in _NOBODY}
+    return {variable: variable.get() for variable in _NOBODY} | {chosen: steerings()}
 
 
 def within(state: _State, function: _Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -7,9 +7,8 @@ import itertools
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, get_args
@@ -18,8 +17,9 @@ from rolecast import providers
 from rolecast.calls.roles import stack
 from rolecast.calls.roles.breaker import Breaker
 from rolecast.calls.roles.casting import Casting, fits, misfit
-from rolecast.calls.roles.fallback import Handling, LiveCall, LivePassage, Pick
+from rolecast.calls.roles.fallback import Handling, LivePassage, Pick
 from rolecast.calls.roles.likeness import Likeness, takes_in
+from rolecast.calls.roles.steering import Steering, steered, steerings
 from rolecast.core.roles import Role, Tested
 from rolecast.core.secrets import Secrets
 from rolecast.providers import HttpRequest
@@ -39,18 +39,6 @@ class CallCounts:
     swapped: int
     untouched: int
     fallen_back: int
-
-
-@dataclass(slots=True)
-class Steering:
-    """The combination for one run, and who is told of the run's calls. A role that `models` leaves out is untouched.
-
-    `on_call` may run on any thread, and must not block. With `keep_replies`, it gets each reply's body too.
-    """
-
-    models: Mapping[str, Any]
-    on_call: Callable[[LiveCall], None] | None = None
-    keep_replies: bool = False
 
 
 class Deployment:
@@ -82,16 +70,9 @@ class Deployment:
         # Only its repr, as in "count(3)", gives a counter's value without advancing it.
         return CallCounts(**{handling: int(repr(counter)[6:-1]) for handling, counter in self._counters.items()})
 
-    @contextmanager
-    def steered(self, steering: Steering) -> Iterator[None]:
+    def steered(self, steering: Steering) -> AbstractContextManager[None]:
         """Use `steering` within this block, and in the tasks and threads that it starts."""
-        token = chosen.set({**chosen.get(), self: steering})
-        try:
-            yield
-        finally:
-            # A web framework may run each step of a generator in a new copy of the context, which then ends anyway.
-            with suppress(ValueError):
-                chosen.reset(token)
+        return steered(self, steering)
 
     def passage(
         self, request: HttpRequest, steering: Steering | None = None, role: str | None = None
@@ -206,8 +187,6 @@ class _InForce:
 
 
 in_force = _InForce()
-chosen: ContextVar[Mapping[Deployment, Steering]] = ContextVar("rolecast_chosen", default=MappingProxyType({}))
-"""What takes the place of each deployment's `default`, in this context."""
 
 
 def passage(request: HttpRequest) -> LivePassage | None:
@@ -215,13 +194,13 @@ def passage(request: HttpRequest) -> LivePassage | None:
     if not (deployments := in_force.deployments) or (asked := providers.read(request)) is None:
         return None
     frames = stack.frames(wanted) if (wanted := in_force.wanted) else ()
-    steerings = chosen.get()
-    if steerings and len(deployments) > 1:  # a run's own deployment comes first, or its side would be misreported
-        deployments = tuple(sorted(deployments, key=lambda deployment: deployment not in steerings))
+    chosen = steerings()
+    if chosen and len(deployments) > 1:  # a run's own deployment comes first, or its side would be misreported
+        deployments = tuple(sorted(deployments, key=lambda deployment: deployment not in chosen))
     unclaimed = None
     for deployment in deployments:
         casting = deployment.casting
-        steering = steerings.get(deployment) or deployment.default
+        steering = chosen.get(deployment) or deployment.default
         fitting = casting.fitting(asked, frames)
         if len(fitting) > 1 or (
             fitting and any(fitting[0] in known for known in (steering.models, casting.roles, casting.models))

@@ -139,7 +139,7 @@ class LivePassage:
                 except BaseException as error:
                     if stream is not None:
                         stream.close()
-                    if attempt.is_last(error):
+                    if attempt.is_last(error, classify):
                         raise
                     continue
                 if attempt.ended:
@@ -163,7 +163,9 @@ class LivePassage:
                     while attempt.holding:
                         attempt.hold(await anext(stream.chunks, None))
                 except BaseException as error:
-                    is_last = attempt.is_last(error)  # first, since a cancellation may strike again in `close`
+                    is_last = attempt.is_last(
+                        error, classify
+                    )  # first, since `close` may be cancelled too
                     if stream is not None:
                         await stream.close()
                     if is_last:
@@ -306,7 +308,7 @@ class _Attempt:
         held, self._held = self._held, []
         return b"".join(held)
 
-    def is_last(self, error: BaseException) -> bool:
+    def is_last(self, error: BaseException, classify: Classify) -> bool:
         """Note an error that came before the agent had a response. If it is not the last, the passage tries again."""
         passage = self._passage
         if isinstance(error, _UsageRefused):
@@ -315,12 +317,18 @@ class _Attempt:
         if self._pick is not None:
             cause = str(error) if isinstance(error, _PickFailed) else type(error).__name__
             self._blame_pick(error, cause)
-            if isinstance(error, Exception):
+            if isinstance(error, Exception) and not self._may_have_acted(error, classify):
                 passage.pick, passage.pick_failure = None, cause
                 return False
         passage.count(passage.handling)
         self.finish(error)
         return True
+
+    def _may_have_acted(self, error: Exception, classify: Classify) -> bool:
+        """Whether the connection failed after the pick may have run an MCP server's tool. It must not run twice."""
+        trouble = classify(error)
+        was_taken_up = trouble == "stalled" or (trouble is not None and 200 <= (self._status or 0) < 300)
+        return was_taken_up and any(tool.hosted and tool.kind == "mcp" for tool in self._passage.reading.offered)
 
     def broke(self, error: BaseException) -> None:
         """The stream failed after the agent had seen a part of it."""
