@@ -1,4 +1,4 @@
-"""Digests that are the same in every process and Python: of data by its content, and of an agent by its code."""
+"""Describes data by its content, in text that is the same in every process and version of Python."""
 
 from __future__ import annotations
 
@@ -8,11 +8,3 @@ from rolecast.identity.walk import Walk
 def content(value: object) -> str:
     """Text that is equal for equal data and differs otherwise: no addresses, and no dependence on hash order."""
     return Walk.content(value)
-
-
-def code_version(*callables: object) -> str:
-    """A digest of the callables' code, and of the functions and plain immutable values that they can reach by name.
-
-    Code in other installed packages counts by its name alone. Variables in which the code keeps state are left out.
-    """
-    return Walk(*callables).version()

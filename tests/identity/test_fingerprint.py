@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from rolecast import scorers
 from rolecast.identity.candidates import name_candidates
-from rolecast.identity.fingerprint import code_version, content
+from rolecast.identity.fingerprint import content
 from rolecast.identity.released import ReleasedWalk
+from rolecast.identity.walk import Walk
 
 SOURCE = """
 import functools, re, string
@@ -50,7 +51,7 @@ agent = make("calm")
 def version(source):
     scope = {"__name__": "users_module"}
     exec(source, scope)
-    return code_version(scope["agent"])
+    return Walk(scope["agent"]).version()
 
 
 @pytest.mark.parametrize(
@@ -102,8 +103,9 @@ def test_layout_state_and_keys_are_not(old, new):
 def test_the_version_is_the_same_in_every_process():
     schema = "from pydantic import *; import typing\nclass Reply(BaseModel):\n"
     schema += "    steps: list[typing.Annotated[str, AfterValidator(lambda step: step)]]\n"
-    script = f"{SOURCE}{schema}from rolecast.identity.fingerprint import *\n"
-    script += "print(code_version(agent, Reply), content([WORDS, Tool()]))"
+    script = f"{SOURCE}{schema}from rolecast.identity.fingerprint import content\n"
+    script += "from rolecast.identity.walk import Walk\n"
+    script += "print(Walk(agent, Reply).version(), content([WORDS, Tool()]))"
     runs = [{**os.environ, "PYTHONHASHSEED": seed} for seed in "123"]
     assert len({subprocess.check_output([sys.executable, "-c", script], env=env) for env in runs}) == 1
 

@@ -7,8 +7,9 @@ import pytest
 import rolecast
 from rolecast.core.tools import Action
 from rolecast.engine.names import Identity
-from rolecast.identity.fingerprint import code_version, content
+from rolecast.identity.fingerprint import content
 from rolecast.identity.hashing import digest
+from rolecast.identity.walk import Walk
 from tests.identity import sample
 
 
@@ -28,8 +29,8 @@ def load(tmp_path):
 
 def test_every_python_gives_the_same_names():
     """These were taken on Python 3.11 to 3.15. Stores hold such names, so a change here drops users' scores."""
-    assert code_version(sample.Agent) == "788ddd5206b3382b8da07040"
-    assert [code_version(scorer) for scorer in sample.SCORERS] == [
+    assert Walk(sample.Agent).version() == "788ddd5206b3382b8da07040"
+    assert [Walk(scorer).version() for scorer in sample.SCORERS] == [
         "d32c1f2156328ca941fa58cf",
         "fe247534b519ea584a57708d",
     ]
@@ -63,12 +64,12 @@ agent = Agent()
 )
 def test_a_setting_counts_though_something_of_its_name_is_assigned(load, call, other, old, new):
     source = HELD.format(call=call, other=other)
-    assert code_version(load(source)["agent"]) != code_version(load(source.replace(old, new))["agent"])
+    assert Walk(load(source)["agent"]).version() != Walk(load(source.replace(old, new))["agent"]).version()
 
 
 def test_a_global_prompt_counts_though_the_code_assigns_it(load):
     source = "PROMPT = 'one'\ndef agent(models, given):\n    global PROMPT\n    PROMPT = PROMPT.strip()\n"
-    assert code_version(load(source)["agent"]) != code_version(load(source.replace("one", "two"))["agent"])
+    assert Walk(load(source)["agent"]).version() != Walk(load(source.replace("one", "two"))["agent"]).version()
 
 
 STATEFUL = """
@@ -92,29 +93,29 @@ agent = Agent()
 
 def test_running_an_agent_that_keeps_state_does_not_change_its_version(load):
     agent = load(STATEFUL)["agent"]
-    before = code_version(agent)
+    before = Walk(agent).version()
     agent({}, "a question")
-    assert code_version(agent) == before
+    assert Walk(agent).version() == before
 
 
 def test_layout_comments_and_the_agents_own_name_do_not_count(load):
     one = load("def agent(models, given):\n    return max(given, 'a')\n")["agent"]
     other = load('\n\ndef bot(models,\n  given):\n  # why\n  return max(\n    given, "a",\n  )\n')["bot"]
-    assert code_version(one) == code_version(other)
+    assert Walk(one).version() == Walk(other).version()
 
 
 def test_lambdas_on_one_line_are_told_apart(load):
     source = "fs = [lambda x: x + 1, lambda x: x - 1, lambda x: lambda: x + 1, lambda x: 1, lambda x: 2]\n"
     functions = load(source)["fs"]
-    assert len({code_version(function) for function in functions}) == 5
-    assert code_version(functions[1]) == code_version(load("f = lambda x: x - 1\n")["f"])
+    assert len({Walk(function).version() for function in functions}) == 5
+    assert Walk(functions[1]).version() == Walk(load("f = lambda x: x - 1\n")["f"]).version()
 
 
 def test_code_whose_file_was_edited_after_its_import_does_not_pass_for_the_new_code(load):
     source = "def agent(models, given):\n    return 'unique to this test: old'\n"
     running = load(source)
     running["path"].write_text(source.replace("old", "newer"))
-    assert code_version(running["agent"]) != code_version(load(source.replace("old", "newer"))["agent"])
+    assert Walk(running["agent"]).version() != Walk(load(source.replace("old", "newer"))["agent"]).version()
 
 
 def identity(agent=sample.Agent, eval_fn=sample.SCORERS[0], models=("m",), row="q", **options):
@@ -157,7 +158,7 @@ def test_the_rules_for_roles_count_in_the_agents_version(version):
 
 def test_the_name_in_a_mark_counts_in_the_agents_version(load):
     source = "import rolecast\nNAME = {!r}\ndef agent(given):\n    return given\nagent = rolecast.role(NAME)(agent)"
-    versions = [code_version(load(source.format(name))["agent"]) for name in ("plan", "plan", "write")]
+    versions = [Walk(load(source.format(name))["agent"]).version() for name in ("plan", "plan", "write")]
     assert versions[0] == versions[1] != versions[2]
 
 
@@ -274,4 +275,4 @@ def test_a_choice_has_the_names_that_format_2_gave_it():
         "dict@f4120804bf41f3dad5869ac5",
     ]
     assert content(choice) == "Choice[[Choice],['m','low',None,None,None,None,None,None,None,None],None,None]"
-    assert code_version(functools.partial(max, choice)) == "d48047ba41243d0f76b29e80"
+    assert Walk(functools.partial(max, choice)).version() == "d48047ba41243d0f76b29e80"

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import rolecast
 from rolecast import Command, ConfigError
 from rolecast.cli.target import load_target
-from rolecast.identity.fingerprint import code_version
+from rolecast.identity.walk import Walk
 from tests.commands import KEY, clear_providers, evaluate, python, shell
 
 HOSTILE = "-n $(touch pwned) `touch pwned`; a|b && c > pwned 'x' \"y\" \\1 \\ * ~ %s {input} {models[solver]} ☀\n\t#\n"
@@ -181,7 +181,7 @@ async def test_the_longest_input_that_is_accepted_does_start():
 
 def test_the_version_follows_words_and_scripts_but_not_addresses_keys_or_logs(tmp_path):
     def version(*more, cwd=tmp_path, **options):
-        return code_version(Command(["sh", "agent.sh", "--hook=hook.js", "run.log", *more], cwd=cwd, **options))
+        return Walk(Command(["sh", "agent.sh", "--hook=hook.js", "run.log", *more], cwd=cwd, **options)).version()
 
     for name in ("agent.sh", "hook.js", "run.log"):
         (tmp_path / name).write_text("1")
