@@ -7,6 +7,8 @@ import tomllib
 import pytest
 
 from tests.logs import shop
+from tests.logs.conftest import provider as provider
+from tests.logs.conftest import write as write
 
 AGENT = """
 import openai
@@ -19,20 +21,8 @@ def answer(text):
 
 
 @pytest.fixture
-def provider(monkeypatch):
-    with shop.Provider() as server:
-        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
-        monkeypatch.setenv("OPENAI_API_KEY", "none")
-        yield server
-
-
-@pytest.fixture
-def log(tmp_path):
-    def write(records):
-        (tmp_path / "log.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-        return "--log", "log.jsonl"
-
-    return write
+def log(write):
+    return lambda records: ("--log", write(records).name)
 
 
 def keep_one_cheaper_model(path):
