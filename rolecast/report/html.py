@@ -6,6 +6,7 @@ import base64
 import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
@@ -150,6 +151,7 @@ def _shortfall(lead: str, shown: int, total: int, things: str) -> str | None:
     return f"{lead} {shown:,} of {total:,} {things}." if shown < total else None
 
 
+@cache
 def _environment() -> Environment:
     import jinja2
 

@@ -96,8 +96,12 @@ def pareto_figure(
 
 def inline_svg(figure: Figure, name: str) -> str:
     """`figure` as an element for a page. Its ids start with `name`, so that two figures share none."""
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
+
     buffer = io.StringIO()
-    figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    # `savefig` would draw everything twice, and follow the host's `savefig.*` settings.
+    canvas: Any = FigureCanvasSVG(figure)
+    canvas.print_svg(buffer, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     svg = buffer.getvalue()
     svg = re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :])
     return re.sub(r'( id="|href="#|url\(#)', rf"\g<1>{name}-", svg)
@@ -198,7 +202,8 @@ def _tick(value: float, prefix: str) -> str:
 
 def _number(figure: Figure, axes: Axes, points: Mapping[int, Spot], numbered: Collection[int]) -> None:
     """Write the ranks of `numbered`. The layout is frozen first, since a label is placed for where the points are."""
-    figure.draw_without_rendering()
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
     figure.set_layout_engine("none")
     axes.set_autoscale_on(False)
     per_pixel = 72 / figure.dpi
