@@ -259,13 +259,13 @@ class Findings:
 
 def plain(value: Any) -> Any:
     """A value of this module, or an event, as dicts, lists and scalars."""
-    if value is None or isinstance(value, str | int | float):
+    if value is None or isinstance(value, (float, str, int)):
         return value
+    if isinstance(value, (tuple, list)):
+        return [plain(item) for item in value]
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return [plain(item) for item in value]
-    return {each.name: plain(getattr(value, each.name)) for each in fields(value)}
+    return {name: plain(getattr(value, name)) for name in value.__dataclass_fields__}
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TextIO
+from typing import TYPE_CHECKING, Any, Literal, TextIO, TypeVar, cast
 
 from rolecast.actors.failures import FailureLog
 from rolecast.core.errors import ConfigError, StoreError
@@ -32,6 +34,7 @@ from rolecast.verdict.slices import slice_up
 if TYPE_CHECKING:
     from rolecast.explain.stored import StoredAccounts
 
+_T = TypeVar("_T")
 _USUAL_STORE = "rolecast.db"  # what the commands open unless they are given another
 
 
@@ -55,6 +58,7 @@ class Results(Findings):
         """
         reader = self._evidence.reader
         spec = reader.spec
+        self._evidence.check_is_kept()
         arms = [spec.space.find(combo.models) for combo in self.combos]
         return slice_up(spec.space, scoreboard(spec, counting_history(reader)), spec.points, tag, arms)
 
@@ -64,16 +68,40 @@ class Results(Findings):
         It reads the store and runs nothing. `models` is as for `traces`, and need not have been evaluated.
         """
         arm = self._arm(models)
-        return self._accounts().explain(self._evidence.reader.spec.space.models(arm))
+        with self._connected_accounts() as accounts:
+            return accounts.explain(self._evidence.reader.spec.space.models(arm))
 
     def changes(self) -> tuple[Change, ...]:
         """For each role, what to edit to get from the baseline to the pick, and where. Empty if there is no pick."""
-        return self._accounts().account().changes
+        with self._connected_accounts() as accounts:
+            return self._account(accounts).changes
 
-    def _accounts(self) -> StoredAccounts:
+    def _account(self, accounts: StoredAccounts) -> Account:
+        return self._once("account", accounts.evidence, accounts.account)
+
+    def _once(self, name: str, evidence: StoredEvidence, read: Callable[[], _T]) -> _T:
+        """What `read` returns, kept from the first time. Once the search is forgotten, it raises as `read` would."""
+        if not evidence.reader.has_ended:
+            return read()
+        evidence.check_is_kept()
+        if name not in self._already_read:
+            self._already_read[name] = read()
+        return cast(_T, self._already_read[name])
+
+    @cached_property
+    def _already_read(self) -> dict[str, object]:
+        return {}
+
+    @contextmanager
+    def _connected_accounts(self) -> Iterator[StoredAccounts]:
+        """Explanations make hundreds of small queries, so they share one connection."""
+        with self._evidence.reader.connected() as reader:
+            yield self._accounts(StoredEvidence(reader))
+
+    def _accounts(self, evidence: StoredEvidence | None = None) -> StoredAccounts:
         from rolecast.explain.stored import StoredAccounts
 
-        return StoredAccounts(self, self._evidence)
+        return StoredAccounts(self, evidence or self._evidence)
 
     def _arm(self, models: Mapping[str, Any]) -> int:
         if not isinstance(models, Mapping):
@@ -91,7 +119,8 @@ class Results(Findings):
         from rolecast.report.text import print_summary
 
         try:
-            account = self._accounts().account()
+            with self._connected_accounts() as accounts:
+                account = self._account(accounts)
         except StoreError:  # the figures are all here, and are worth printing without the store
             account = Account()
         print_summary(self, file, account, details=details, commands=self._for_its_agent(commands))
@@ -115,8 +144,9 @@ class Results(Findings):
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints, as dicts, lists and scalars. It reads the store, for usage, changes and losses."""
         try:
-            accounts = self._accounts()
-            usage, account = accounts.evidence.usage(), accounts.account()
+            with self._connected_accounts() as accounts:
+                usage = self._once("usage", accounts.evidence, accounts.evidence.usage)
+                account = self._account(accounts)
         except StoreError:  # the figures were paid for, and are worth having without these
             usage = []
             account = Account()
@@ -150,9 +180,9 @@ class Results(Findings):
         """Write a report as one file that needs no network. It reads the store, which must still exist."""
         from rolecast.report.html import write_html
 
-        accounts = self._accounts()
         commands = self._for_its_agent(Commands(self._report_command(self.search_id)))
-        write_html(self, accounts.evidence, path, accounts.account(), accounts.explain, commands=commands)
+        with self._connected_accounts() as accounts:
+            write_html(self, accounts.evidence, path, self._account(accounts), accounts.explain, commands=commands)
 
 
 def assemble(

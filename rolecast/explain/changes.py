@@ -39,7 +39,7 @@ class Changes:
         runs = explainer.runs(arm, points[:: 1 + len(points) // (_RUNS_READ + 1)]).values()
         changes = []
         for role, label in explainer.space.models(arm).items():
-            steps = [step for run in runs for step in run.steps if step.role == role]
+            steps = [step for run in runs for step in run.by_role.get(role, ())]
             sites = tuple(site for site, _ in Counter(step.site for step in steps).most_common() if site)
             adapted = tuple(dict.fromkeys(change for step in steps for change in step.adapted))
             before = self._baseline.get(role)

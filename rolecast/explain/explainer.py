@@ -13,7 +13,7 @@ from rolecast.core.explanations import Explanation
 from rolecast.core.results import Comparison, Findings
 from rolecast.core.space import Space
 from rolecast.explain.actions import Traces, with_actions
-from rolecast.explain.runs import Habits, Run, is_blurred, reduced
+from rolecast.explain.runs import Habits, Run, reduced
 from rolecast.explain.swaps import Scores, Swaps, beyond_luck, distance, steps
 from rolecast.explain.symptoms import Pair, Symptom, symptoms, unreached
 from rolecast.report.decision import shared_scores, standing
@@ -42,6 +42,7 @@ class Explainer:
         self._traces = traces
         self._scale = Scale(findings.combos)
         self._runs: dict[int, dict[int, Run]] = {}
+        self._shared_points: dict[int, list[int]] = {}
         self._worse: dict[tuple[str, str], bool] = {}
 
     def explain(self, arm: int) -> Explanation:
@@ -90,7 +91,7 @@ class Explainer:
     def runs(self, arm: int, points: Collection[int]) -> dict[int, Run]:
         """An arm's first run on each of some datapoints."""
         runs = self._read(arm, points)
-        return {point: self._habits.sharpened(run) if is_blurred(run) else run for point, run in runs.items()}
+        return {point: self._habits.sharpened(run) if run.is_ambiguous else run for point, run in runs.items()}
 
     def _with_actions(self, arm: int, explanation: Explanation) -> Explanation:
         return with_actions(explanation, self.scores.get(arm, {}), self._traces)
@@ -212,7 +213,10 @@ class Explainer:
         return {role: label for role, label in self.space.models(arm).items() if label != ours[role]}
 
     def _shared(self, arm: int) -> list[int]:
-        return sorted(self.scores.get(arm, {}).keys() & self.scores[self.pick].keys())
+        """The datapoints on which both the arm and the pick have a score."""
+        if arm not in self._shared_points:
+            self._shared_points[arm] = sorted(self.scores.get(arm, {}).keys() & self.scores[self.pick].keys())
+        return self._shared_points[arm]
 
     def _pairs(self, arm: int, but: Collection[int] = ()) -> list[Pair]:
         shared = [point for point in self._shared(arm) if point not in but]
@@ -222,12 +226,19 @@ class Explainer:
 
     def _pairs_with(self, role: str, label: str) -> list[Pair]:
         """Runs of the arms nearest the pick that have a candidate, one for each datapoint."""
-        holders = (arm for arm in self.scores if self.space.models(arm)[role] == label and self._shared(arm))
+        holders = (arm for arm, models in self._by_nearness if models[role] == label)
         pairs: list[Pair] = []
-        for arm in heapq.nsmallest(_MOST_WITNESSES, holders, key=lambda arm: distance(self.space, arm, self.pick)):
+        for arm in islice(holders, _MOST_WITNESSES):
             if len(pairs) < 2 * _ENOUGH_PAIRS:
                 pairs += self._pairs(arm, but={pair.point for pair in pairs})
         return pairs
+
+    @cached_property
+    def _by_nearness(self) -> list[tuple[int, dict[str, str]]]:
+        """The arms that share a datapoint with the pick, and their models. Those with the fewest swaps come first."""
+        arms = [arm for arm in self.scores if self._shared(arm)]
+        arms.sort(key=lambda arm: distance(self.space, arm, self.pick))
+        return [(arm, self.space.models(arm)) for arm in arms]
 
     def _is_worse(self, role: str, label: str) -> bool:
         """Whether a candidate is clearly worse than the pick's, over all the combinations that have it.
@@ -243,12 +254,17 @@ class Explainer:
 
     def _loses_by_a_symptom(self, role: str, label: str, z: float) -> bool:
         """A few rows leave the scores unsure. They are enough if a symptom picks out runs that nearly all lose."""
+        seen = symptoms(self._pairs_with(role, label))
+        return any(each.suspects == {role} and each.lost > z * self._noise_sd * math.sqrt(each.count) for each in seen)
+
+    @cached_property
+    def _noise_sd(self) -> float:
+        """The standard deviation of the difference in score between two runs that are as good as the pick's."""
         ours = list(self.scores[self.pick].values())
         every = [score for own in self.scores.values() for score in own.values()]
-        made_up = (max(every) - min(every)) ** 2 / 2  # as of one more score at each extreme
-        sd = math.sqrt(2 * (pvariance(ours) * len(ours) + made_up) / (len(ours) + 2))  # between two like runs
-        seen = symptoms(self._pairs_with(role, label))
-        return any(each.suspects == {role} and each.lost > z * sd * math.sqrt(each.count) for each in seen)
+        # One made-up score at each end of the range keeps a pick that never varies from giving 0.
+        made_up = (max(every) - min(every)) ** 2 / 2
+        return math.sqrt(2 * (pvariance(ours) * len(ours) + made_up) / (len(ours) + 2))
 
     def _is_thin(self, arm: int) -> bool:
         return len(self._shared(arm)) < _ENOUGH_PAIRS

@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from rolecast.core.explanations import Cause
@@ -31,7 +32,7 @@ class TracedStep:
     adapted: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Run:
     """The agent's calls on one datapoint, in order, and the error that it raised."""
 
@@ -39,21 +40,24 @@ class Run:
     steps: tuple[TracedStep, ...]
     error: str | None
 
-    @property
-    def roles(self) -> list[str]:
-        """In order of first call."""
-        return list(dict.fromkeys(step.role for step in self.steps))
+    @cached_property
+    def by_role(self) -> dict[str, list[TracedStep]]:
+        """Each role's steps. The roles are in order of their first call."""
+        found: dict[str, list[TracedStep]] = {}
+        for step in self.steps:
+            found.setdefault(step.role, []).append(step)
+        return found
+
+    @cached_property
+    def is_ambiguous(self) -> bool:
+        """Whether it has a call that could be any of several roles', since they hold the same model."""
+        return any(_JOINED in role for role in self.by_role)
 
 
 def reduced(trace: Trace) -> Run:
     """`trace` must have a score."""
     assert trace.score is not None
     return Run(trace.score, tuple(_step(call) for call in trace.calls if call.purpose == "agent"), trace.error)
-
-
-def is_blurred(run: Run) -> bool:
-    """Whether it has a call that is known only as one of several roles', since they hold the same model."""
-    return any(_JOINED in step.role for step in run.steps)
 
 
 class Habits:
@@ -82,7 +86,6 @@ class Habits:
 
 def _step(call: TracedCall) -> TracedStep:
     said = read_reply(call.reply)
-    tools = {tool.name: tool.schema if tool.kind == "function" else None for tool in read_request(call.request).tools}
     used_tools = call.finish_reason == "tool_calls" or bool(said and said.calls)
     flaw: Cause | None = None
     detail = ""
@@ -92,14 +95,20 @@ def _step(call: TracedCall) -> TracedStep:
         flaw = "filtered"
     elif "malformed" in (call.finish_reason or "").lower():
         flaw, detail = "malformed", "the provider could not parse them"
-    elif said and tools and (detail := _fault(said.text, said.calls, tools)):
+    elif said and (detail := _tool_fault(said.text, said.calls, call.request)):
         flaw = "malformed"
     elif said and not used_tools and not said.text.strip():
         flaw = "empty"
     return TracedStep(call.role, call.site, used_tools, flaw, detail, call.changes)
 
 
-def _fault(text: str, calls: list[ToolCall], tools: dict[str, Any]) -> str:
+def _tool_fault(text: str, calls: list[ToolCall], request: object) -> str:
+    """What is wrong with a reply's use of the tools that its `request` offered, or nothing."""
+    if not calls and not _WRITTEN_OUT.search(text):
+        return ""  # without parsing the request, which may be long
+    tools = {tool.name: tool.schema if tool.kind == "function" else None for tool in read_request(request).tools}
+    if not tools:
+        return ""
     if not calls and any(found[1] is None or found[1] in tools for found in _WRITTEN_OUT.finditer(text)):
         return "written out as text"
     return next(filter(None, (_misuse(call, tools) for call in calls)), "")

@@ -13,7 +13,7 @@ from statistics import fmean
 from typing import get_args
 
 from rolecast.core.explanations import Cause
-from rolecast.explain.runs import Run, is_blurred
+from rolecast.explain.runs import Run
 from rolecast.providers.faults import stored_kind
 
 # `Cause` lists causes before their effects: a reply that is cut short may break a tool call, which raises an error.
@@ -112,10 +112,12 @@ def _holds_the_loss(losses: list[float], shown: set[int]) -> bool:
 
 
 def _signs(run: Run, beside: Run, swapped: Mapping[str, str]) -> Iterator[Symptom]:
-    order, usual = run.roles, beside.roles
+    """The faults that `run` shows, compared with the run `beside` it on the same datapoint."""
+    order, usual = list(run.by_role), list(beside.by_role)
+    is_ambiguous = run.is_ambiguous or beside.is_ambiguous
     # A role that makes no call is a setting, such as a prompt, and may cause any symptom.
     settings = {role for role in swapped if role not in order and (role not in usual or _is_off(swapped[role]))}
-    if is_blurred(run) or is_blurred(beside):
+    if is_ambiguous:
         settings = set(swapped)
 
     def sign(cause: Cause, role: str, detail: str, upstream: Sequence[str]) -> Symptom:
@@ -123,7 +125,7 @@ def _signs(run: Run, beside: Run, swapped: Mapping[str, str]) -> Iterator[Sympto
         return Symptom(cause, role, detail, frozenset([*nearest, *settings]))
 
     for place, role in enumerate(order):
-        steps, others = ([step for step in each.steps if step.role == role] for each in (run, beside))
+        steps, others = run.by_role[role], beside.by_role.get(role, [])
         upstream = order[: place + 1]
         yield from (sign(step.flaw, role, step.detail, upstream) for step in steps if step.flaw)
         if others and len(steps) >= _LONGER * len(others):
@@ -135,7 +137,7 @@ def _signs(run: Run, beside: Run, swapped: Mapping[str, str]) -> Iterator[Sympto
         # A call that its provider refused leaves no step, so the fault is the next role's.
         upstream = order + missed[:1] if stored_kind(run.error) else [step.role for step in run.steps] or missed[:1]
         yield sign("error", "", run.error.partition("\n")[0][:_LONGEST_ERROR], upstream)
-    elif missed and not (is_blurred(run) or is_blurred(beside)):
+    elif missed and not is_ambiguous:
         if _is_off(swapped.get(missed[0], "")):
             yield sign("skipped", missed[0], "it is switched off", ())
         elif upstream := usual[: usual.index(missed[0])]:
@@ -145,11 +147,11 @@ def _signs(run: Run, beside: Run, swapped: Mapping[str, str]) -> Iterator[Sympto
 
 def unreached(pairs: Sequence[Pair]) -> set[str]:
     """The swapped roles that the pick calls and the other combination never does. They cannot have caused its loss."""
-    if len(pairs) < _ENOUGH_WITHOUT or any(is_blurred(pair.other) for pair in pairs):
+    if len(pairs) < _ENOUGH_WITHOUT or any(pair.other.is_ambiguous for pair in pairs):
         return set()
     refused = any(pair.other.error and stored_kind(pair.other.error) for pair in pairs)
-    called = {role for pair in pairs for role in pair.other.roles}
-    usual = {role for pair in pairs for role in pair.pick.roles}
+    called = {role for pair in pairs for role in pair.other.by_role}
+    usual = {role for pair in pairs for role in pair.pick.by_role}
     idle = {role for role, label in pairs[0].swapped.items() if role in usual - called and not _is_off(label)}
     return idle if called and not refused else set()
 
@@ -159,6 +161,6 @@ def _is_off(label: str) -> bool:
 
 
 def _loop_lengths(pairs: Sequence[Pair], role: str) -> str:
-    theirs = fmean(sum(step.role == role for step in pair.other.steps) for pair in pairs)
-    ours = fmean(sum(step.role == role for step in pair.pick.steps) for pair in pairs)
+    theirs = fmean(len(pair.other.by_role[role]) for pair in pairs)
+    ours = fmean(len(pair.pick.by_role[role]) for pair in pairs)
     return f"{round(theirs, 1):g} calls against the pick's {round(ours, 1):g}"

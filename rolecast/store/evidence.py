@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from itertools import groupby
@@ -20,14 +20,16 @@ from rolecast.core.traces import Trace, roles_of, traced
 from rolecast.store.actions import actions_of, load_actions
 from rolecast.store.bodies import unpack
 from rolecast.store.reader import SearchReader, Stored
+from rolecast.store.records import call_from, parse_calls
 from rolecast.store.samples import fold
 
 _Text = tuple[str | None, OutputForm]
 
-_DATAPOINT = "SELECT input, input_form, expected, expected_form, actions FROM datapoints WHERE tenant = ? AND key = ?"
+_RUNS_AT_ONCE = 32  # few, since each may have megabytes of text
+_DATAPOINTS = "SELECT key, input, input_form, expected, expected_form, actions FROM datapoints WHERE tenant = ? AND key"
 # Stands in for a datapoint that was deleted with another search at the moment when this one began.
-_FORGOTTEN: Any = "[forgotten]", "text", "[forgotten]", "text", None
-_REFERENCE = "SELECT output, form, actions FROM evaluations WHERE id = ?"
+_FORGOTTEN: Any = "", "[forgotten]", "text", "[forgotten]", "text", None
+_REFERENCES = "SELECT id, output, form, actions FROM evaluations WHERE id"
 
 
 class _Run(NamedTuple):
@@ -50,13 +52,6 @@ class _Total:
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = 0.0
-
-    def add(self, call: Call) -> None:
-        self.calls += 1
-        if call.usage:
-            self.input_tokens += call.usage.input_tokens
-            self.output_tokens += call.usage.output_tokens
-        self.cost_usd = None if self.cost_usd is None or call.cost_usd is None else self.cost_usd + call.cost_usd
 
 
 class StoredEvidence:
@@ -115,26 +110,23 @@ class StoredEvidence:
             )
 
     def marks(self, models: Mapping[str, str]) -> dict[int, Mark]:
-        return self._marks(self._standing(self.reader.spec.space.find(models)))
+        rows = self._standing(self.reader.spec.space.find(models))
+        broken = {cell.point for cell, row in rows.items() if row.error and not cell.repeat}
+        means = self._means(rows)
+        return {cell.point: Mark(means.get(cell.point), cell.point in broken) for cell in rows if cell.repeat >= 0}
 
     def scores(self) -> dict[int, dict[int, float]]:
         """By arm and datapoint, the mean score of each cell that has all its repeats. No call is read."""
-        marks = ((arm, self._marks(rows)) for arm, rows in _by_arm(self._standing()).items())
-        scores = ((arm, {p: mark.score for p, mark in own.items() if mark.score is not None}) for arm, own in marks)
-        return {arm: own for arm, own in scores if own}
+        return {arm: means for arm, rows in self._by_arm().items() if (means := self._means(rows))}
 
-    def _marks(self, rows: Mapping[Cell, Stored]) -> dict[int, Mark]:
-        """`rows` are one arm's."""
+    def _means(self, rows: Mapping[Cell, Stored]) -> dict[int, float]:
+        """The mean score on each datapoint that has a score for all its repeats. `rows` are one arm's."""
         repeats = self.reader.spec.repeats
         scores: dict[int, list[float]] = {cell.point: [] for cell in rows if cell.repeat >= 0}
         for cell, row in rows.items():
             if cell.repeat >= 0 and (score := self._score(row)) is not None:
                 scores[cell.point].append(score)
-        broken = {cell.point for cell, row in rows.items() if row.error and not cell.repeat}
-        return {
-            point: Mark(math.fsum(own) / repeats if len(own) == repeats else None, point in broken)
-            for point, own in scores.items()
-        }
+        return {point: math.fsum(own) / repeats for point, own in scores.items() if len(own) == repeats}
 
     def _score(self, row: Stored) -> float | None:
         if row.status == "ungraded":
@@ -168,23 +160,44 @@ class StoredEvidence:
 
     def usage(self) -> list[ModelUse]:
         """Calls, tokens and full price, by role and model."""
-        reader = self.reader
+        reader, has_own_prices = self.reader, bool(self.reader.spec.prices)
         totals: defaultdict[tuple[str, str], _Total] = defaultdict(_Total)
-        for cell, row in reader.completed(self._standing().items()):
-            calls = reader.calls(row.calls)
-            for call, role in zip(calls, roles_of(calls, reader.models(cell.arm)), strict=True):
-                totals[role, call.model].add(call)
+        # Runs whose calls went to the same models in the same roles add to the same totals, so those are found once.
+        totals_of: dict[object, list[_Total]] = {}
+        for cell, _, (_, text) in reader.with_columns(self._standing().items(), "calls"):
+            calls = parse_calls(text)  # making a `Call` of each would double the time
+            pattern = cell.arm, *[(c["provider"], c["model"], c.get("purpose"), c.get("role")) for c in calls]
+            if (own := totals_of.get(pattern)) is None:
+                roles = roles_of(list(map(call_from, calls)), reader.models(cell.arm))
+                own = totals_of[pattern] = [totals[role, c["model"]] for role, c in zip(roles, calls, strict=True)]
+            for total, call in zip(own, calls, strict=True):
+                total.calls += 1
+                if usage := call["usage"]:
+                    total.input_tokens += usage.get("input_tokens", 0)
+                    total.output_tokens += usage.get("output_tokens", 0)
+                usd = reader.repriced(call_from(call)).cost_usd if has_own_prices else call["cost_usd"]
+                total.cost_usd = None if total.cost_usd is None or usd is None else total.cost_usd + usd
         return [ModelUse(*key, *astuple(totals[key])) for key in sorted(totals)]
 
     def snapshot(self) -> StoredEvidence:
         """The same evidence for a job that asks many questions of it. It reads the list of evaluations only once."""
         return _Snapshot(self.reader)
 
-    def _standing(self, arm: int | None = None) -> Mapping[Cell, Stored]:
+    def check_is_kept(self) -> None:
+        """Raise a `StoreError` if the search has been forgotten, or its store is gone."""
         reader = self.reader
         if not reader.query("SELECT id FROM searches WHERE id = ? AND key != ''", reader.search.id):
             raise StoreError(f"The search {reader.search.name} has been forgotten, and its evaluations with it.")
-        return reader.standing(arm=arm)
+
+    def _standing(self, arm: int | None = None) -> Mapping[Cell, Stored]:
+        self.check_is_kept()
+        return self.reader.standing(arm=arm)
+
+    def _by_arm(self) -> dict[int, dict[Cell, Stored]]:
+        found: defaultdict[int, dict[Cell, Stored]] = defaultdict(dict)
+        for cell, row in self._standing().items():
+            found[cell.arm][cell] = row
+        return dict(found)
 
     def _runs(
         self, models: Mapping[str, str], repeats: int, points: Collection[int] | None = None, *, traces: bool = False
@@ -199,19 +212,9 @@ class StoredEvidence:
         if not (runs := [(cell, standing[cell]) for cell in cells if cell in standing]):
             return
         references = {} if spec.labelled else self._standing(spec.baseline)
-        query = f"SELECT output, form, {'trace' if traces else 'NULL'} FROM evaluations WHERE id = ?"
-        with reader.location.reading() as db:
-            for cell, row in reader.completed(runs):
-                texts = db.execute(_DATAPOINT, (reader.search.tenant, spec.datapoints[cell.point])).fetchone()
-                texts = texts or _FORGOTTEN
-                reference = references.get(Cell(spec.baseline or 0, cell.point, -1))
-                expected = db.execute(_REFERENCE, [reference.id]).fetchone() if reference else texts[2:]
-                if reference and expected[2] is None:  # from an earlier release
-                    expected_actions = tuple(reader.ungraded(reference.id).actions)
-                else:
-                    expected_actions = load_actions(expected[2])
-                output, form, trace = db.execute(query, [row.id]).fetchone()
-                yield _Run(cell, row, texts[:2], expected[:2], expected_actions, (output, form), trace)
+        with reader.connected() as reader:
+            for start in range(0, len(runs), _RUNS_AT_ONCE):
+                yield from _with_texts(reader, runs[start : start + _RUNS_AT_ONCE], references, traces=traces)
 
 
 class _Snapshot(StoredEvidence):
@@ -221,17 +224,38 @@ class _Snapshot(StoredEvidence):
 
     @cached_property
     def _arms(self) -> dict[int, dict[Cell, Stored]]:
-        return _by_arm(self._all)
+        return super()._by_arm()
+
+    def _by_arm(self) -> dict[int, dict[Cell, Stored]]:
+        return self._arms
 
     def _standing(self, arm: int | None = None) -> Mapping[Cell, Stored]:
         return self._all if arm is None else self._arms.get(arm, {})
 
 
-def _by_arm(rows: Mapping[Cell, Stored]) -> dict[int, dict[Cell, Stored]]:
-    found: defaultdict[int, dict[Cell, Stored]] = defaultdict(dict)
-    for cell, row in rows.items():
-        found[cell.arm][cell] = row
-    return dict(found)
+def _with_texts(
+    reader: SearchReader, runs: Sequence[tuple[Cell, Stored]], baseline: Mapping[Cell, Stored], *, traces: bool
+) -> Iterator[_Run]:
+    """Reads the texts of all `runs` together, since each query is a round trip to a PostgreSQL server.
+
+    Where there are no labels, `baseline` has the baseline's rows, among which are those that gave the expected outputs.
+    """
+    spec = reader.spec
+    datapoints = reader.query_each(_DATAPOINTS, [spec.datapoints[cell.point] for cell, _ in runs], reader.search.tenant)
+    cells = (Cell(spec.baseline or 0, cell.point, -1) for cell, _ in runs)
+    reference_ids = {cell.point: baseline[cell].id for cell in cells if cell in baseline}
+    references = reader.query_each(_REFERENCES, list(reference_ids.values()))
+    columns = f"calls, actions, output, form, {'trace' if traces else 'NULL'}"
+    for cell, row, (_, calls, actions, output, form, trace) in reader.with_columns(runs, columns):
+        _, *texts = datapoints.get(spec.datapoints[cell.point], _FORGOTTEN)
+        reference = references.get(reference_ids.get(cell.point))
+        expected, expected_form, stored_actions = reference[1:] if reference else texts[2:]
+        if reference and stored_actions is None:  # from an earlier release
+            expected_actions = tuple(reader.ungraded(reference[0]).actions)
+        else:
+            expected_actions = load_actions(stored_actions)
+        row = row._replace(calls=calls, actions=actions)
+        yield _Run(cell, row, (texts[0], texts[1]), (expected, expected_form), expected_actions, (output, form), trace)
 
 
 def _value(stored: _Text) -> Any:

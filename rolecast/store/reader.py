@@ -6,9 +6,11 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -21,7 +23,7 @@ from rolecast.store.actions import actions_of, load_actions, was_held
 from rolecast.store.bodies import unpack
 from rolecast.store.database import for_each
 from rolecast.store.grading import graded_under
-from rolecast.store.location import Location
+from rolecast.store.location import Location, Queries
 from rolecast.store.records import Ending, SearchRow, Spec, load_calls
 from rolecast.store.samples import Samples, reward_of
 
@@ -113,9 +115,29 @@ class SearchReader:
         self.models = cache(spec.space.models)
         self._ceiling = ceiling
         self._prices = Prices(spec.prices)
+        self._connection: Queries | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SearchReader, (self.location, self.search, self.spec, self._ceiling)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it reads up to the end of a run, so that evaluations which are stored later change nothing."""
+        return self._ceiling != Ending.ceiling
+
+    @contextmanager
+    def connected(self) -> Iterator[SearchReader]:
+        """A reader whose queries all share one connection, for use inside this block and by one thread.
+
+        Otherwise each query opens its own, which takes longer than most queries do.
+        """
+        if self._connection is not None:
+            yield self
+            return
+        with self.location.reading() as db:
+            reader = copy(self)
+            reader._connection = db
+            yield reader
 
     def history(self, *, hints: bool = False) -> History:
         """Read what there is to reuse. A failure is given the search's `failure_score`."""
@@ -175,7 +197,7 @@ class SearchReader:
     def spend_by_purpose(self) -> dict[str, float]:
         """What the search is known to have paid over all its runs, by each call's `purpose`."""
         totals: defaultdict[str, float] = defaultdict(float)
-        with self.location.reading() as db:
+        with self._reading() as db:
             for usd, text in db.execute("SELECT usd, call FROM payments WHERE search = ?", [self.search.id]):
                 # Most calls are the agent's and have a price. Their JSON names no purpose, and need not be parsed.
                 if usd is not None and '"purpose"' not in text:
@@ -187,13 +209,11 @@ class SearchReader:
 
     def outputs(self, rows: Iterable[int]) -> dict[int, Outcome]:
         """By `Stored.id`, each of those evaluations with its output and actions alone."""
-        query = "SELECT output, form, actions, state FROM evaluations WHERE id = ?"
-        found = {}
-        with self.location.reading() as db:
-            for row in rows:
-                output, form, actions, state = db.execute(query, [row]).fetchone()
-                found[row] = Outcome("ungraded", output=output, form=form, actions=load_actions(actions), state=state)
-        return found
+        found = self.query_each("SELECT id, output, form, actions, state FROM evaluations WHERE id", list(rows))
+        return {
+            row: Outcome("ungraded", output=output, form=form, actions=load_actions(actions), state=state)
+            for row, (_, output, form, actions, state) in found.items()
+        }
 
     def working_calls(self, arm: int) -> list[Call]:
         """The calls of an arm's runs whose agent did not raise."""
@@ -233,37 +253,46 @@ class SearchReader:
         values = self.search.id, same_agent, self._ceiling, None if arm is None else spec.combination(arm)
         points = {key: point for point, key in enumerate(spec.datapoints)}
         under_now = None if spec.scorer_data is None else graded_under(spec)
-        arm_of = cache(spec.arm)
         excluded = {None, *spec.excluded}
+
+        @cache
+        def arm_of(combination: str) -> int | None:
+            """`None` if the search does not have it."""
+            return None if (arm := spec.arm(combination)) in excluded else arm
+
+        score_of = cache(partial(_score, spec.objective.metric))  # most scores are one of a few values
         found: dict[Cell, Stored] = {}
-        with self.location.reading() as db:
-            for combination, datapoint, repeat, number, status, mine, under, *rest in db.execute(_EVALUATIONS, values):
+        with self._reading() as db:
+            for columns in db.execute(_EVALUATIONS, values):
+                combination, datapoint, repeat, number, status, mine, under, value, metrics = columns[:9]
                 if status == "retired":
                     found.clear()
-                elif datapoint in points and repeat < spec.repeats and arm_of(combination) not in excluded:
-                    cell = Cell(arm_of(combination) or 0, points[datapoint], repeat)
+                elif datapoint in points and repeat < spec.repeats and (own := arm_of(combination)) is not None:
+                    cell = Cell(own, points[datapoint], repeat)
                     if under_now is not None and under != under_now.get(datapoint):
                         mine = False  # the scorer saw other tags or data
                     # A hint may be any scorer's, since format 1 did not tell the scorer's version.
-                    row = self._stored(number, status, mine or not same_agent, repeat, *rest)
+                    mine = mine or not same_agent
+                    row = _stored(number, status, mine, repeat, score_of(value, metrics) if mine else None, columns[9:])
                     # What another scorer made of an output later takes nothing from this one's score.
                     if row.status != "ungraded" or cell not in found or found[cell].status != "scored":
                         found[cell] = row
         return _without_refusals(found)
 
     def completed(self, rows: Iterable[tuple[Cell, Stored]]) -> Iterator[tuple[Cell, Stored]]:
-        """Rows of `standing`, with all their columns. They are read a few at a time, as calls take much memory."""
+        """Rows of `standing`, with all their columns."""
+        for cell, row, (_, calls, traceback, actions) in self.with_columns(rows, "calls, traceback, actions"):
+            yield cell, Stored(*row[:-3], calls, traceback if row.error else None, actions)
+
+    def with_columns(self, rows: Iterable[tuple[Cell, Stored]], columns: str) -> Iterator[tuple[Cell, Stored, Any]]:
+        """Rows of `standing`, each with its id and `columns`. They are read a few at a time, to bound the memory."""
         rows = iter(rows)
-        with self.location.reading() as db:
+        with self.connected() as reader:
             while some := list(islice(rows, _AT_ONCE)):
-                [query] = for_each(
-                    "SELECT id, calls, traceback, actions FROM evaluations WHERE id", [r.id for _, r in some]
-                )
-                columns = {number: rest for number, *rest in db.execute(*query)}
+                found = reader.query_each(f"SELECT id, {columns} FROM evaluations WHERE id", [r.id for _, r in some])
                 for cell, row in some:
-                    if row.id in columns:  # or else it has just been forgotten
-                        calls, traceback, actions = columns[row.id]
-                        yield cell, Stored(*row[:-3], calls, traceback if row.error else None, actions)
+                    if row.id in found:  # or else it has just been forgotten
+                        yield cell, row, found[row.id]
 
     def latest(self, *, arm: int | None = None) -> dict[Cell, Stored]:
         """All of `standing`, with every column. Over a whole search, `completed` takes much less memory."""
@@ -280,25 +309,39 @@ class SearchReader:
     def calls(self, text: str | None) -> list[Call]:
         """Stored calls, at today's prices."""
         calls = load_calls(text)
-        return [self._prices.repriced(call) for call in calls] if self.spec.prices else calls
+        return [self.repriced(call) for call in calls] if self.spec.prices else calls
+
+    def repriced(self, call: Call) -> Call:
+        """A stored call at the user's `model_prices`, if those cover it."""
+        return self._prices.repriced(call)
 
     def query(self, query: str, *values: object) -> list[Any]:
         """The rows of one query."""
-        with self.location.reading() as db:
+        with self._reading() as db:
             return db.execute(query, values).fetchall()
 
-    def _stored(self, number: int, status: Status, mine: bool, repeat: int, *columns: Any) -> Stored:
-        value, metrics, cost_usd, latency_s, metered, form, error = columns
-        score = _score(value, json.loads(metrics) if metrics else {}, self.spec.objective.metric) if mine else None
-        if status != "failed" and not mine:
-            error = None
-        refused = status == "ungraded" and bool(mine) and repeat >= 0
-        seen: Status = "failed" if status == "failed" else "scored" if score else "ungraded"
-        return Stored(number, seen, refused, score, cost_usd, latency_s, bool(metered), form, error)
+    def query_each(self, head: str, keys: Sequence[Any], *values: object) -> dict[Any, Any]:
+        """The rows for many keys, by their first column. The arguments are those of `database.for_each`."""
+        with self._reading() as db:
+            return {row[0]: row for query in for_each(head, keys, *values) for row in db.execute(*query).fetchall()}
+
+    def _reading(self) -> AbstractContextManager[Queries]:
+        return self.location.reading() if self._connection is None else nullcontext(self._connection)
 
 
-def _score(value: float | None, metrics: Mapping[str, float], metric: str | None) -> Score | None:
-    """The stored value is that of whichever metric its own search ranked by."""
+def _stored(number: int, status: Status, mine: bool, repeat: int, score: Score | None, rest: Sequence[Any]) -> Stored:
+    """`mine` says that the row was graded as the reading search grades. `rest` are the last of `_EVALUATIONS`."""
+    cost_usd, latency_s, metered, form, error = rest
+    if status != "failed" and not mine:
+        error = None
+    refused = status == "ungraded" and bool(mine) and repeat >= 0
+    seen: Status = "failed" if status == "failed" else "scored" if score else "ungraded"
+    return Stored(number, seen, refused, score, cost_usd, latency_s, bool(metered), form, error)
+
+
+def _score(metric: str | None, value: float | None, stored_metrics: str | None) -> Score | None:
+    """A row's score by `metric`. The stored `value` is that of whichever metric its own search ranked by."""
+    metrics = json.loads(stored_metrics) if stored_metrics else {}
     if value is None or (metric and metrics and metric not in metrics):
         return None
     return Score(metrics[metric or next(iter(metrics))] if metrics else value, metrics)
@@ -306,6 +349,8 @@ def _score(value: float | None, metrics: Mapping[str, float], metric: str | None
 
 def _without_refusals(latest: dict[Cell, Stored]) -> dict[Cell, Stored]:
     """Leave out the failures that were the account's or the candidate's fault, which format 1 stored as scores."""
+    if all(row.status != "failed" for row in latest.values()):
+        return latest
     worked = {cell.arm for cell, row in latest.items() if row.status != "failed"}
 
     def refused(arm: int, error: str) -> bool:

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
+from pydantic_core import from_json
+
 from rolecast.core.calls import Call, Reply, Usage
 from rolecast.core.messages import Conclusion
 from rolecast.core.objective import ROUTE, Objective
@@ -16,6 +18,10 @@ from rolecast.core.space import Space
 from rolecast.core.stakes import Stakes
 from rolecast.identity.hashing import digest
 from rolecast.verdict.grounds import Grounds
+
+# Each field's default, in the order of the constructor's arguments. Passing those by position takes half the time.
+_CALL_DEFAULTS: dict[str, Any] = {name: each.default for name, each in Call.__dataclass_fields__.items()}
+_USAGE_DEFAULTS: dict[str, Any] = {name: each.default for name, each in Usage.__dataclass_fields__.items()}
 
 
 @dataclass(frozen=True)
@@ -165,7 +171,16 @@ class SearchRow:
 
 def load_calls(text: str | None) -> list[Call]:
     """The inverse of `writer.dump_calls`."""
-    return [_call(fields) for fields in json.loads(text or "[]")]
+    return [call_from(fields) for fields in parse_calls(text)]
+
+
+def parse_calls(text: str | None) -> list[dict[str, Any]]:
+    """Stored calls as plain dicts, which is faster than `load_calls`. A field that has its default may be absent."""
+    try:
+        calls: list[dict[str, Any]] = from_json(text or "[]", cache_strings="keys")
+    except ValueError:  # `json` is slower, but also reads half of a surrogate pair
+        calls = json.loads(text or "[]")
+    return calls
 
 
 def load_reply(call: str, notes: str, headers: str, body: bytes) -> Reply:
@@ -173,15 +188,18 @@ def load_reply(call: str, notes: str, headers: str, body: bytes) -> Reply:
     return Reply(tuple(map(tuple, json.loads(headers))), body, load_calls(call)[0], json.loads(notes))
 
 
-def _call(fields: dict[str, Any]) -> Call:
+def call_from(fields: dict[str, Any]) -> Call:
+    """One of `parse_calls` as a `Call`."""
+    call = Call(*(_CALL_DEFAULTS | fields).values())
     if fields["usage"] is not None:
-        fields["usage"] = _usage(fields["usage"])
+        call.usage = _usage_from(fields["usage"])
     if "changes" in fields:
-        fields["changes"] = tuple(fields["changes"])
-    return Call(**fields)
+        call.changes = tuple(fields["changes"])
+    return call
 
 
-def _usage(fields: dict[str, Any]) -> Usage:
+def _usage_from(fields: dict[str, Any]) -> Usage:
+    usage = Usage(*(_USAGE_DEFAULTS | fields).values())
     if "others" in fields:
-        fields["others"] = tuple((model, _usage(other)) for model, other in fields["others"])
-    return Usage(**fields)
+        usage.others = tuple((model, _usage_from(other)) for model, other in fields["others"])
+    return usage
