@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -52,7 +53,8 @@ def write_yaml(
         f"{advice}. {decision.figures(best, scale)}",
         *filter(None, [decision.agreement(findings, scale)]),
         f"From rolecast: search {findings.search_id}, method {findings.method}, goal {findings.goal}, status {status}.",
-        decision.stopping(findings),
+        # Anyone may read this file, and the detail of a stop may quote an error that holds an input.
+        decision.stopping(replace(findings, stop_detail="")),
         *(f"Left out of {role}: {', '.join(pick['omitted'])}." for role, pick in picked.items() if "omitted" in pick),
     ]
     values = {role: pick["value"] for role, pick in picked.items()}

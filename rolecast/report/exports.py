@@ -1,4 +1,4 @@
-"""Findings for other programs to read: the ranking as CSV, a table to replay, and JSON."""
+"""Findings for other programs to read: the ranking as CSV, and a table of evaluations to replay."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def write_csv(findings: Findings, path: StrPath) -> None:
         )
         for rank, combo in enumerate(findings.combos, 1)
     )
-    _write_rows(findings, path, _headed(("rank", *roles, *_RANKING, *later), metrics), rows)
+    _write_rows(findings, path, _headed(("rank", *roles, *_RANKING, *later), metrics), rows, findings.decision.claim)
 
 
 def write_table(findings: Findings, evidence: Evidence, path: StrPath) -> None:
@@ -90,10 +90,13 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
-def _write_rows(findings: Findings, path: StrPath, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def _write_rows(
+    findings: Findings, path: StrPath, header: Sequence[str], rows: Iterable[Sequence[object]], claim: str = ""
+) -> None:
+    """`claim` is the decision's, if the rows hold it."""
     # Excel needs a byte-order mark to read UTF-8, and simple readers trip on one: write it only where it matters.
-    names = (*header, *findings.bounds, *(label for labels in findings.candidates.values() for label in labels))
-    plain = all(name.isascii() for name in names)
+    labels = (label for labels in findings.candidates.values() for label in labels)
+    plain = all(text.isascii() for text in (*header, *findings.bounds, *labels, claim))
     with replacing(path, "utf-8" if plain else "utf-8-sig") as file:
         # All text is quoted, because some spreadsheets also split at semicolons and tabs.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)

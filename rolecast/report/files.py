@@ -60,7 +60,14 @@ def _open(path: Path, mode: Literal["w", "x"], encoding: str, private: bool) -> 
 
 
 def _spare_a_store(target: Path) -> None:
-    if target.exists():
-        with target.open("rb") as file:
-            if file.read(len(_SQLITE)) == _SQLITE:
-                raise ConfigError(f"{str(target)!r} is a database, and an export would erase it. Name another file.")
+    if target.exists() and _is_database(target):
+        raise ConfigError(f"{str(target)!r} is a database, and an export would erase it. Name another file.")
+
+
+def _is_database(path: Path) -> bool:
+    # A store that is open has a write-ahead log. It must not be opened here: closing any handle on a file drops all of
+    # this process's locks on it, and another process could then delete the log.
+    if Path(f"{path}-wal").exists():
+        return True
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE

@@ -3,7 +3,10 @@ import json
 import os
 import sqlite3
 import stat
+import subprocess
+import sys
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -64,6 +67,13 @@ def test_a_byte_order_mark_is_written_only_where_excel_needs_it(tmp_path, name, 
     assert (tmp_path / "r.csv").read_bytes().startswith(b"\xef\xbb\xbf") == marked
 
 
+def test_a_label_that_the_claim_quotes_gets_the_byte_order_mark_too(tmp_path):
+    findings = scored(("plain", GOOD, 0.01)).findings
+    decision = replace(findings.decision, claim="The label 'café' came too seldom to check.")
+    write_csv(replace(findings, decision=decision), tmp_path / "r.csv")
+    assert (tmp_path / "r.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+
+
 def test_a_role_named_like_a_column_hides_no_figure(tmp_path):
     sample = Sample({"score": ["a"]}, [Reward(0, 0, 0.5, 0.01, 1.0)])
     write_csv(sample.findings, tmp_path / "r.csv")
@@ -94,6 +104,13 @@ def test_yaml_keeps_the_figures_in_comments(tmp_path):
     assert line == "agent: gpt-x"
     assert comments[0].startswith("# Likely: ")
     assert comments[3].startswith("# This is the pick. Average score 0.900 (95% range 0.764 to 0.966) on its 40 inputs")
+
+
+def test_yaml_which_anyone_may_read_quotes_no_error_since_that_may_hold_an_input(tmp_path):
+    ended = {"stop_reason": "failing", "stop_detail": "The last: ValueError: cannot refund Ada Lovelace"}
+    write_yaml(scored(("gpt-x", GOOD, 0.01), **ended).findings, tmp_path / "m.yaml")
+    text = (tmp_path / "m.yaml").read_text()
+    assert "# The search stopped because its runs kept failing.\n" in text and "Ada" not in text
 
 
 def test_yaml_refuses_a_missing_pick_and_an_unknown_format(tmp_path):
@@ -156,6 +173,23 @@ def test_an_export_never_overwrites_a_store(tmp_path):
     with pytest.raises(rolecast.ConfigError, match="is a database"):
         write_csv(scored(("a", GOOD, 0.01)).findings, path)
     assert path.read_bytes() == before
+
+
+def test_an_export_that_is_refused_leaves_an_open_store_its_locks(tmp_path):
+    """Without them, the next process to close the store deletes the log that this one is still writing to."""
+    read = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); print(*db.execute('SELECT * FROM paid'))"
+    read += "; db.close()"
+
+    def seen_by_another_process():
+        return subprocess.run([sys.executable, "-c", read, path], capture_output=True, text=True).stdout.strip()
+
+    with closing(sqlite3.connect(path := tmp_path / "runs.db", isolation_level=None)) as db:
+        db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE paid (usd); INSERT INTO paid VALUES (1)")
+        with pytest.raises(rolecast.ConfigError, match="is a database"):
+            write_csv(scored(("a", GOOD, 0.01)).findings, path)
+        assert seen_by_another_process() == "(1,)"
+        db.execute("INSERT INTO paid VALUES (2)")
+        assert seen_by_another_process() == "(1,) (2,)"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs links, modes and pipes")
