@@ -61,6 +61,7 @@ def excerpt(evidence: Evidence, ranked: Sequence[tuple[int, Combo]], leaders: in
         own += [point for point in points if point in marks[rank] and point not in own][: share - len(own)]
         builder.add([(rank, combo)], own, builder.size + (_ALL_BYTES - builder.size) // (len(others) - place))
     result = builder.result
+    result.runs = {rank: result.runs[rank] for rank in marks if rank in result.runs}  # the page shows the first two
     for rank in result.runs:
         scored = {point: mark.score for point, mark in marks[rank].items() if mark.score is not None}
         result.scores[rank] = list(scored), list(scored.values())

@@ -52,6 +52,13 @@ def test_the_reader_chooses_two_combinations_and_filters_their_datapoints(view):
     assert page.inner_text("#b-models") == "agent=c"
 
 
+def test_the_outputs_open_with_the_pick_though_a_rival_crashed_on_an_input_that_the_pick_never_ran(view):
+    rewards = [Reward(0, point, 1.0, 0.01, 1.0) for point in range(1, 30)]
+    rewards += [Reward(1, point, 0.0, 0.01, 1.0, failed=point == 0) for point in range(30)]
+    page = view(Sample({"agent": ["good", "bad"]}, rewards))
+    assert (page.inner_text("#a-models"), page.inner_text("#b-models")) == ("agent=good", "agent=bad")
+
+
 def test_markup_in_names_inputs_outputs_and_errors_stays_text(view):
     rewards = [Reward(0, 0, 1.0, 0.01, 1.0), Reward(1, 0, 0.0, 0.01, 1.0, failed=True)]
     notes = dict.fromkeys(("search_id", "method", "stop_detail"), MARKUP)
