@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rolecast.core.results import Combo, Comparison, Findings, RoleUse
-from rolecast.report.notation import Scale, counted, duration, per_thousand
+from rolecast.report.notation import Scale, counted, duration, per_thousand, share
 
 TODAY = "today's setup"
 _MOST_METRICS = 8
@@ -123,8 +123,8 @@ def _metrics(best: Combo, baseline: Combo | None) -> str:
 def _repeats(best: Combo, baseline: Combo | None) -> str:
     if best.disagreement is None:
         return ""
-    theirs = f" (today {baseline.disagreement:.0%})" if baseline and baseline.disagreement is not None else ""
-    return f"It disagrees with itself on {best.disagreement:.0%} of pairs of runs{theirs}."
+    theirs = f" (today {share(baseline.disagreement)})" if baseline and baseline.disagreement is not None else ""
+    return f"It disagrees with itself on {share(best.disagreement)} of pairs of runs{theirs}."
 
 
 def _slices(findings: Findings, tag: str, scale: Scale) -> str:

@@ -172,6 +172,7 @@ def _environment() -> Environment:
         counted=notation.counted,
         duration=notation.duration,
         per_thousand=notation.per_thousand,
+        share=notation.share,
     )
     return environment
 

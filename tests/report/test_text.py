@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rolecast.core.messages import Reward
 from rolecast.core.results import Failure
 from rolecast.report.notation import dollars, duration
 from rolecast.report.text import print_summary
-from tests.report.samples import FIVE_ROLES, TWO_ROLES, scored, simulated
+from tests.report.samples import FIVE_ROLES, TWO_ROLES, Sample, scored, simulated
 
 GOOD, FAIR, POOR = [1] * 36 + [0] * 4, [1] * 34 + [0] * 6, [1] * 10 + [0] * 30
 CRASH = Failure({"agent": "a"}, 3, "agent", "KeyError: 'x'", "Traceback\n  File \"agent.py\", line 9\nKeyError: 'x'", 4)
@@ -137,3 +138,11 @@ def test_long_and_many_errors_are_cut_with_a_note():
     text = summary(scored(("a", GOOD, 0.01), errors=(Failure({"agent": "a"}, 0, "eval_fn", error, error),) * 5))
     assert text.count("ValueError") == 3 and "2 other errors" in text
     assert "37 earlier lines left out" in text and len(text) < 10_000
+
+
+@pytest.mark.parametrize(("differing", "said"), [(0, "0%"), (1, "under 1%"), (30, "10%"), (299, "over 99%")])
+def test_repeats_that_seldom_disagree_are_not_said_never_to(differing, said):
+    runs = [(1.0, float(point >= differing)) for point in range(300)]
+    rewards = [Reward(0, point, sum(own) / 2, 0.01, 1.0, samples=own) for point, own in enumerate(runs)]
+    print_summary(Sample({"agent": ["a"]}, rewards).findings, file := io.StringIO(), details=True)
+    assert f"disagrees with itself on {said} of pairs" in " ".join(file.getvalue().split())
