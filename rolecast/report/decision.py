@@ -131,19 +131,23 @@ def changes(findings: Findings, combo: Combo) -> tuple[Change, ...]:
     return tuple(Change(role, before.get(role), label) for role, label in combo.models.items())
 
 
+def average(combo: Combo) -> float:
+    """The plain mean of its own scores, whether or not the method gave it an estimate."""
+    return combo.score if combo.observed is None else combo.observed
+
+
 def is_estimated(combo: Combo) -> bool:
     """Whether its score is the method's estimate, and not the plain mean of its own rows."""
-    return combo.observed is not None and not math.isclose(combo.score, combo.observed, abs_tol=1e-9)
+    return not math.isclose(combo.score, average(combo), abs_tol=1e-9)
 
 
 def figures(combo: Combo, scale: Scale, pick: Combo | None = None) -> str:
     """A combination's average score on its own inputs, and what a run takes. Beside a `pick`, the cost is relative."""
-    mean = combo.score if combo.observed is None else combo.observed
     takes = _relative(combo.cost_usd, pick.cost_usd) if pick else f" and {duration(combo.latency_s)} a run"
     crashes = f" It crashed on {combo.failures:,} of them." if combo.failures else ""
     breaks = f" It breaks {', '.join(combo.unmet)}." if pick and combo.unmet else ""
     spread = "" if pick or is_estimated(combo) else f" (95% range {scale.interval(combo.interval)})"
-    score = f"Average score {scale.score(mean)}{spread} on its {counted(combo.n, 'input')}"
+    score = f"Average score {scale.score(average(combo))}{spread} on its {counted(combo.n, 'input')}"
     return f"{score}, at {_price(combo)}{takes}.{crashes}{breaks}"
 
 

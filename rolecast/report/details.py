@@ -104,7 +104,7 @@ def _ranking(page: Terminal, findings: Findings, scale: Scale) -> None:
 
 
 def _figures(combos: Sequence[Combo], scale: Scale) -> list[list[str]]:
-    observed = ["observed", *(scale.score(c.score if c.observed is None else c.observed) for c in combos)]
+    observed = ["observed", *(scale.score(decision.average(combo)) for combo in combos)]
     interval = ["95% interval", *(scale.interval(combo.interval) for combo in combos)]
     columns = [observed, interval]
     if any(map(decision.is_estimated, combos)):

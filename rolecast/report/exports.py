@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from rolecast.core.errors import ConfigError
 from rolecast.core.results import Evidence, Findings
+from rolecast.report.facts import metric_names
 from rolecast.report.files import StrPath, replacing
 
 _RANKING = ("score", "score_low", "score_high", "cost_usd", "latency_s", "n", "failures", "verdict", "pareto", "pick")
@@ -20,7 +21,7 @@ def write_csv(findings: Findings, path: StrPath) -> None:
     frontier = {tuple(combo.models.values()) for combo in findings.pareto}
     taken = {"rank", *_RANKING}
     roles = [f"{role} (role)" if role.lower() in taken else role for role in findings.candidates]
-    metrics = _metrics(findings)
+    metrics = metric_names(findings.combos)
     # The columns above were there first, and programs read them by name.
     taken |= {role.lower() for role in roles}
     later = [f"{name} (result)" if name in taken else name for name in _LATER]
@@ -59,7 +60,7 @@ def write_table(findings: Findings, evidence: Evidence, path: StrPath) -> None:
     for role in findings.candidates:
         if role.strip().lower() in _TABLE:
             raise ConfigError(f"A table has a column of its own named {role!r}, so it cannot hold a role of that name.")
-    metrics = _metrics(findings)
+    metrics = metric_names(findings.combos)
     rows = (
         (
             *(row.models[role] for role in findings.candidates),
@@ -74,10 +75,6 @@ def write_table(findings: Findings, evidence: Evidence, path: StrPath) -> None:
         for row in evidence.rows()
     )
     _write_rows(findings, path, _headed((*findings.candidates, *_TABLE), metrics), rows)
-
-
-def _metrics(findings: Findings) -> list[str]:
-    return list(dict.fromkeys(name for combo in findings.combos for name in combo.metrics))
 
 
 def _headed(columns: Sequence[str], metrics: Sequence[str]) -> list[str]:

@@ -78,6 +78,11 @@ def in_brief(findings: Findings, scale: Scale) -> list[tuple[str, str]]:
     return [(heading, line) for heading, line in facts if line]
 
 
+def metric_names(combos: Iterable[Combo]) -> list[str]:
+    """The metrics that any of `combos` has, in order of first appearance."""
+    return list(dict.fromkeys(name for combo in combos for name in combo.metrics))
+
+
 def active_roles(combos: Iterable[Combo]) -> list[str]:
     """Those that make calls or charges in any of `combos`."""
     uses = (pair for combo in combos for pair in combo.by_role.items())

@@ -8,6 +8,7 @@ from typing import Any
 
 from rolecast.core.errors import ConfigError, unknown
 from rolecast.core.results import Findings
+from rolecast.report.facts import metric_names
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 _FIGURES = ("observed", "cost_usd", "latency_s", "latency_p95_s", "n", "failures", "ungraded", "disagreement")
@@ -43,6 +44,6 @@ def _columns(findings: Findings) -> dict[str, list[Any]]:
     for role in findings.candidates:
         columns[f"{role} (role)" if role in figures or role == "rank" else role] = [c.models[role] for c in combos]
     columns |= figures
-    for name in dict.fromkeys(name for combo in combos for name in combo.metrics):
+    for name in metric_names(combos):
         columns[f"{name} (metric)" if name in columns else name] = [combo.metrics.get(name) for combo in combos]
     return columns

@@ -67,7 +67,7 @@ def _content(
     ranks = {_key(combo): rank for rank, combo in ranked}
     excerpt = transcripts.excerpt(evidence, ranked, leaders=max(2, 1 + len(comparisons)))
     traced = calls.calls_of(evidence, ranked, excerpt)
-    metrics = list(dict.fromkeys(name for _, combo in ranked for name in combo.metrics))
+    metrics = facts.metric_names(combo for _, combo in ranked)
     plotted = plots.notable(findings, plots.MOST_POINTS)
     # Each explanation fits a model and reads traces, so only the rivals get one of their own.
     explained = [*account.losses, *(explain(point.combo.models) for point in comparisons if explain)]

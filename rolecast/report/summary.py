@@ -183,8 +183,7 @@ def _scores(findings: Findings, subject: Combo) -> Iterator[str]:
     if subject != findings.best or (findings.goal.startswith("above") and not is_rival):
         versus = None
     if versus is None or versus.n < subject.n:
-        mean = subject.score if subject.observed is None else subject.observed
-        yield f"Its average score was {scale.score(mean)} on {counted(subject.n, 'input')}."
+        yield f"Its average score was {scale.score(decision.average(subject))} on {counted(subject.n, 'input')}."
     if versus:
         yield decision.shared_scores(versus, name, scale)
 
