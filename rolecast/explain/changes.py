@@ -12,7 +12,7 @@ from rolecast.explain.symptoms import NOUNS
 
 _RUNS_READ = 40  # a call made in one run of ten is all but sure to be among them
 _MOST_LOSSES = 12  # each reads up to a few hundred traces
-_MOST_NAMED = 2
+_MOST_NAMED = 2  # more candidates than this are counted, and not named
 
 
 class Changes:
@@ -33,7 +33,7 @@ class Changes:
         return Account(self.to(explainer.pick), proposed, tuple(losses))
 
     def to(self, arm: int) -> tuple[Change, ...]:
-        """One for each role. Only the pick's have reasons."""
+        """For each role, the change from the baseline to `arm`. If that is the pick, a role that stays says why."""
         explainer = self._explainer
         points = sorted(explainer.scores.get(arm, ()))
         runs = explainer.runs(arm, points[:: 1 + len(points) // (_RUNS_READ + 1)]).values()

@@ -1,4 +1,7 @@
-"""Names the role behind a loss: by the scores where they can tell, and else by the traces."""
+"""Names the role behind a loss: by the scores where they can tell, and else by the traces.
+
+An *arm* is the number of a combination. A *swap* is a role in which an arm has another candidate than the pick.
+"""
 
 from __future__ import annotations
 
@@ -21,12 +24,12 @@ from rolecast.report.notation import Scale, counted
 
 _MOST_PAIRS = 100  # runs of one arm whose traces are read
 _ENOUGH_PAIRS = 20  # with fewer, other arms that hold the same candidate are read too
-_WORTH_QUOTING = 8  # shared datapoints; a mean of fewer says less than the model does
-_MOST_WITNESSES = 30
-_TEACHERS, _LESSONS = 8, 3  # arms, and runs of each, from which the roles' habits are learnt
-_MOST_SWAPS = 200  # that are fitted at once; the fit is cubic in them
-_LIKELY_Z = 1.5  # that an arm trails, where one of its candidates is known to be worse
-_SHARE_Z = 2.5  # once a loss is clear, only the few swapped roles are in question
+_WORTH_QUOTING = 8  # a mean over fewer shared datapoints than this says less than the model does
+_MOST_RELATIVES = 30  # arms that are read to learn about a candidate that they hold
+_HABIT_ARMS, _HABIT_RUNS = 8, 3  # arms, and runs of each, that show where and when each role makes its calls
+_MOST_SWAPS = 200  # fitted at once; the time of a fit grows with the cube of their number
+_LIKELY_Z = 1.5  # standard deviations by which an arm must trail, if one of its candidates is known to be worse
+_SHARE_Z = 2.5  # the same for a role's part in a loss; it can be low, since only the few swapped roles are tested
 _LEAST_SHARE = 0.2  # of a loss, for a role to be worth naming
 
 
@@ -83,7 +86,7 @@ class Explainer:
         if len(leads) >= _WORTH_QUOTING and sum(leads) <= 0:
             return False
         contender, loss = findings.decision.contender, swaps.loss(arm)
-        if (contender and contender.models == models) or not loss.exceeds(0 if self._is_thin(arm) else _LIKELY_Z):
+        if (contender and contender.models == models) or not loss.exceeds(0 if self._has_few_runs(arm) else _LIKELY_Z):
             return False
         swapped = self._swapped(arm).items()
         return loss.exceeds(beyond_luck([len(self.scores)])) or any(self._is_worse(*swap) for swap in swapped)
@@ -91,7 +94,7 @@ class Explainer:
     def runs(self, arm: int, points: Collection[int]) -> dict[int, Run]:
         """An arm's first run on each of some datapoints."""
         runs = self._read(arm, points)
-        return {point: self._habits.sharpened(run) if run.is_ambiguous else run for point, run in runs.items()}
+        return {point: self._habits.with_single_roles(run) if run.is_ambiguous else run for point, run in runs.items()}
 
     def _with_actions(self, arm: int, explanation: Explanation) -> Explanation:
         return with_actions(explanation, self.scores.get(arm, {}), self._traces)
@@ -105,9 +108,9 @@ class Explainer:
         idle = unreached(pairs)
         suspects = [role for role in self._swapped(arm) if role not in idle] or list(self._swapped(arm))
         culprits = self._by_scores(arm, suspects, swaps) or self._by_traces(arm, suspects, swaps, seen)
-        loss = self._loss(arm, culprits[0] if culprits else None)
+        loss = self._observed_loss(arm, culprits[0] if culprits else None)
         if not culprits:
-            why = self._untraced(arm, suspects, swaps)
+            why = self._why_no_role(arm, suspects, swaps)
             return Explanation(models, None, " ".join([loss, why, *map(str, seen[:1])]))
         role = culprits[0]
         if len(pairs) < _ENOUGH_PAIRS:
@@ -131,7 +134,7 @@ class Explainer:
             role
             for role, share in shares.items()
             if (share.size >= least and share.exceeds(_SHARE_Z))
-            or ((share.size >= least or self._is_thin(arm)) and self._is_worse(role, self._swapped(arm)[role]))
+            or ((share.size >= least or self._has_few_runs(arm)) and self._is_worse(role, self._swapped(arm)[role]))
         ]
         return [] if self._only_together(arm, clear, swaps) else sorted(clear, key=lambda role: -shares[role].size)
 
@@ -149,7 +152,7 @@ class Explainer:
         third = swaps.loss(arm).size / 3
         return len(roles) > 1 and all(each in self.scores and swaps.loss(each).size < third for each in alone)
 
-    def _untraced(self, arm: int, suspects: list[str], swaps: Swaps) -> str:
+    def _why_no_role(self, arm: int, suspects: list[str], swaps: Swaps) -> str:
         names = f"{', '.join(suspects[:-1])} and {suspects[-1]}"
         if self._only_together(arm, suspects, swaps):
             return f"The swaps of {names} lose together, and none loses much alone."
@@ -161,7 +164,7 @@ class Explainer:
         compared = (findings.baseline, findings.runner_up, findings.cheaper)
         return next((versus for versus in compared if versus and versus.other.models == models), None)
 
-    def _loss(self, arm: int, role: str | None) -> str:
+    def _observed_loss(self, arm: int, role: str | None) -> str:
         """The loss as it was observed: by the arm itself if it ran enough, or else by those with `role`'s candidate.
 
         The model's estimate is never quoted, since the figures beside it would not bear it out.
@@ -170,7 +173,7 @@ class Explainer:
             return shared_scores(versus, "this setup", self._scale)
         label = self.space.models(arm).get(role or "")
         scores, who = [(self.scores[arm][p], self.scores[self.pick][p]) for p in self._shared(arm)], "it scores"
-        if role and label and self._is_thin(arm) and len(pairs := self._pairs_with(role, label)) > len(scores):
+        if role and label and self._has_few_runs(arm) and len(pairs := self._pairs_with(role, label)) > len(scores):
             scores, who = [(pair.other.score, pair.pick.score) for pair in pairs], f"setups with {role}={label} score"
         theirs, ours = (fmean(each) for each in zip(*scores or [(0.0, 0.0)], strict=True))
         if theirs >= ours:
@@ -195,7 +198,7 @@ class Explainer:
                 f"No loss in score stands out from chance, on {counted(len(self._shared(arm)), 'input')} shared with "
                 f"the pick and among {counted(len(self.scores), 'setup')}."
             ]
-        if self._is_thin(arm) and not (versus and versus.interval[1] < 0):
+        if self._has_few_runs(arm) and not (versus and versus.interval[1] < 0):
             words.append("That is too few inputs to rule out a loss.")
             seen = (s for swap in self._swapped(arm).items() for s in symptoms(self._pairs_with(*swap)))
             words += [f"More inputs might confirm this: {symptom}" for symptom in islice(seen, 1)]
@@ -219,6 +222,7 @@ class Explainer:
         return self._shared_points[arm]
 
     def _pairs(self, arm: int, but: Collection[int] = ()) -> list[Pair]:
+        """The arm's runs beside the pick's, on a sample of their shared datapoints other than those in `but`."""
         shared = [point for point in self._shared(arm) if point not in but]
         points = shared[:: 1 + len(shared) // (_MOST_PAIRS + 1)]  # evenly, since a file may be sorted by topic
         ours, theirs, swapped = self.runs(self.pick, points), self.runs(arm, points), self._swapped(arm)
@@ -228,7 +232,7 @@ class Explainer:
         """Runs of the arms nearest the pick that have a candidate, one for each datapoint."""
         holders = (arm for arm, models in self._by_nearness if models[role] == label)
         pairs: list[Pair] = []
-        for arm in islice(holders, _MOST_WITNESSES):
+        for arm in islice(holders, _MOST_RELATIVES):
             if len(pairs) < 2 * _ENOUGH_PAIRS:
                 pairs += self._pairs(arm, but={pair.point for pair in pairs})
         return pairs
@@ -248,12 +252,12 @@ class Explainer:
         if (role, label) not in self._worse and (arm := self.neighbours.get((role, label))) is not None:
             z = beyond_luck(map(len, self.findings.candidates.values()))
             self._worse[role, label] = self.nearby.loss(arm).exceeds(z) or (
-                self._is_thin(arm) and self._loses_by_a_symptom(role, label, z)
+                self._has_few_runs(arm) and self._loses_by_a_symptom(role, label, z)
             )
         return self._worse.get((role, label), False)
 
     def _loses_by_a_symptom(self, role: str, label: str, z: float) -> bool:
-        """A few rows leave the scores unsure. They are enough if a symptom picks out runs that nearly all lose."""
+        """Whether the runs that show one symptom of this role lose clearly. That takes fewer runs than scores alone."""
         seen = symptoms(self._pairs_with(role, label))
         return any(each.suspects == {role} and each.lost > z * self._noise_sd * math.sqrt(each.count) for each in seen)
 
@@ -266,7 +270,7 @@ class Explainer:
         made_up = (max(every) - min(every)) ** 2 / 2
         return math.sqrt(2 * (pvariance(ours) * len(ours) + made_up) / (len(ours) + 2))
 
-    def _is_thin(self, arm: int) -> bool:
+    def _has_few_runs(self, arm: int) -> bool:
         return len(self._shared(arm)) < _ENOUGH_PAIRS
 
     def _read(self, arm: int, points: Collection[int]) -> dict[int, Run]:
@@ -279,7 +283,7 @@ class Explainer:
 
     @cached_property
     def _habits(self) -> Habits:
-        varied = heapq.nsmallest(_TEACHERS, self.findings.combos, key=lambda combo: -len(set(combo.models.values())))
+        varied = heapq.nsmallest(_HABIT_ARMS, self.findings.combos, key=lambda combo: -len(set(combo.models.values())))
         arms = (self.space.find(combo.models) for combo in varied)
-        lessons = (self._read(arm, sorted(self.scores.get(arm, ()))[:_LESSONS]) for arm in arms)
-        return Habits(run for runs in lessons for run in runs.values())
+        samples = (self._read(arm, sorted(self.scores.get(arm, ()))[:_HABIT_RUNS]) for arm in arms)
+        return Habits(run for runs in samples for run in runs.values())

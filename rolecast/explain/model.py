@@ -97,6 +97,7 @@ class Model:
         return precision, weighed
 
     def _posterior(self, precision: Floats, pull: Floats) -> tuple[Floats, Floats]:
+        """The arms' means and their covariance, under whichever of the priors fits. `pull` is the weighted scores."""
         identity, alike = np.eye(len(pull)), self._same.sum(2)
         fits = []
         for candidate_sd, own_sd in itertools.product(_CANDIDATE_SDS, _OWN_SDS):

@@ -61,7 +61,10 @@ def reduced(trace: Trace) -> Run:
 
 
 class Habits:
-    """From where, and at which turn, each role calls. It is learnt from runs in which the roles held other models."""
+    """From which line of code, and at which turn of a run, each role makes its calls.
+
+    Where two roles hold the same model, this tells their calls apart. It is learnt from runs in which they did not.
+    """
 
     def __init__(self, runs: Iterable[Run]) -> None:
         self._seen: defaultdict[str | int | None, Counter[str]] = defaultdict(Counter)
@@ -70,7 +73,7 @@ class Habits:
                 self._seen[step.site][step.role] += 1
                 self._seen[turn][step.role] += 1
 
-    def sharpened(self, run: Run) -> Run:
+    def with_single_roles(self, run: Run) -> Run:
         """`run`, with each call given to one role wherever the habits allow."""
         return replace(run, steps=tuple(replace(s, role=self._role(s, turn)) for turn, s in enumerate(run.steps)))
 

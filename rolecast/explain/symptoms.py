@@ -92,7 +92,7 @@ def symptoms(pairs: Sequence[Pair]) -> list[Symptom]:
     telling = []
     for (cause, role), shown in found.items():
         more, fewer = len(shown), in_pick[cause, role]
-        if more - fewer >= _Z * math.sqrt(more + fewer) and _holds_the_loss(losses, set(shown)):
+        if more - fewer >= _Z * math.sqrt(more + fewer) and _accounts_for_the_loss(losses, set(shown)):
             [((detail, suspects), _)] = Counter((s.detail, s.suspects) for s in shown.values()).most_common(1)
             if cause == "loop":
                 detail = _loop_lengths([pairs[place] for place in shown], role)
@@ -102,7 +102,7 @@ def symptoms(pairs: Sequence[Pair]) -> list[Symptom]:
     return sorted(telling, key=lambda s: (s.count < most / 2, _ORDER.index(s.cause), -s.count, s.role))
 
 
-def _holds_the_loss(losses: list[float], shown: set[int]) -> bool:
+def _accounts_for_the_loss(losses: list[float], shown: set[int]) -> bool:
     """Whether the runs that show a symptom account for much of the loss, and lose clearly more than the others."""
     with_it = [loss for place, loss in enumerate(losses) if place in shown]
     without = [loss for place, loss in enumerate(losses) if place not in shown]

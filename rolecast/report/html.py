@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Explain = Callable[[Mapping[str, str]], Explanation]
 
 _MOST_ROWS = 300
-_MOST_CRASHED = 60  # of those rows, which a ranking by score would leave out first
+_MOST_CRASHED = 60  # rows kept for setups that crashed, which a ranking by score would leave out first
 _MOST_NOTICES = 20
 _MOST_TAGS = 10
 _MOST_METRICS = 20
@@ -148,6 +148,7 @@ def _message(text: str, limit: int = _LONGEST_MESSAGE) -> str:
 
 
 def _shortfall(lead: str, shown: int, total: int, things: str) -> str | None:
+    """A sentence that says how many things the page shows, or `None` if it shows them all."""
     return f"{lead} {shown:,} of {total:,} {things}." if shown < total else None
 
 

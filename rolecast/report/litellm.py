@@ -56,6 +56,7 @@ def litellm_params(role: str, pick: Portable, measured: Measured | None, comment
 
 
 def _as_declared(choice: Mapping[str, Any]) -> Json:
+    """The entry that follows from the candidate's own settings."""
     model = choice["model"]
     provider = choice.get("provider", "openai" if "base_url" in choice else None)
     if provider is None and "/" not in model and profile_of(model).maker == "gemini":
@@ -71,6 +72,7 @@ def _as_declared(choice: Mapping[str, Any]) -> Json:
 
 
 def _as_measured(role: str, choice: Mapping[str, Any], declared: Json, measured: Measured, comments: list[str]) -> Json:
+    """The `declared` entry, corrected by what the search really sent."""
     provider = choice.get("provider", "openai") if "base_url" in choice else _PREFIXES.get(measured.sent[0].provider)
     if provider is None:
         comments.append(f"Add the api_base and api_key of {measured.sent[0].provider} to the entry of {role}.")

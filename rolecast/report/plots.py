@@ -77,7 +77,7 @@ def pareto_figure(
     for rank, combo in reversed(shown):
         _point(axes, findings, rank, combo, across[rank], crowded=len(shown) > 40)
     front = sorted((across[rank], -combo.score) for rank, combo in shown if combo in findings.pareto)
-    _trace(axes, [(x, -score) for x, score in front])
+    _frontier_line(axes, [(x, -score) for x, score in front])
     values = list(across.values())
     for curve, colour in zip(curves if priced else (), cycle(CURVE_COLOURS)):
         values += _curve(axes, curve, colour)
@@ -159,7 +159,7 @@ def _curve(axes: Axes, curve: Curve, colour: str) -> list[float]:
     return x
 
 
-def _trace(axes: Axes, front: Sequence[tuple[float, float]]) -> None:
+def _frontier_line(axes: Axes, front: Sequence[tuple[float, float]]) -> None:
     """Join the points where paying more buys a higher score. One on the frontier only for its speed lies below."""
     steps: list[tuple[float, float]] = []
     for x, score in front:

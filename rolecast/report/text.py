@@ -40,7 +40,7 @@ def print_summary(
     page, summary = Terminal(file or sys.stdout), summarise(findings, account, commands)
     page.prose(summary.headline, style=_COLOURS[findings.decision.status])
     page.prose(summary.obstacle)
-    if findings.best is None and not details and (failure := _untold(findings)):  # it is then the whole result
+    if findings.best is None and not details and (failure := _error_to_show(findings)):  # it is then the whole result
         print_traceback(page, failure, _TRACEBACK_LINES)
     _samples(page, account.samples, findings.labelled)
     page.line()
@@ -92,7 +92,7 @@ def _notices(page: Terminal, findings: Findings, details: bool) -> None:
         _answer(page, "Warning", warning, "yellow")
     if more := len(findings.warnings) - len(shown):
         _answer(page, "", f"The details have {counted(more, 'more warning')}.", "yellow")
-    if findings.best and not details and (failure := _untold(findings)):
+    if findings.best and not details and (failure := _error_to_show(findings)):
         message = abridged(failure.error.partition("\n")[0], _LONGEST_ERROR)
         ours = (subject_of(findings) or findings.best).models
         common = failure.models if failure.combinations == 1 else failure.shared
@@ -100,7 +100,7 @@ def _notices(page: Terminal, findings: Findings, details: bool) -> None:
         _answer(page, "Errors", f"{whose}{decision.failing(failure)}: {message}", "red")
 
 
-def _untold(findings: Findings) -> Failure | None:
+def _error_to_show(findings: Findings) -> Failure | None:
     """The commonest error, unless the reason for stopping has already quoted it and it has no traceback to add."""
     failure = next(iter(decision.commonest(findings)), None)
     is_told = failure and findings.stop_reason in decision.CUT_SHORT and failure.error in findings.stop_detail

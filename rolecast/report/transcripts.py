@@ -14,7 +14,7 @@ from rolecast.report.notation import abridged, counted, printable
 
 _MOST_SCORES = 300_000
 _MOST_INPUTS = 1_000
-_OTHER_RUNS = 5_000  # shared by the combinations that are not leaders; each run takes a few queries
+_OTHER_RUNS = 5_000  # shared by the combinations that are not leaders, to bound the reading
 _LEAST_RUNS = 10  # of each of those
 _BATCHES = (0, 20, 100, 400)  # inputs are read in growing batches, since the bytes may run out early
 _LONGEST_TEXT = 4_000
@@ -85,7 +85,7 @@ def _by_interest(marks: Sequence[_Marks], leaders: int) -> list[int]:
             {p for p, mark in own.items() if first.setdefault(p, mark.score) != mark.score or mark.is_broken}
         )
     among_leaders, among_all = set().union(*telling[:leaders]), set().union(*telling)
-    # Where nearly every datapoint tells, those of the first two must not be crowded out: the page opens with them.
+    # The page opens with the first two combinations, so the datapoints on which those differ come before all others.
     opening = set().union(*telling[:2])
     return sorted(first, key=lambda p: (p not in opening, p not in among_leaders, p not in among_all, p))
 

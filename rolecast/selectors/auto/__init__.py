@@ -1,8 +1,15 @@
-"""The default selector. `loop` runs it, and each other module is one step.
+"""The default selector. It fits a model to the scores so far, and runs the cells that best settle the decision.
 
-`pool` says which arms have a row in `records`. `assess` takes those through `usage`, `model` (with `prior`, `noise` and
-`sharpness`), `belief` and `goals` (with `draws`). `stop`, `plan` (with `hints`) and `report` each act on the
-assessment. `bench/ablation.py` measures what the constants and rules are worth.
+`loop` repeats these steps:
+
+1. `pool` says which arms to consider, and `records` holds their results as arrays.
+2. `assess` estimates each arm's cost and latency (`usage`) and fits the scores (`model`, with `prior`, `noise` and
+   `sharpness`). From that come each arm's mean score (`belief`) and the goal's pick (`goals`, with `draws`).
+3. `stop` says whether to go on, and `plan` (with `hints`) chooses the next cells. `report` gives the conclusion.
+
+In this package a *row* is an arm and a *column* is a datapoint, after their places in those arrays. An arm's *skill*
+and a datapoint's *ease* are their effects on a score. A *reading* is what one score says about the sum of the two.
+`bench/ablation.py` measures what the constants and rules are worth.
 """
 
 from __future__ import annotations

@@ -19,7 +19,8 @@ _BULK = 5.0  # standard deviations: a range wider than this is set by outliers, 
 class Assessment:
     """Refines the `last` fit. Without one, the order in which rewards came does not matter.
 
-    `whole` says that every arm has a row. Only then does price hint at skill, and is luck on this dataset counted.
+    `whole` says that every arm of the space has a row. Only then is a dearer arm expected to be better, and only then
+    does an arm's mean use its own scores as they fell, in place of the model's predictions for those cells.
     """
 
     def __init__(

@@ -25,7 +25,7 @@ NOBODY = -1  # the missing side of a question that compares an arm with a fixed 
 # the level would never be the pick, and so never be put to the proof.
 _RISK_PER_SAVING = 0.08
 _CHEAPER_STAKE = 0.3  # missing a cheaper arm within the margin costs money, but picking one outside it breaks the claim
-_CROWDING = 8.0  # how fast a rival's stake falls with the chances of stronger ones; else many long shots get the money
+_CROWDING = 8.0  # how fast a rival's stake falls with the chances of stronger ones, so weak rivals get little money
 _TIE = 0.03  # of the tolerance: closer means are a tie, which goes to the cheaper
 _SURE = 0.98  # a ceiling that is this surely met, or broken, is measured no further
 

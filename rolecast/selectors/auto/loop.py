@@ -104,6 +104,7 @@ class Loop:
         return [(row, (turn + place) % width) for turn in range(each) for place, row in enumerate(rows)]
 
     def _opening_is_over(self) -> bool:
+        """Whether trying each arm once has used up its share of the budget."""
         board, budget_usd = self._context.board, self._context.budget_usd
         committed_usd = board.spent_usd * (1 + board.pending / max(1, self._paid))
         return budget_usd is not None and self._paid >= _FIRST_CELLS and committed_usd > _OPENING_SHARE * budget_usd

@@ -66,9 +66,12 @@ class ModelFit:
 
     Were the skills known, an ease would have the variance `ease_doubt`, which is `ease_variance` for a datapoint
     that nothing has run on. An error in an arm's skill moves it the other way, by the arm's `gain` in that column.
-    `pull` and `grip` extend the skills to arms without a row: with k their prior covariance with the rows, in `unit`s,
-    the mean is k·pull and k·grip·k is resolved. `latent_variance` is that of skill plus ease in each cell, and
-    `held_out` is each reward's latent value as all the others predict it.
+
+    `pull` and `grip` predict the skill of an arm that has no row, as in Gaussian process regression. If k is its prior
+    covariance with the rows, in `unit`s, its mean is k·pull, and its prior variance falls by k·grip·k.
+
+    `latent_variance` is that of skill plus ease in each cell, and `held_out` is each reward's latent value as all the
+    others predict it. Scores were scaled by taking away `low` and dividing by `span`.
     """
 
     low: float

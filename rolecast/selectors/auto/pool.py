@@ -23,8 +23,8 @@ _NEWCOMERS = 16  # for each batch: about as many as it can try
 # The climb predicts a few hundred arms for each batch, which costs less than the fit does.
 _NEIGHBOURS = 200
 _CLIMBS = 3
-_CONTENDERS = 32  # two of these start a climb beside the leader, in case that is on the wrong hill
-_OPTIMISM = 1.8  # standard deviations: an untried arm is worth a row for what it might be
+_CONTENDERS = 32  # two of this many best arms also start a climb, in case the leader is only a local optimum
+_OPTIMISM = 1.8  # standard deviations added to an untried arm's predicted lead, to favour the uncertain
 
 
 class Pool:

@@ -39,9 +39,10 @@ def _odds(assessment: Assessment, contest: GoalContest, pick: int, price_usd: Fl
     contender = assessment.arms[rival] if threats[rival] and data.working[rival] else None
     if chance >= LIKELY or not threats.any():
         return Odds(chance, assessment.tolerance, contender)
-    # The variance of a mean over this dataset goes as 1/n − 1/size. So this part of the rows left removes that share.
+    # The variance of a mean over this dataset is proportional to 1/n − 1/size. It follows that running on `part` of the
+    # datapoints that are left removes `share` of that variance.
     share = contest.draws.share_to_resolve(contest.margin)
-    known = np.clip(_worth(assessment), np.maximum(data.n, 1), data.size)
+    known = np.clip(_effective_runs(assessment), np.maximum(data.n, 1), data.size)
     part = share * known / (share * known + (1 - share) * data.size)
     more = np.ceil(part * (data.size - data.n) - 1e-9)
     running = threats >= min(_LONG_SHOT, threats.max())
@@ -51,8 +52,8 @@ def _odds(assessment: Assessment, contest: GoalContest, pick: int, price_usd: Fl
     return Odds(chance, assessment.tolerance, contender, rows or None, more_usd if rows and more_usd else None)
 
 
-def _worth(assessment: Assessment) -> Floats:
-    """For each row, as many random datapoints as would leave the same doubt."""
+def _effective_runs(assessment: Assessment) -> Floats:
+    """For each row, the number of runs on random datapoints whose plain mean would be as certain as its estimate."""
     means = assessment.belief.means
     spread = means.spread.diagonal()
     return np.asarray(spread / (means.covariance.diagonal() + spread / assessment.data.size))
@@ -67,12 +68,14 @@ def _estimates(assessment: Assessment, board: Scoreboard) -> dict[int, Estimate]
         tally.score_variance for tally in tallies.values()
     )
     estimates = {}
-    worth = _worth(assessment)
+    effective_runs = _effective_runs(assessment)
     for row, tally in tallies.items():
         if tally.n < data.size[row] or not assessment.belief.with_luck:
             score = tally.score if steady else min(max(float(means.score[row]), board.low), board.high)
             spread = float(means.spread[row, row])
-            interval = mean_interval(max(1, int(worth[row])), score, spread, *score_range(board.low, board.high))
+            interval = mean_interval(
+                max(1, int(effective_runs[row])), score, spread, *score_range(board.low, board.high)
+            )
             # Without the last bits, which could put an arm that sits on a ceiling over it.
             usage = (float(f"{amount.mean[row]:.12g}") for amount in (assessment.cost, assessment.latency))
             estimates[assessment.arms[row]] = Estimate(score, interval, *usage)

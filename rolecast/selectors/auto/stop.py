@@ -13,13 +13,13 @@ from rolecast.selectors.auto.goals import NOBODY, gap_variance
 from rolecast.selectors.auto.records import Ints, Mask
 from rolecast.verdict.paired import LIKELY
 
-# Shares of the tolerance that the expected loss must fall to. Early certainty comes cheap, and a user who sets a
-# budget means it to be used while it can still do any good.
+# To stop, the expected loss must fall to a share of the tolerance. The share is small while little has been spent, as
+# more certainty then costs little. It is smaller under a budget, which the user expects to be used while it helps.
 _WHILE_CHEAP = 0.25
 _WITH_BUDGET = 0.03
 _DEAR = 0.25  # of brute force's cost. From here the whole tolerance is allowed, or a tie would be run to the end.
 
-RESERVE = 0.25  # the end of a budget, on which the pick has first call
+RESERVE = 0.25  # in this last share of a budget, the pick's runs come before any others
 _ENOUGH_RUNS = 20  # what the pick is then brought up to, so that its score is its own and not the model's
 _HANDFUL = 10  # an arm that takes the lead on fewer, too late to be checked, is not named
 _RUNS_TO_STOP = 50  # a search that looks after every batch would otherwise stop on the pick's first lucky streak

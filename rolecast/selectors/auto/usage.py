@@ -25,7 +25,7 @@ class RunAmounts:
 
 
 def estimate_usage(data: Snapshot, amounts: Floats) -> RunAmounts:
-    """ModelFit one amount per reward. With none above 0, every rate is 1, so that evaluations are counted instead.
+    """Fit one amount per reward. With none above 0, every rate is 1, so that evaluations are counted instead.
 
     An unknown amount counts as its arm's mean, or as the largest of all if the arm has none.
     """
