@@ -123,7 +123,6 @@ def _write_html(results: Results, routed: Line, blind: Line, router: Router, pat
 
     curves = [Curve("Routed, on held-out inputs", routed), Curve("Best blind mixture, on the same inputs", blind)]
     preface = [*summary(router, results), "The pick below is the best fixed combination at any cost, for comparison."]
-    accounts = results._accounts()
-    write_html(
-        results, accounts.evidence, path, accounts.account(), accounts.explain, curves if routed else (), preface
-    )
+    with results._connected_accounts() as accounts:
+        account = accounts.account()
+        write_html(results, accounts.evidence, path, account, accounts.explain, curves if routed else (), preface)

@@ -17,13 +17,14 @@ from rolecast.scorers.traits import unwrapped
 _BUILT_IN = (exact, contains, numeric, choice)
 _FUNCTIONS = {"abs", "bool", "float", "int", "isinstance", "len", "max", "min", "round", "set", "sorted", "str"}
 _HARMLESS_NAMES = _FUNCTIONS | {name for name in vars(str) if not name.startswith("_")}
-_LOOPS_AND_OTHER_CODE = ("BACKWARD", "MAKE_FUNCTION", "IMPORT")  # parts of the names of bytecode instructions
+# Parts of the names of the bytecode instructions for a loop, an inner function, an import, and a coroutine's start.
+_MAY_WAIT = ("BACKWARD", "MAKE_FUNCTION", "IMPORT", "GENERATOR")
 
 
 def never_waits(eval_fn: object) -> bool:
     """Whether `eval_fn` is sure to return at once when it is given two short strings or numbers.
 
-    A function of the user's is, if it has no loop and can reach nothing but its two arguments, the methods of
+    A sync function of the user's is, if it has no loop and can reach nothing but its two arguments, the methods of
     strings, and a few of Python's built-in functions.
     """
     if any(unwrapped(eval_fn) is scorer for scorer in _BUILT_IN):
@@ -34,5 +35,5 @@ def never_waits(eval_fn: object) -> bool:
     return (
         (code.co_argcount, code.co_kwonlyargcount) == (2, 0)
         and all(name in _HARMLESS_NAMES and name not in eval_fn.__globals__ for name in code.co_names)
-        and not any(part in step.opname for step in dis.get_instructions(code) for part in _LOOPS_AND_OTHER_CODE)
+        and not any(part in step.opname for step in dis.get_instructions(code) for part in _MAY_WAIT)
     )

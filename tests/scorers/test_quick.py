@@ -22,6 +22,10 @@ def importing(expected, actual):
     return find
 
 
+async def awaited(expected, actual):
+    return expected == actual
+
+
 def closure(judge):
     return lambda expected, actual: judge(expected, actual)
 
@@ -56,6 +60,7 @@ def test_a_scorer_that_only_compares_never_waits(scorer):
         lambda expected, actual: any(time.sleep(each) for each in actual),
         looping,
         importing,
+        awaited,
         closure(time.sleep),
         shadowing(),
         partial(lambda judge, expected: judge(expected), time.sleep),
