@@ -95,13 +95,10 @@ class Results(Findings):
     @contextmanager
     def _connected_accounts(self) -> Iterator[StoredAccounts]:
         """Explanations make hundreds of small queries, so they share one connection."""
-        with self._evidence.reader.connected() as reader:
-            yield self._accounts(StoredEvidence(reader))
-
-    def _accounts(self, evidence: StoredEvidence | None = None) -> StoredAccounts:
         from rolecast.explain.stored import StoredAccounts
 
-        return StoredAccounts(self, evidence or self._evidence)
+        with self._evidence.reader.connected() as reader:
+            yield StoredAccounts(self, StoredEvidence(reader))
 
     def _arm(self, models: Mapping[str, Any]) -> int:
         if not isinstance(models, Mapping):
