@@ -21,3 +21,8 @@ def counted_reward(reward: Reward, pass_mark: float | None) -> float:
     if not reward.samples:
         return float(reward.score >= pass_mark - _ROUNDING)
     return fmean(counted(sample, pass_mark) for sample in reward.samples)
+
+
+def wins(reward: Reward, pass_mark: float) -> float:
+    """The share of a cell's runs that score above the pass mark, as a win under `prefer` does."""
+    return fmean(sample > pass_mark + _ROUNDING for sample in reward.samples or (reward.score,))

@@ -115,11 +115,11 @@ class Proof:
         known[self._places(outside, len(known))] = -1
         return self._test(arm, _Series(series.x * (known >= 0), known, share), told=True)
 
-    def test_of(self, arm: int, figure: Callable[[Reward], float]) -> Test:
-        """The test that the arm matches the baseline in another figure, which runs from 0 to 1."""
+    def test_of(self, arm: int, figure: Callable[[Reward], float], share: float = 1.0) -> Test:
+        """The test that the arm matches the baseline in another figure, from 0 to 1, within a `share` of the margin."""
         assert self._baseline is not None
         ours, theirs = (self._low + self._along(each, figure) * self._span for each in (arm, self._baseline))
-        return self._test(arm, self._against(arm, ours, theirs), told=False)
+        return self._test(arm, self._against(arm, ours, theirs, share * self._objective.level), told=False)
 
     def _test(self, arm: int, series: _Series, *, told: bool) -> Test:
         proven = self._is_proven(arm, series, told=told)
@@ -237,10 +237,10 @@ class Proof:
         ours, level = self._along(arm, self.score), self._objective.level
         if self._baseline is None:
             return self._series(arm, (ours - level) / (level - self._low), np.full(len(ours), -1.0))
-        return self._against(arm, ours, self._baseline_scores)
+        return self._against(arm, ours, self._baseline_scores, level)
 
-    def _against(self, arm: int, ours: Floats, theirs: Floats) -> _Series:
-        theirs, level = _fitted(theirs, len(ours)), self._objective.level
+    def _against(self, arm: int, ours: Floats, theirs: Floats, level: float) -> _Series:
+        theirs = _fitted(theirs, len(ours))
         worst = np.fmax(ours, self._low) - np.fmin(theirs, self._high)
         return self._series(arm, (ours - theirs + level) / self._span, (worst + level) / self._span)
 

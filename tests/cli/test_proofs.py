@@ -240,6 +240,28 @@ def test_under_prefer_wins_do_not_pay_for_faults(desk):
     assert max(combo["score"] for combo in results["combos"]) > 0.5  # prefer keeps its scores
 
 
+def judge_with_a_taste(shown):
+    """Like `fair_judge`, but it has a favourite in a third of the pairs that are equally good."""
+    pair = sorted(shown.get(name, "") for name in ("Answer A", "Answer B"))
+    if (verdict := fair_judge(shown)) != "tie" or random.Random(str(pair)).random() > 1 / 3:
+        return verdict
+    return "A" if shown["Answer A"] == random.Random(pair[0]).choice(pair) else "B"
+
+
+@pytest.mark.parametrize("has_faults", [False, True])
+def test_under_prefer_a_liked_style_does_not_turn_todays_chance_losses_into_room_for_faults(desk, has_faults):
+    desk.models.today, desk.models.judge = letter, judge_with_a_taste
+    desk.models.cheap = lambda n, rng: "asdf" if has_faults and n % 7 == 0 else letter(n, rng) + " Cheers"
+    desk.init(numbers=range(700))
+    desk.edit(r"^scorer = .*$", f'scorer = {{ name = "prefer", model = "{TODAY}" }}')
+    results = desk.run("--goal", "match:0.08", "--seed", "0")
+    if has_faults:
+        assert unmet(results) == {"margin"}
+        assert "faults=True" in results["decision"]["reason"]
+    else:
+        assert swapped(results)
+
+
 @pytest.mark.parametrize("handles_them", [False, True])
 def test_stock_messages_weigh_as_much_as_they_come(desk, handles_them):
     desk.models.cheap = lambda n, rng: queue(n, rng) if handles_them or n >= 3 else "bananas"
