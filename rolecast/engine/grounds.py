@@ -21,7 +21,7 @@ from rolecast.store.records import Spec, load_calls
 from rolecast.store.samples import by_role
 from rolecast.verdict.grounds import Grounds, LoggedCost, are_labels, label_of
 
-_LEAST_CALLS = 10  # by today's first runs, before a role that its second runs skip is taken to be memoised
+_BY_CHANCE = 5  # so many of today's first runs may call a role that none of its second runs calls, with no memo
 
 
 def grounds_of(problem: Problem, todays: Mapping[str, str], prices: Prices, redact: Callable[[str], str]) -> Grounds:
@@ -56,29 +56,42 @@ def with_references(grounds: Grounds, reader: SearchReader, rewards: Mapping[int
     """`grounds`, with what the stored reference runs show. `rewards` are those of the baseline's second runs."""
     spec = reader.spec
     if spec.labelled:
-        return grounds
+        return _with_first_runs(grounds, reader) if grounds.rewritten and spec.baseline is not None else grounds
     standing = reader.standing(arm=spec.baseline).items()
     rows = {cell: row for cell, row in standing if cell.repeat == REFERENCE and row.status != "failed"}
     outputs = reader.outputs([row.id for row in rows.values()])
     labels = {cell.point: label_of(outputs[row.id].output, outputs[row.id].actions) for cell, row in rows.items()}
     repeated = (pair for pair in rows.items() if grounds.rewritten and pair[0].point in rewards)
     firsts = [reader.reward(cell, row) for cell, row in reader.completed(repeated)]
-    return replace(grounds, labels=labels, unseen_usd=_memoised(firsts, [rewards[first.point] for first in firsts]))
+    return _with_memoised(replace(grounds, labels=labels), firsts, [rewards[first.point] for first in firsts])
 
 
-def _memoised(firsts: Sequence[Reward], seconds: Sequence[Reward]) -> dict[str, float]:
-    """The cost, by role, of the calls that today's agent makes in its first run on an input and skips in its second.
+def _with_first_runs(grounds: Grounds, reader: SearchReader) -> Grounds:
+    """Where there are labels, only a few rows have a reference run, and it may have come after the scored one."""
+    rows = reader.standing(arm=reader.spec.baseline)
+    firsts, seconds = {}, {}
+    for cell, row in rows.items():
+        second = rows.get(scored := cell._replace(repeat=0))
+        if cell.repeat == REFERENCE and second and second.id > row.id and "failed" not in (row.status, second.status):
+            firsts[cell], seconds[scored] = row, second
+    runs = ([reader.reward(*pair) for pair in reader.completed(each.items())] for each in (firsts, seconds))
+    return _with_memoised(grounds, *runs)
 
-    Production meets most inputs once, so it pays for them, though no scored run does.
+
+def _with_memoised(grounds: Grounds, firsts: Sequence[Reward], seconds: Sequence[Reward]) -> Grounds:
+    """`grounds`, with the roles that today's agent calls in its first run on an input and skips in its second.
+
+    Production meets most inputs once, so it pays for those calls in every run, as the first runs did.
     """
-    calls = Counter[str](), Counter[str]()
-    extra_usd: defaultdict[str, float] = defaultdict(float)
-    for counts, runs, sign in zip(calls, (firsts, seconds), (1, -1), strict=True):
-        for run in runs:
-            for role, use in (run.by_role or {}).items():
-                counts[role] += 1
-                extra_usd[role] += sign * (use.cost_usd or 0.0) / len(runs)
-    return {role: extra_usd[role] for role, n in calls[0].items() if n >= _LEAST_CALLS and calls[1][role] < n / 4}
+    if not firsts:
+        return grounds
+    uses: defaultdict[str, list[float]] = defaultdict(list)
+    for run in firsts:
+        for role, use in (run.by_role or {}).items():
+            uses[role].append(use.cost_usd or 0.0)
+    again = Counter(role for run in seconds for role in run.by_role or ())
+    roles = tuple(role for role, costs in uses.items() if again[role] < (len(costs) - _BY_CHANCE) / 4)
+    return replace(grounds, memoised=roles, unseen_usd={role: math.fsum(uses[role]) / len(firsts) for role in roles})
 
 
 def shared_replies(reader: SearchReader) -> set[Cell]:

@@ -232,7 +232,10 @@ class Claims:
             return ()
         swapped = changes.swapped(case.space, arm, case.rival)
         searched = (role for role, size in zip(case.space.roles, case.space.shape, strict=True) if size > 1)
-        return tuple(r for r in searched if r not in swapped and changes.reach(self._board[case.rival], r) < _RARE_ROLE)
+        rare = {role for role in case.space.roles if changes.reach(self._board[case.rival], role) < _RARE_ROLE}
+        return tuple(
+            role for role in searched if role not in swapped and role in {*rare, *(case.grounds.memoised or ())}
+        )
 
     def _unproven(self, decision: Decision, arm: int, tests: list[Prospect]) -> Decision:
         case, proof, gaps = self._case, self._proof, self._unmet(arm)

@@ -7,6 +7,7 @@ from rolecast.core.results import Findings, StopReason
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.verdict import slices
 from rolecast.verdict.decision import Study, decide
+from rolecast.verdict.memoised import without_cost_of
 from rolecast.verdict.ranking import Ranking
 from rolecast.verdict.wording import bounds_in_words
 
@@ -16,6 +17,7 @@ def sum_up(
 ) -> Findings:
     """The findings that follow from the scores. The caller adds what only it knows, such as the errors."""
     space, points = study.space, study.points
+    board = without_cost_of(study.grounds.memoised or (), board)
     ranking, decision = decide(study, board, conclusion)
     combos = {arm: ranking.combo(arm) for arm in ranking.arms}
     tags = [tag for tag, values in points.by_tag.items() if len(values) <= slices.MOST_VALUES]

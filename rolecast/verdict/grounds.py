@@ -42,7 +42,8 @@ class Grounds:
 
     Of the agent: its calls are `rewritten` on the wire, or else it is handed its models. `labels` has the `label_of`
     today's output or of the expected answer, for the datapoints where that is known.
-    `unseen_usd` is, by role, what a run costs in production but not in the search, as when the agent memoises a call.
+    `unseen_usd` is, by role, what a run costs in production but not in the search. That includes the whole cost of the
+    roles whose calls the agent has `memoised`, which is `None` until today's agent has run twice on some rows.
 
     Of a log: `left_out` counts by reason its runs that are no datapoints, and `logged` has one run for each datapoint.
     Those stand in for the baseline's second runs if the search is `from_log`, because today's model is shut down.
@@ -72,6 +73,7 @@ class Grounds:
     outdated: bool = False
     shared_replies: int = 0
     ending: tuple[ModelEnd, ...] = ()
+    memoised: tuple[str, ...] | None = None
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Grounds:
@@ -80,7 +82,9 @@ class Grounds:
         labels = {int(point): label for point, label in stored["labels"].items()}
         logged = tuple(LoggedCost(*each) for each in stored["logged"])
         ending = tuple(ModelEnd(**each) for each in stored.get("ending", ()))
-        return cls(**{**stored, "controls": controls, "labels": labels, "logged": logged, "ending": ending})
+        memoised = None if (roles := stored.get("memoised")) is None else tuple(roles)
+        read = {"controls": controls, "labels": labels, "logged": logged, "ending": ending, "memoised": memoised}
+        return cls(**{**stored, **read})
 
     @cached_property
     def by_label(self) -> dict[str, list[int]]:

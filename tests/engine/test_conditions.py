@@ -1,5 +1,6 @@
 """The conditions of a proof, through the Engine. `tests/cli/test_proofs.py` has those that start from `init`."""
 
+import functools
 import itertools
 import json
 import os
@@ -112,6 +113,48 @@ async def test_a_saving_is_measured_and_its_interval_shows_a_few_dear_runs():
     assert (decision.status, low < decision.saving < high, high - low > 0.1) == ("proven", True, True)
     assert "less" not in decision.claim
     assert f"on {decision.saving_rows} inputs" in decision.reason
+
+
+def two_roles(agent, rows=300):
+    roles = {name: rolecast.Role(model="dear", message=name) for name in ("main", "side")}
+    return rolecast.Problem(agent, {name: ["cheap"] for name in roles}, numbers(rows), same, roles=roles, version="1")
+
+
+@pytest.mark.parametrize(("side_first", "every"), [(True, 1), (False, 1), (True, 2)])
+async def test_a_memoised_role_on_labelled_rows_stays_at_its_full_cost(chat, tmp_path, side_first, every):
+    chat.reply = lambda model, prompt: "bad" if model == "cheap" and "side" in prompt else prompt.split()[-1]
+    side = functools.cache(lambda given: chat.ask("dear", f"side {given}") if given % every == 0 else "")
+
+    def agent(given):
+        if side_first:
+            side(given)
+        answer = int(chat.ask("dear", f"main {given}"))
+        return None if side(given) == "bad" else answer
+
+    options = MATCH | {"baseline": {"main": "dear", "side": "dear"}, "engine": ON_THE_WIRE | {"store": tmp_path / "s"}}
+    results = await search(two_roles(agent), **options, seed=0)
+    decision, todays = results.decision, results.baseline.other
+    assert (results.best.models, decision.kept_roles) == ({"main": "cheap", "side": "dear"}, ("side",))
+    assert todays.observed == 1  # no candidate's reply got into the memo
+    assert todays.cost_usd == pytest.approx(10 * CALL_USD * (1 + 1 / every), rel=0.15 * (every - 1) + 1e-6)
+    assert todays.cost_usd - results.best.cost_usd == pytest.approx(9 * CALL_USD)
+    assert decision.saving == pytest.approx(9 * CALL_USD / todays.cost_usd)
+    paid = len(chat.requests)
+    assert load_results(tmp_path / "s").decision == decision
+    assert ((await search(two_roles(agent), **options, seed=0)).decision, len(chat.requests)) == (decision, paid)
+
+
+async def test_a_role_that_only_todays_model_calls_for_is_not_taken_for_a_memoised_one(chat):
+    chat.reply = lambda model, prompt: prompt.split()[-1] + " unsure" * (model == "dear" and "main" in prompt)
+
+    def agent(given):
+        answer = chat.ask("dear", f"main {given}")
+        return int(chat.ask("dear", f"side {given}") if "unsure" in answer else answer)
+
+    results = await search(
+        two_roles(agent), **MATCH | {"baseline": {"main": "dear", "side": "dear"}}, engine=ON_THE_WIRE
+    )
+    assert (results.decision.status, results.decision.saving) == ("proven", pytest.approx(0.95))
 
 
 async def test_scores_that_shared_replies_between_rows_are_made_again_for_a_proof(chat, tmp_path):

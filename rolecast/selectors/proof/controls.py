@@ -1,6 +1,7 @@
 """The work needed to show that a comparison could have failed (see `verdict.conditions.controls`).
 
-It grades *controls*, which are outputs that are known to be bad, and finds rows that have the rare labels.
+It grades *controls*, which are outputs that are known to be bad, and finds rows that have the rare labels. It also runs
+today's agent twice on a few labelled rows, which shows whether it memoises a role.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from dataclasses import replace
 
 from rolecast.core.messages import Action, Control, Controlled, Evaluate, Reward, Wait
 from rolecast.selectors.protocol import Context
-from rolecast.verdict.conditions import controls, labels
+from rolecast.verdict.conditions import changes, controls, labels
 from rolecast.verdict.conditions.case import Case
 from rolecast.verdict.grounds import are_labels
 from rolecast.verdict.sizes import CONTROL_ROWS, LABEL_ROWS
@@ -20,6 +21,7 @@ _MOST_LABEL_ROWS = 4 * LABEL_ROWS  # are read in search of a label that an arm h
 _PROBES = 8  # rows; on fewer, a role whose model is shut down may not be reached
 _KINDS = 2  # of control, that a row usually gets
 _LABELS_SHARE = 0.8  # of the budget that is left may go on reading labels; the rest is for trying the rare ones
+_REPEAT_SHARE = 0.25  # of the budget that is left may go on running today's agent twice on a few labelled rows
 _MAYBE_SINGLES = 0.4  # of the first rows may have an output that no other has, and yet the outputs be labels
 
 
@@ -65,6 +67,27 @@ class ControlStage:
             if not context.board[baseline].n:
                 yield Evaluate([baseline], context.stakes.order[:_PROBES])
             yield from self._ask(Control(baseline, ()))
+
+    def look_for_memos(self, baseline: int) -> Generator[Action, None, bool]:
+        """Run today's agent twice on some new rows. Returns whether a role that could be swapped may be memoised.
+
+        This is for labelled rows, since the others have a first run in any case. `engine.grounds` compares the two.
+        """
+        context, board = self._context, self._context.board
+        assert context.stakes
+        if not board[baseline].n:  # to learn its price, and that it works
+            yield Evaluate([baseline], context.stakes.order[:2])
+            yield from self._drain()
+        used = {point for tally in board.scored().values() for point in tally.rewards}
+        rows = [point for point in context.stakes.order if point not in used][:CONTROL_ROWS]
+        rows = self._affordable(rows, _dearest_usd(board[baseline].rewards.values()) / _REPEAT_SHARE)
+        if len(rows) < CONTROL_ROWS or board[baseline].failures == board[baseline].n:
+            return False
+        yield from self._ask(Control(baseline, rows, graded=False))
+        yield Evaluate([baseline], rows)
+        yield from self._drain()
+        seconds = [run for point in rows if (run := board[baseline].rewards.get(point))]
+        return bool(changes.seldom_reached(context.space, seconds))
 
     def grade(self, arm: int) -> Iterator[Action]:
         """Grade controls on ever more of the first rows, until it is clear whether the scorer catches them.

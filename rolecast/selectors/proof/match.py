@@ -58,7 +58,8 @@ class Match:
         self._paid = self._skips = 0
         self._extra_usd = 0.0
         self._stage = self._method and Stage(self._method, context, _METHOD_SHARE)
-        self._actions = self._run()
+        self._may_memoise = False
+        self._actions = self._todays_first(self._run())
 
     def ask(self) -> Action:
         if self._unpaid:  # a gap would count against the contender, so nothing is asked for beyond it
@@ -96,6 +97,7 @@ class Match:
     def _run(self) -> Iterator[Action]:
         # A search that ended before, and whose proof needs no further row, pays for nothing more.
         self._settled_at = self._context.board.n if self._was_screened else None
+        yield from self._look_for_memos()
         yield from self._check_scorer()
         if self._stage:
             yield Evaluate([self._baseline], _LEAST_STEP)
@@ -110,6 +112,25 @@ class Match:
             yield from self._screen()
             yield from self._prove()
         yield self._ending()
+
+    def _look_for_memos(self) -> Iterator[Action]:
+        context, grounds = self._context, self._context.grounds
+        if not (context.points.labelled and grounds.rewritten) or grounds.logged or grounds.unchecked:
+            return
+        if grounds.memoised is not None:
+            self._may_memoise = bool(grounds.memoised)
+        elif Contest(case_of(context), self._stakes).pick is None:  # a search that is proven pays for nothing more
+            self._may_memoise = yield from self._controls.look_for_memos(self._baseline)
+
+    def _todays_first(self, actions: Iterator[Action]) -> Iterator[Action]:
+        """Where a role may be memoised, today's setup runs first on each row, so that no rival fills the memo."""
+        todays = self._context.board[self._baseline]
+        for action in actions:
+            if self._may_memoise and isinstance(action, Evaluate) and action.arms:
+                yield Evaluate([self._baseline], action.points)
+                while todays.pending:
+                    yield Wait()
+            yield action
 
     def _check_scorer(self) -> Iterator[Action]:
         """End the search here if no arm could be proven, whatever it scored."""

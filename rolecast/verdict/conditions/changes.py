@@ -7,7 +7,7 @@ role. The other half of this condition is the executor's: in a proof, different 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from rolecast.core.messages import Reward
 from rolecast.core.results import Unmet
@@ -56,6 +56,12 @@ def least_reach(
 def reach(tally: Tally, role: str) -> float:
     """The share of an arm's runs that made a call in the role."""
     return sum(_reaches(reward, role) for reward in tally.rewards.values()) / max(1, tally.n)
+
+
+def seldom_reached(space: Space, runs: Sequence[Reward]) -> list[str]:
+    """The roles that have a candidate to try, and that under a quarter of these runs call."""
+    searched = (role for role, size in zip(space.roles, space.shape, strict=True) if size > 1)
+    return [role for role in searched if 4 * sum(_reaches(run, role) for run in runs) < len(runs)]
 
 
 def _reaches(reward: Reward, role: str) -> bool:

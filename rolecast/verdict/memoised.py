@@ -1,0 +1,34 @@
+"""Takes the cost of a memoised role out of the scored runs.
+
+Only the first run on an input calls such a role, whichever combination that is. So its cost belongs to no one
+combination. It is taken out here, and `Grounds.unseen_usd` adds it to all of them alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from rolecast.core.messages import Reward
+from rolecast.core.scoreboard import Scoreboard
+
+
+def without_cost_of(roles: Collection[str], board: Scoreboard) -> Scoreboard:
+    """A copy of the board in which these roles cost nothing, or with no roles the board itself."""
+    if not roles:
+        return board
+    copy = Scoreboard(board.objective)
+    for arm, tally in board.scored().items():
+        for reward in tally.rewards.values():
+            copy.record(_without(roles, reward))
+        copy[arm].skipped, copy[arm].ungraded, copy[arm].missing = tally.skipped, tally.ungraded, tally.missing
+    copy.n, copy.spent_usd = board.n, board.spent_usd
+    return copy
+
+
+def _without(roles: Collection[str], reward: Reward) -> Reward:
+    uses = reward.by_role or {}
+    if reward.cost_usd is None or not (called := uses.keys() & roles):
+        return reward
+    cost_usd = max(0.0, reward.cost_usd - sum(uses[role].cost_usd or 0.0 for role in called))
+    return replace(reward, cost_usd=cost_usd, by_role={**uses, **{r: replace(uses[r], cost_usd=0.0) for r in called}})
