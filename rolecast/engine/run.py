@@ -315,7 +315,7 @@ class SearchRun:
             baseline = driver.board[spec.baseline]
             grounds = with_references(grounds, self._reader, baseline.rewards)
             missing = sorted(baseline.missing)
-        labels = grounds.labels if grounds.by_label else {}
+        labels = grounds.labels if grounds.may_have_labels else {}
         grounds = replace(grounds, labels=labels, logged=grounds.logged if grounds.from_log else ())
         return replace(spec, stakes=driver.context.stakes, missing=missing, grounds=grounds)
 

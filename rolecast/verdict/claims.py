@@ -258,9 +258,17 @@ class Claims:
         rows = max(need or 0 for need in needs) or min(unread, decision.rows) or None
         if rows is None:
             return decision
-        arms = {each: rows for each in (arm, case.rival) if each is not None}
-        more_usd = price_of_rows(self._board, arms, None if case.points.labelled else case.baseline)
-        return replace(decision, more_rows=rows, more_usd=more_usd, new_rows=max(0, rows - unread))
+        return replace(decision, more_rows=rows, more_usd=self._price(arm, rows), new_rows=max(0, rows - unread))
+
+    def _price(self, arm: int, rows: int) -> float | None:
+        """What it costs to finish the proof, if its tests take so many more rows."""
+        case = self._case
+        reads, tries = labels.rows_after_test(case, arm, rows)
+        arms = {each: rows + tries for each in (arm, case.rival) if each is not None}
+        if (usd := price_of_rows(self._board, arms, None if case.points.labelled else case.baseline)) is None:
+            return None
+        read_usd = 0.0 if case.rival is None else self._board[case.rival].cost_usd or 0.0
+        return usd + reads * read_usd + (rows + tries + reads) * math.fsum(case.grounds.unseen_usd.values())
 
     def _shown_margin(self, decision: Decision) -> str:
         """The margin that the rows do prove, in inputs wherever each of them passes or fails."""

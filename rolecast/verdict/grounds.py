@@ -21,6 +21,7 @@ _MOST_LABELS = 100
 _MOST_FIELDS = 50  # of one output or action are read
 _CALLED = "called"  # the value of the field that stands for an action
 _MOST_SINGLES = 0.1  # of the rows may have an output that no other row has
+_MOST_EARLY_SINGLES = 0.8  # the same, in the few rows of a search that stopped early
 
 
 class LoggedCost(NamedTuple):
@@ -94,6 +95,11 @@ class Grounds:
             for name, values in _label_fields(self.labels, _MOST_SINGLES).items()
             for value, points in values.items()
         }
+
+    @property
+    def may_have_labels(self) -> bool:
+        """Whether the outputs are labels, or some are short and recur, so that more rows may show them to be."""
+        return are_labels(self.labels, _MOST_EARLY_SINGLES)
 
     def stand_in(self, board: Scoreboard, baseline: int) -> None:
         """If the search is `from_log`, give the baseline the highest score on every row that it has not run."""

@@ -76,16 +76,18 @@ def paired_odds(
 def price_of_rows(board: Scoreboard, rows: Mapping[int, int], referee: int | None = None) -> float | None:
     """What so many more rows of each arm cost with their grading, or `None` if a price is unknown.
 
-    A `referee` runs once more on each row, for the expected answer. The figures are those of the scores that count
-    now, so what an earlier version of the agent cost is no part of them.
+    Each row has all its repeats, and a `referee` runs once more on it, for the expected answer. The figures are those
+    of the scores that count now, so what an earlier version of the agent cost is no part of them.
     """
-    costs = [(board[arm].cost_usd, count) for arm, count in rows.items() if count > 0]
+    rewards = [reward for arm in rows for reward in board[arm].rewards.values()]
+    repeats = max([1, *(len(reward.samples) for reward in rewards)])
+    costs = [(board[arm].cost_usd, repeats * count) for arm, count in rows.items() if count > 0]
     graded = sum(count for _, count in costs)
     if referee is not None and costs and board[referee].n:
         costs.append((board[referee].cost_usd, max(rows.values())))
     if any(usd is None for usd, _ in costs):
         return None
-    grading = [reward.grading_usd for arm in rows for reward in board[arm].rewards.values()]
+    grading = [reward.grading_usd for reward in rewards]
     return math.fsum((usd or 0.0) * count for usd, count in costs) + graded * fmean(grading or [0.0])
 
 

@@ -8,6 +8,8 @@ CONTROL_ROWS = 20
 """The rows on which the controls are graded first. A scorer that plainly works needs no more."""
 LABEL_ROWS = 300
 """Where the outputs are labels, today's are read on so many rows. A label of 1 in 100 is then seen 95 times in 100."""
+MAYBE_SINGLES = 0.4
+"""So large a share of the first rows may have an output that no other has, and those rows are still read for labels."""
 
 _NEED = 3.8  # the log wealth that a contender with its usual share of the error must gain
 _SCREEN_ROWS = 40  # the usual length of the screen, whose rows the test cannot use

@@ -86,6 +86,26 @@ async def test_reading_labels_stays_within_the_budget_and_the_claim_says_how_far
     assert 20 < int(re.search(r"rarer than about 1 in (\d+)", results.decision.claim)[1]) < 50
 
 
+@pytest.mark.parametrize(
+    ("kinds", "rows", "budget_usd", "repeats"),
+    [
+        (3, "inputs", 0.9, 1),
+        (40, "inputs", 0.9, 1),
+        (999, "inputs", 0.9, 1),
+        (90, "dataset", 0.4, 1),
+        (999, "dataset", 1.3, 3),
+    ],
+)
+async def test_an_open_proof_says_what_it_costs_to_finish(tmp_path, kinds, rows, budget_usd, repeats):
+    given = range(900) if rows == "inputs" else [(n, n % kinds) for n in range(900)]
+    problem = rolecast.Problem(charging(lambda model, n: n % kinds), MODELS, **{rows: given}, eval_fn=same, version="1")
+    options = MATCH | {"engine": {"store": tmp_path / "s.db"}, "seed": 0, "repeats": repeats}
+    stopped = await search(problem, **options, budget_usd=budget_usd)
+    finished = await search(problem, **options)
+    assert (stopped.decision.status, finished.decision.status) == ("open", "proven")
+    assert stopped.decision.more_usd == pytest.approx(finished.spent_usd - stopped.spent_usd, rel=0.35)
+
+
 async def test_labelled_rows_on_which_every_model_raises_are_no_evidence():
     agent = charging(lambda model, given: given if given % 5 < 2 else 1 / 0)
     assert unmet(await search(rolecast.Problem(agent, MODELS, numbers(400), same, version="1"), **MATCH)) == {"traffic"}

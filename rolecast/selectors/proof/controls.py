@@ -14,7 +14,7 @@ from rolecast.selectors.protocol import Context
 from rolecast.verdict.conditions import changes, controls, labels
 from rolecast.verdict.conditions.case import Case
 from rolecast.verdict.grounds import are_labels
-from rolecast.verdict.sizes import CONTROL_ROWS, LABEL_ROWS
+from rolecast.verdict.sizes import CONTROL_ROWS, LABEL_ROWS, MAYBE_SINGLES
 
 _GROWTH = 1.5  # of the rows, at each look that settles nothing
 _MOST_LABEL_ROWS = 4 * LABEL_ROWS  # are read in search of a label that an arm has missed once or twice
@@ -22,7 +22,6 @@ _PROBES = 8  # rows; on fewer, a role whose model is shut down may not be reache
 _KINDS = 2  # of control, that a row usually gets
 _LABELS_SHARE = 0.8  # of the budget that is left may go on reading labels; the rest is for trying the rare ones
 _REPEAT_SHARE = 0.25  # of the budget that is left may go on running today's agent twice on a few labelled rows
-_MAYBE_SINGLES = 0.4  # of the first rows may have an output that no other has, and yet the outputs be labels
 
 
 def case_of(context: Context) -> Case:
@@ -132,7 +131,7 @@ class ControlStage:
             return False
         known = context.grounds.labels
         wanted = list(context.board[context.baseline].rewards)  # their outputs are paid for
-        if not (unread := self._unread(wanted)) and are_labels(known, _MAYBE_SINGLES):
+        if not (unread := self._unread(wanted)) and are_labels(known, MAYBE_SINGLES):
             doubted = any(not gap.final for gap in labels.check(case, arm))
             count = min(_MOST_LABEL_ROWS, 2 * len(known)) if doubted else LABEL_ROWS
             run_usd = _dearest_usd(context.board[context.baseline].rewards.values())

@@ -12,6 +12,8 @@ from itertools import islice
 
 from rolecast.core.results import Unmet
 from rolecast.verdict.conditions.case import Case, Gap
+from rolecast.verdict.grounds import are_labels
+from rolecast.verdict.sizes import LABEL_ROWS, MAYBE_SINGLES
 
 _TRIES = 3  # rows of one label that an arm must miss before it is given up
 _CHECKED = 10  # a label that was compared on fewer rows is too rare to check
@@ -51,6 +53,23 @@ def rows_to_try(case: Case, arm: int) -> list[int]:
         for label in wanted
     )
     return list(dict.fromkeys(point for points in unasked for point in islice(points, 1)))
+
+
+def rows_after_test(case: Case, arm: int, rows: int) -> tuple[int, int]:
+    """A forecast of what this condition will take once the test has read so many more `rows`.
+
+    Returns the further rows on which today's agent alone runs, to look for rare labels, and those on which the arm is
+    then tried for a label that it has yet to give.
+    """
+    grounds, points = case.grounds, case.points
+    if case.rival is None or not (known := len(grounds.labels)):
+        return 0, 0
+    unseen = (label for label, record in _records(case, arm).items() if not record.hits)
+    tries = round(sum((1 - len(grounds.by_label[label]) / known) ** rows for label in unseen))
+    # The share of outputs that no other row has falls about exponentially with the rows.
+    if points.labelled or not are_labels(grounds.labels, MAYBE_SINGLES ** (known / (known + rows))):
+        return 0, tries
+    return max(0, min(LABEL_ROWS, points.distinct) - known - rows), tries
 
 
 def _missed(records: Mapping[str, _Record]) -> dict[str, _Record]:
