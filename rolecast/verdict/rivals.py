@@ -27,6 +27,7 @@ _BASELINE_SD = 0.05  # the baseline was chosen by someone, so it may stand apart
 _MADE_UP_ROWS = 8  # of the usual noise, added to each arm's own
 _MOST_ROWS = 1500  # those that most arms ran. An arm that has run more is judged by its own rows.
 _PRICED_ROWS = 2  # the price that an arm's candidates suggest counts as so many of its own rows
+_LEAST_PRICE = 0.5  # of the cheapest arm that has run; a sum of fitted parts could even be negative
 
 
 class Rivals:
@@ -133,6 +134,6 @@ def _prices(board: Scoreboard, arms: list[int], choices: Floats) -> Floats:
     holds = np.hstack([role[:, None] == np.unique(role) for role in choices.T]).astype(float)
     weights = np.sqrt(np.minimum(n, 30)) / (own + 0.01)  # errors in cost are in proportion to it
     parts = np.linalg.lstsq(holds * weights[:, None], own * weights, rcond=None)[0]
-    summed = np.maximum(holds @ parts, own[n > 0].min())
+    summed = np.maximum(holds @ parts, _LEAST_PRICE * own[n > 0].min())
     price = (n * own + _PRICED_ROWS * summed) / (n + _PRICED_ROWS)
     return np.asarray(np.where(unknown, np.inf, price / price[0]))

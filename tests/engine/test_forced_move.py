@@ -85,6 +85,17 @@ async def test_every_ending_role_moves_in_a_space_too_large_to_try_whole():
     assert {list(chosen.values()).count("old") for chosen in ran} == {0, 5}
 
 
+@pytest.mark.parametrize("seed", range(3))
+async def test_the_cheapest_replacement_is_found_though_the_first_sample_of_a_large_space_lacks_it(seed):
+    results = await moving(
+        problem(
+            **{name: ["old", "cheap", "new", "huge", "new-2"] for name in "abcd"}, prices=RUN_USD | {"new-2": 0.002}
+        ),
+        seed=seed,
+    )
+    assert (results.decision.status, set(results.best.models.values())) == ("proven", {"cheap"})
+
+
 async def test_a_replacement_that_falls_short_is_not_proven_and_staying_is_not_advised(capsys):
     results = await moving(problem(solver=["old", "poor"]))
     assert (results.decision.status, results.best.models) == ("open", {"solver": "poor"})

@@ -97,8 +97,25 @@ class Screen:
                 continue
             outlook = self._look(arms)
             if not (wanted := self._next_round(outlook)):
-                return self._place(outlook, terms)
+                return self._place((yield from self._climb(outlook, each)), terms)
             arms = self._considered(outlook)
+
+    def _climb(self, outlook: _Outlook, rows: int) -> Generator[Action, None, _Outlook]:
+        """Try the leaders' neighbours on a few `rows`, for as long as an untried one is among the leaders.
+
+        A sample of a large space seldom holds the cheapest sound arm, and may by itself use up the screen's money.
+        """
+        for _ in self._context.space.roles:
+            arms = self._considered(outlook)
+            if all(self._rows[arm] for arm in arms):
+                break
+            wider = self._look(arms)
+            leaders = (row for row in np.argsort(-wider.shares, kind="stable")[:_LEADERS] if wider.shares[row])
+            if not (untried := [arm for row in leaders if not self._rows[arm := wider.rivals.arms[row]]]):
+                break
+            yield from self._evaluate(dict.fromkeys(untried, rows))
+            outlook = self._look(arms)
+        return outlook
 
     def _first_arms(self) -> list[int]:
         space = self._context.space
