@@ -24,6 +24,7 @@ from rolecast.selectors.pilot import Pilot
 from rolecast.selectors.protocol import Context, Selector
 from rolecast.verdict.contest import ample_rows
 from rolecast.verdict.move import Move
+from rolecast.verdict.sizes import SCREEN_SHARE
 
 Range = tuple[float, float]
 
@@ -31,7 +32,6 @@ _REPLAYS = 12
 _REPLAY_TIME_S = 8.0
 _MOST_CELLS = 20_000
 _LEAST_MATCH_ROWS = 16  # the first screening of candidates reads this many rows before it gives up
-_SCREEN = 0.25  # what a screen may spend, as a share of the baseline's cost on a proof's rows
 _CONTENDERS = 3  # how many candidates a proof usually runs to its end, at most
 _SHARED_EASE = 0.5  # of a score's variance, the part that comes from the datapoint
 
@@ -117,8 +117,8 @@ def _shares_of_a_match(pilot: Pilot, selector: Selector) -> tuple[Range, Range, 
     move = Move(context.space, context.grounds, context.baseline)
     rivals = [tally.cost_usd or 0.0 for arm, tally in context.board.scored().items() if move.allows(arm)]
     rival_usd = fmean([usd for usd in rivals if move.is_forced or usd < baseline_usd] or [0.0])
-    row_usd = (1 + _SCREEN) * baseline_usd + _CONTENDERS * rival_usd
-    counts = min(1.0, piloted + rows * (1 + _SCREEN + _CONTENDERS) / cells)
+    row_usd = (1 + SCREEN_SHARE) * baseline_usd + _CONTENDERS * rival_usd
+    counts = min(1.0, piloted + rows * (1 + SCREEN_SHARE + _CONTENDERS) / cells)
     dollars = min(1.0, piloted + rows * row_usd / (fmean(prices) * cells)) if any(prices) else counts
     return (piloted, dollars), (piloted, counts), (least, min(points, rows + piloted * cells))
 

@@ -12,7 +12,7 @@ from statistics import fmean
 
 from rolecast.core.calls import Call
 from rolecast.providers.pricing import Prices
-from rolecast.verdict.sizes import CONTROL_ROWS, LABEL_ROWS, rows_for_proof
+from rolecast.verdict.sizes import CONTROL_ROWS, LABEL_ROWS, SCREEN_SHARE, ample_for, rows_for_proof
 
 NOISY = 0.1
 """The usual share of rows on which two sound runs are graded differently, under a judge or where actions count."""
@@ -24,7 +24,10 @@ UNLUCKY = 1.5
 _WIDE, _NARROW, _NARROWEST = 0.05, 0.03, 0.02
 _CONTENDERS = 1.5  # candidates that run beside today's setup on a typical row of the proof
 _SCREEN_RUNS = 20  # of each combination, to choose the contenders
-_MOST_SCREENED = 12  # in a larger space, each combination gets fewer runs
+_MOST_SCREENED = 96  # a larger space is sampled
+# In a larger space, more contenders share the 5 % of error, and the cheapest that passes tends to be nearer the margin.
+_FEW = 4  # combinations, as for one role
+_MORE_ROWS, _MORE_CONTENDERS = 0.3, 0.25  # for each further factor of `_FEW`; the first is a share of the rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,10 +82,12 @@ def choose_margin(work: Workload, budget_usd: float) -> ProofPrice:
 
 def price_of_proof(work: Workload, margin: float) -> ProofPrice:
     """The median search that ends in a proof, however many rows the file has now."""
-    rows = rows_for_proof(margin, work.disagreement)
+    larger = math.log(max(1, work.combinations / _FEW), _FEW)
+    rows = round(rows_for_proof(margin, work.disagreement) * (1 + _MORE_ROWS * larger))
     references = max(rows, 0 if work.uncommon is None else min(LABEL_ROWS, work.rows)) if work.references else 0
     others = max(0, work.combinations - 1)
-    rivals = min(others, _CONTENDERS) * rows + min(others, _MOST_SCREENED) * _SCREEN_RUNS
+    screened = min(min(others, _MOST_SCREENED) * _SCREEN_RUNS, _most_screen_runs(work, margin, rows))
+    rivals = min(others, _CONTENDERS + _MORE_CONTENDERS * larger) * rows + screened
     runs = round(references + rows + rivals)
     if work.todays_usd is None or work.rival_usd is None or work.judge_usd is None:
         return ProofPrice(margin, rows, runs, None, None, None)
@@ -90,6 +95,13 @@ def price_of_proof(work: Workload, margin: float) -> ProofPrice:
     cost_usd = work.todays_usd * (references + rows) + work.rival_usd * rivals + judge_usd
     budget_usd = math.ceil(cost_usd * min(2, UNLUCKY * work.rows / rows))
     return ProofPrice(margin, rows, runs, cost_usd, judge_usd, budget_usd)
+
+
+def _most_screen_runs(work: Workload, margin: float, rows: int) -> float:
+    """How many runs of candidates the screen's money pays for. One of unknown price counts as a run of today's."""
+    allowance = SCREEN_SHARE * min(max(work.rows, rows), ample_for(margin))
+    run_usd = (work.rival_usd or 0.0) + (work.judge_usd or 0.0)
+    return allowance * (work.todays_usd / run_usd if work.todays_usd and run_usd else 1.0)
 
 
 def costs_of_a_run(

@@ -19,17 +19,17 @@ from rolecast.verdict.conditions.changes import least_reach
 from rolecast.verdict.conditions.checklist import Checklist
 from rolecast.verdict.conditions.production import LEAST_SAVING, saving
 from rolecast.verdict.rivals import Rivals
+from rolecast.verdict.sizes import ample_for
 
 MODELLED = 256  # the model's cost is cubic in its arms
 _FOLLOWED = 96  # of those, after the screen: the arms with a stake, and those that have run most
 _UNSTAKED = 6  # beside the arms with a stake of their own, so many are followed
-_AMPLE = 7.5  # over the margin squared: the rows in which a rival that uses half of the margin is usually proven
 
 
 def ample_rows(objective: Objective) -> float:
     """How many rows a proof of this margin may fairly take. Plans are made for no more, whatever the dataset."""
     low, high = objective.limits
-    return _AMPLE / max(objective.level / (high - low), 0.01) ** 2
+    return ample_for(objective.level / (high - low))
 
 
 @dataclass(frozen=True, slots=True)

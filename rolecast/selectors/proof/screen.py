@@ -28,10 +28,10 @@ from rolecast.verdict.conditions.production import is_too_slow
 from rolecast.verdict.contest import MODELLED, ample_rows
 from rolecast.verdict.move import Move
 from rolecast.verdict.rivals import Rivals
+from rolecast.verdict.sizes import SCREEN_SHARE
 
 PLACED_SHARE = 0.85  # of the error that is left; the rest is kept for a second screen
 _LOTS = 20  # the share is handed out in so many equal lots
-_MONEY_SHARE = 0.25  # of the baseline's cost on the rows that a proof may take
 _BUDGET_SHARE = 0.35
 _ROW_SHARE = 0.15  # of those rows, at most, go on the screen, since the proof cannot use them
 _BASELINE_SHARE = 0.25  # of the screen's money; the baseline is dear, and rivals can be ranked without it
@@ -211,7 +211,7 @@ class Screen:
     def _next_round(self, outlook: _Outlook) -> dict[int, int]:
         """How many rows each arm is to have after another round. None, if the screen is over."""
         rivals, spent = outlook.rivals, self._spent(outlook.rivals)
-        allowance = max(_MONEY_SHARE * self._size, 2 * _LEAST_ROWS * (1 + self._extra()))
+        allowance = max(SCREEN_SHARE * self._size, 2 * _LEAST_ROWS * (1 + self._extra()))
         allowance *= self._move.unit(rivals.price[1:])
         # A budget that can pay for no proof is better spent on the screen, which a resume then builds on.
         if outlook.funded > outlook.value / 2:
