@@ -6,6 +6,7 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import astuple
 from itertools import chain, islice
+from operator import itemgetter
 
 from rolecast.core.errors import ConfigError
 from rolecast.core.messages import Action, Answer, Conclusion, Controlled, Done, Evaluate, Reward, Skipped, Wait
@@ -27,12 +28,18 @@ _LEAST_VALUE = 0.04  # of `worth`: the search goes on while it is expected to ga
 _FIRST_GAIN = 0.15  # with no proof yet, even a small saving is worth a good chance of one
 _NEAR_BEST = 0.3  # of the best contender's value for its price; one with less waits, and catches up if that fails
 _HOPE_AT_AMPLE = 0.3  # asked for once the spend equals the baseline's cost on `ample_rows`
+_SPARE = 2.0  # times the median rows that the best contender needs; the money for so many is kept for it
 _LEAST_STEP = 8
 _GROWTH = 0.08  # each step adds this share of the rows so far, which bounds both the overshoot and the looks
 _LAST_STEPS = 8  # the rows that a proof is still expected to need are asked for in at least so many steps
 _MOST_LOOKS = 50  # however near the end, a step adds at least one row for so many that have been read
 _ARMS_PER_ROW = 8  # and one for so many arms that have run, since a look takes CPU for each of them
 _PATIENCE = 10  # an arm is given up once it has lost this many cells to its provider, plus one for each score
+
+
+def _rows_needed(contender: Contender) -> int:
+    """How many more rows its proof is expected to take, or 0 if it looks false."""
+    return max(test.rows() or 0 for test in (*contender.tests, *contender.conditions))
 
 
 class Match:
@@ -179,13 +186,15 @@ class Match:
             if (yield from self._try_labels(contest)) or (yield from self._stand_in()):
                 contest = None
                 continue
-            chosen = self._worth_running(contest)
+            chosen = self._worth_running(contest, with_more=False)
+            if not chosen and contest.pick is None:  # no proof is in reach, but each row narrows the margin shown
+                chosen = self._worth_running(contest, with_more=True)
             if not chosen and not board.pending:
                 return
             for contender in chosen:
                 step = max(_LEAST_STEP, int(_GROWTH * contender.rows), min(context.slots // 2, contender.rows // 4))
                 # Rows that are asked for past the end of a proof are wasted, so the steps shrink as it comes near.
-                if left := max(test.rows() or 0 for test in (*contender.tests, *contender.conditions)):
+                if left := _rows_needed(contender):
                     step = min(step, max(_LEAST_STEP, left // _LAST_STEPS, contender.rows // _MOST_LOOKS))
                 step = max(step, len(board.scored()) // _ARMS_PER_ROW)
                 for order in self._orders(contender.arm):
@@ -217,7 +226,7 @@ class Match:
                 return True
         return False
 
-    def _worth_running(self, contest: Contest) -> list[Contender]:
+    def _worth_running(self, contest: Contest, *, with_more: bool) -> list[Contender]:
         values = []
         none_cheaper, worth = 1.0, contest.case.move.worth
         for contender in contest.contenders:
@@ -225,7 +234,7 @@ class Match:
                 continue
             if not (rows := self._rows_left(contender.arm)):
                 continue
-            hope = self._hope(contender, rows, proven=contest.pick is not None)
+            hope = self._hope(contender, rows, with_more=with_more)
             gain = worth(contender.price) - worth(contest.price)
             if contest.pick is None:
                 gain = max(gain, _FIRST_GAIN)
@@ -235,9 +244,13 @@ class Match:
             return []
         best = max(value for value, _ in values)
         # The baseline's rows are paid for in any case, so a contender adds only its own price.
-        return [
-            each for value, each in values if value >= _NEAR_BEST * best * min(1.0, 2 * (each.price + self._extra()))
-        ]
+        near = [(v, each) for v, each in values if v >= _NEAR_BEST * best * min(1.0, 2 * (each.price + self._extra()))]
+        ranked = [each for _, each in sorted(near, key=itemgetter(0), reverse=True)]
+        # The others run beside the best only while that leaves the money to finish its proof.
+        needed = _SPARE * _rows_needed(ranked[0])
+        while len(ranked) > 1 and self._rows_paid_for(ranked) < needed:
+            ranked.pop()
+        return [each for _, each in near if each in ranked]
 
     def _is_worth_it(self, value: float, hope: float) -> bool:
         """The bar rises with the spend. An unlucky start is cheap to outlast, and a rival at the very margin is not."""
@@ -247,17 +260,20 @@ class Match:
         spent = spent_usd / (ample_rows(board.objective) * unit * (board[self._baseline].cost_usd or math.inf))
         return value >= _LEAST_VALUE * min(1.0, 0.2 + 2 * spent) and hope >= _HOPE_AT_AMPLE * min(2.0, spent**2)
 
-    def _hope(self, contender: Contender, rows: int, *, proven: bool) -> float:
-        """Until something is proven, rows count that the user has yet to add: each one narrows the margin shown."""
-        context, ample = self._context, ample_rows(self._context.objective)
-        rows += len(context.board[contender.arm].pending)
-        now = min(rows, ample)
-        if context.budget_usd is not None and (run_usd := context.board[self._baseline].cost_usd):
-            row_usd = run_usd * (1 + contender.price + 2 * self._extra())
-            now = min(now, (context.budget_usd - context.board.spent_usd) / row_usd)
-        if proven:
-            return contender.hope(now)
-        return (contender.hope(now) + contender.hope(max(min(rows, ample), ample - contender.rows))) / 2
+    def _hope(self, contender: Contender, rows: int, *, with_more: bool) -> float:
+        """Its chance of a proof on the rows and money that there are, or `with_more`, if the user may add to them."""
+        ample = ample_rows(self._context.objective)
+        rows += len(self._context.board[contender.arm].pending)
+        now = contender.hope(min(rows, ample, self._rows_paid_for([contender])))
+        return (now + contender.hope(max(min(rows, ample), ample - contender.rows))) / 2 if with_more else now
+
+    def _rows_paid_for(self, contenders: Sequence[Contender]) -> float:
+        """On how many more rows the budget lets these run beside the baseline."""
+        context, extra = self._context, self._extra()
+        if context.budget_usd is None or not (run_usd := context.board[self._baseline].cost_usd):
+            return math.inf
+        row_usd = run_usd * (1 + extra + sum(each.price + extra for each in contenders))
+        return (context.budget_usd - context.board.spent_usd) / row_usd
 
     def _orders(self, arm: int) -> list[Sequence[int]]:
         """The orders in which the arm's unproven tests read the rows."""

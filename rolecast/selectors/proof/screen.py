@@ -28,7 +28,7 @@ from rolecast.verdict.conditions.production import is_too_slow
 from rolecast.verdict.contest import MODELLED, ample_rows
 from rolecast.verdict.move import Move
 from rolecast.verdict.rivals import Rivals
-from rolecast.verdict.sizes import SCREEN_SHARE
+from rolecast.verdict.sizes import SCREEN_SHARE, rows_for_proof
 
 PLACED_SHARE = 0.85  # of the error that is left; the rest is kept for a second screen
 _LOTS = 20  # the share is handed out in so many equal lots
@@ -169,6 +169,9 @@ class Screen:
         rows = np.full(means.shape, max(1.0, self._ample - self._start))
         affordable = (self._budget() - self._spent(rivals)) / (1 + self._paid(rivals) + 2 * self._extra())
         rows[::2] = np.maximum(1, np.minimum(self._size - self._start, affordable))
+        # But where the budget can pay for a proof, one is sought within it.
+        if rivals.margin and np.median(affordable) >= rows_for_proof(rivals.margin, float(np.median(rivals.square))):
+            rows = np.minimum(rows, np.maximum(1, affordable))
         # A swapped role must be proven on the rows that reach it.
         reached = least_reach(context.space, self._seen, self._baseline, context.grounds, rivals.arms)
         rows = np.maximum(1, rows * np.array(list(reached.values())))
