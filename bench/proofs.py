@@ -1,8 +1,8 @@
 """Whether proofs hold and what they cost, and whether `likely` keeps its word.
 
-    python -m bench.proofs errors|rows|savings|calibration [SEEDS [TABLE ...]]
+    python -m bench.proofs errors|rows|roles|savings|calibration [SEEDS [TABLE ...]]
 
-`errors` and `rows` are simulated. The other two replay the recorded tables.
+`errors`, `rows` and `roles` are simulated. The other two replay the recorded tables.
 """
 
 import itertools
@@ -17,6 +17,7 @@ from rolecast.core.messages import Conclusion, Reward, Skipped
 from rolecast.core.objective import Objective
 from rolecast.core.points import Points
 from rolecast.inputs.recorded import Table
+from rolecast.replay.proof_price import STEADY, Workload, price_of_proof
 from rolecast.replay.replay import play, replay
 from rolecast.selectors.driver import Driver
 from rolecast.selectors.protocol import Context
@@ -30,6 +31,7 @@ ROWS = 3000
 NEAR_ROWS = 1000
 BASELINE_USD = 0.01
 TABLES = (*recorded.NAMES, "math5", "mmlu_pro", "mixed", "gsm8k")
+PRICES = np.array([1, 0.74, 0.3, 0.04])  # of today's model and three candidates, much as `init` proposes them
 PLAIN_METHODS = ("successive_halving", "matrix_ucb")
 
 
@@ -118,6 +120,34 @@ def rows(seeds, _=None):
         print(f"| {share:.0%} of rows | {' | '.join(medians)} |", flush=True)
 
 
+def within_the_forecast(count, seed, faults):
+    """Simulated: a search of `count` roles on the budget that `init` advises. Gives its findings and the forecast.
+
+    Each candidate spoils a share of the rows that is drawn from `faults`, and the cheaper ones spoil more.
+    """
+    rng, space = np.random.default_rng(seed), tables.space_of((len(PRICES),) * count)
+    choices, own = np.array([space.choice(arm) for arm in space.arms()]), np.arange(count)
+    spoilt = np.c_[np.zeros(count), np.sort(rng.choice(faults, (count, len(PRICES) - 1)))]
+    passes = (1 - STEADY / 2) * np.prod(1 - spoilt[own, choices], 1)
+    cost_usd = PRICES[choices] @ rng.dirichlet([2] * count)
+    table = Table(space, ROWS, Cells(1.0 * (rng.random((space.size, ROWS)) < passes[:, None]), cost_usd[:, None]))
+    price = price_of_proof(Workload(ROWS, space.size, 1.0, PRICES[1:].mean(), 0.0, STEADY, references=False), MARGIN)
+    options = {"objective": MATCH, "budget_usd": price.budget_usd, "seed": seed, "baseline": 0}
+    return replay(table, make_selector("auto", {}), **options), price
+
+
+FAULTS = {"sound or poor": (0, 0, 0.2), "often near the margin": (0, 0, 0, 0.01, 0.03, 0.08, 0.2)}
+
+
+def roles(seeds, _=None):
+    print("| candidates | roles | proven | pick's price | median spend ÷ forecast |\n" + "|---" * 5 + "|")
+    for (name, faults), count in itertools.product(FAULTS.items(), (1, 2, 3)):
+        runs = [within_the_forecast(count, seed, faults) for seed in range(seeds)]
+        proven, price = np.mean([(found.decision.status == "proven", found.best.cost_usd) for found, _ in runs], 0)
+        ratio = np.median([found.spent_usd / forecast.cost_usd for found, forecast in runs])
+        print(f"| {name} | {count} | {proven:.0%} | {price:.2f} | {ratio:.2f} |", flush=True)
+
+
 def as_arrays(table):
     score, cost_usd = np.full((2, table.space.size, table.datapoints), np.nan)
     for cell, reward in table.cells.items():
@@ -192,7 +222,7 @@ def calibration(seeds, names=None):
 
 
 if __name__ == "__main__":
-    if sys.argv[1] not in ("errors", "rows") and not recorded.available():
+    if sys.argv[1] not in ("errors", "rows", "roles") and not recorded.available():
         sys.exit(recorded.ABSENT)
-    parts = {"errors": errors, "rows": rows, "savings": savings, "calibration": calibration}
+    parts = {"errors": errors, "rows": rows, "roles": roles, "savings": savings, "calibration": calibration}
     parts[sys.argv[1]](int(sys.argv[2]) if sys.argv[2:] else 200, sys.argv[3:])
