@@ -15,10 +15,12 @@ from rolecast.core.messages import ControlScore, Reward
 from rolecast.core.results import ModelEnd, RoleUse
 from rolecast.core.scoreboard import Scoreboard
 from rolecast.core.tools import Action
+from rolecast.verdict.structures import structure_of
 
 _LONGEST_LABEL = 80  # characters
 _MOST_LABELS = 100
 _MOST_FIELDS = 50  # of one output or action are read
+_MOST_ITEMS = 5  # of one list in an output
 _CALLED = "called"  # the value of the field that stands for an action
 _MOST_SINGLES = 0.1  # of the rows may have an output that no other row has
 _MOST_EARLY_SINGLES = 0.8  # the same, in the few rows of a search that stopped early
@@ -110,7 +112,7 @@ class Grounds:
 
 
 def label_of(text: str | None, actions: Sequence[Action] = ()) -> str | None:
-    """What may be a label in a run: all of a short output, or else JSON with the short fields of a JSON object.
+    """What may be a label in a run: all of a short output, or else JSON with the short fields of a structure.
 
     The name and the arguments of each action are fields too. Numbers are then left out, as they are from a longer
     object, since most are amounts or counts of tokens.
@@ -151,10 +153,18 @@ def _label_fields(outputs: Mapping[int, str | None], singles_share: float) -> di
 
 
 def _fields(text: str) -> list[tuple[str, object]]:
-    """The values in a JSON object, by dotted name. Any other text is one value with no name."""
-    if text.lstrip().startswith("{"):
-        with suppress(ValueError, RecursionError):
-            return list(islice(_leaves(json.loads(text), ""), _MOST_FIELDS))
+    """The values in a structure, by dotted name. Any other text is one value with no name.
+
+    A list is one value, and its first items follow by position. They come last, so that they crowd out no other field.
+    """
+    if (parsed := structure_of(text)) is not None:
+        with suppress(RecursionError):
+            fields = list(islice(_leaves(parsed if isinstance(parsed, dict) else {"": parsed}, ""), _MOST_FIELDS))
+            for name, value in fields:  # which grows as it is read
+                if isinstance(value, list):
+                    items = {f"{name}[{place}]": item for place, item in enumerate(value[:_MOST_ITEMS])}
+                    fields += islice(_leaves(items, ""), _MOST_FIELDS - len(fields))
+            return fields
     return [("", text)]
 
 

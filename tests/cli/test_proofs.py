@@ -230,6 +230,25 @@ def test_a_rare_label_blocks_the_proof_if_it_is_lost_and_is_named_if_not(desk, f
         assert "'fraud'" in results["decision"]["reason"]
 
 
+@pytest.mark.parametrize(
+    "shape", ["(text, await work(text))", '{"found": [{"in": text * 3, "queue": await work(text)}]}']
+)
+def test_a_rare_label_inside_a_list_blocks_the_proof_if_it_is_lost(desk, shape):
+    desk.models.today = lambda n, rng: "fraud" if n % 50 == 7 else queue(n, rng)
+    desk.init(f"return {shape}")
+    desk.edit(r"^scorer = .*$", 'scorer = "exact"')
+    results = desk.run()
+    assert unmet(results) == {"sensitivity"}
+    assert "fraud" in results["decision"]["reason"]
+
+
+def test_a_judge_that_fails_todays_own_output_is_named_as_the_cause(desk):
+    desk.models.today, desk.models.judge = letter, lambda shown: "incorrect"
+    results = desk.search()
+    assert unmet(results) == {"sensitivity"}
+    assert "stronger judge" in results["decision"]["reason"]
+
+
 def test_under_prefer_wins_do_not_pay_for_faults(desk):
     desk.models.today = letter
     desk.models.cheap = lambda n, rng: letter(n, rng) + " Cheers" * (n % 5 > 2) if n % 5 else "asdf"

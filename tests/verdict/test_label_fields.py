@@ -1,9 +1,12 @@
 """A label is found inside a structured output, so that losing a rare one blocks a proof."""
 
+import dataclasses
+import enum
 import json
 
 import pytest
 
+from rolecast.core.outcomes import as_text
 from rolecast.core.tools import Action
 from rolecast.verdict.conditions.labels import _missed, _Record
 from rolecast.verdict.grounds import Grounds, label_of
@@ -60,3 +63,38 @@ def test_among_many_rare_labels_of_a_noisy_agent_it_takes_more_misses_to_block(o
     records = {f"rare {n}": _Record(hits=1) for n in range(30)}
     records |= {"common": _Record(80, other_misses), "fraud": _Record(0, misses)}
     assert list(_missed(records)) == ["fraud"] * blocks
+
+
+class Queue(enum.Enum):
+    USUAL = "usual"
+    FRAUD = "fraud"
+
+
+@dataclasses.dataclass
+class Triage:
+    ticket: int
+    queue: object
+    note: str = ""
+
+
+@pytest.mark.parametrize(
+    ("shape", "label"),
+    [
+        (lambda n, queue: (n, queue), "[1]: fraud"),
+        (lambda n, queue: {"found": [{"ticket": n, "queue": queue}]}, "found[0].queue: fraud"),
+        (
+            lambda n, queue: {"many": [[n] * 9] * 9, "more": [dict.fromkeys("abcdefghijkl", n)] * 9, "q": queue},
+            "q: fraud",
+        ),
+        (lambda n, queue: Triage(n, queue), "queue: fraud"),
+        (lambda n, queue: Triage(n, Queue(queue), f"It's a long note, {n}. " * 9), "queue: Queue.FRAUD"),
+    ],
+)
+def test_a_label_is_found_inside_a_list_a_tuple_or_an_object(shape, label):
+    outputs = {n: label_of(as_text(shape(n, "usual" if n % 50 else "fraud"))[0]) for n in range(100)}
+    assert Grounds(labels=outputs).by_label[label] == [0, 50]
+
+
+@pytest.mark.parametrize("text", ["(none)", "f(x", "refund()", "[urgent] call back", "(" * 70, "(\0)"])
+def test_a_label_that_only_looks_like_a_structure_is_kept_whole(text):
+    assert Grounds(labels={0: text, 1: text, 2: "other", 3: "other"}).by_label[text] == [0, 1]

@@ -107,13 +107,19 @@ def _unmet(case: Case, result: _Result) -> Unmet:
         problem = f"On {rows:,} inputs, {name} passed {passed:,} times, and today's own passed {todays:,} times."
     problem += " So a model that ignores its input could be proven too."
     lead = result.target - result.score
-    if case.rival is not None and result.target - low < 0.2 * span:
+    is_unsteady = case.rival is not None and result.target - low < 0.8 * span
+    if is_unsteady and case.grounds.judged and result.is_hopeless:
+        remedy = (
+            "The judge often fails today's own output too. Either it cannot tell answers apart, or the output does "
+            "not show the agent's work. Use a stronger judge, or have the agent return its work."
+        )
+    elif case.rival is not None and result.target - low < 0.2 * span:
         remedy = "Today's setup seldom repeats its own output. Use a scorer that allows other wording, such as judge."
     elif case.rival is not None and lead > 0.01 * span and lead <= 2 * objective.level:
         remedy = f"Use a smaller margin, such as match:{lead / 2:.1g}, or add inputs whose outputs differ."
     elif lead > 0.01 * span:
         remedy = "Add inputs, or run the search again with a higher budget if that ran out."
-    elif case.rival is not None and not case.grounds.judged and result.target - low < 0.8 * span:
+    elif is_unsteady and not case.grounds.judged:
         remedy = (
             "Today's setup often differs from itself on the same input, so its outputs are a poor reference. "
             "Make it steadier, as with a lower temperature, or search a dataset that has the right answers."
