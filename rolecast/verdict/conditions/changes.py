@@ -27,6 +27,10 @@ def check(case: Case, arm: int) -> Iterator[Gap]:
     tallies = [case.board[each] for each in (arm, case.rival) if each is not None]
     tried = max(tally.n for tally in tallies)
     for role in swapped(case.space, arm, case.baseline):
+        if role in (case.grounds.memoised or ()):
+            problem = f"The agent memoises its calls in the role {role!r}, so no other model can be compared there."
+            yield Gap(Unmet("changes", problem, "Turn that cache off, and search again with fresh=True."), final=True)
+            continue
         # A run of the arm that failed may have failed in this very role, before its call was recorded.
         outside = {p for p, reward in tallies[0].rewards.items() if not (reward.failed or _reaches(reward, role))}
         outside.update(p for tally in tallies[1:] for p, reward in tally.rewards.items() if not _reaches(reward, role))
