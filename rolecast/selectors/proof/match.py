@@ -247,8 +247,8 @@ class Match:
         near = [(v, each) for v, each in values if v >= _NEAR_BEST * best * min(1.0, 2 * (each.price + self._extra()))]
         ranked = [each for _, each in sorted(near, key=itemgetter(0), reverse=True)]
         # The others run beside the best only while that leaves the money to finish its proof.
-        needed = _SPARE * _rows_needed(ranked[0])
-        while len(ranked) > 1 and self._rows_paid_for(ranked) < needed:
+        needed = 0 if with_more else _SPARE * _rows_needed(ranked[0])
+        while needed and len(ranked) > 1 and self._rows_paid_for(ranked) < needed:
             ranked.pop()
         return [each for _, each in near if each in ranked]
 
