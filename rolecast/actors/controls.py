@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 import anyio
 
+from rolecast.actors.borrowing import replies_of, show_replies
+from rolecast.core.calls import Call
 from rolecast.core.messages import Control, ControlKind, Controlled, ControlScore, SkipReason
 from rolecast.core.outcomes import Cell, Outcome, as_text
 from rolecast.runners.references import REFERENCE
@@ -19,17 +21,25 @@ from rolecast.verdict.grounds import label_of
 
 NONSENSE = "Bananas bananas bananas."
 # A repeat of its own keeps each kind's calls apart from those of the row's real runs.
-_REPEATS: dict[ControlKind, int] = {"other": REFERENCE - 1, "commonest": REFERENCE - 2, "nonsense": REFERENCE - 3}
+_REPEATS = {kind: REFERENCE - place for place, kind in enumerate(get_args(ControlKind), 1)}
 
 Shape = Callable[[Any, Any], Any]
 """Given a row's output and another's, the second in the shape of the first. Given `None`, nonsense in that shape."""
+
+
+class Rerun(NamedTuple):
+    """A datapoint's `input`, and the `outcome` of today's agent on it when its calls get the replies of others."""
+
+    input: Callable[[int], object]
+    outcome: Callable[[int, Sequence[Call]], Awaitable[Outcome]]
 
 
 class Controls:
     """`today` gives today's run on a datapoint, and `grade` scores an outcome against it. `width` of them run at once.
 
     If the scorer is `judged`, a run that took actions is also graded with nonsense for its text. Another row's
-    actions fail whatever the judge says, and so cannot show that the judge is blind.
+    actions fail whatever the judge says, and so cannot show that the judge is blind. If the agent can be `rerun`, it
+    may also be given another row's replies (see `borrowing`).
     """
 
     def __init__(
@@ -40,19 +50,24 @@ class Controls:
         *,
         judged: bool,
         shape: Shape | None = None,
+        rerun: Rerun | None = None,
     ) -> None:
         self._today = today
         self._grade = grade
         self._width = width
         self._judged = judged
         self._shape = shape
+        self._rerun = rerun
+        self._has_borrowed = False
         self._seen: dict[int, Outcome] = {}
 
     async def run(self, control: Control) -> Controlled:
         """Do the work, or as much as the budget and the providers allow."""
         todays = await self._each([partial(self._today, control.arm, point) for point in control.points])
         runs = {point: run for point, run in zip(control.points, todays, strict=True) if run.status == "ungraded"}
+        borrowed = await self._borrowed(runs) if control.graded else {}
         bad = list(self._bad_outputs(runs)) if control.graded else []
+        bad += [(point, "borrowed", run) for point, run in borrowed.items() if run.status == "ungraded"]
         graded = await self._each(
             [
                 partial(self._grade, Cell(control.arm, point, _REPEATS[kind]), runs[point], run)
@@ -64,6 +79,7 @@ class Controls:
             for (point, kind, _), outcome in zip(bad, graded, strict=True)
             if outcome.status in ("scored", "ungraded")
         ]
+        scores += [ControlScore(point, "borrowed", None) for point, run in borrowed.items() if run.status == "failed"]
         reasons: tuple[SkipReason, ...] = ("stopped", "budget", "provider")
         return Controlled(
             spent_usd=sum(outcome.spent_usd for outcome in (*todays, *graded)),
@@ -90,6 +106,27 @@ class Controls:
                 yield point, "nonsense", replace(own, actions=garbled)
             elif (nonsense := self._nonsense(own)) is not None:
                 yield point, "nonsense", _with_output(own, nonsense)
+
+    async def _borrowed(self, runs: Mapping[int, Outcome]) -> dict[int, Outcome]:
+        """By datapoint, what the agent makes of the next row's replies. It is empty if the replies plainly matter."""
+        if (rerun := self._rerun) is None or any(run.actions for run in runs.values()):
+            return {}
+        others = list(runs.values())
+        lenders = {
+            point: other
+            for (point, own), other in zip(runs.items(), others[1:] + others[:1], strict=True)
+            if replies_of(other) and other.output != own.output
+        }
+        if not lenders or (not self._has_borrowed and show_replies(list(map(rerun.input, runs)), others)):
+            return {}
+        made = await self._each([partial(rerun.outcome, point, replies_of(other)) for point, other in lenders.items()])
+        # A run that made no call has used a reply that the agent had memoised.
+        found = {point: run for point, run in zip(lenders, made, strict=True) if run.calls and not run.missed}
+        if not self._has_borrowed and all(run.output == lenders[point].output for point, run in found.items()):
+            self._rerun = None  # the output follows from the replies alone, so this is only another row's output
+            return {}
+        self._has_borrowed = True
+        return found
 
     def _in_place_of(self, own: Outcome, other: Outcome) -> Outcome:
         return other if self._shape is None else _with_output(other, self._shape(restored(own), restored(other)))

@@ -14,7 +14,7 @@ from typing import Any
 
 import anyio
 
-from rolecast.actors.controls import Controls, Shape
+from rolecast.actors.controls import Controls, Rerun, Shape
 from rolecast.actors.messages import (
     Answers,
     Cancel,
@@ -115,7 +115,12 @@ class Executor:
         self._scopes = self._tasks.scopes
         self._proving = proving = material.proving or Proving(())
         self._references: dict[int, References] = {}
-        self._controls = Controls(self._todays, self._graded, proving.width, judged=proving.judged, shape=proving.shape)
+        rerun = None
+        if material.referee is not None and proving.logged is None:
+            rerun = Rerun(lambda point: material.dataset[point].input, partial(self._on_replies, material.referee))
+        self._controls = Controls(
+            self._todays, self._graded, proving.width, judged=proving.judged, shape=proving.shape, rerun=rerun
+        )
         self._is_gone = self._draining = False
         self.references_usd = self.controls_usd = 0.0
         self._roster = Roster(material.space, len(material.dataset), self._drop, meter.halt)
@@ -343,6 +348,14 @@ class Executor:
         if (refusal := self._meter.refusal(cell)) and refusal.lasting:
             self._roster.refused(cell, refusal)
         return outcome
+
+    async def _on_replies(self, arm: int, point: int, borrowed: Sequence[Call]) -> Outcome:
+        material = self._material
+        cell = Cell(arm, point, REFERENCE)
+        assignment = Assignment(
+            material.candidates(arm), material.dataset[point], cell, grade=False, offline=True, borrowed=borrowed
+        )
+        return await self._unless_draining(partial(in_own_task, partial(self._evaluation, assignment)))
 
     async def _unless_draining(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
         """The scheduler starts no job once the search is stopping. This does the same for the work of a control."""

@@ -240,7 +240,11 @@ class Exchange:
         """For an offline rerun: the reply that the stored run got. The cache lacks it if the call was not cached."""
         trial, body = self._trial, self._request.body
         call = trial.earlier.get(self._wording)
-        if call is None and trial.earlier:  # a date or a time in the prompt is no change
+        if (borrowed := trial.borrowed) is not None:
+            cached = None
+            if call := next((each for each in borrowed if each.role == self._origin.role), None):
+                borrowed.remove(call)
+        elif call is None and trial.earlier:  # a date or a time in the prompt is no change
             text = trial.meter.secrets.redact(body.decode(errors="replace"))
             call = trial.earlier.get(steady_digest(self._endpoint.model, text))
         if call is None or (cached and cached.body == call.reply):

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
@@ -79,8 +79,10 @@ class Trial:
     the agent made of the error. `rerun` is set when it must start again, as after a stream that broke under it.
 
     Trials that differ in `repeat` or `row` share no reply. An `offline` one sends nothing: a call gets the reply of
-    the `earlier` one with its digest, or the cache's, or else is refused and noted in `missed`. `casting` is for the
-    hooks, and `cell` for whoever reads the trial. Only an agent's trial has a `guard`, for its tool policies.
+    the `earlier` one with its digest, or the cache's, or else is refused and noted in `missed`. If it has
+    `borrowed` the calls of another run, a call gets the next reply of its role among those, whatever it asks.
+    `casting` is for the hooks, and `cell` for whoever reads the trial. Only an agent's trial has a `guard`, for its
+    tool policies.
     """
 
     def __init__(
@@ -93,6 +95,7 @@ class Trial:
         casting: object = None,
         offline: bool = False,
         earlier: Mapping[str, Call] | None = None,
+        borrowed: Sequence[Call] | None = None,
         cell: Cell | None = None,
         observer: Observer | None = None,
         guard: Guard | None = None,
@@ -104,6 +107,7 @@ class Trial:
         self.casting = casting
         self.offline = offline
         self.earlier = earlier or {}
+        self.borrowed = None if borrowed is None else list(borrowed)
         self.cell = cell
         self.observer = observer or observing.get()
         self.guard = guard

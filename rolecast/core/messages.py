@@ -124,7 +124,7 @@ class Advice:
     spent_usd: float = 0.0
 
 
-ControlKind = Literal["other", "commonest", "nonsense"]
+ControlKind = Literal["other", "commonest", "nonsense", "borrowed"]
 
 
 class ControlScore(NamedTuple):

@@ -7,7 +7,7 @@ import copy
 import inspect
 import math
 import traceback
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -66,6 +66,7 @@ class Assignment:
 
     With an `earlier` outcome, only its output is graded; without `grade`, the output is left `ungraded`.
     An `offline` one sends nothing: its calls are answered from `replies`, by digest, or the cache, or else refused.
+    With `borrowed`, the calls of another run, they are answered with its replies in turn.
     Evaluations that differ in `row` share no reply.
     """
 
@@ -77,6 +78,7 @@ class Assignment:
     offline: bool = False
     replies: Mapping[str, Call] | None = None
     row: str = ""
+    borrowed: Sequence[Call] | None = None
 
 
 Evaluation = Callable[[Assignment], Awaitable[Outcome]]
@@ -166,6 +168,7 @@ class Evaluator:
             casting=casting,
             offline=assignment.offline,
             earlier=assignment.replies,
+            borrowed=assignment.borrowed,
             cell=assignment.cell,
             guard=guard,
         )

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 import anyio
 
+from rolecast.core.calls import Call
 from rolecast.core.datapoints import Datapoint
 from rolecast.core.outcomes import Outcome, as_text
 from rolecast.store.outputs import restored
@@ -16,6 +17,7 @@ REFERENCE = -1
 """A reference's repeat. It shares no cached reply with the run that scores the baseline, which would always agree."""
 
 _WITH_CALLS = 300  # so many references keep their calls, for a scorer that reads those of a control
+_WITH_REPLIES = 100  # under any other scorer, so many keep only their replies, for a control to borrow
 _OPENING = 10  # inputs; if the baseline fails on so many before it answers one, the fault is not with them
 _BROKEN = "The baseline failed on each of its first inputs, so there is nothing to compare with. The last: {error}"
 
@@ -40,12 +42,17 @@ class References:
             async with self._turns[point]:
                 if point not in self._outcomes:
                     outcome = await self._make(point)
-                    calls = outcome.calls if self._keeps_calls and len(self._outcomes) < _WITH_CALLS else ()
+                    calls = self._kept(outcome.calls)
                     self._outcomes[point] = replace(outcome, spent_usd=0.0, calls=calls, traceback=None)
                     del self._turns[point]
                     self._watch(outcome)
                     return outcome
         return self._outcomes[point]
+
+    def _kept(self, calls: Sequence[Call]) -> Sequence[Call]:
+        if self._keeps_calls:
+            return calls if len(self._outcomes) < _WITH_CALLS else ()
+        return [replace(call, request=b"") for call in calls] if len(self._outcomes) < _WITH_REPLIES else ()
 
     def _watch(self, outcome: Outcome) -> None:
         self._worked |= outcome.status == "ungraded"

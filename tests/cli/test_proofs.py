@@ -168,6 +168,26 @@ def test_sound_labels_are_proven_and_a_resume_pays_nothing(desk):
     assert (desk.run()["decision"], desk.models.calls) == (decision, calls)
 
 
+@pytest.mark.parametrize(
+    "output",
+    ['f"Ticket {text.split()[3]} was handled"', '{"status": "ok", "id": sum(map(ord, text))}'],
+    ids=["text", "object"],
+)
+def test_an_output_that_is_made_from_the_input_alone_proves_nothing(desk, output):
+    desk.models.today, desk.models.cheap = letter, nonsense
+    results = desk.search(f"await work(text); return {output}")
+    assert unmet(results) == {"sensitivity"}
+    assert "does not depend on what the model says" in results["decision"]["unmet"][0]["remedy"]
+    assert desk.models.calls["today"] < 250
+
+
+@pytest.mark.parametrize(
+    "output", ["len(await work(text))", "[text.split()[3], len(await work(text))]"], ids=["alone", "with the input"]
+)
+def test_an_output_that_is_worked_out_from_the_reply_is_proven(desk, output):
+    assert swapped(desk.search(f"return {output}"))
+
+
 def test_sound_skewed_labels_are_proven(desk):
     desk.models.today = desk.models.cheap = lambda n, rng: "other" if n % 7 else QUEUES[n % 2]
     assert swapped(desk.search())

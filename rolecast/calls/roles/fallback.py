@@ -163,9 +163,7 @@ class LivePassage:
                     while attempt.holding:
                         attempt.hold(await anext(stream.chunks, None))
                 except BaseException as error:
-                    is_last = attempt.is_last(
-                        error, classify
-                    )  # first, since `close` may be cancelled too
+                    is_last = attempt.is_last(error, classify)  # first, since `close` may be cancelled too
                     if stream is not None:
                         await stream.close()
                     if is_last:

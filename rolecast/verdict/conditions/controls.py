@@ -18,7 +18,12 @@ from rolecast.verdict.sizes import CONTROL_ROWS
 MOST_ROWS = 300  # by then, a control that does not seem to fail is taken to pass
 _CLEARLY = 1.645  # standard errors by which a control must fail
 _HOPELESS = 2.0  # standard errors by which it must pass, at first, for the search to give up on the scorer
-_NAMES = {"other": "another input's output", "commonest": "today's commonest output", "nonsense": "nonsense"}
+_NAMES = {
+    "other": "another input's output",
+    "commonest": "today's commonest output",
+    "nonsense": "nonsense",
+    "borrowed": "the output that the agent made of the model's replies to another input",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +94,7 @@ def _results(case: Case) -> Iterator[_Result]:
         # So a scorer that catches hardly more than the margin is given up at once, and the bar rises with the rows.
         too_few = min(allowed * max(1, rows // CONTROL_ROWS), (high - low) / 2) + 1e-9
         is_blind = "commonest" not in kinds and rows >= CONTROL_ROWS * 3 // 4 and target - score <= too_few
+        is_blind &= kind != "borrowed"  # the replies may repeat though the outputs do not
         yield _Result(
             kind, rows, score, target, least > allowed, is_blind or (most <= allowed and rows >= 2 * CONTROL_ROWS)
         )
@@ -108,7 +114,9 @@ def _unmet(case: Case, result: _Result) -> Unmet:
     problem += " So a model that ignores its input could be proven too."
     lead = result.target - result.score
     is_unsteady = case.rival is not None and result.target - low < 0.8 * span
-    if is_unsteady and case.grounds.judged and result.is_hopeless:
+    if result.kind == "borrowed" and lead <= 0.01 * span:
+        remedy = "The output does not depend on what the model says. Have the agent return the model's work."
+    elif is_unsteady and case.grounds.judged and result.is_hopeless:
         remedy = (
             "The judge often fails today's own output too. Either it cannot tell answers apart, or the output does "
             "not show the agent's work. Use a stronger judge, or have the agent return its work."
