@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType, MappingProxyType
@@ -18,6 +18,7 @@ from typing import Any
 from rolecast.calls.roles.fallback import LiveCall
 
 _GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_CONTEXTLIB = vars(contextlib)
 
 
 @dataclass(slots=True)
@@ -39,23 +40,28 @@ chosen: ContextVar[Steerings] = ContextVar("rolecast_chosen", default=MappingPro
 _in_generators: dict[FrameType, Steerings] = {}
 
 
-@contextlib.contextmanager
-def steered(deployment: object, steering: Steering) -> Iterator[None]:
-    """Use `steering` for the deployment within this block, and in the tasks and threads that it starts."""
-    within = {**steerings(), deployment: steering}
-    token = chosen.set(within)
-    outer = None
-    if generator := _entering_generator():
-        outer, _in_generators[generator] = _in_generators.get(generator), within
-    try:
-        yield
-    finally:
-        if generator and outer:
-            _in_generators[generator] = outer
-        elif generator:
-            _in_generators.pop(generator, None)
+class steered:
+    """Uses `steering` for the deployment within a `with` block, and in the tasks and threads that it starts."""
+
+    __slots__ = ("_generator", "_outer", "_own", "_token")
+
+    def __init__(self, deployment: object, steering: Steering) -> None:
+        self._own = {deployment: steering}
+
+    def __enter__(self) -> None:
+        within = {**steerings(), **self._own}
+        self._token = chosen.set(within)
+        self._generator = generator = _generator_entering(sys._getframe(1))
+        if generator:
+            self._outer, _in_generators[generator] = _in_generators.get(generator), within
+
+    def __exit__(self, *exception: object) -> None:
+        if self._generator and self._outer:
+            _in_generators[self._generator] = self._outer
+        elif self._generator:
+            _in_generators.pop(self._generator, None)
         with contextlib.suppress(ValueError):  # the block began in another copy of the context, which has ended
-            chosen.reset(token)
+            chosen.reset(self._token)
 
 
 def steerings() -> Steerings:
@@ -69,17 +75,11 @@ def steerings() -> Steerings:
     return found
 
 
-def _entering_generator() -> FrameType | None:
+def _generator_entering(frame: FrameType) -> FrameType | None:
     """The frame whose `with` statement is being entered, if it is a generator's. Context managers are passed over."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (_is_entering(frame) or (frame.f_back and _is_contextlibs(frame.f_back))):
-        frame = frame.f_back
-    return frame if frame is not None and frame.f_code.co_flags & _GENERATORS else None
-
-
-def _is_entering(frame: FrameType) -> bool:
-    return frame.f_code.co_name in ("__enter__", "__aenter__") or _is_contextlibs(frame)
-
-
-def _is_contextlibs(frame: FrameType) -> bool:
-    return frame.f_globals is vars(contextlib)
+    while (caller := frame.f_back) is not None:
+        is_contextlibs = frame.f_globals is _CONTEXTLIB or caller.f_globals is _CONTEXTLIB
+        if not is_contextlibs and frame.f_code.co_name not in ("__enter__", "__aenter__"):
+            break
+        frame = caller
+    return frame if frame.f_code.co_flags & _GENERATORS else None
