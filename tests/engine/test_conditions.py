@@ -99,7 +99,8 @@ async def test_reading_labels_stays_within_the_budget_and_the_claim_says_how_far
 async def test_an_open_proof_says_what_it_costs_to_finish(tmp_path, kinds, rows, budget_usd, repeats):
     given = range(900) if rows == "inputs" else [(n, n % kinds) for n in range(900)]
     problem = rolecast.Problem(charging(lambda model, n: n % kinds), MODELS, **{rows: given}, eval_fn=same, version="1")
-    options = MATCH | {"engine": {"store": tmp_path / "s.db"}, "seed": 0, "repeats": repeats}
+    # With more slots, the spend would include however many runs were in flight when the proof was complete.
+    options = MATCH | {"engine": {"store": tmp_path / "s.db", "max_concurrent": 1}, "seed": 0, "repeats": repeats}
     stopped = await search(problem, **options, budget_usd=budget_usd)
     finished = await search(problem, **options)
     assert (stopped.decision.status, finished.decision.status) == ("open", "proven")
