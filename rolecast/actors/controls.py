@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import anyio
 
@@ -21,7 +21,13 @@ from rolecast.verdict.grounds import label_of
 
 NONSENSE = "Bananas bananas bananas."
 # A repeat of its own keeps each kind's calls apart from those of the row's real runs.
-_REPEATS = {kind: REFERENCE - place for place, kind in enumerate(get_args(ControlKind), 1)}
+# These numbers are part of the keys of a judge's stored replies, so they must not change.
+_REPEATS: dict[ControlKind, int] = {
+    "other": REFERENCE - 1,
+    "commonest": REFERENCE - 2,
+    "nonsense": REFERENCE - 3,
+    "borrowed": REFERENCE - 4,
+}
 
 Shape = Callable[[Any, Any], Any]
 """Given a row's output and another's, the second in the shape of the first. Given `None`, nonsense in that shape."""
@@ -95,8 +101,7 @@ class Controls:
             return
         by_content = {_content(run): run for run in self._seen.values()}
         [(commonest, count)] = Counter(map(_content, self._seen.values())).most_common(1)
-        others = list(runs.values())
-        for (point, own), other in zip(runs.items(), others[1:] + others[:1], strict=True):
+        for point, own, other in _with_next(runs):
             yield point, "other", self._in_place_of(own, other)
             if count > 1:  # where no output repeats, the commonest is only another row's
                 yield point, "commonest", self._in_place_of(own, by_content[commonest])
@@ -111,13 +116,10 @@ class Controls:
         """By datapoint, what the agent makes of the next row's replies. It is empty if the replies plainly matter."""
         if (rerun := self._rerun) is None or any(run.actions for run in runs.values()):
             return {}
-        others = list(runs.values())
         lenders = {
-            point: other
-            for (point, own), other in zip(runs.items(), others[1:] + others[:1], strict=True)
-            if replies_of(other) and other.output != own.output
+            point: other for point, own, other in _with_next(runs) if replies_of(other) and other.output != own.output
         }
-        if not lenders or (not self._has_borrowed and show_replies(list(map(rerun.input, runs)), others)):
+        if not lenders or (not self._has_borrowed and show_replies(list(map(rerun.input, runs)), [*runs.values()])):
             return {}
         made = await self._each([partial(rerun.outcome, point, replies_of(other)) for point, other in lenders.items()])
         # A run that made no call has used a reply that the agent had memoised.
@@ -148,6 +150,12 @@ class Controls:
             for _ in range(min(self._width, len(work))):
                 workers.start_soon(worker)
         return outcomes
+
+
+def _with_next(runs: Mapping[int, Outcome]) -> Iterator[tuple[int, Outcome, Outcome]]:
+    """Each datapoint with its own run and the next one's. The last gets the first's."""
+    own = list(runs.values())
+    return zip(runs, own, own[1:] + own[:1], strict=True)
 
 
 def _content(run: Outcome) -> tuple[str | None, str]:

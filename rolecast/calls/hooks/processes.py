@@ -54,8 +54,8 @@ def _hand_over(original: _Function, pool: Any, args: Any, kwargs: Any) -> Any:
     function, *rest = args or [kwargs.pop("func")]
     if trial is not None:
         function = partial(_refusing_calls, children.parent_for(trial), function)
-    elif in_force.wanted or marked.get() or steerings():
-        function = partial(_deployed_job, starters(), marked.get(), bool(steerings()), function)
+    elif (steered := bool(steerings())) or in_force.wanted or marked.get():
+        function = partial(_deployed_job, starters(), marked.get(), steered, function)
     return unowned(original, pool, (function, *rest), kwargs)
 
 
