@@ -23,6 +23,7 @@ from rolecast.calls.drivers import AsyncStream
 from rolecast.calls.effects import Whole
 from rolecast.calls.gateway.addressing import Refused, forwarded, is_plain, joined, returned
 from rolecast.calls.gateway.upstreams import usual_base_url
+from rolecast.calls.hooks.aiohttp import classify
 from rolecast.calls.roles.deployed import Deployment
 from rolecast.calls.roles.steering import Steering
 from rolecast.core.errors import ConfigError, StoreError
@@ -198,7 +199,7 @@ class Proxy:
         self, request: HttpRequest, steering: Steering | None, role: str | None, send: _Send
     ) -> Awaitable[Whole | AsyncStream]:
         passage = self._deployment and self._deployment.passage(request, steering, role)
-        return passage.acall(send, lambda error: None) if passage else send(request)
+        return passage.acall(send, functools.partial(classify, aiohttp)) if passage else send(request)
 
     async def _send(self, request: HttpRequest) -> AsyncStream:
         url = URL(request.url, encoded=True)

@@ -26,6 +26,7 @@ from tests.calls.roles.clients import IN_PYTHON, by_httpx, post
 from tests.loopback import SSL, ChatServer
 
 BODY = {"model": "today", "messages": [{"role": "user", "content": "Hello"}]}
+WITH_MCP = BODY | {"tools": [{"type": "mcp", "server_label": "shop", "server_url": "https://shop.example/mcp"}]}
 ROLES = {"solver": rolecast.Role("today")}
 OPENING = {"choices": [{"index": 0, "delta": {"role": "assistant"}}]}
 WORD = {"choices": [{"index": 0, "delta": {"content": "Hi"}}]}
@@ -191,14 +192,20 @@ def test_a_request_whose_remote_tool_may_have_run_is_not_sent_again(server, trou
         return web.Response()
 
     server.trouble["pick"] = {"timeout": hang, "cut": streaming(OPENING, cut=True), "refusal": 404}[trouble]
-    body = BODY | {"tools": [{"type": "mcp", "server_label": "shop", "server_url": "https://shop.example/mcp"}]}
     timeout = httpx.Timeout(30, read=0.2 if trouble == "timeout" else 30)
     with applied():
         if trouble != "refusal":
             with pytest.raises(httpx.TransportError):
-                httpx.post(server.chat_url, json=body, timeout=timeout, verify=SSL)
+                httpx.post(server.chat_url, json=WITH_MCP, timeout=timeout, verify=SSL)
             assert "today" not in server.asked()
-        assert httpx.post(server.chat_url, json=body, verify=SSL).json()["model"] == "today"
+        assert httpx.post(server.chat_url, json=WITH_MCP, verify=SSL).json()["model"] == "today"
+
+
+def test_the_proxy_does_not_send_such_a_request_again_either(server, serve, pick):
+    server.trouble["b"] = streaming(OPENING, cut=True)
+    with httpx.Client(base_url=serve(pick, OPENAI_BASE_URL=f"{server.url}/v1")) as client:
+        reply = client.post("/openai/v1/chat/completions", json=WITH_MCP | {"model": "a"})
+    assert (reply.status_code, server.asked()) == (502, {"b": 1})
 
 
 def test_later_calls_do_not_wait_for_the_pick_and_it_is_tried_again_later(server, monkeypatch, caplog):

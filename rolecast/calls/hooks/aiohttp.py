@@ -11,6 +11,7 @@ import http.client
 import inspect
 from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
 from urllib.parse import urlencode
@@ -18,7 +19,7 @@ from urllib.parse import urlencode
 from rolecast.calls.drivers import AsyncStream, unseen
 from rolecast.calls.effects import Trouble, Whole
 from rolecast.calls.hooks.dispatch import Patch, dispatch
-from rolecast.calls.roles.fallback import LivePassage
+from rolecast.calls.roles.live import LivePassage
 from rolecast.calls.roles.passage import FRAMING
 from rolecast.providers import HttpRequest
 
@@ -33,9 +34,17 @@ def patches(module: ModuleType) -> Iterator[Patch]:
     yield module.ClientSession, "_request", _Hook(module).request
 
 
+def classify(aiohttp: Any, error: Exception) -> Trouble | None:
+    """What one of the module's errors says of the connection, if anything."""
+    if isinstance(error, TimeoutError) and not isinstance(error, getattr(aiohttp, "ConnectionTimeoutError", ())):
+        return "stalled"
+    return "dropped" if isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError) else None
+
+
 class _Hook:
     def __init__(self, aiohttp: Any) -> None:
         self._aiohttp = aiohttp
+        self._classify = partial(classify, aiohttp)
         self._content = type("StreamReader", (_Pulling, aiohttp.StreamReader), {})
         self._response_options = inspect.signature(aiohttp.ClientResponse).parameters.keys()
 
@@ -123,12 +132,6 @@ class _Hook:
         if isinstance(data, str):
             return data.encode()
         return bytes(data) if isinstance(data, bytes | bytearray | memoryview) else b""
-
-    def _classify(self, error: Exception) -> Trouble | None:
-        aiohttp = self._aiohttp
-        if isinstance(error, TimeoutError) and not isinstance(error, getattr(aiohttp, "ConnectionTimeoutError", ())):
-            return "stalled"
-        return "dropped" if isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError) else None
 
     def _response(self, session: Any, method: str, url: Any, sent: Any, result: Whole | AsyncStream) -> Any:
         aiohttp, loop = self._aiohttp, asyncio.get_running_loop()

@@ -19,7 +19,8 @@ from rolecast.calls.ports import Metering
 from rolecast.calls.roles import deployed, searching, stack
 from rolecast.calls.roles.casting import Casting
 from rolecast.calls.roles.deployed import in_force
-from rolecast.calls.roles.fallback import LiveCall, LivePassage
+from rolecast.calls.roles.fallback import LiveCall
+from rolecast.calls.roles.live import LivePassage
 from rolecast.calls.roles.passage import Passage
 from rolecast.calls.tools.guard import Guard
 from rolecast.calls.tools.writes import SAFE_METHODS, policy_of
@@ -109,7 +110,7 @@ class _AgentsWorker(Dispatcher):
     def passage(self, request: HttpRequest) -> AnyPassage | None:
         if (asked := read(request)) is None:
             return None
-        return LivePassage(asked, None, None, None, lambda handling: None, self._bill, False, deployed.report)
+        return LivePassage(asked, None, None, None, lambda handling: None, self._bill, deployed.report)
 
     def _bill(self, call: LiveCall) -> None:
         for prices, meter in zip(_without_host, _running.copy(), strict=False):

@@ -17,8 +17,9 @@ from rolecast import providers
 from rolecast.calls.roles import stack
 from rolecast.calls.roles.breaker import Breaker
 from rolecast.calls.roles.casting import Casting, fits, misfit
-from rolecast.calls.roles.fallback import Handling, LivePassage, Pick
+from rolecast.calls.roles.fallback import Handling, Pick
 from rolecast.calls.roles.likeness import Likeness, takes_in
+from rolecast.calls.roles.live import LivePassage
 from rolecast.calls.roles.steering import Steering, steered, steerings
 from rolecast.core.roles import Role, Tested
 from rolecast.core.secrets import Secrets
@@ -139,7 +140,7 @@ class Deployment:
                 pick, failure = None, "paused"
         elif role not in self.casting.roles and role not in self.models:
             _say_misfit(asked.model, *fitting)
-        found = LivePassage(asked, role, pick, failure, self._count, steering.on_call, steering.keep_replies, report)
+        found = LivePassage(asked, role, pick, failure, self._count, steering.on_call, report)
         if found.direct:
             self._count(found.handling)
         return found

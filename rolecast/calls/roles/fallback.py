@@ -1,7 +1,7 @@
-"""One call in production: it goes to the pick, and to today's model if that fails before the agent has a reply.
+"""When a call in production goes to today's model instead: if the pick fails before the agent has a reply.
 
 A plain reply is read whole before the agent gets it. A stream is held until its first content, and then passed on as it
-comes. Nothing here is stored, and nothing waits but for the provider.
+comes. This file decides, and `live.py` does the I/O.
 """
 
 from __future__ import annotations
@@ -9,13 +9,13 @@ from __future__ import annotations
 import functools
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from rolecast import providers
-from rolecast.calls.drivers import AsyncStream, Classify, Stream, unseen
+from rolecast.calls.drivers import Classify
 from rolecast.calls.effects import Headers, Whole, whole
 from rolecast.calls.roles.breaker import Breaker
 from rolecast.calls.roles.passage import Translation, Untranslated, returned_headers
@@ -34,16 +34,13 @@ _refusing_usage: set[str] = set()  # the providers that refuse to be asked for a
 class LiveCall:
     """A call in production that has ended.
 
-    `asked` is the agent's own request, and `request` the one that was answered, which names `model`. Both hold API
-    keys. `pick_failure` says why the call fell back, and `error` why the agent got no whole reply; neither quotes a
-    body. `latency_s` includes the time lost on a pick that failed.
+    `model` is the one that was asked last. `pick_failure` says why the call fell back, and `error` why the agent got
+    no whole reply; neither quotes a body. `latency_s` includes the time lost on a pick that failed.
     """
 
     role: str | None
     handling: Handling
     pick_failure: str | None
-    asked: HttpRequest
-    request: HttpRequest
     model: str
     provider: str
     status: int | None
@@ -51,7 +48,6 @@ class LiveCall:
     latency_s: float
     reply_model: str | None
     usage: Usage | None
-    reply: bytes
 
 
 @dataclass(slots=True)
@@ -76,11 +72,11 @@ class _UsageRefused(Exception):
 
 
 @dataclass(slots=True)
-class LivePassage:
+class LivePlan:
     """How to make a call under `apply`. With no `pick`, it goes to today's model, and `pick_failure` may say why.
 
     `count` is told how the call was handled, and `on_call` is given the whole record. Each is called once,
-    unless the passage is `direct`.
+    unless the plan is `direct`.
     """
 
     reading: providers.ModelRequest
@@ -89,10 +85,9 @@ class LivePassage:
     pick_failure: str | None
     count: Callable[[Handling], None]
     on_call: Callable[[LiveCall], None] | None
-    keep_reply: bool
     on_fault: Callable[[Exception], None]
-    _began: float = 0.0
-    _asks_for_usage: bool = True
+    began: float = 0.0
+    asks_for_usage: bool = True
 
     @property
     def asked(self) -> HttpRequest:
@@ -116,7 +111,7 @@ class LivePassage:
 
     @property
     def direct(self) -> bool:
-        """Whether the hook need only send the agent's request. It is never given to `call`."""
+        """Whether the hook need only send the agent's request."""
         return self.pick is None and self.on_call is None
 
     @property
@@ -124,81 +119,28 @@ class LivePassage:
         """How the call is being handled, so far."""
         return "swapped" if self.pick else "fallen_back" if self.pick_failure else "untouched"
 
-    def call(self, send: Callable[[HttpRequest], Stream], classify: Classify) -> Whole | Stream:
-        """Make the call, blocking. It raises only what `send` raises for today's model."""
-        self._began = time.perf_counter()
-        with unseen():
-            while True:
-                attempt = _Attempt(self)
-                stream = None
-                try:
-                    stream = send(attempt.outgoing())
-                    attempt.begin(stream.status, stream.headers)
-                    while attempt.holding:
-                        attempt.hold(next(stream.chunks, None))
-                except BaseException as error:
-                    if stream is not None:
-                        stream.close()
-                    if attempt.is_last(error, classify):
-                        raise
-                    continue
-                if attempt.ended:
-                    stream.close()
-                    return attempt.whole()
-                relay = _Relay(attempt, stream)
-                return Stream(stream.status, attempt.release(), relay, relay.close)
 
-    async def acall(
-        self, send: Callable[[HttpRequest], Awaitable[AsyncStream]], classify: Classify
-    ) -> Whole | AsyncStream:
-        """As `call`."""
-        self._began = time.perf_counter()
-        with unseen():
-            while True:
-                attempt = _Attempt(self)
-                stream = None
-                try:
-                    stream = await send(attempt.outgoing())
-                    attempt.begin(stream.status, stream.headers)
-                    while attempt.holding:
-                        attempt.hold(await anext(stream.chunks, None))
-                except BaseException as error:
-                    is_last = attempt.is_last(error, classify)  # first, since `close` may be cancelled too
-                    if stream is not None:
-                        await stream.close()
-                    if is_last:
-                        raise
-                    continue
-                if attempt.ended:
-                    reply = attempt.whole()
-                    await stream.close()
-                    return reply
-                relay = _AsyncRelay(attempt, stream)
-                return AsyncStream(stream.status, attempt.release(), relay, relay.close)
+class Attempt:
+    """One request of a call, and its response. No I/O."""
 
-
-class _Attempt:
-    """One request of a passage, and its response. No I/O."""
-
-    def __init__(self, passage: LivePassage) -> None:
-        self._passage = passage
-        self._pick = passage.pick
-        self._request = passage.request
+    def __init__(self, plan: LivePlan) -> None:
+        self._plan = plan
+        self._pick = plan.pick
+        self._request = plan.request
         self._asked_for_usage = False
         self._status: int | None = None
         self._headers: Headers = []
         self._reader: providers.Reader | None = None
         self._translation: Translation | None = None
         self._held: list[bytes] = []
-        self._kept: list[bytes] = []
         self._reported = False
         self.holding = True
         self.ended = False
 
     def outgoing(self) -> HttpRequest:
         """The request to send. A stream that is observed asks for its usage, where the format needs that."""
-        passage = self._passage
-        if passage.on_call and passage._asks_for_usage and passage.reading.streamed and (sent := self._sent()):
+        plan = self._plan
+        if plan.on_call and plan.asks_for_usage and plan.reading.streamed and (sent := self._sent()):
             self._asked_for_usage = sent.body != self._request.body and sent.provider not in _refusing_usage
             if self._asked_for_usage:
                 return replace(self._request, body=sent.body)
@@ -206,18 +148,18 @@ class _Attempt:
 
     def begin(self, status: int, headers: Headers) -> None:
         """The response's head has come."""
-        passage, pick = self._passage, self._pick
+        plan, pick = self._plan, self._pick
         self._status = status
         self._headers = returned_headers(headers, pick is not None and pick.outgoing.moved)
         if not 200 <= status < 300:
             return
         translates = pick is not None and pick.outgoing.translates
-        if passage.on_call or translates or (pick and passage.reading.streamed):
+        if plan.on_call or translates or (pick and plan.reading.streamed):
             self._reader = self._new_reader()
         if pick is None:
-            self.holding = self._reader is not None and not passage.reading.streamed
+            self.holding = self._reader is not None and not plan.reading.streamed
         elif translates:
-            self._translation = Translation(pick.outgoing, status, self._headers, passage.on_fault)
+            self._translation = Translation(pick.outgoing, status, self._headers, plan.on_fault)
             self._headers = self._translation.headers
 
     def hold(self, chunk: bytes | None) -> None:
@@ -229,7 +171,7 @@ class _Attempt:
         elif self._pick is not None and (reader := self._reader) is not None:
             if reader.fault is not None:
                 raise self._failure(reader.fault.status, _INSIDE)
-            if reader.started and self._passage.reading.streamed:
+            if reader.started and self._plan.reading.streamed:
                 self.holding = False
 
     def _check_whole(self) -> None:
@@ -259,8 +201,8 @@ class _Attempt:
 
     def _sent(self) -> providers.ModelRequest | None:
         """The request as sent, or the agent's own where its reply is read alike, which saves recognising it."""
-        reading = self._passage.reading
-        if self._pick is None or (self._passage.is_verbatim and not reading.streamed):
+        reading = self._plan.reading
+        if self._pick is None or (self._plan.is_verbatim and not reading.streamed):
             return reading
         return self._pick.outgoing.outgoing
 
@@ -278,8 +220,6 @@ class _Attempt:
             piece = shown if self._asked_for_usage else piece
         if (translation := self._translation) is not None:
             piece = translation.of(piece) + (translation.of(None) if chunk is None else b"")
-        if self._passage.keep_reply:
-            self._kept.append(piece)
         return piece
 
     def whole(self) -> Whole:
@@ -290,14 +230,14 @@ class _Attempt:
 
     def release(self) -> Headers:
         """The agent is to get this response, whose headers these are."""
-        passage = self._passage
+        plan = self._plan
         if self._is_redirect():
             self._reported = True
             return self._headers
-        passage.count(passage.handling)
+        plan.count(plan.handling)
         if self._pick is not None and self._pick.breaker.succeeded():
-            _log.warning("The pick for the role %r answers again, and has its calls back.", passage.role)
-        if passage.on_call is None and not self.ended:
+            _log.warning("The pick for the role %r answers again, and has its calls back.", plan.role)
+        if plan.on_call is None and not self.ended:
             self._reader = None  # nobody needs the rest of the stream read
         return self._headers
 
@@ -307,18 +247,18 @@ class _Attempt:
         return b"".join(held)
 
     def is_last(self, error: BaseException, classify: Classify) -> bool:
-        """Note an error that came before the agent had a response. If it is not the last, the passage tries again."""
-        passage = self._passage
+        """Note an error that came before the agent had a response. If it is not the last, another attempt follows."""
+        plan = self._plan
         if isinstance(error, _UsageRefused):
-            passage._asks_for_usage = False
+            plan.asks_for_usage = False
             return False
         if self._pick is not None:
             cause = str(error) if isinstance(error, _PickFailed) else type(error).__name__
             self._blame_pick(error, cause)
             if isinstance(error, Exception) and not self._may_have_acted(error, classify):
-                passage.pick, passage.pick_failure = None, cause
+                plan.pick, plan.pick_failure = None, cause
                 return False
-        passage.count(passage.handling)
+        plan.count(plan.handling)
         self.finish(error)
         return True
 
@@ -326,7 +266,7 @@ class _Attempt:
         """Whether the connection failed after the pick may have run an MCP server's tool. It must not run twice."""
         trouble = classify(error)
         was_taken_up = trouble == "stalled" or (trouble is not None and 200 <= (self._status or 0) < 300)
-        return was_taken_up and any(tool.hosted and tool.kind == "mcp" for tool in self._passage.reading.offered)
+        return was_taken_up and any(tool.hosted and tool.kind == "mcp" for tool in self._plan.reading.offered)
 
     def broke(self, error: BaseException) -> None:
         """The stream failed after the agent had seen a part of it."""
@@ -336,31 +276,28 @@ class _Attempt:
 
     def finish(self, error: BaseException | None = None) -> None:
         """Give the observer its record, unless it has had it."""
-        passage, reader = self._passage, self._reader
-        if passage.on_call is None or self._reported:
+        plan, reader = self._plan, self._reader
+        if plan.on_call is None or self._reported:
             return
         self._reported = True
         endpoint = self._sent()
         inner_error = f"HTTP {reader.fault.status} inside a 200" if reader and reader.fault else None
         call = LiveCall(
-            passage.role,
-            passage.handling,
-            passage.pick_failure,
-            passage.asked,
-            self._request,
-            self._pick.model if self._pick else passage.reading.model,
+            plan.role,
+            plan.handling,
+            plan.pick_failure,
+            self._pick.model if self._pick else plan.reading.model,
             endpoint.provider if endpoint else "",
             self._status,
             type(error).__name__ if error else inner_error,
-            time.perf_counter() - passage._began,
+            time.perf_counter() - plan.began,
             reader.model if reader else None,
             reader.usage if reader else None,
-            b"".join(self._kept),
         )
         try:
-            passage.on_call(call)
+            plan.on_call(call)
         except Exception as fault:
-            passage.on_fault(fault)
+            plan.on_fault(fault)
 
     def _failure(self, status: int, prefix: str = "") -> _PickFailed:
         if status in _ABOUT_THE_REQUEST:
@@ -382,11 +319,11 @@ class _Attempt:
         if paused:
             _log.warning(
                 "The pick for the role %r failed (%s). Its calls go to today's model until it answers again.",
-                self._passage.role,
+                self._plan.role,
                 cause,
             )
         elif isinstance(error, _PickFailed) and error.retry_after_s is None:
-            _say_failed(self._passage.role, cause)
+            _say_failed(self._plan.role, cause)
 
 
 def _is_plainly_sound(body: bytes) -> bool:
@@ -398,61 +335,3 @@ def _is_plainly_sound(body: bytes) -> bool:
 @functools.lru_cache(maxsize=256)
 def _say_failed(role: str | None, cause: str) -> None:
     _log.warning("The pick for the role %r failed on a call (%s). This is logged once.", role, cause)
-
-
-class _Relay:
-    """The rest of a stream. It is not a generator, whose `finally` would not run if the agent never read from it."""
-
-    def __init__(self, attempt: _Attempt, stream: Stream) -> None:
-        self._attempt = attempt
-        self._stream = stream
-
-    def __iter__(self) -> Iterator[bytes]:
-        return self
-
-    def __next__(self) -> bytes:
-        attempt = self._attempt
-        piece = attempt.first()
-        try:
-            while not piece and not attempt.ended:
-                piece = attempt.passed(next(self._stream.chunks, None))
-        except BaseException as error:
-            attempt.broke(error)
-            raise
-        if not piece:
-            self.close()
-            raise StopIteration
-        return piece
-
-    def close(self) -> None:
-        self._attempt.finish()
-        self._stream.close()
-
-
-class _AsyncRelay:
-    """As `_Relay`."""
-
-    def __init__(self, attempt: _Attempt, stream: AsyncStream) -> None:
-        self._attempt = attempt
-        self._stream = stream
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self
-
-    async def __anext__(self) -> bytes:
-        attempt = self._attempt
-        piece = attempt.first()
-        try:
-            while not piece and not attempt.ended:
-                piece = attempt.passed(await anext(self._stream.chunks, None))
-        except BaseException as error:
-            attempt.broke(error)
-            raise
-        if not piece:
-            await self.close()
-            raise StopAsyncIteration
-        return piece
-
-    async def close(self) -> None:
-        self._attempt.finish()
-        await self._stream.close()

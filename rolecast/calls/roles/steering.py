@@ -25,12 +25,11 @@ _CONTEXTLIB = vars(contextlib)
 class Steering:
     """The combination for one run, and who is told of the run's calls. A role that `models` leaves out is untouched.
 
-    `on_call` may run on any thread, and must not block. With `keep_replies`, it gets each reply's body too.
+    `on_call` may run on any thread, and must not block.
     """
 
     models: Mapping[str, Any]
     on_call: Callable[[LiveCall], None] | None = None
-    keep_replies: bool = False
 
 
 Steerings = Mapping[object, Steering]
