@@ -180,13 +180,11 @@ class Proxy:
         role = incoming.headers.get(_ROLE)
         if (worker := self._worker) is None or not run:
             return await _relay(incoming, self._call(request, None, role, send))
-        key = hashed(worker.name, run)
-        pick, share = worker.enter(key)
+        turn = worker.enter(hashed(worker.name, run))
         try:
-            steering = Steering(worker.models if pick else {}, functools.partial(worker.called, key))
-            return await _relay(incoming, self._call(request, steering, role, send))
+            return await _relay(incoming, self._call(request, turn.steering(), role, send))
         finally:
-            worker.leave(key, pick, share, raised=False)  # the caller may retry a failed call, and still do well
+            turn.leave(raised=False)  # the caller may retry a failed call, and still do well
 
     def _upstream_url(self, target: str) -> str:
         path, mark, query = target.partition("?")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -103,14 +102,14 @@ class Rollout:
         self._worker = worker
         self._applied = Applied(deployment)
 
-    def run(self, key: RunKey) -> _Turn:
+    def run(self, key: RunKey) -> _RunBlock:
         """A `with` block around one run of the agent, or one turn of it, in sync or async code. It never waits.
 
         `key` names the conversation or the request, and decides its side. The block's value is that side, `"pick"` or
         `"today"`. Calls in the block, and in the tasks and threads that it starts, get that side's models. If the block
         raises, the run scores 0.
         """
-        return _Turn(self._deployment, self._worker, hashed(self._worker.name, key))
+        return _RunBlock(self._deployment, self._worker, hashed(self._worker.name, key))
 
     def outcome(self, key: RunKey, score: float) -> None:
         """Say how a run went, from 0 to 1: at once or later, and from any process. It never waits.
@@ -142,23 +141,21 @@ class Rollout:
         self.close()
 
 
-class _Turn:
+class _RunBlock:
     def __init__(self, deployment: Deployment, worker: RolloutWorker, key: bytes) -> None:
         self._deployment = deployment
         self._worker = worker
         self._key = key
 
     def __enter__(self) -> Literal["pick", "today"]:
-        worker = self._worker
-        self._pick, self._share = worker.enter(self._key)
-        steering = Steering(worker.models if self._pick else {}, partial(worker.called, self._key))
-        self._steered = self._deployment.steered(steering)
+        self._turn = turn = self._worker.enter(self._key)
+        self._steered = self._deployment.steered(turn.steering())
         self._steered.__enter__()
-        return "pick" if self._pick else "today"
+        return "pick" if turn.pick else "today"
 
     def __exit__(self, kind: type[BaseException] | None, *rest: Any) -> None:
         # GeneratorExit only says that a stream's reader stopped early.
-        self._worker.leave(self._key, self._pick, self._share, raised=kind not in (None, GeneratorExit))
+        self._turn.leave(raised=kind not in (None, GeneratorExit))
         self._steered.__exit__(None, None, None)
 
     async def __aenter__(self) -> Literal["pick", "today"]:

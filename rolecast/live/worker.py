@@ -15,16 +15,15 @@ from collections import deque
 from contextlib import suppress
 from contextvars import Context
 from dataclasses import asdict
-from typing import NamedTuple
+from functools import partial
 
-from rolecast.calls.roles.fallback import LiveCall
-from rolecast.core.calls import Usage
 from rolecast.core.errors import StoreError
 from rolecast.live import journal
 from rolecast.live.experiment import FIRST_SHARE, Experiment, State
 from rolecast.live.journal import RunBatch
 from rolecast.live.runs import LiveRun
 from rolecast.live.sides import Sides
+from rolecast.live.turn import Billed, RunTurn
 from rolecast.providers.pricing import Prices
 from rolecast.report.log import hosts_logger
 from rolecast.store.location import Location
@@ -40,15 +39,6 @@ _MOST_BATCH = 250  # runs, after which the store is visited before the second is
 _NOTES_PER_RUN = 4  # its beginning, a call, its end and its outcome
 
 
-class _Billed(NamedTuple):
-    """The arguments of `Prices.cost`. The price list is slow to load, so a call is priced on the worker's thread."""
-
-    usage: Usage | None
-    model: str
-    provider: str
-    reply_model: str | None
-
-
 class RolloutWorker:
     """`models` are those of the pick's runs. They are emptied on a withdrawal, which reaches runs under way too.
 
@@ -58,7 +48,7 @@ class RolloutWorker:
 
     def __init__(self, location: Location, name: str, fresh: Experiment, models: dict[str, object], prices: Prices):
         self.name = name
-        self.models = models
+        self._models = models
         self._location = location
         self._fresh = fresh
         self._prices = prices
@@ -79,7 +69,7 @@ class RolloutWorker:
 
     def _begin(self) -> None:
         """All that a forked child must not share with its parent, whose records are the parent's to store."""
-        self._notes: deque[tuple[bytes, LiveRun, _Billed | None]] = deque()
+        self._notes: deque[tuple[bytes, LiveRun, Billed | None]] = deque()
         self._overflowed = 0
         self._batch = RunBatch(secrets.token_hex(8), 1)
         self._unsure: RunBatch | None = None  # sent, and not known to be committed
@@ -92,26 +82,18 @@ class RolloutWorker:
         self._thread = threading.Thread(target=self._work, name="rolecast-rollout", daemon=True)
         Context().run(self._thread.start)
 
-    def enter(self, key: bytes) -> tuple[bool, float]:
-        """A run begins, or a further turn of it. Returns whether the pick serves it, and its chance of that."""
+    def enter(self, key: bytes) -> RunTurn:
+        """A run begins, or a further turn of it. It is not recorded if the pick has been withdrawn."""
         now = time.time()
         with self._assigning:
             pick, share = self._sides.of(key, now)
-            self._note(key, LiveRun(now, pick, share, entered=1))
-        return pick, share
-
-    def leave(self, key: bytes, pick: bool, share: float, raised: bool) -> None:
-        self._note(key, LiveRun(time.time(), pick, share, left=1, raised=raised, troubled=raised))
-
-    def called(self, key: bytes, call: LiveCall) -> None:
-        failed = call.error is not None or (call.status or 0) >= 400
-        news = LiveRun(time.time(), swapped=call.handling == "swapped", latency_s=call.latency_s)
-        news.troubled = failed or call.handling == "fallen_back"
-        is_free = failed and call.usage is None
-        self._note(key, news, None if is_free else _Billed(call.usage, call.model, call.provider, call.reply_model))
+            note = _ignore if self._state == "withdrawn" else partial(self._note, key)
+            note(LiveRun(now, pick, share, entered=1), None)
+        return RunTurn(pick, share, self._models, note)
 
     def outcome(self, key: bytes, score: float) -> None:
-        self._note(key, LiveRun(time.time(), outcome=score))
+        if self._state != "withdrawn":
+            self._note(key, LiveRun(time.time(), outcome=score), None)
 
     def sync(self, *, withdraw: str | None = None, decide: bool = True, look_ahead: bool = True) -> Experiment:
         """Store all that has been noted, and return the rollout as it then is. Raises a `StoreError`."""
@@ -139,8 +121,8 @@ class RolloutWorker:
         if lost := {*self._batch.runs, *(self._unsure.runs if self._unsure else ())}:
             self._log("error", "rollout_records_lost", runs=len(lost))
 
-    def _note(self, key: bytes, news: LiveRun, billed: _Billed | None = None) -> None:
-        if self._closed or self._state == "withdrawn":
+    def _note(self, key: bytes, news: LiveRun, billed: Billed | None) -> None:
+        if self._closed:
             return
         if (waiting := len(self._notes)) >= _NOTES_PER_RUN * MOST_RUNS:
             self._overflowed += news.entered
@@ -236,7 +218,7 @@ class RolloutWorker:
                 self._forgot_at = now
                 self._sides.forget(now - experiment.terms.wait_s)
         if experiment.state == "withdrawn":
-            self.models.clear()
+            self._models.clear()
         if first and experiment.terms != self._fresh.terms:
             self._log("warning", "rollout_keeps_its_first_settings", **asdict(experiment.terms))
         if changed:
@@ -247,6 +229,10 @@ class RolloutWorker:
     def _log(self, level: str, event: str, **facts: object) -> None:
         with suppress(Exception):  # a fault in the host's logging must not end this thread
             getattr(hosts_logger(), level)(event, rollout=self.name, **facts)
+
+
+def _ignore(news: LiveRun, billed: Billed | None) -> None:
+    pass
 
 
 _workers: set[RolloutWorker] = set()

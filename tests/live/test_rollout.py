@@ -85,6 +85,24 @@ def test_a_pick_that_is_down_fails_no_call_and_is_withdrawn_with_no_outcome(chat
     assert status.pick.errors == status.pick.runs > 0
 
 
+@pytest.mark.parametrize("calls_again", [False, True])
+def test_a_turn_under_way_at_a_withdrawal_counts_whole_or_not_at_all(chat, pick, tmp_path, calls_again):
+    chat.reply = lambda model, prompt: {"a": "a"}[model]
+    with start(pick, tmp_path / "live.db") as rollout:
+        for key in range(200):
+            with rollout.run(key) as side:
+                if side == "pick":
+                    chat.ask("a", "hello")
+                    rollout.withdraw()
+                    if calls_again:
+                        chat.ask("a", "hello again")
+                    break
+        talk(rollout, chat, "after the withdrawal", lambda model: 1)
+        status = rollout.status()
+    assert (status.pick.runs, status.pick.errors, status.mixed) == ((0, 0, 1) if calls_again else (1, 1, 0))
+    assert status.today.runs == key
+
+
 def test_a_conversation_keeps_its_side_in_every_process_when_the_share_grows(chat, pick, tmp_path):
     with start(pick, tmp_path / "live.db") as rollout:
         before = [talk(rollout, chat, f"early-{key}", lambda model: 1) for key in range(40)]
