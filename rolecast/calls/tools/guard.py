@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from rolecast.calls.tools.spelling import may_mean
+from rolecast.calls.tools.spelling import is_request, may_mean
 from rolecast.core.errors import ConfigError
 from rolecast.core.secrets import redacted
 from rolecast.core.tools import CHOICES, Action, Policy, Tools
@@ -210,14 +210,14 @@ def _doubts(tools: Tools, offered: tuple[str, ...], servers: tuple[str, ...]) ->
     A tool that is held, or that has a policy under its own name, is not in doubt.
     """
     chosen = tools.to_dict()
-    held = [name for name, policy in chosen.items() if policy == "hold" and " " not in name]  # not HTTP requests
+    held = [name for name, policy in chosen.items() if policy == "hold" and not is_request(name)]
     unused = [name for name in held if not any(map(Tools(((name, "hold"),)).policy, offered))]
     loose = [tool for tool in offered if tool not in chosen and tools.policy(tool) != "hold"]
     return {
         tool: (_BEHIND_SERVER if tool in servers else _MISSPELT).format(written=written, tool=tool)
         for tool in loose
         for written in unused
-        if tool in servers or ("*" not in written and may_mean(written, tool))
+        if tool in servers or may_mean(written, tool, tools.policy(tool))
     }
 
 

@@ -45,9 +45,9 @@ _NOT_OFFERED = (
 def write(guard: Guard, request: HttpRequest) -> Passage:
     """The passage of a request that is no LLM call, and that may change something."""
     if guard.over is None:
-        name, policy = writes.policy_of(guard, request)
+        name, policy, doubt = writes.read_write(guard, request)
         if policy is None:
-            guard.lack([name])
+            guard.lack([name], doubts={name: doubt} if doubt else None)
         elif policy != "read":
             guard.step([Use(name, writes.arguments(request), policy)])
     return Passage(request, providers.Rewritten(request)) if guard.over is None else EndedPassage(guard, request)

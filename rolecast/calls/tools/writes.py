@@ -10,10 +10,10 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from rolecast.calls.tools.guard import Guard
-from rolecast.calls.tools.spelling import requests_meant
+from rolecast.calls.tools.spelling import requests_meant, shared_part
 from rolecast.core.secrets import MASK, carries_credential, is_real, names_credential
 from rolecast.core.tools import Policy, Tools
-from rolecast.providers import HttpRequest
+from rolecast.providers import HttpRequest, read_request
 
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _USUAL_PORTS = {"http": 80, "https": 443}
@@ -35,32 +35,69 @@ _ONE_USE = re.compile(r"(?i)idempoten\w*[-_]?\w*|nonce|client_?(?:request_?)?tok
 _OPAQUE = re.compile(r"(?=.*\d)[\w+=%.-]{20,}")
 # The address of a webhook, or of a Telegram bot, holds its credential.
 _KEY_IN_PATH = re.compile(r"(^POST (?=\S*hook)\S*/)(?=[^/]*[0-9A-Z])[\w=-]{20,}\Z|(/bot)\d+(?::|%3A)[\w-]{20,}")
+_OFFERS_TOOLS = re.compile(rb'"(?:tools|functions|toolConfig)"')
 _TOKEN_PATH = re.compile(r"(?i)token|oauth")
+_MISSPELT = (
+    "The name {written!r} is held, but the agent's request is {name!r}. Correct the name or, if they are different "
+    "requests, give this one a policy under its own name."
+)
+_UNREAD = (
+    "The request {name!r} offers the held tool {tool!r} to a model, through an API whose replies rolecast cannot read, "
+    "so the tool could not be held. If no model answers that request, give it a policy under its own name."
+)
 
 
 def policy_of(guard: Guard, request: HttpRequest) -> tuple[str, Policy | None]:
-    """The tool's name, such as `POST shop.example:8443/orders`, and its policy. The user may leave out the port.
+    """The tool's name and its policy, as `read_write` gives them."""
+    return read_write(guard, request)[:2]
 
-    A request that a library makes for itself is `read`, unless the user wrote its whole name. A credential in the
-    path is replaced by `*`, since the name is stored, shown, and written to the search file.
+
+def read_write(guard: Guard, request: HttpRequest) -> tuple[str, Policy | None, str | None]:
+    """The tool's name, such as `POST shop.example:8443/orders`, its policy, and any doubt that leaves it without one.
+
+    The user may leave out the port. A request that a library makes for itself is `read`, unless the user wrote its
+    whole name. A credential in the path is replaced by `*`, since the name is stored, shown, and written to the search
+    file.
     """
-    url = urlsplit(request.url)
+    url, method = urlsplit(request.url), request.method.upper()
     address = url.netloc.rpartition("@")[2].lower()
     host = re.sub(r":\d*\Z", "", address)
     address = address.removesuffix(f":{_USUAL_PORTS.get(url.scheme)}")
-    name = f"{request.method.upper()} {address}{url.path or '/'}"
-    tools = _for_address(guard.tools, host, address)
+    name = f"{method} {address}{url.path or '/'}"
+    tools = _for_address(guard.tools, method, host, address)
     if _is_housekeeping(request, name):
-        return name, tools.to_dict().get(name, "read")
-    return _KEY_IN_PATH.sub(r"\1\2*", name), tools.policy(name) or guard.default
+        return name, tools.to_dict().get(name, "read"), None
+    policy, shown = tools.policy(name) or guard.default, _KEY_IN_PATH.sub(r"\1\2*", name)
+    doubt = _doubt(guard, tools, request, shown, policy) if guard.holds and policy in ("read", "run") else None
+    return shown, None if doubt else policy, doubt
+
+
+def _doubt(guard: Guard, tools: Tools, request: HttpRequest, name: str, policy: Policy | None) -> str | None:
+    """Why a request that only a wide pattern lets through may get round a `hold`, in words for the user."""
+    allowing = [written for written, own in tools.policies if own != "hold" and Tools(((written, own),)).policy(name)]
+    if name in allowing:
+        return None
+    for written, own in guard.tools.policies:
+        part = shared_part(written, name, policy) if own == "hold" else None
+        if part and not any(part in pattern for pattern in allowing):
+            return _MISSPELT.format(written=written, name=name)
+    offered = read_request(request.body).tools if _OFFERS_TOOLS.search(request.body) else ()
+    held = next((tool.name for tool in offered if guard.policy(tool.name) == "hold"), None)
+    return held and _UNREAD.format(name=name, tool=held)
 
 
 @functools.lru_cache(maxsize=64)
-def _for_address(tools: Tools, host: str, address: str) -> Tools:
+def _for_address(tools: Tools, method: str, host: str, address: str) -> Tools:
     """The policies with this host's port in their names, and with the other spellings of the requests that are held."""
-    policies = list(tools.policies)
-    policies += [(each, policy) for name, policy in tools.policies if policy == "hold" for each in requests_meant(name)]
-    return Tools(tuple((pattern.replace(f"{host}/", f"{address}/", 1), policy) for pattern, policy in policies))
+
+    def with_port(pattern: str) -> str:
+        return pattern.replace(f"{host}/", f"{address}/", 1)
+
+    written = [(with_port(name), policy) for name, policy in tools.policies]
+    held = (name for name, policy in tools.policies if policy == "hold")
+    meant = (with_port(each) for name in held for each in requests_meant(name, method, address))
+    exact = {name for name, _ in written if "*" not in name}
+    return Tools((*written, *((name, "hold") for name in meant if name not in exact)))
 
 
 def _is_housekeeping(request: HttpRequest, name: str) -> bool:

@@ -1,4 +1,7 @@
-"""A `hold` that is written slightly wrong must not leave its tool to a pattern that lets it run."""
+"""A `hold` that is written wrong must not leave its tool to a pattern that lets it run."""
+
+import json
+import urllib.request
 
 import httpx
 import pytest
@@ -7,15 +10,26 @@ from rolecast.calls.tools import writes
 from rolecast.calls.tools.guard import Guard, MissingPolicy
 from rolecast.core.tools import Tools
 from rolecast.providers import HttpRequest
-from tests.calls.tools.sdk_agents import chat
-from tests.calls.tools.test_guard import client, discover
+from tests.calls.tools.sdk_agents import FUNCTIONS, chat
+from tests.calls.tools.test_guard import client, discover, request
 from tests.shop import TODAY, problem, search
 
 
-async def test_a_misspelt_hold_stops_the_search_before_any_call(shop):
-    with pytest.raises(MissingPolicy, match="'refnud' is held, but the tool on offer is named 'refund'"):
-        await search(problem(chat(shop), tools={"refnud": "hold", "*": "read"}))
+@pytest.mark.parametrize("written", ["refnud", "refnd_money_x", "money_back"])
+async def test_a_misspelt_hold_stops_the_search_before_any_call(shop, written):
+    with pytest.raises(MissingPolicy, match=f"'{written}' is held, but the tool on offer is named 'refund'"):
+        await search(problem(chat(shop), tools={written: "hold", "*": "read"}))
     assert shop.requests == shop.refunds == []
+
+
+async def test_a_misspelt_hold_stops_a_call_that_is_made_with_urllib(shop):
+    def agent(prompt):
+        asked = request(shop, prompt)
+        urllib.request.urlopen(asked["url"], json.dumps(asked["json"]).encode()).close()
+
+    with pytest.raises(MissingPolicy, match="'refnud' is held"):
+        await discover(agent, tools={"refnud": "hold", "*": "read"})
+    assert shop.requests == []
 
 
 @pytest.mark.parametrize(
@@ -31,9 +45,20 @@ async def test_a_misspelt_hold_stops_the_search_before_any_call(shop):
         ({"refund": "hold"}, ["get_refund", "refund_status"], False),
         ({"set_address": "hold"}, ["get_address"], False),
         ({"step_1": "hold"}, ["step_2"], False),
+        ({"refund": "hold"}, ["issueRefund"], True),
+        ({"refund": "hold"}, ["refund_order"], True),
+        ({"reboot_server": "hold"}, ["reboot"], True),
+        ({"refnd*": "hold"}, ["refund"], True),
+        ({"email": "hold", "*": "read"}, ["send_message"], True),
+        ({"email": "hold", "*": "read"}, ["update_status"], True),
+        ({"email": "hold", "*": "read"}, ["email", "send_message"], False),
+        ({"refund": "hold", "*": "read"}, ["weather", "add", "refund_policy", "transfer_to_refunds"], False),
+        ({"send_summary": "hold", "*": "read"}, ["Summary"], False),
+        ({"cancel_order": "hold"}, ["update_order", "track_order"], False),
+        ({"shop.example/refunds": "hold", "*": "read"}, ["refund"], False),
     ],
 )
-def test_only_a_name_that_is_nearly_a_held_one_needs_its_own_policy(policies, offered, stops):
+def test_only_a_tool_that_a_held_name_may_mean_needs_its_own_policy(policies, offered, stops):
     guard = Guard(Tools.parse(policies), "run")
     guard.offer(offered, [])
     assert (guard.missing is not None) == stops
@@ -53,6 +78,8 @@ def test_only_a_name_that_is_nearly_a_held_one_needs_its_own_policy(policies, of
         "POST shop.example/orders/{id}",
         "POST /orders/7",
         "POST shop.example",
+        "https://shop.example",
+        "shop.example",
     ],
 )
 def test_a_held_write_is_held_however_its_address_is_written(written):
@@ -63,6 +90,39 @@ def test_a_held_write_is_held_however_its_address_is_written(written):
     assert policy("hold", "https://shop.example/orders/7") == "hold"
     assert policy("hold", "https://other.example/search") == "run"
     assert policy("read", "https://shop.example/orders/7") == "run"
+
+
+@pytest.mark.parametrize(
+    ("held", "others", "policy"),
+    [
+        ("POST /v1/refunds", {"POST api.shop.example/*": "read"}, "hold"),
+        ("/v1/refunds", {"POST api.shop.example/*": "read"}, "hold"),
+        ("/v1/refunds", {"POST api.shop.example/v1/refunds": "run"}, "run"),
+        ("POST api.shop.example/refunds", {}, None),
+        ("POST api.shop.example/v1/refund", {"POST api.shop.example/*": "run"}, None),
+        ("POST shop.example/v1/refunds", {}, None),
+        ("PUT api.shop.example/v1/refunds", {}, None),
+        ("POST shop.example/*", {}, None),
+        ("POST shop.example/*", {"POST api.shop.example/*": "read"}, "read"),
+        ("POST api.shop.example/refunds", {"POST */v1/refunds": "run"}, "run"),
+        ("PUT api.shop.example/v1/refunds", {"*": "run"}, "run"),
+        ("POST api.shop.example/v1/refunds/{id}/cancel", {}, "read"),
+        ("POST api.bank.example/*", {}, "read"),
+        ("refund", {}, "read"),
+    ],
+)
+def test_a_wide_pattern_does_not_let_through_a_write_that_a_hold_may_mean(held, others, policy):
+    guard = Guard(Tools.parse({held: "hold", "*": "read"} | others))
+    assert writes.policy_of(guard, HttpRequest("POST", "https://api.shop.example/v1/refunds", {}, b""))[1] == policy
+
+
+async def test_a_held_tool_is_not_offered_through_an_api_whose_replies_cannot_be_read(shop):
+    def agent(prompt):
+        client.post(f"{shop.url}/v2/chat", json={"model": TODAY, "messages": [], "tools": FUNCTIONS})
+
+    with pytest.raises(MissingPolicy, match="offers the held tool 'refund'"):
+        await discover(agent, tools={"refund": "hold", "*": "read"})
+    assert shop.writes == []
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
 """An HTTP request of the agent's own that may change something is a tool."""
 
 import asyncio
+import http.client
 import json
 import urllib.request
+from contextlib import closing
+from urllib.parse import urlsplit
 
 import aiohttp
 import httpx
@@ -30,7 +33,18 @@ async def with_aiohttp(url, fields):
         response.raise_for_status()
 
 
+def line_by_line(url, fields):
+    """As `xmlrpc.client` does."""
+    body, address = json.dumps(fields).encode(), urlsplit(url)
+    with closing(http.client.HTTPConnection(address.netloc)) as connection:
+        connection.putrequest("POST", address.path)
+        connection.putheader("Content-Length", str(len(body)))
+        connection.endheaders(body)
+        connection.getresponse().read()
+
+
 SENDERS = {
+    "http.client": line_by_line,
     "httpx": lambda url, fields: client.post(url, json=fields).raise_for_status(),
     "requests": lambda url, fields: requests.put(url, data=fields, timeout=60).raise_for_status(),
     "aiohttp": lambda url, fields: asyncio.run(with_aiohttp(url, fields)),
