@@ -17,6 +17,9 @@ PDF = "application/pdf"
 CONTINUE = "Continue your last message from exactly where it stops. Do not repeat any of it."
 """What the user is made to say after a prefilled reply, for a model that cannot continue one unasked."""
 
+# The first characters of each type of image, in base64.
+_IMAGE_TYPES = {"iVBO": "image/png", "/9j/": "image/jpeg", "R0lG": "image/gif", "UklG": "image/webp"}
+
 MediaKind = Literal["image", "pdf", "other"]
 
 
@@ -34,8 +37,13 @@ class Media:
     def at(cls, kind: MediaKind, url: str, detail: str | None = None) -> Media:
         """The attachment at `url`, which may be a data URL."""
         if found := _DATA_URL.match(url):
-            return cls(kind, found["type"], url[found.end() :], detail=detail)
+            return cls.of(kind, found["type"], url[found.end() :], detail)
         return cls(kind, url=url, detail=detail)
+
+    @classmethod
+    def of(cls, kind: MediaKind, media_type: str, data: str, detail: str | None = None) -> Media:
+        """An image gets the type that its `data` shows. OpenAI takes one with a wrong type, and Claude refuses it."""
+        return cls(kind, _IMAGE_TYPES.get(data[:4], media_type) if kind == "image" else media_type, data, detail=detail)
 
     def as_url(self) -> str:
         return self.url or f"data:{self.media_type};base64,{self.data}"

@@ -45,7 +45,7 @@ class Draft:
         self.repairs = Repairs()
         self.translated = self.any_server = False
         self.host = self.version = ""
-        self.reminder: str | None = None  # for the end of the system prompt, whichever prompt the candidate then has
+        self.reminders: list[str] = []  # for the end of the system prompt, whichever prompt the candidate then has
         self.reusable = self.may_mark = True
         self.clues: list[bytes] = []
 

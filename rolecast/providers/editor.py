@@ -6,15 +6,19 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from rolecast.providers.draft import Draft, Path
-from rolecast.providers.fields import mapping, system_span, text
+from rolecast.providers.fields import Json, mapping, system_span, text
 
 QUOTE = "{system}"
 
 
 class Editor:
-    """Edits request bodies of one format. `paths` says where each setting is, under the name that profiles use."""
+    """Edits request bodies of one format. `paths` says where each setting is, under the name that profiles use.
+
+    `thinking_paths` are the places that say how much to think, in a format that has no single path for the effort.
+    """
 
     paths: ClassVar[Mapping[str, Path]] = {}
+    thinking_paths: ClassVar[tuple[Path, ...]] = ()
 
     def edit(self, draft: Draft, effort: str | None) -> None:
         """Put the choice's settings and `effort` into the draft, then adapt whatever its model would refuse."""
@@ -26,14 +30,21 @@ class Editor:
         if choice.max_tokens is not None:
             draft.set(self.limit_path(draft), choice.max_tokens)
         if choice.params:
-            draft.merge(choice.params)
+            self.merge(draft, dict(choice.params))
+            thinking_paths = filter(None, (self.paths.get("effort"), *self.thinking_paths))
+            if draft.translated and any(map(draft.get, thinking_paths)):
+                effort = choice.effort  # only the params can have set it, and they win over the agent's own effort
         if effort is not None or draft.profile.known:
             thinking = self.set_effort(draft, effort)
             if draft.profile.known:
                 self.fit(draft, thinking)
-        if draft.reminder:
-            self.set_system(draft, QUOTE + "\n\n" * bool(self.system(draft)) + draft.reminder)
+        if draft.reminders:
+            self.set_system(draft, "\n\n".join([QUOTE] * bool(self.system(draft)) + draft.reminders))
         self.finish(draft)
+
+    def merge(self, draft: Draft, params: Json) -> None:
+        """Put a choice's `params` into the body, in whichever of the provider's spellings they are."""
+        draft.merge(params)
 
     def system(self, draft: Draft) -> str:
         """The text of the draft's system prompt."""

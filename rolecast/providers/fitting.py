@@ -154,6 +154,7 @@ def _needs_responses(draft: Draft, has_tools: bool, own_effort: str | None) -> b
     profile = draft.profile
     if not profile.chat or profile.chat_tools_when_thinking or not has_tools:
         return not profile.chat
+    own_effort = text((draft.choice.params or {}).get("reasoning_effort", own_effort))
     return profile.nearest(draft.choice.effort or own_effort or profile.default_effort or "none") != "none"
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from rolecast.providers.fields import Json, dump, parse, text
 from rolecast.providers.framing import BodyFrame, Document, Framing, ServerSentEvents, server_sent
@@ -39,8 +40,11 @@ class TextRepair:
     """Takes a fence from around JSON, and a repeated prefill from the start, in text that comes piece by piece."""
 
     def __init__(self, repairs: Repairs) -> None:
-        self._prefill = repairs.prefill.strip()
-        self._state = "before" if repairs.bare_json or self._prefill.startswith(("{", "[")) else "plain"
+        prefill = repairs.prefill.strip()
+        # A model that says the prefill again may space it otherwise, or begin only at the JSON inside its fence.
+        fence = _OPENING_FENCE.search(prefill)
+        self._repeats = [_unspaced(part) for part in (prefill, prefill[fence.end() :] if fence else "") if part]
+        self._state = "before" if repairs.bare_json or prefill.startswith(("{", "[")) else "plain"
         self._unfenced = ""  # text that may yet turn out to be a part of the fence
         self._start = ""  # text that may yet turn out to repeat the prefill
 
@@ -67,14 +71,20 @@ class TextRepair:
         return "" if self._state == "after" else said
 
     def _without_prefill(self, piece: str, last: bool) -> str:
-        if not self._prefill:
+        if not self._repeats:
             return piece
         self._start += piece
-        begun = self._start.lstrip()
-        if not last and len(begun) < len(self._prefill) and self._prefill.startswith(begun):
+        begun = _unspaced(self._start)
+        repeated = next(filter(begun.startswith, self._repeats), "")
+        if not (last or repeated) and any(repeat.startswith(begun) for repeat in self._repeats):
             return ""
-        prefill, self._prefill = self._prefill, ""
-        return begun.removeprefix(prefill) if begun.startswith(prefill) else self._start
+        self._repeats = []
+        ends = [0, *(found.end() for found in islice(re.finditer(r"\S", self._start), len(repeated)))]
+        return self._start[ends[-1] :]
+
+
+def _unspaced(words: str) -> str:
+    return re.sub(r"\s+", "", words)
 
 
 class Repairer:

@@ -16,9 +16,16 @@ _CLAUDE_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname",
 
 
 def is_open(schema: Json) -> bool:
-    """Whether the schema has an object whose keys are left to the model, which no strict mode can express."""
+    """Whether some part of the schema is one that no strict mode can express.
+
+    That is a value of any type, an object whose keys are left to the model, or an object that is described in several
+    parts, each of which would forbid the properties of the others once it was closed.
+    """
     return any(
-        _is_object(node) and node.get("additionalProperties", "properties" not in node) is not False
+        node.keys().isdisjoint(("type", "$ref", "enum", "const", *_LISTS))
+        or (_is_object(node) and node.get("additionalProperties", "properties" not in node) is not False)
+        or (_is_object(node) and not node.keys().isdisjoint(_LISTS))
+        or sum(_is_object(_resolved(part, schema)) for part in mappings(node.get("allOf"))) > 1
         for node in _nodes(schema)
     )
 

@@ -149,7 +149,7 @@ def thinking(**config):
             "messages",
             "claude-sonnet-5-5",
             {"tool_choice": {"type": "tool", "name": "weather"}},
-            {"tool_choice": {"type": "auto"}},
+            {"tool_choice": {"type": "auto"}, "system": "Be kind.\n\nReply by calling the tool weather."},
             "tool_choice as auto",
         ),
         ("gemini", Choice("gemini-2.5-flash", effort="none"), {}, thinking(thinkingBudget=0), ""),
@@ -177,6 +177,67 @@ def test_a_prefill_becomes_a_request_to_continue_where_it_is_refused():
     result = sent("messages", "claude-sonnet-4-6", messages=prefilled)
     assert [message["role"] for message in result.body["messages"]] == ["user", "assistant", "user"]
     assert "prefill" in result.changes
+
+
+def test_an_openai_agents_conversation_may_end_with_the_assistant():
+    history = [USER, {"role": "assistant", "content": "Hi."}]
+    written = sent("chat", "claude-haiku-5-5", messages=history).body["messages"]
+    assert [message["role"] for message in written] == ["user", "assistant", "user"]
+
+
+@pytest.mark.parametrize(
+    ("chosen", "asked"),
+    [({"type": "tool", "name": "weather"}, "the tool weather"), ({"type": "any"}, "one of the tools")],
+)
+def test_a_call_that_cannot_be_forced_is_asked_for_in_words(chosen, asked):
+    body = sent("messages", "claude-sonnet-5-5", tools=TOOLS, tool_choice=chosen).body
+    assert (body["tool_choice"], body["system"]) == ({"type": "auto"}, f"Be kind.\n\nReply by calling {asked}.")
+
+
+LOW = {"generationConfig": {"thinkingConfig": {"thinkingLevel": "low"}}}
+
+
+@pytest.mark.parametrize(
+    ("model", "params", "spelt"),
+    [
+        ("claude-haiku-5-5", {"thinking": {"type": "disabled"}}, None),
+        ("claude-haiku-5-5", {"output_config": {"effort": "low"}}, None),
+        ("gemini-3.5-flash", LOW, None),
+        ("gemini-3.5-flash", {"generation_config": {"thinking_config": {"thinking_level": "low"}}}, LOW),
+        ("gpt-6-luna", {"reasoning": {"effort": "low"}}, None),
+        ("gpt-6-luna", {"reasoning_effort": "none"}, None),
+        (
+            "gpt-6-luna",
+            {"reasoning_effort": "low", "verbosity": "low"},
+            {"reasoning": {"effort": "low"}, "text": {"verbosity": "low"}, "reasoning_effort": None, "verbosity": None},
+        ),
+    ],
+)
+def test_a_candidates_params_win_over_the_agents_effort_in_another_format(model, params, spelt):
+    tools = [{"type": "function", "function": {"name": "weather"}}]
+    body = sent("chat", Choice(model, params=params), reasoning_effort="high", tools=tools).body
+    assert {name: body.get(name) for name in spelt or params} == (spelt or params)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "object", "properties": {"value": {"title": "Anything"}}},
+        {"allOf": [{"type": "object", "properties": {name: {"type": "string"}}} for name in "ab"]},
+    ],
+    ids=["a value of any type", "an object in two parts"],
+)
+def test_a_schema_that_claude_cannot_be_bound_to_is_given_in_words(schema):
+    wanted = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+    body = sent("chat", "claude-haiku-5-5", response_format=wanted).body
+    assert "output_config" not in body
+    assert "JSON that fits this schema" in str(body["system"])
+
+
+def test_an_image_goes_to_claude_under_the_type_that_its_bytes_show():
+    picture = {"type": "image_url", "image_url": {"url": "data:image/jpeg;base64,iVBORw0KGgo="}}
+    [message] = sent("chat", "claude-haiku-5-5", messages=[{"role": "user", "content": [picture]}]).body["messages"]
+    assert message["content"][0]["source"]["media_type"] == "image/png"
 
 
 def test_a_new_system_prompt_keeps_the_ends_of_what_is_cached():

@@ -138,6 +138,8 @@ def test_so_it_does_through_a_gateway_but_a_fence_in_plain_text_stays(standins, 
         ("{", '```json\n{"queue": 1}\n```', '"queue": 1}'),
         ("The queue is", "The queue is billing.", " billing."),
         ("The queue is", "The q", "The q"),
+        ('{"queue": "', '{\n  "queue":"a b"}', 'a b"}'),
+        ("```json\n{", '{"queue": 1}\n```', '"queue": 1}\n```'),
     ],
 )
 @pytest.mark.parametrize(("provider", "model"), [("openai", "gpt-4o"), ("anthropic", "claude-sonnet-4-6")])

@@ -24,6 +24,7 @@ class MessagesEditor(Editor):
         "limit": ("max_tokens",),
         "task_budget": ("output_config", "task_budget"),
     }
+    thinking_paths = (_THINKING, _EFFORT)
 
     def system(self, draft: Draft) -> str:
         return text_of(draft.body.get("system"))
@@ -41,7 +42,8 @@ class MessagesEditor(Editor):
         draft.set(("system",), [cached[-1] | {"text": prompt}] if cached and prompt else prompt or None)
 
     def edit(self, draft: Draft, effort: str | None) -> None:
-        if draft.body.get("max_tokens") is None and draft.choice.max_tokens is None:
+        choice = draft.choice
+        if draft.body.get("max_tokens") is None and not (choice.max_tokens or (choice.params or {}).get("max_tokens")):
             draft.body["max_tokens"] = min(_DEFAULT_LIMIT, draft.profile.most_output or _DEFAULT_LIMIT)
             draft.note(f"set max_tokens to {draft.body['max_tokens']}, as {draft.model} requires a limit")
         super().edit(draft, effort)
@@ -75,9 +77,14 @@ class MessagesEditor(Editor):
                 for name in SAMPLERS:
                     draft.drop((name,), f" under the API version that the agent asks for ({draft.version})")
         if _forces_tool(body) and not draft.profile.forced_tools:
+            name = text(body["tool_choice"].get("name"))
+            draft.reminders.append(f"Reply by calling {f'the tool {name}' if name else 'one of the tools'}.")
             body["tool_choice"] = {key: value for key, value in body["tool_choice"].items() if key != "name"}
             body["tool_choice"]["type"] = "auto"
-            draft.note(f"sent tool_choice as auto, as {draft.model} cannot be made to call a tool")
+            draft.note(
+                f"sent tool_choice as auto and asked for the call in the system prompt, as {draft.model} cannot be "
+                "made to call a tool"
+            )
         if thinking or not draft.profile.prefill:
             messages = draft.turns(clue=b'"assistant"')
             last = mapping(messages[-1]) if messages else {}
@@ -98,7 +105,8 @@ class MessagesEditor(Editor):
 def _mark_for_caching(draft: Draft) -> None:
     messages = mappings(draft.turns())
     tools, system = mappings(draft.body.get("tools")), blocks_in(draft.body.get("system"))
-    marked_tools, marked_system, *contents = with_markers(draft, tools, system, [m["content"] for m in messages])
+    turns = [blocks_in(message.get("content")) for message in messages]
+    marked_tools, marked_system, *contents = with_markers(draft, tools, system, turns)
     if marked_tools is not tools:
         draft.body["tools"] = marked_tools
     if marked_system is not system:
@@ -143,7 +151,7 @@ def _fit_schemas(draft: Draft) -> None:
 
 def ask_for_json(output: Output, draft: Draft) -> None:
     """Ask in words for a format that Claude cannot be bound to."""
-    draft.reminder = output.in_words()
+    draft.reminders.append(output.in_words())
     draft.repairs.bare_json = True
     draft.note(f"asked for JSON in the system prompt, as {draft.model} cannot be bound to this format")
 

@@ -29,6 +29,10 @@ class ContentsEditor(Editor):
         presence_penalty="presencePenalty",
         limit="maxOutputTokens",
     )
+    thinking_paths = (_BUDGET, _LEVEL)
+
+    def merge(self, draft: Draft, params: Json) -> None:
+        draft.merge(_camel_keys(params))
 
     def system(self, draft: Draft) -> str:
         return text_of(draft.body.get("systemInstruction"))

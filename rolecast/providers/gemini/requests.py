@@ -119,7 +119,7 @@ def _read_media(media: Json, conversation: Conversation) -> Media:
         return conversation.unread("a file that is kept at Google")
     kind: MediaKind = "pdf" if media_type == PDF else "image"
     data = (text(media.get("data")) or "").replace("-", "+").replace("_", "/")  # the SDK uses URL-safe base64
-    return Media(kind, media_type, data, url)
+    return Media(kind, media_type, url=url) if url else Media.of(kind, media_type, data)
 
 
 def read_interaction(body: Json) -> Conversation:

@@ -32,7 +32,7 @@ def write(conversation: Conversation, draft: Draft) -> None:
         _write_tools(conversation, draft)
     if output := conversation.output:
         if conversation.tools and not draft.profile.schema_with_tools:
-            draft.reminder = output.in_words()
+            draft.reminders.append(output.in_words())
             draft.note(f"asked for JSON in the system prompt, as {draft.model} refuses a format beside tools")
         else:
             draft.set(("generationConfig", "responseMimeType"), "application/json")

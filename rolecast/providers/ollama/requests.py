@@ -10,8 +10,6 @@ from rolecast.providers.openai.requests import read_message, take_tools
 
 _SAMPLERS = ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
 _HANDLED = ("messages", "prompt", "system", "images", "tools", "format", "options", "think", "keep_alive")
-# Ollama sends an image without its type. These are the first characters of each type in base64.
-_IMAGE_TYPES = {"iVBO": "image/png", "R0lG": "image/gif", "UklG": "image/webp"}
 
 
 def read(body: Json) -> Conversation:
@@ -47,4 +45,4 @@ def read(body: Json) -> Conversation:
 def _images(holder: Json) -> list[Media]:
     images = holder.get("images")
     listed = filter(None, map(text, images)) if isinstance(images, list) else ()
-    return [Media("image", _IMAGE_TYPES.get(data[:4], "image/jpeg"), data) for data in listed]
+    return [Media.of("image", "image/jpeg", data) for data in listed]  # Ollama's format has no place for the type

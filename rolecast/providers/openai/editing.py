@@ -18,6 +18,12 @@ from rolecast.providers.openai.requests import ENCRYPTED_REASONING
 _SAMPLERS = top_level("temperature", "top_p", "top_k", "seed", "stop", "frequency_penalty", "presence_penalty")
 _LEAST_OUTPUT = 16  # of the Responses API
 _SERVICE = top_level("prompt_cache_options", "prompt_cache_retention", "service_tier")
+_CHAT_NAMES = {
+    "reasoning_effort": "effort",
+    "verbosity": "verbosity",
+    "max_tokens": "limit",
+    "max_completion_tokens": "limit",
+}
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -85,6 +91,13 @@ class ResponsesEditor(Editor):
             "verbosity": ("text", "verbosity"),
         }
     )
+
+    def merge(self, draft: Draft, params: Json) -> None:
+        """The user could not know that rolecast would move a request here from Chat Completions."""
+        moved = {name: setting for name, setting in _CHAT_NAMES.items() if draft.translated and name in params}
+        for name, setting in moved.items():
+            draft.set(self.paths[setting], params[name])
+        draft.merge({name: value for name, value in params.items() if name not in moved})
 
     def system(self, draft: Draft) -> str:
         return "\n\n".join(filter(None, (text(draft.body.get("instructions")), system_in(draft.turns("input")))))
