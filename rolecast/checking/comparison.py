@@ -37,6 +37,19 @@ class Allowance:
             if getattr(self, name) is not None or name == "cost_rise":
                 number(f"max_{name} (--max-{name.replace('_', '-')})", getattr(self, name), least=0)
 
+    def beyond(self, known: Drift) -> Allowance:
+        """The same, on top of a `known` gap between two combinations, as a pick may be dearer or weaker by choice."""
+
+        def widened(rise: float, before: float | None, now: float | None) -> float:
+            return (1 + rise) * now / before - 1 if before and now and now > before else rise
+
+        return replace(
+            self,
+            cost_rise=widened(self.cost_rise, *known.cost_usd),
+            latency_rise=None if self.latency_rise is None else widened(self.latency_rise, *known.latency_s),
+            margin=max(self.margin, -known.difference),
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Drift:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from rolecast.core.errors import ConfigError
 from rolecast.core.messages import Reward
 from rolecast.core.outcomes import Outcome
+from rolecast.core.space import Space
 from rolecast.inputs.recorded import Table
 from rolecast.runners.references import REFERENCE
 from rolecast.store.catalogue import stored_search, stored_searches
@@ -21,16 +22,26 @@ from rolecast.store.reader import SearchReader
 class Earlier:
     """`rewards` are the combination's, by the key of their datapoint, and `datapoints` are all that the search had.
 
+    `rewards_of` gives those of any combination, and raises a `ConfigError` for one that was not in the search.
     A store also knows the search's `baseline`, the `margin` by which it let a pick trail that, and, where there are no
     labels, the baseline's run on a datapoint: its `reference`.
     """
 
     rewards: dict[str, Reward]
     datapoints: Container[str]
+    rewards_of: Callable[[Mapping[str, str]], dict[str, Reward]]
     baseline: dict[str, str] | None = None
     margin: float = 0.0
     labelled: bool = True
     reference: Callable[[str], Outcome | None] = lambda key: None
+
+    def pairs(self, rival: Mapping[str, str]) -> list[tuple[Reward, Reward]]:
+        """The rewards of `rival` and of the combination, on the datapoints where the search has both."""
+        try:
+            theirs = self.rewards_of(rival)
+        except ConfigError:
+            return []
+        return [(theirs[key], own) for key, own in self.rewards.items() if key in theirs]
 
 
 def from_store(store: str | os.PathLike[str], models: Mapping[str, str], export: str) -> Earlier:
@@ -46,12 +57,13 @@ def from_store(store: str | os.PathLike[str], models: Mapping[str, str], export:
         if not named and ending.stop_reason in ("unfinished", "failing"):
             continue
         try:
-            arm = spec.space.find(models)
+            spec.space.find(models)
         except ConfigError:
             continue
         reader = SearchReader(location, search, spec, ending.ceiling)
         history = reader.history()
-        if rewards := {spec.datapoints[reward.point]: reward for reward in history.rewards if reward.arm == arm}:
+        rewards_of = partial(_rewards, spec.space, spec.datapoints, history.rewards)
+        if rewards := rewards_of(models):
             rows = {
                 spec.datapoints[cell.point]: row
                 for cell, row in history.ungraded.items()
@@ -60,6 +72,7 @@ def from_store(store: str | os.PathLike[str], models: Mapping[str, str], export:
             return Earlier(
                 rewards,
                 set(spec.datapoints),
+                rewards_of,
                 None if spec.baseline is None else spec.space.models(spec.baseline),
                 spec.objective.level if spec.objective.goal == "match" else 0.0,
                 spec.labelled,
@@ -70,9 +83,16 @@ def from_store(store: str | os.PathLike[str], models: Mapping[str, str], export:
 
 def from_table(table: Table, models: Mapping[str, str]) -> Earlier:
     """From a table that a search exported. It holds no outputs."""
-    arm = table.space.find(models)
     keys = [name.removeprefix("dp-") for name in table.names]
-    return Earlier({keys[point]: reward for (other, point), reward in table.cells.items() if other == arm}, set(keys))
+    rewards_of = partial(_rewards, table.space, keys, table.cells.values())
+    return Earlier(rewards_of(models), set(keys), rewards_of)
+
+
+def _rewards(
+    space: Space, keys: Sequence[str], rewards: Iterable[Reward], models: Mapping[str, str]
+) -> dict[str, Reward]:
+    arm = space.find(models)
+    return {keys[reward.point]: reward for reward in rewards if reward.arm == arm}
 
 
 def _reference(reader: SearchReader, rows: Mapping[str, int], key: str) -> Outcome | None:

@@ -121,9 +121,11 @@ def run_check(
         new_inputs = sum(key in earlier.datapoints for key in keys) < len(keys) / 2
     kept = {name: search[name] for name in SEARCH_KEYWORDS if name in search}
     arm = identity.find(models)
+    todays_labels = None
     if new_inputs:
         todays = {**(problem._todays() or earlier.baseline or {}), **(search.get("baseline") or {})}
         rival = identity.find(todays) if todays else arm
+        todays_labels = identity.space.models(rival)
         recheck = Recheck(arm, range(len(keys)), objective, rival=None if rival == arm else rival)
         # A search stops if its baseline cannot be called, and here that is needed only to make the expected answers.
         kept["baseline"] = (todays or None) if problem._needs_references() else models
@@ -138,7 +140,7 @@ def run_check(
             problem = _with_references(problem, {point: earlier.reference(keys[point]) for point in points})
     # In memory and uncached: a stored reply would hide a change in the model, and the record must stay as it is.
     results = evaluate(problem, {"store": None, "cache": False}, kept | {"method": recheck})
-    return _concluded(recheck, results, earlier, allowance, models, new_inputs)
+    return _concluded(recheck, results, earlier, allowance, models, todays_labels)
 
 
 def _with_references(problem: Problem, references: Mapping[int, Outcome | None]) -> Problem:
@@ -158,18 +160,26 @@ def _with_references(problem: Problem, references: Mapping[int, Outcome | None])
 
 
 def _concluded(
-    recheck: Recheck, results: Results, earlier: Earlier, allowance: Allowance, models: dict[str, str], new_inputs: bool
+    recheck: Recheck,
+    results: Results,
+    earlier: Earlier,
+    allowance: Allowance,
+    models: dict[str, str],
+    todays: dict[str, str] | None,
 ) -> Check:
+    """`todays` are today's models, if the check is on new inputs."""
     reference: Reference = "earlier run"
     pairs = recheck.pairs()
     scored, wanted = len(pairs), len(recheck.before)
     moved = drift(pairs, allowance) if pairs else None
-    if new_inputs:
+    if todays is not None:
         wanted = len(recheck.points)
         if allowance.score_drop is None:
             allowance = replace(allowance, margin=earlier.margin)
         if recheck.has_rival():
             reference = "today's models"
+            if known := earlier.pairs(todays):
+                allowance = allowance.beyond(drift(known, allowance))
             moved = drift(pairs, allowance)
         else:
             reference = "earlier inputs"
@@ -181,7 +191,7 @@ def _concluded(
     if (scored < _LEAST_SCORED * wanted and not proven) or results.stop_reason == "failing":
         cause = results.stop_detail or next((failure.error for failure in results.errors), "")
         gap = f"{scored} of {wanted} datapoints were scored. {cause}"
-        gap += _NO_REFERENCES * (new_inputs and not scored and not earlier.labelled)
+        gap += _NO_REFERENCES * (todays is not None and not scored and not earlier.labelled)
     elif reference == "earlier inputs" and recheck.goal and recheck.goal.goal == "match":
         gap = _NOTHING_TO_MATCH
     if moved and decision and allowance.score_drop is None:  # the goal says how far the score may fall

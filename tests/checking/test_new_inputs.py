@@ -16,7 +16,7 @@ async def agent(models, given):
     WORLD["asked"].add(model)
     if model == "large" and WORLD["gone"]:
         raise LookupError("The model large does not exist.")
-    rolecast.charge(0.01 if model == "large" else 0.001)
+    rolecast.charge(0.01 * WORLD["dearer"] if model == "large" else 0.001)
     return -1 if model == "small" and given % WORLD["every"] == 0 else given
 
 
@@ -28,7 +28,7 @@ def problem(rows, labelled):
 @pytest.fixture
 def searched(tmp_path, labelled):
     """A check of a pick that was proven within 0.1 of `large` on the rows 1 to 100."""
-    WORLD.update(every=10**6, gone=False, asked=set())
+    WORLD.update(every=10**6, dearer=1, gone=False, asked=set())
     options = {"engine": {"store": tmp_path / "s.db"}, "goal": "match:0.1", "baseline": {"solver": "large"}}
     results = asyncio.run(search(problem(range(1, 101), labelled), "auto", **options))
     assert results.best.models == {"solver": "small"}
@@ -75,3 +75,22 @@ def test_a_model_that_is_gone_is_no_easy_rival(searched):
     assert "nothing to match" in searched(NEW, goal="match:0.1").problem
     WORLD["every"] = 3
     assert searched(NEW).drift.failed == ("score",)
+
+
+@pytest.mark.parametrize(
+    ("today", "pick", "goal"), [("small", "large", "best"), ("large", "small", "above:0.5")], ids=["dearer", "weaker"]
+)
+def test_a_gap_to_todays_models_that_the_search_saw_is_no_failure(tmp_path, today, pick, goal):
+    WORLD.update(every=4, dearer=1, gone=False, asked=set())
+    options = {"engine": {"store": tmp_path / "s.db"}, "goal": goal, "baseline": {"solver": today}}
+    results = asyncio.run(search(problem(range(1, 101), True), "brute_force", **options))
+    assert results.best.models == {"solver": pick}
+    results.to_yaml(tmp_path / "best.yaml")
+
+    def check():
+        new = problem(range(101, 301), True)
+        return rolecast.check(new, tmp_path / "best.yaml", against=tmp_path / "s.db")
+
+    assert (check().drift.failed, check().compared_with) == ((), "today's models")
+    WORLD.update(every=2, dearer=1.5)
+    assert check().drift.failed == (("cost",) if pick == "large" else ("score",))
