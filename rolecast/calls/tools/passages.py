@@ -172,6 +172,8 @@ class Guarded(EndedPassage):
         """The tool calls in a reply that has ended, each with its policy."""
         reader.close()
         guard = self._guard
+        if self._call.stateful and not self._offered:  # the provider keeps the tools, so their names show only now
+            guard.offer([call.name for call in reader.calls], ())
         # The provider has run these already. The request was sent only because its own tools were allowed.
         uses = [
             Use(call.name, _arguments(call), "run") for call in reader.hosted_calls if guard.policy(call.name) == "run"

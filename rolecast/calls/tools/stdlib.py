@@ -5,7 +5,6 @@ It enforces policies, and meters nothing. It sits on `endheaders`, which sends a
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -38,7 +37,6 @@ def _endheaders(original: Callable[..., Any], connection: Any, args: Any, kwargs
     return original(*args, **kwargs)
 
 
-@functools.lru_cache(maxsize=64)
 def _has_own_hook(kind: type) -> bool:
     return any(base.__module__.partition(".")[0] == "urllib3" for base in kind.__mro__)
 

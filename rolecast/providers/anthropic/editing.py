@@ -77,8 +77,8 @@ class MessagesEditor(Editor):
                 for name in SAMPLERS:
                     draft.drop((name,), f" under the API version that the agent asks for ({draft.version})")
         if _forces_tool(body) and not draft.profile.forced_tools:
-            name = text(body["tool_choice"].get("name"))
-            draft.reminders.append(f"Reply by calling {f'the tool {name}' if name else 'one of the tools'}.")
+            forced = text(body["tool_choice"].get("name"))
+            draft.reminders.append(f"Reply by calling {f'the tool {forced}' if forced else 'one of the tools'}.")
             body["tool_choice"] = {key: value for key, value in body["tool_choice"].items() if key != "name"}
             body["tool_choice"]["type"] = "auto"
             draft.note(

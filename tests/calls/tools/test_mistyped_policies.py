@@ -11,8 +11,8 @@ from rolecast.calls.tools.guard import Guard, MissingPolicy
 from rolecast.core.tools import Tools
 from rolecast.providers import HttpRequest
 from tests.calls.tools.sdk_agents import FUNCTIONS, chat
-from tests.calls.tools.test_guard import client, discover, request
-from tests.shop import TODAY, problem, search
+from tests.calls.tools.test_guard import act, client, discover, request
+from tests.shop import TODAY, problem, reply, search
 
 
 @pytest.mark.parametrize("written", ["refnud", "refnd_money_x", "money_back"])
@@ -20,6 +20,18 @@ async def test_a_misspelt_hold_stops_the_search_before_any_call(shop, written):
     with pytest.raises(MissingPolicy, match=f"'{written}' is held, but the tool on offer is named 'refund'"):
         await search(problem(chat(shop), tools={written: "hold", "*": "read"}))
     assert shop.requests == shop.refunds == []
+
+
+async def test_a_misspelt_hold_stops_a_call_of_a_tool_that_only_a_stored_prompt_offers(shop):
+    shop.script = [reply("/v1/responses", {}, TODAY, "refund", {})] * 3
+
+    def agent(prompt):
+        body = {"model": TODAY, "input": prompt, "prompt": {"id": "pmpt_1"}}
+        return act(shop, client.post(f"{shop.url}/v1/responses", json=body))
+
+    with pytest.raises(MissingPolicy, match="'refnud' is held"):
+        await discover(agent, tools={"refnud": "hold", "*": "read"})
+    assert shop.refunds == []
 
 
 async def test_a_misspelt_hold_stops_a_call_that_is_made_with_urllib(shop):
