@@ -27,7 +27,8 @@ _BATCH_ROWS = 64
 _HEADER_WITHIN = 20
 _NAMES = re.compile(r'[ "]*+\w[\w .]{0,60}"? *+[,;\t][ "]*+\w')
 _PADDING = " \t\r\n\ufeff\x1a\x00"
-_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".parquet", ".log"}
+_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".log"}
+_OPENING = re.compile(rb'\x1f\x8b|PAR1|(\xef\xbb\xbf)?\s*+[\[{]\s*+["\[{]')  # of gzip, Parquet or JSON
 # An API's page, or a collector's batch, keeps its records under one of these keys.
 _PAGES = ("data", "runs", "observations", "traces", "logs", "resourceSpans", "batches")
 _PAGE = re.compile(rf'\s*+\{{[^\[]{{0,2000}}?"({"|".join(_PAGES)})"\s*+:\s*+\[')
@@ -36,7 +37,7 @@ _SPANS = ".scopeSpans.item.spans.item"
 
 def records(path: Path, encoding: str | None = None) -> Generator[Any]:
     """Each record in turn, with no more than one in memory. Raises a `ConfigError` if a file cannot be read."""
-    for file in _files_in(path) if path.is_dir() else [path]:
+    for file in files_in(path):
         try:
             yield from _records(file, encoding)
         except RecursionError:
@@ -51,9 +52,23 @@ def records(path: Path, encoding: str | None = None) -> Generator[Any]:
             raise unreadable(file, error) from None
 
 
-def _files_in(folder: Path) -> list[Path]:
-    files = (file for file in folder.rglob("*") if file.is_file() and not file.name.startswith("."))
-    return sorted(file for file in files if _SUFFIXES & {suffix.lower() for suffix in file.suffixes})
+def files_in(path: Path) -> list[Path]:
+    """The file itself, or those in a folder that are named as a log is or begin as one does."""
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.rglob("*") if file.is_file() and _may_be_log(file))
+
+
+def _may_be_log(file: Path) -> bool:
+    if file.name.startswith("."):
+        return False
+    if _SUFFIXES & {suffix.lower() for suffix in file.suffixes}:
+        return True
+    try:
+        with file.open("rb") as stored:  # a rotated file, or an object from a bucket, may have any name
+            return _OPENING.match(stored.peek()) is not None
+    except OSError as error:
+        raise unreadable(file, error) from None
 
 
 def _records(path: Path, encoding: str | None) -> Iterator[Any]:

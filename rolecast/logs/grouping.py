@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import marshal
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
 from typing import Any, NamedTuple, TypeVar
 
 from rolecast.logs.formats.span import MAX_CALLS, SESSION_KEYS, LogFormat, Root, Span
+from rolecast.logs.histories import calls_made, examples_in, prompt_of
 from rolecast.logs.runs import Gap, LoggedCall, LoggedRun
 from rolecast.providers import Conversation, Unsendable, write_request
 
@@ -19,6 +20,8 @@ _GAPS: dict[Gap, str] = {
     "content": "The messages of their calls were not recorded.",
     "cut": "A request or a reply was cut short or redacted in the log.",
     "tools": "The definitions of their tools were not recorded, and a call without them is another call.",
+    "schema": "The schema that a reply had to fit was not recorded, and a call without it is another call. Record "
+    "such runs with OpenInference, or with `rolecast serve --record`.",
     "hosted": "They offer a tool that the provider runs itself, such as a remote MCP server, and a replay would run "
     "it. Search the agent itself, with a policy for that tool.",
     "foreign": "A request holds {foreign}, which cannot be sent again from a log. Search the agent itself.",
@@ -26,7 +29,6 @@ _GAPS: dict[Gap, str] = {
     "failed": "Each of their calls failed, so there is no reply to compare with.",
     "long": f"They have more than the limit of {MAX_CALLS:,} calls. Check that a session's id names one conversation.",
 }
-_PROMPT_START = 60  # characters; enough to tell two roles apart, and mostly before any date or name
 
 
 class _Trace(NamedTuple):
@@ -40,11 +42,13 @@ def group(spans: list[Span], format: LogFormat) -> list[LoggedRun]:
     sessions = _sessions(spans)
     # A trace that asked no model is a health check or the like, unless the export has left out every call.
     has_calls = any(span.is_call for traces in sessions.values() for trace in traces for span in trace)
-    runs = []
+    named = {}
     for name in list(sessions):
         read = map(reader.trace, sessions.pop(name))
         if traces := [trace for trace in read if (trace.calls if has_calls else trace.root.input is not None)]:
-            runs.append(_run(name, traces))
+            named[name] = traces
+    examples = examples_in([call for trace in traces for call in trace.calls] for traces in named.values())
+    runs = [_run(name, named.pop(name), examples) for name in list(named)]
     _mark_unlogged_tools([call for run in runs for call in run.calls])
     for run in runs:
         gaps = {"long" if len(run.calls) > MAX_CALLS else call.gap for call in run.calls} or {"calls"}
@@ -137,12 +141,16 @@ class _Reader:
 def _unsendable(request: Conversation) -> Gap | None:
     if any(tool.hosted for tool in request.tools):
         return "hosted"
+    # Some logs drop the id by which a request continues an earlier response, and keep only the new turns.
+    if next((not turn.calls for turn in request.turns if turn.calls or turn.results), False):
+        request.foreign.append("a tool's result without the call that it answers")
     return "foreign" if request.foreign else None
 
 
-def _run(name: str, traces: Sequence[_Trace]) -> LoggedRun:
+def _run(name: str, traces: Sequence[_Trace], examples: Set[Hashable]) -> LoggedRun:
     every = [call for trace in traces for call in trace.calls]
-    calls = _without_repeats([call for call in every if call.gap != "failed"]) or every  # a failed call was tried again
+    # A call that failed was tried again.
+    calls = calls_made([call for call in every if call.gap != "failed"], examples) or every
     opening, closing = traces[0].root, traces[-1].root
     in_first = set(map(id, traces[0].calls))
     first = [call for call in calls if id(call) in in_first] or calls
@@ -153,20 +161,6 @@ def _run(name: str, traces: Sequence[_Trace]) -> LoggedRun:
     first_output = _said(first) if opening.output is None else opening.output
     tags = {key: value for trace in traces for key, value in trace.root.tags.items() if key not in SESSION_KEYS}
     return LoggedRun(name, given, output, tuple(calls), tags, None, first_output, len(first))
-
-
-def _without_repeats(calls: list[LoggedCall]) -> list[LoggedCall]:
-    """A log of requests alone has the whole conversation so far in each record, so its early calls come many times."""
-    if len(calls) <= 1 or all(call.reply and call.reply.finish_reason for call in calls):
-        return calls
-    kept: dict[object, LoggedCall] = {}
-    for call in calls:
-        key: object = (call.model, *map(id, call.request.turns))
-        if key in kept and call.latency_s:  # it was timed, so the agent really asked twice
-            key = id(call)
-        if key not in kept or call.reply:
-            kept[key] = call
-    return list(kept.values())
 
 
 def _opens_a_turn(call: LoggedCall, opening: LoggedCall) -> bool:
@@ -199,9 +193,6 @@ def _opening(request: Conversation) -> Any:
 def _mark_unlogged_tools(calls: Sequence[LoggedCall]) -> None:
     """A call that used a tool shows that it was offered one. So were the other calls with its prompt, used or not."""
 
-    def prompt(call: LoggedCall) -> tuple[str | None, str]:
-        return call.model, call.request.system[:_PROMPT_START]
-
     def lacks_tools(call: LoggedCall) -> bool:
         schemas = {tool.name: tool.schema for tool in call.request.tools}
         used = call.reply.calls if call.reply else ()
@@ -211,10 +202,10 @@ def _mark_unlogged_tools(calls: Sequence[LoggedCall]) -> None:
     # Where no tool is recorded at all, a result in the context is evidence too.
     none_logged = not any(call.request.tools for call in calls)
     lacking = {
-        (prompt(call), bool(call.request.tools))
+        (prompt_of(call), bool(call.request.tools))
         for call in calls
         if lacks_tools(call) or (none_logged and any(turn.calls for turn in call.request.turns))
     }
     for call in calls:
-        if call.gap is None and (prompt(call), bool(call.request.tools)) in lacking:
+        if call.gap is None and (prompt_of(call), bool(call.request.tools)) in lacking:
             call.gap = "tools"

@@ -13,7 +13,7 @@ from typing import Any
 
 from rolecast.core.errors import ConfigError, number
 from rolecast.inputs.text import brief, too_deep
-from rolecast.logs.files import BROKEN, records
+from rolecast.logs.files import BROKEN, files_in, records
 from rolecast.logs.formats import FORMATS
 from rolecast.logs.formats.plain import PLAIN, has_runs
 from rolecast.logs.formats.span import LogFormat, Span
@@ -52,7 +52,7 @@ def load_log(
         raise ConfigError(f"model must be the name of the model that made the log, not {brief(model)}.")
     path = Path(path).expanduser()
     head = _first_records(path, encoding)
-    if (format := _format_of(head, path)) is None:
+    if (format := _format_in(path, head, encoding)) is None:
         fields = ", ".join(map(brief, list(head[0])[:12])) if head else ""
         what = f"is no log that rolecast knows: its first record has {fields}" if fields else "has no records"
         raise ConfigError(f"{path} {what}. {_KNOWN}")
@@ -71,7 +71,7 @@ def runs_in(path: Path, encoding: str | None) -> LoggedRuns | None:
             head = _first_records(path, encoding)
     except ConfigError:
         head = []  # it may well be a workbook, and if it is damaged, the reader of datasets says where
-    format = _format_of(head, path)
+    format = _format_in(path, head, encoding)
     if format is None or (format is PLAIN and path.is_file() and path.suffix != ".gz" and not has_runs(head)):
         return None
     return _read(path, format, encoding, MAX_MB)
@@ -81,6 +81,18 @@ def _first_records(path: Path, encoding: str | None) -> list[Json]:
     """Enough records to tell the format by."""
     with closing(records(path, encoding)) as found:
         return [_as_record(each) for each in itertools.islice(found, _RECOGNISED_WITHIN) if each is not BROKEN]
+
+
+def _format_in(path: Path, head: list[Json], encoding: str | None) -> LogFormat | None:
+    """The format of a file that begins with `head`, or the one format of a folder's files."""
+    if not path.is_dir():
+        return _format_of(head, path)
+    formats = ((_format_of(_first_records(file, encoding), file), file) for file in files_in(path))
+    found = {format.name: (format, file) for format, file in formats if format}
+    if len(found) > 1:
+        which = ", ".join(f"{file.name} is a log of {name}" for name, (_, file) in found.items())
+        raise ConfigError(f"{path} holds logs in different formats: {which}. Give a folder with only one of them.")
+    return next((format for format, _ in found.values()), None)
 
 
 def _format_of(head: list[Json], path: Path) -> LogFormat | None:

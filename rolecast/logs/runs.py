@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from rolecast.providers import Conversation, ModelReply
 
-Gap = Literal["calls", "content", "reply", "cut", "tools", "hosted", "foreign", "failed", "long"]
+Gap = Literal["calls", "content", "reply", "cut", "tools", "schema", "hosted", "foreign", "failed", "long"]
 """Why a call cannot be sent again as the agent sent it. `grouping` has a sentence for each."""
 
 
@@ -29,6 +29,8 @@ class LoggedCall:
     started_at: float = 0.0
     latency_s: float = 0.0
     gap: Gap | None = None
+    # The log has no record of this call. It is only implied by the turns of a conversation.
+    _implied: bool = False
 
     @property
     def model(self) -> str | None:

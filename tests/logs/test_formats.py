@@ -191,6 +191,26 @@ def test_the_numbered_keys_of_earlier_genai_instrumentations_are_read(write):
     assert (run.input, run.missing, str(run.calls[0].reply)) == ("Order 7?", None, 'look_up({"order": 7})')
 
 
+SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
+
+
+@pytest.mark.parametrize(
+    ("prompt", "more", "schema", "is_usable"),
+    [
+        ("Where?", {"gen_ai.request.structured_output_schema": json.dumps(SCHEMA)}, SCHEMA, True),
+        ("Where?", {"gen_ai.output.type": "json"}, None, False),
+        ("Where? Reply in JSON.", {"gen_ai.output.type": "json"}, None, True),
+    ],
+)
+def test_a_structured_reply_is_not_replayed_without_its_schema(write, prompt, more, schema, is_usable):
+    values = {"gen_ai.request.model": "m", "gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": prompt}
+    values |= {"gen_ai.completion.0.content": '{"city": "Rome"}'} | more
+    attributes = [{"key": key, "value": {"stringValue": value}} for key, value in values.items()]
+    [run] = load_log(write([{"traceId": "1", "spanId": "2", "attributes": attributes}]))
+    assert run.calls[0].request.output.schema == schema
+    assert run.missing is None if is_usable else "schema" in run.missing
+
+
 def test_a_time_that_a_spreadsheet_has_rewritten_is_refused(records, write):
     with pytest.raises(ConfigError, match="neither ISO 8601 nor Unix time"):
         load_log(write(row | {"start_time": "02/01/2027 11:07"} for row in records("langfuse")))

@@ -22,7 +22,7 @@ CHAT = [user("Hi"), shop.saying("Hello"), user("Capital?"), shop.saying("Paris")
 
 
 def test_each_of_the_models_turns_in_a_whole_conversation_is_a_call(write):
-    [run] = load_log(write([{"model": "m", "messages": CHAT, "metadata": {"lang": "en"}}]))
+    [run] = load_log(write([{"model": "m", "messages": CHAT, "status": "failed", "metadata": {"lang": "en"}}]))
     assert [(len(call.request.turns), call.reply.text) for call in run.calls] == [(1, "Hello"), (3, "Paris")]
     assert (run.input, run.output, run.tags) == ("Hi", "Paris", {"lang": "en"})
 
@@ -61,7 +61,41 @@ def test_requests_with_no_run_id_are_linked_to_the_conversation_that_they_contin
 def test_the_growing_history_of_a_log_with_no_responses_gives_each_call_once(write):
     history = [*CHAT, user("Thanks")]
     [run] = load_log(write({"model": "m", "messages": history[:end]} for end in (1, 3, 5)))
+    assert [call.reply and call.reply.text for call in run.calls] == ["Hello", "Paris", None]
+
+
+def test_a_whole_conversation_may_end_with_the_users_goodbye(write):
+    [run] = load_log(write([{"model": "m", "messages": [*CHAT, user("Thanks")]}]))
     assert [call.reply.text for call in run.calls] == ["Hello", "Paris"]
+
+
+@pytest.mark.parametrize("key", ["result", "answer", None])
+def test_requests_whose_responses_are_not_found_keep_their_last_call(write, key):
+    records = [{"run": each["run"], "request": each["request"], key: each["response"]} for each in shop.recorded(2)]
+    assert [len(run.calls) for run in load_log(write(records))] == [4, 3]
+
+
+@pytest.mark.parametrize("reply", [[], [shop.saying("Rome")]])
+def test_the_examples_of_a_few_shot_prompt_are_no_calls(write, reply):
+    runs = load_log(write({"model": "m", "messages": [*CHAT, user(f"Q{n}"), *reply]} for n in range(6)))
+    assert [[call.request.turns[-1].text for call in run.calls] for run in runs] == [[f"Q{n}"] for n in range(6)]
+
+
+def test_a_line_of_a_batch_file_is_one_call_whatever_its_history(write):
+    [run] = load_log(write([{"custom_id": "1", "body": {"model": "m", "messages": CHAT[:3]}}]))
+    assert [(len(call.request.turns), call.reply) for call in run.calls] == [(3, None)]
+
+
+def test_a_conversation_that_is_repeated_whole_keeps_its_calls(write):
+    assert [len(run.calls) for run in load_log(write([{"model": "m", "messages": CHAT}] * 6))] == [2] * 6
+
+
+@pytest.mark.parametrize("time", [None, 1_700_000_000, "01/02/2027 10:00"])
+def test_a_log_that_is_newest_first_is_put_in_order_with_no_usable_time(write, time):
+    runs = load_log(write(record | {"time": time} for record in reversed(shop.recorded(2))))
+    assert {(run.input, run.output) for run in runs} == {
+        (run.input, run.output) for run in load_log(write(shop.recorded(2)))
+    }
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -225,3 +259,106 @@ def test_requests_give_one_input_for_each_session_but_an_id_that_all_share_is_no
     sessions = write({"session_id": f"s{i // 2}", "messages": messages} for i, messages in enumerate(asked))
     assert load_inputs(sessions) == ["Question 0", "Question 2"]
     assert load_inputs(write({"run_id": "batch-1", "messages": messages} for messages in asked)) == asked
+
+
+def as_spend_row(record):
+    row = {"request_id": str(record["time"]), "session_id": record["run"], "startTime": record["time"]}
+    return row | {"proxy_server_request": record["request"], "response": record["response"]}
+
+
+@pytest.mark.parametrize("form", [dict, as_spend_row])
+@pytest.mark.parametrize("more", [{}, {"run": None}])
+def test_a_record_that_two_exports_both_have_counts_once(write, form, more):
+    records = [form(record | more) for record in shop.recorded(4)]
+    once, overlapping = (load_log(write(each)) for each in (records, records[:9] + records[2:]))
+    assert [len(run.calls) for run in overlapping] == [len(run.calls) for run in once]
+
+
+@pytest.mark.parametrize("key", ["run", "conversationId"])
+def test_runs_may_be_numbered_from_zero(write, key):
+    records = [record | {"run": None} | {key: int(record["run"][-1]) - 1} for record in shop.recorded(2)]
+    assert [len(run.calls) for run in load_log(write(records))] == [4, 3]
+
+
+def test_every_log_in_a_folder_is_read_whatever_its_name(write, tmp_path):
+    records = shop.recorded(3)
+    write(records[:4], "calls.jsonl")
+    write(records[4:7], "calls.jsonl-20270101")
+    (tmp_path / "part-1.gz").write_bytes(gzip.compress(write(records[7:], ".last").read_bytes()))
+    (tmp_path / "README.md").write_text("[Our calls](calls.jsonl)")
+    assert [len(run.calls) for run in load_log(tmp_path)] == [4, 3, 4]
+
+
+def test_a_folder_with_two_formats_is_refused(write, tmp_path):
+    write(shop.recorded(1), "a.jsonl")
+    write(map(as_spend_row, shop.recorded(2)), "b.jsonl")
+    with pytest.raises(ConfigError, match=r"a\.jsonl is a log of chat, b\.jsonl is a log of LiteLLM"):
+        load_log(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"error": "Timed out."},
+        {"error": "Timed out.", "response": None},
+        {"status_code": 429, "response": "Slow down."},
+        {"status": "error", "response": "Slow down."},
+        {"response": {"status": 500, "body": "Oops."}},
+    ],
+)
+def test_a_call_that_failed_and_was_tried_again_counts_once(write, failure):
+    records = shop.recorded(1)
+    [run] = load_log(write([{"run": "ticket-1", "request": records[0]["request"]} | failure, *records]))
+    assert (len(run.calls), run.missing) == (4, None) and str(run.calls[0].reply) == "billing"
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['{"output": "yes", "why": "So."}', '{"role": "admin"}', '{"candidates": [{"name": "Al"}]}', '{"done": 1}', "[]"],
+)
+def test_a_reply_in_json_is_not_taken_for_a_response(write, text):
+    [run] = load_log(write([{"model": "m", "messages": ASKED, "response": text}]))
+    assert (run.output, run.missing) == (text, None)
+
+
+RESULT = {"role": "tool", "tool_call_id": "c", "content": "sent"}
+
+
+@pytest.mark.parametrize(
+    ("more", "reason"),
+    [
+        ({"response": json.dumps(shop.completion("m", CHAT[1]))[:90]}, "cut short"),
+        ({"response": "ChatCompletion(id='c', choices=[])"}, "reply to a call was not recorded"),
+        ({"messages": [CHAT[0], "ChatCompletionMessage(content='Hello')", CHAT[2]]}, "logged as text"),
+        ({"messages": [RESULT, user("So?")]}, "result without the call"),
+        ({"previous_response_id": "resp_1"}, "previous_response_id"),
+    ],
+)
+def test_a_call_that_the_log_holds_only_in_part_is_never_replayed(write, more, reason):
+    [run] = load_log(write([{"model": "m", "messages": ASKED, "response": "Hello"} | more]))
+    assert reason in run.missing
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"messages": ASKED[1:], "system_prompt": "Be brief.", "reasoning": {"effort": "low"}},
+        {"messages": ASKED[1:], "system": "Be brief.", "output_config": {"effort": "low"}},
+        {"input": "Hi", "instructions": "Be brief.", "reasoning_effort": "low"},
+    ],
+)
+def test_a_prompt_and_an_effort_that_stand_beside_the_messages_are_kept(write, asked):
+    [run] = load_log(write([{"model": "m", "response": "Hello"} | asked]))
+    assert (run.missing, run.calls[0].request.system, run.calls[0].request.effort) == (None, "Be brief.", "low")
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 900}},
+        {"input_tokens": 100, "cache_read_input_tokens": 900},
+    ],
+)
+def test_cached_tokens_are_counted_under_each_apis_names(write, usage):
+    [run] = load_log(write([{"model": "m", "messages": ASKED, "response": "Hello", "usage": usage}]))
+    assert (run.calls[0].reply.usage.input_tokens, run.calls[0].reply.usage.cache_read_tokens) == (1000, 900)

@@ -8,7 +8,7 @@ from typing import Any
 
 from rolecast.core.calls import Usage
 from rolecast.logs.formats.messages import chat_call, chat_message, chat_tool, logged_call
-from rolecast.logs.formats.span import count, first, is_cut_json, name, numbered, unquoted
+from rolecast.logs.formats.span import count, first, is_cut_json, name, numbered, table, unquoted
 from rolecast.logs.runs import LoggedCall
 from rolecast.providers import Json, mappings
 
@@ -32,7 +32,10 @@ def call(attributes: Json, host: str) -> LoggedCall:
     settings = {key.removeprefix("gen_ai.request."): value for key, value in attributes.items()}
     offered = mappings(tools) or numbered(attributes, "llm.request.functions")
     settings |= {"stop": settings.get("stop_sequences"), "tools": list(map(chat_tool, offered))}
-    if attributes.get("gen_ai.output.type") == "json":
+    schema = table(settings.get("structured_output_schema"))  # OpenLLMetry logs a format with no schema here too
+    if schema and schema.get("type") not in ("json_object", "text"):
+        settings["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+    elif schema.get("type") == "json_object" or attributes.get("gen_ai.output.type") == "json":
         settings["response_format"] = {"type": "json_object"}
     given = count(first(attributes, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"))
     made = count(first(attributes, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"))
@@ -50,6 +53,9 @@ def call(attributes: Json, host: str) -> LoggedCall:
     )
     if any(map(is_cut_json, (system, asked, answered, tools))):
         found.gap = "cut"
+    elif found.request.output and not found.request.output.schema and not found.gap:
+        # The conventions do not record a schema. A request for JSON with no schema says in its prompt what it wants.
+        found.gap = None if any("json" in turn.text.lower() for turn in found.request.turns) else "schema"
     return found
 
 

@@ -20,9 +20,10 @@ def _spans(records: Iterable[Json]) -> Iterator[Span]:
     for number, row in enumerate(records):
         if any(kind in (name(row, "call_type") or "completion") for kind in _TEXT_CALLS):
             # Where the caller gave no session, LiteLLM makes up a new id for each call.
-            run = linker.run_of(_calls(row)[0], name(row, "session_id", "trace_id") or f"record {number + 1}")
+            own = name(row, "litellm_call_id", "request_id")
+            run = linker.run_of(_calls(row)[0], name(row, "session_id", "trace_id") or f"record {own or number + 1}")
             fields = {key: value for key, value in row.items() if key not in ("model_map_information", "metadata")}
-            yield Span(run, name(row, "litellm_call_id"), "", "", seconds(row.get("startTime")), True, fields=fields)
+            yield Span(run, own, "", "", seconds(row.get("startTime")), True, fields=fields)
 
 
 def _calls(row: Json) -> list[LoggedCall]:

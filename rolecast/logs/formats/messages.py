@@ -7,6 +7,7 @@ The last are rewritten here as Chat Completions has them, and `providers` reads 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -19,7 +20,7 @@ from rolecast.providers import Conversation, Json, ModelReply, mapping, mappings
 
 # The parameters that shape a reply. Logs keep them among others that are the SDK's own, and that no provider takes.
 _PARAMETERS = (
-    *("temperature", "top_p", "stop", "seed", "frequency_penalty", "presence_penalty", "reasoning_effort"),
+    *("temperature", "top_p", "stop", "seed", "frequency_penalty", "presence_penalty", "previous_response_id"),
     *("max_tokens", "max_completion_tokens", "tools", "tool_choice", "parallel_tool_calls", "response_format"),
 )
 _OPTIONS = ("extra_headers", "extra_query", "timeout", "langsmith_extra", "num_retries")  # of the SDK's own
@@ -27,6 +28,9 @@ _ROLES = {"human": "user", "ai": "assistant", "gpt": "assistant", "model": "assi
 _PROVIDERS = {"gcp.gemini": "gemini", "gcp.gen_ai": "gemini", "google": "gemini", "google_genai": "gemini"}
 _REPEATED = ("tool_use", "tool_call", "function_call", "reasoning")  # LangChain keeps these beside a message's text
 _BODY_KEYS = ("messages", "contents", "input")
+_RESPONSE_START = re.compile(r'.{0,200}?("role"|"(choices|candidates)": ?\[ ?\{|"id": ?"(chatcmpl-|resp_|msg_))', re.S)
+# What `json.dumps(..., default=str)` makes of an SDK's object.
+_PYTHON_OBJECT = re.compile(r"\w*(Completion|Response|Message)\(\w+=")
 
 
 def logged_call(
@@ -57,7 +61,7 @@ def logged_call(
     call = LoggedCall(request, reply, _PROVIDERS.get(provider.lower(), provider.lower()), host, latency_s=latency_s)
     if failed or (reply is not None and reply.fault is not None):
         call.gap = "failed"
-    elif is_cut_json(asked) or (is_cut_json(answered) and '"role"' in answered[:40]):
+    elif is_cut_json(asked) or (is_cut_json(answered) and _RESPONSE_START.match(answered)):
         call.gap = "cut"
     elif not any(turn.content or turn.results for turn in request.turns):
         call.gap = "content"
@@ -67,11 +71,15 @@ def logged_call(
 
 
 def tokens(counts: Mapping[str, Any]) -> Usage | None:
-    """Counts under the names of OpenAI or of LangChain. In both, cached tokens are part of the input."""
+    """Counts under the names of OpenAI, LangChain or Anthropic. Only Anthropic's input leaves out cached tokens."""
     given, made = first(counts, "prompt_tokens", "input_tokens"), first(counts, "completion_tokens", "output_tokens")
-    details = table(first(counts, "prompt_tokens_details", "input_token_details"))
-    cached = count(first(details, "cached_tokens", "cache_read"))
-    return Usage(count(given), count(made), cached, count(details.get("cache_creation"))) if count(given) else None
+    details = table(first(counts, "prompt_tokens_details", "input_tokens_details", "input_token_details"))
+    read = count(first(details, "cached_tokens", "cache_read"))
+    written = count(first(details, "cache_write_tokens", "cache_creation"))
+    if not details and "prompt_tokens" not in counts:
+        read, written = count(counts.get("cache_read_input_tokens")), count(counts.get("cache_creation_input_tokens"))
+        given = count(given) + read + written
+    return Usage(count(given), count(made), read, written) if count(given) else None
 
 
 def chat_call(call_id: Any, tool: Any, arguments: Any) -> Json:
@@ -118,10 +126,36 @@ def _request(asked: Any, parameters: Mapping[str, Any]) -> Conversation:
         request = request if other.foreign else other
     if limit := count(parameters.get("max_output_tokens")):
         request.settings.setdefault("limit", limit)
+    request.effort = request.effort or _effort(parameters)
+    if isinstance(messages, list) and any(isinstance(each, str) for each in messages):
+        request.foreign.append("a message that was logged as text and not as JSON")
     return request
 
 
+def _effort(parameters: Mapping[str, Any]) -> str | None:
+    """How much the model was asked to reason, in the words of any API. The messages may be in another API's form."""
+    claudes = {key: table(parameters.get(key)) for key in ("thinking", "output_config")}
+    return (
+        name(parameters, "reasoning_effort")
+        or name(table(parameters.get("reasoning")), "effort")
+        or (read_request(claudes, "messages").effort if any(claudes.values()) else None)
+    )
+
+
 def _reply(answered: Any, as_logged: Any) -> ModelReply | None:
+    """`as_logged` may be a response or only the reply's text, and such a text may be JSON with a response's keys."""
+    reply = _response(answered)
+    if not isinstance(as_logged, str) or as_logged in ("", "{}") or _PYTHON_OBJECT.match(as_logged):
+        return reply
+    fields = mapping(answered)
+    has_more_than_output = isinstance(fields.get("output"), str) and fields.keys() - {"output", "usage_metadata"}
+    is_response = reply and (str(reply) or reply.finish_reason or reply.fault or '"assistant"' in as_logged)
+    if is_response and not has_more_than_output:
+        return reply
+    return read_reply({"role": "assistant", "content": as_logged})
+
+
+def _response(answered: Any) -> ModelReply | None:
     match answered:
         case {"generations": [[{"message": message}, *_], *_] | [{"message": message}, *_]}:
             reply = read_reply(_chat_message(mapping(message)))
@@ -130,16 +164,12 @@ def _reply(answered: Any, as_logged: Any) -> ModelReply | None:
         case {"generations": [[{"text": str(text)}, *_], *_]} | {"output": str(text)}:
             return read_reply({"role": "assistant", "content": text})
         case {"output": dict(inner)} if "message" not in inner:
-            return _reply(inner, inner)
+            return _response(inner)
         case {"role": _} | {"lc": 1} | {"type": "ai"}:
             return read_reply(_chat_message(answered))
         case [{"role": "assistant", "content": str() | None} as message]:
             return read_reply(_chat_message(message))
-    if answered in (None, "", {}, []):
-        return None
-    if (reply := read_reply(answered)) is not None or not isinstance(as_logged, str):
-        return reply
-    return read_reply({"role": "assistant", "content": as_logged})  # the reply's text alone, which may be JSON
+    return read_reply(answered) if answered else None
 
 
 def _chat_message(message: Json) -> Json:

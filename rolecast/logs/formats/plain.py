@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import marshal
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -30,26 +32,45 @@ from rolecast.logs.formats.span import (
 from rolecast.logs.runs import LoggedCall
 from rolecast.providers import HttpRequest, Json, ModelReply, Turn, mapping, mappings, recognise
 
-_RUN_KEYS = ("run", "run_id", "trace_id", "traceId")
+_RUN_KEYS = ("run", "run_id", "runId", "trace_id", "traceId")
+_TIME_KEYS = ("time", "timestamp", "@timestamp", "ts", "start_time", "startTime", "created_at", "createdAt", "created")
+_DAY_S = 86_400
 _REQUEST_KEYS = ("request", "body", "params", "request_body")
 _RESPONSE_KEYS = ("response", "response_body", "completion", "reply", "output", "choices")
 # What a request may hold. A record that is itself the request has fields of the logger's beside these.
-_REQUEST_FIELDS = ("model", "messages", "contents", "system", "systemInstruction", "generationConfig", "functions")
+_REQUEST_FIELDS = ("model", "messages", "contents", "system", "functions", "stop_sequences")
+_GEMINI_FIELDS = ("systemInstruction", "system_instruction", "generationConfig", "generation_config", "config")
+_RESPONSES_FIELDS = ("model", "instructions", "input", "tools")
+_STATUS_KEYS = ("status_code", "statusCode", "status")
+_FAILED = ("error", "failed", "failure")
 _NOT_FOR_TEXT = ("/embeddings", "/count_tokens", ":countTokens", ":embedContent", "/models", "/moderations")
 _MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/:]+)")
+
+
+def _wrapped_request(record: Json) -> Json | None:
+    for key in _REQUEST_KEYS:
+        body = table(record.get(key))
+        if first(body := table(body.get("body")) or body, "messages", "contents", "input"):
+            return body
+    return None
 
 
 def _request(record: Json) -> Json | None:
     if sharegpt.recognises(record):
         return sharegpt.request(record)
-    for key in _REQUEST_KEYS:
-        body = table(record.get(key))
-        if first(body := table(body.get("body")) or body, "messages", "contents", "input"):
-            return body
+    if wrapped := _wrapped_request(record):
+        return wrapped
     if "input" in record and "messages" not in record and record.keys() & {"model", "instructions"}:
-        return {key: value for key, value in record.items() if key in ("model", "instructions", "input", "tools")}
-    body = {key: unquoted(record[key]) for key in _REQUEST_FIELDS if key in record}
-    return body if isinstance(first(body, "messages", "contents"), list) else None
+        text = {"text": record["text"]} if "format" in mapping(record.get("text")) else {}
+        return {key: record[key] for key in _RESPONSES_FIELDS if key in record} | text
+    keys = _REQUEST_FIELDS + _GEMINI_FIELDS * ("contents" in record)
+    body = {key: unquoted(record[key]) for key in keys if key in record}
+    if not isinstance(turns := first(body, "messages", "contents"), list):
+        return None
+    system = name(record, "system_prompt", "systemPrompt", "instructions")
+    if system and "messages" in body and "system" not in body and mapping(turns[0]).get("role") != "system":
+        body["messages"] = [{"role": "system", "content": system}, *turns]
+    return body
 
 
 def _run(record: Json) -> str:
@@ -72,23 +93,34 @@ def _spans(records: Iterable[Json]) -> Iterator[Span]:
         request = _request(record)
         if name(record, "url").endswith(_NOT_FOR_TEXT) or not (request or record.keys() & {"request", "messages"}):
             continue  # a service's log has other lines too
-        run = _run(record) or linker.run_of(_call(record), f"record {number + 1}")
-        started_at = seconds(first(record, "time", "timestamp", "created_at"))
+        started_at = seconds(first(record, *_TIME_KEYS))
+        own = _identity(record, started_at)
+        run = _run(record) or linker.run_of(_call(record), f"record {own or number + 1}")
         whole = request if record.keys().isdisjoint(_RESPONSE_KEYS) else None
         turns = len(mappings(first(whole or {}, "messages", "contents", "input")))
-        yield Span(run, started_at=started_at, is_call=True, fields=record, turns=turns)
+        yield Span(run, own, started_at=started_at, is_call=True, fields=record, turns=turns)
+
+
+def _identity(record: Json, started_at: float) -> str:
+    """A hash that the record shares only with its copies, as in exports that overlap.
+
+    With no time of day and no id of a response there is none, since users may well have asked the same thing twice.
+    """
+    if not (started_at % _DAY_S or name(table(first(record, *_RESPONSE_KEYS)), "id", "responseId")):
+        return ""
+    return hashlib.blake2b(marshal.dumps(record, 2), digest_size=8).hexdigest()  # version 2 depends on values alone
 
 
 def _call(record: Json) -> LoggedCall:
     response: Any = {"choices": record["choices"]} if "choices" in record else first(record, *_RESPONSE_KEYS)
-    status = count(record.get("status"))
-    if "status_code" in mapping(response):  # as OpenAI's batch results wrap it
-        status, response = count(response["status_code"]), response.get("body")
+    status = name(record, *_STATUS_KEYS)
+    if mapping(response).keys() & {"status_code", "body"}:  # a whole HTTP response, as in OpenAI's batch results
+        status, response = name(response, *_STATUS_KEYS) or status, response.get("body")
     url, request = name(record, "url"), _request(record)
     endpoint = recognise(HttpRequest("POST", url, {}, b""), request) if request and url.startswith("http") else None
     in_path = _MODEL_IN_PATH.search(url)
     latency_s = record.get("latency_s")
-    return logged_call(
+    call = logged_call(
         request,
         response,
         record,
@@ -97,27 +129,36 @@ def _call(record: Json) -> LoggedCall:
         address=url if "//" in url else "",
         usage=tokens(table(record.get("usage"))),
         latency_s=latency_s if isinstance(latency_s, int | float) else 0.0,
-        failed=status >= 400,
+        failed=count(status) >= 400,
     )
+    # On a whole conversation, these say how its task went, and not that a call failed.
+    is_error = status.lower() in _FAILED or (record.get("error") and not response)
+    if is_error and not any(turn.role == "assistant" for turn in call.request.turns[-1:]):
+        call.gap = "failed"
+    return call
 
 
 def _calls(record: Json) -> list[LoggedCall]:
+    """The record's call. With no response, each call that its turns imply; `histories` decides which were made."""
     call = _call(record)
     if call.gap != "reply" or not record.keys().isdisjoint(_RESPONSE_KEYS):
         return [call]
     turns = call.request.turns
-    asked = next(
-        (i for i, turn in enumerate(turns) if turn.role == "user"), len(turns)
-    )  # a greeting is no call's reply
+    # A greeting before the user's first turn is no call's reply.
+    asked = next((i for i, turn in enumerate(turns) if turn.role == "user"), len(turns))
     answers = [i for i, turn in enumerate(turns) if turn.role == "assistant" and i > asked]
     if len(answers) > MAX_CALLS:
         return [replace(call, gap="long")]
-    return [_step(call, turns[:i], turns[i]) for i in answers] or [replace(call, gap=None)]
+    steps = [_step(call, turns[:i], turns[i]) for i in answers]
+    if steps and turns[-1].role == "assistant":
+        return [*steps[:-1], replace(steps[-1], _implied=False)]
+    return [*steps, replace(call, gap=None, _implied=bool(steps) and not _wrapped_request(record))]
 
 
 def _step(whole: LoggedCall, context: Sequence[Turn], answer: Turn) -> LoggedCall:
     request = replace(whole.request, turns=list(context))
-    return replace(whole, request=request, reply=ModelReply(answer.text, answer.calls), latency_s=0.0, gap=None)
+    reply = ModelReply(answer.text, answer.calls)
+    return replace(whole, request=request, reply=reply, latency_s=0.0, gap=None, _implied=True)
 
 
 PLAIN = LogFormat(

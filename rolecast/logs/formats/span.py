@@ -15,7 +15,7 @@ from rolecast.logs.runs import Gap, LoggedCall
 from rolecast.providers import Json
 
 MAX_CALLS = 1_000  # in one run
-SESSION_KEYS = ("session_id", "sessionId", "thread_id", "conversation_id")
+SESSION_KEYS = ("session_id", "sessionId", "thread_id", "threadId", "conversation_id", "conversationId")
 
 
 class Span(NamedTuple):
@@ -69,8 +69,8 @@ def first(fields: Mapping[str, Any], *keys: str) -> Any:
 
 
 def name(fields: Mapping[str, Any], *keys: str) -> str:
-    """As `first`, for an identifier."""
-    value = first(fields, *keys)
+    """As `first`, for an identifier, which may be the number 0."""
+    value = next((value for key in keys if (value := fields.get(key)) or type(value) is int), None)
     return str(value) if isinstance(value, str | int) else ""
 
 
