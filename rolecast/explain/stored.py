@@ -12,6 +12,7 @@ from rolecast.core.results import Findings
 from rolecast.explain.actions import with_actions
 from rolecast.explain.changes import Changes
 from rolecast.explain.explainer import Explainer
+from rolecast.report.steps import readable
 from rolecast.store.evidence import StoredEvidence
 
 _SAMPLES = 3
@@ -45,7 +46,7 @@ class StoredAccounts:
         models = self._findings.combos[0].models
         scores = {point: mark.score or 0.0 for point, mark in self.evidence.marks(models).items() if not mark.is_broken}
         worst = heapq.nsmallest(_SAMPLES, sorted(scores), key=scores.__getitem__)
-        return Account(samples=tuple(self.evidence.transcripts(models, worst)))
+        return Account(samples=tuple(map(readable, self.evidence.transcripts(models, worst))))
 
     @cached_property
     def _explainer(self) -> Explainer:

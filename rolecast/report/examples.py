@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rolecast.core.results import Combo, Evidence, Findings, Transcript
 from rolecast.report import actions
-from rolecast.report.transcripts import expected_of, output_of
+from rolecast.report.steps import readable
+from rolecast.report.transcripts import expected_of, output_of, with_actions
 
 _SHOWN = 3
 _MOST_READ = 300
@@ -58,10 +59,12 @@ def examples(findings: Findings, evidence: Evidence, subject: Combo) -> Examples
 
 
 def _example(run: Transcript, todays: Transcript | None) -> Example:
+    if (shown := readable(run, only_differing=True)) is not run:  # its steps show the actions already
+        shown = replace(shown, actions=(), expected_actions=())
     grade = f"Score {run.score or 0:.3g}" + ("" if todays is None else f" (today's: {todays.score or 0:.3g})")
-    expected, theirs = (None, expected_of(run)) if todays is None else (expected_of(run), _result(todays))
-    return Example(run.datapoint, run.input, expected, theirs, _result(run), grade, tuple(actions.differences(run)))
+    expected, theirs = (None, expected_of(shown)) if todays is None else (expected_of(run), _result(todays))
+    return Example(run.datapoint, shown.input, expected, theirs, _result(shown), grade, tuple(actions.differences(run)))
 
 
 def _result(run: Transcript) -> str:
-    return "\n".join(filter(None, [output_of(run), actions.listed(run.actions), run.error]))
+    return "\n".join(filter(None, [with_actions(output_of(run), run.actions), run.error]))

@@ -168,7 +168,7 @@ def _passes(found: Decision) -> str:
     of = f"{found.passed:,} of {counted(found.rows, 'input')}"
     if found.compared_with == "labels":
         return f"It passed on {of}, and today's setup on {found.baseline_passed:,}."
-    source = "the logged" if found.compared_with in ("log", "replay") else "today's"
+    source = "the logged" if found.compared_with == "log" else "today's"
     words = f"It passed against {source} output on {of}" if found.judged else f"It matched {source} output on {of}"
     if found.compared_with == "log":
         return f"{words}."

@@ -9,8 +9,10 @@ from itertools import pairwise
 from jinja2.utils import htmlsafe_json_dumps
 
 from rolecast.core.results import Combo, Evidence, Mark, Transcript
+from rolecast.core.tools import Action
 from rolecast.report import actions
 from rolecast.report.notation import abridged, counted, printable
+from rolecast.report.steps import readable
 
 _MOST_SCORES = 300_000
 _MOST_INPUTS = 1_000
@@ -102,7 +104,7 @@ class _Builder:
         questions: dict[int, tuple[_Question, int]] = {}
         runs: dict[int, dict[int, tuple[_Run, int]]] = {}
         for rank, combo in ranked if points else ():
-            for t in self._evidence.transcripts(combo.models, points):
+            for t in map(readable, self._evidence.transcripts(combo.models, points)):
                 if t.datapoint not in questions and t.datapoint not in self.result.questions:
                     questions[t.datapoint] = _question(t), _long(t.input, t.expected)
                 runs.setdefault(t.datapoint, {})[rank] = _run(t), _long(t.output, t.error)
@@ -123,7 +125,13 @@ class _Builder:
 def expected_of(t: Transcript) -> str:
     """The expected answer and actions, or today's. A run that was held has only its actions."""
     held = any(action.held for action in t.expected_actions)
-    return "\n".join(filter(None, ["" if held else t.expected, actions.listed(t.expected_actions)]))
+    return with_actions("" if held else t.expected, t.expected_actions)
+
+
+def with_actions(output: str | None, taken: Sequence[Action]) -> str:
+    """An output, and under it the run's actions."""
+    listed = actions.listed(taken)
+    return f"{output}\n\nActions:\n{listed}" if output and listed else output or listed
 
 
 def output_of(t: Transcript) -> str | None:

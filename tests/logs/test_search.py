@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import openai
 import pytest
@@ -7,6 +8,8 @@ import rolecast
 from rolecast import ConfigError, Problem, Role
 from rolecast.logs.loading import load_log
 from rolecast.logs.survey import survey
+from rolecast.report.decision import as_shown
+from rolecast.report.examples import examples
 from tests.logs import shop
 from tests.searching import by_label, search
 
@@ -93,10 +96,24 @@ async def test_a_search_resumes_for_nothing_from_the_same_log(provider, write, t
     assert provider.requests == provider.judged == []
 
 
-async def test_a_log_of_requests_alone_gets_its_replies_from_todays_model(provider, write):
+async def test_a_log_of_requests_alone_gets_its_replies_from_todays_model(provider, write, capsys):
     asked = [record["request"] for record in shop.recorded(80) if len(record["request"]["messages"]) == 2]
     problem = Problem.from_log(load_log(write(asked)), {"triage": ["faithful"]}, roles=ROLES)
-    assert (await match(problem)).decision.status == "proven"
+    results = await match(problem)
+    results.print_summary()
+    assert results.decision.status == "proven" and "logged output" not in " ".join(capsys.readouterr().out.split())
+
+
+async def test_the_report_shows_the_steps_that_differ_as_text(provider, runs, tmp_path):
+    problem = Problem.from_log(runs[:2], {"support": ["faithful"]}, roles=ROLES)
+    results = await match(problem, goal="best", method="brute_force")
+    [faithful] = (combo for combo in results.combos if combo.models["support"] == "faithful")
+    example = examples(as_shown(replace(results, best=faithful)), results._evidence, faithful).shown[0]
+    assert example.input == shop.ticket(1)
+    assert example.theirs == "Step 4, support: I have refunded order 1, and I am sorry for the wait."
+    assert example.ours == example.theirs.replace("I have", "Hello! I have")
+    results.to_html(tmp_path / "report.html")
+    assert "Step 1, triage: billing" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(
