@@ -28,7 +28,11 @@ class JudgeWithSuccessor:
         self._settled: Grader | None = None
         self._traits = traits(judge)
         self._fingerprint = judge._fingerprint
-        self._warnings = judge._warnings
+
+    def _warnings(self, *given: Any) -> list[str]:
+        """The judge's own. A summary may show only the first, so that one must hold whichever model judged."""
+        stand_in = f" If {self.judge.model} has been shut down, the candidate {self._successor} judges."
+        return [warning + stand_in * (not i) for i, warning in enumerate(self.judge._warnings(*given))]
 
     async def __call__(self, expected: object, actual: object, input: object = None) -> Any:
         return await self._ask(lambda judge: judge(expected, actual, input))

@@ -74,6 +74,7 @@ async def test_once_todays_model_is_shut_down_the_pick_is_held_to_the_log(provid
     assert results.decision.status == "proven" and "log" in results.decision.claim
     assert results.best.models == {"triage": "faithful", "support": "faithful"}
     assert any("faithful judges in its place" in warning for warning in results.warnings)
+    assert "faithful judges" in next(warning for warning in results.warnings if warning.startswith("The judge"))
 
 
 async def test_many_runs_that_cannot_be_replayed_leave_the_rest_proving_nothing(provider, write):
