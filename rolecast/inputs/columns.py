@@ -152,7 +152,7 @@ def _parts_of_input(names: Mapping[int, str]) -> list[int]:
 def _left_over(sheet: Sheet, columns: Mapping[str, list[int]], log: Log | None) -> int | None:
     if log and (log.position in sheet.derived or _SETTINGS & set(map(fold, sheet.names.values()))):
         return None  # beside a request's messages stand its settings
-    taken = [position for positions in columns.values() for position in positions]
+    taken = [position for positions in columns.values() for position in positions] + ([log.position] if log else [])
     free = [position for position, name in _free(sheet, taken).items() if name not in _BOOKKEEPING]
     if len(free) != 1 or (columns.get("expected") and _describes_rows(sheet, free[0])):
         return None

@@ -10,7 +10,8 @@ from rolecast.inputs.sheet import Sheet
 # A bare request; a line of OpenAI's, Anthropic's or Gemini's batch file; a proxy's log.
 _WRAPPERS = ("", "body.", "params.", "request.", "request.body.")
 _KEYS = ("messages", "contents", "input")
-_ANSWERERS = ("assistant", "model")
+_ASKERS = ("user", "human")
+_ANSWERERS = ("assistant", "model", "ai", "gpt", "bot")
 
 
 class Log(NamedTuple):
@@ -42,7 +43,7 @@ def last_user_message(asked: Any) -> str | None:
     """What the user said last. A tool's result, which Anthropic also files under the user, has no text."""
     if not is_conversation(asked):
         return asked if isinstance(asked, str) else None
-    turns = (turn for turn in reversed(asked) if isinstance(turn, dict) and turn.get("role", "user") == "user")
+    turns = (turn for turn in reversed(asked) if isinstance(turn, dict) and _speaker(turn) in _ASKERS)
     return next(filter(None, map(_said, turns)), None)
 
 
@@ -64,9 +65,13 @@ def reply_text(reply: Any) -> Any:
 
 def _split(messages: Any) -> tuple[Any, str | None]:
     last = messages[-1] if is_conversation(messages) else None
-    if isinstance(last, dict) and last.get("role") in _ANSWERERS:
+    if isinstance(last, dict) and _speaker(last) in _ANSWERERS:
         return messages[:-1] or None, _said(last)
     return messages or None, None
+
+
+def _speaker(turn: dict[str, Any]) -> Any:
+    return turn.get("role", turn.get("type", "user"))
 
 
 def _said(turn: Any) -> str | None:

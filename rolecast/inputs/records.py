@@ -37,7 +37,8 @@ def is_conversation(value: object) -> bool:
     """Whether `value` is a list of chat messages."""
     if not isinstance(value, list) or not value or not isinstance(value[0], dict):
         return False
-    return "parts" in value[0] or ("role" in value[0] and "content" in value[0])
+    has_speaker = "role" in value[0] or value[0].get("type") in ("human", "system")  # as LangChain names it
+    return "parts" in value[0] or (has_speaker and "content" in value[0])
 
 
 def _lines_of_items(text: str, count: int) -> list[int]:

@@ -16,7 +16,7 @@ from rolecast.inputs.text import brief, too_deep
 from rolecast.logs.files import BROKEN, files_in, records
 from rolecast.logs.formats import FORMATS
 from rolecast.logs.formats.plain import PLAIN, has_runs
-from rolecast.logs.formats.span import LogFormat, Span
+from rolecast.logs.formats.span import LogFormat, Span, first
 from rolecast.logs.grouping import group
 from rolecast.logs.runs import LoggedRun, LoggedRuns
 from rolecast.logs.sampling import sample
@@ -72,9 +72,20 @@ def runs_in(path: Path, encoding: str | None) -> LoggedRuns | None:
     except ConfigError:
         head = []  # it may well be a workbook, and if it is damaged, the reader of datasets says where
     format = _format_in(path, head, encoding)
+    if format is None and any(map(_is_of_a_tracer, head)):
+        raise ConfigError(
+            f"{path} holds traces in a format that rolecast does not know, and each step of a run would be taken for "
+            f"an input. {_KNOWN} To read it as a table, name its column with input=."
+        )
     if format is None or (format is PLAIN and path.is_file() and path.suffix != ".gz" and not has_runs(head)):
         return None
     return _read(path, format, encoding, MAX_MB)
+
+
+def _is_of_a_tracer(record: Json) -> bool:
+    """Whether the record is a span beneath another, or a batch of OpenTelemetry's log events."""
+    is_child = first(record, "trace_id", "span_id") and first(record, "parent_id", "parent_span_id", "span_parents")
+    return bool(is_child) or "resourceLogs" in record
 
 
 def _first_records(path: Path, encoding: str | None) -> list[Json]:

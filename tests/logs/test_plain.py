@@ -362,3 +362,26 @@ def test_a_prompt_and_an_effort_that_stand_beside_the_messages_are_kept(write, a
 def test_cached_tokens_are_counted_under_each_apis_names(write, usage):
     [run] = load_log(write([{"model": "m", "messages": ASKED, "response": "Hello", "usage": usage}]))
     assert (run.calls[0].reply.usage.input_tokens, run.calls[0].reply.usage.cache_read_tokens) == (1000, 900)
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [{"from": "human", "value": "Capital?"}, {"from": "gpt", "value": "Paris"}],
+        CHAT[2:],
+        [{"role": "human", "content": "Capital?"}, {"role": "ai", "content": "Paris"}],
+        [{"type": "human", "content": "Capital?"}, {"type": "ai", "content": "Paris"}],
+    ],
+)
+def test_the_answer_is_no_part_of_the_input_whatever_the_speakers_are_called(write, turns):
+    path = write([{"messages": turns}])
+    assert "Paris" not in str(load_inputs(path))
+    assert load_dataset(path, input="last_user_message") == [("Capital?", "Paris")]
+
+
+@pytest.mark.parametrize("child", [{"trace_id": "t", "parent_id": "a"}, {"span_id": "b", "span_parents": ["a"]}])
+def test_the_spans_of_an_unknown_tracer_are_not_taken_for_inputs(write, child):
+    path = write([{"input": "Hi"}, {"input": "A prompt"} | child])
+    with pytest.raises(ConfigError, match="traces in a format that rolecast does not know"):
+        load_inputs(path)
+    assert load_inputs(path, input="input") == ["Hi", "A prompt"]

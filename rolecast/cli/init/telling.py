@@ -43,7 +43,7 @@ def tell(path: Path, findings: AgentFindings, price: ProofPrice | None, command:
     scorer = file.scorer.name if file.scorer else None
     warnings = [*findings.proposals.warnings(), *dict.fromkeys(findings.warnings), *_doubts(path, findings, file)]
     if price and findings.rows < price.rows:
-        rows = "runs" if findings.log else "different inputs"
+        rows = "logged runs" if findings.log else "different inputs"
         warnings.append(
             f"The file is too small: a proof usually takes {price.rows:,} {rows}, and there are "
             f"{findings.rows:,}. Add more if you can. Otherwise the search will say which margin these do prove."

@@ -6,13 +6,13 @@ from rolecast.logs.formats.messages import chat_call, chat_tool
 from rolecast.logs.formats.span import first, name, table, unquoted
 from rolecast.providers import Json, mappings
 
-_KEYS = ("conversations", "conversation")
+_KEYS = ("conversations", "conversation", "messages")
 _ROLES = {"system": "system", "human": "user", "user": "user", "observation": "tool", "tool": "tool"}
 
 
 def recognises(record: Json) -> bool:
-    turns = mappings(unquoted(first(record, *_KEYS)))
-    return bool(turns) and ({"from", "value"} <= turns[0].keys() or {"role", "content"} <= turns[0].keys())
+    keys = next(iter(mappings(unquoted(first(record, *_KEYS)))), {}).keys()
+    return {"from", "value"} <= keys or ({"role", "content"} <= keys and bool(first(record, *_KEYS[:-1])))
 
 
 def request(record: Json) -> Json:
