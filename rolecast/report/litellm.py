@@ -115,6 +115,10 @@ def _settings(provider: str, choice: Mapping[str, Any], sent: list[Json], own: l
     is_gemini, is_responses = "contents" in sent[0], "input" in sent[0]
     params: Json = {}
     extra = {name: value for name, value in choice.get("params", {}).items() if value is not None}
+    if is_responses:  # the search sent these under the names of that API
+        extra = {name: value for name, value in extra.items() if name not in ("reasoning_effort", *_LIMITS)}
+        if verbosity := extra.pop("verbosity", None):
+            extra["text"] = mapping(extra.get("text")) | {"verbosity": verbosity}
     config: Json = {}
     if "temperature" in fixed:
         params["temperature"] = (config if is_gemini else extra)["temperature"] = fixed["temperature"]

@@ -218,6 +218,23 @@ def test_a_tool_policy_sees_the_agents_name_for_a_renamed_tool():
     assert (outgoing.tools, [call.name for call in reader.calls]) == ((name,), [name])
 
 
+def test_a_renamed_tool_is_still_among_those_allowed():
+    name = "refund_" * 10
+    allowed = {"mode": "required", "tools": [{"type": "function", "function": {"name": name}}]}
+    chosen = {"type": "allowed_tools", "allowed_tools": allowed}
+    body = sent("chat", "gpt-4o", tools=[function(name)], tool_choice=chosen).body
+    (named,) = body["tool_choice"]["allowed_tools"]["tools"]
+    assert named["function"]["name"] == body["tools"][0]["function"]["name"] != name
+    chosen = {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": name}]}
+    body = sent("responses", "gpt-4o", tools=[{"type": "function", "name": name}], tool_choice=chosen).body
+    assert body["tool_choice"]["tools"][0]["name"] == body["tools"][0]["name"] != name
+
+
+def test_mistral_gets_no_seed_and_the_limit_under_its_older_name():
+    body = sent("chat", "mistral-medium-latest", seed=7, max_completion_tokens=300).body
+    assert (body.keys() & {"seed", "max_completion_tokens"}, body["max_tokens"]) == (set(), 300)
+
+
 def test_the_effort_max_is_lowered_on_chat_alone(standins):
     transport = Rewriting(Choice("gpt-6-luna", effort="max"))
     ask_chat(transport)

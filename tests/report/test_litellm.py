@@ -36,6 +36,7 @@ def settings(seen):
         (Choice("gpt-4.1-nano", temperature=0, max_tokens=50, params={"seed": None, "top_p": 0.5}), OWN),
         (Choice("gpt-5.1", effort="xhigh"), {}),
         (Choice("gpt-5-codex", provider="openai", effort="low"), OWN),
+        (Choice("gpt-5-codex", provider="openai", params={"reasoning_effort": "low", "max_tokens": 900}), OWN),
         (Choice("claude-haiku-4-5", provider="anthropic"), OWN),
         (Choice("claude-haiku-4-5", provider="anthropic"), {"messages": LONG}),
         (Choice("claude-haiku-4-5", provider="anthropic", effort="low"), OWN),

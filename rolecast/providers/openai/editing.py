@@ -62,6 +62,9 @@ class ChatEditor(Editor):
         if limit is not None and draft.body.get("max_completion_tokens") is None:
             draft.body["max_completion_tokens"] = limit
             draft.note(f"sent max_tokens as max_completion_tokens, which also counts the thinking of {draft.model}")
+        if "max_completion_tokens" in draft.profile.refuses and (limit := draft.body.pop("max_completion_tokens", 0)):
+            draft.body["max_tokens"] = limit
+            draft.note(f"sent max_completion_tokens as max_tokens, the name that {draft.model} takes")
         super().fit(draft, thinking)
         _fit_for_gpt(draft, "messages", self.paths["effort"], ("response_format", "json_schema"))
 
@@ -185,13 +188,20 @@ def _shorten_tool_names(draft: Draft, turns_at: str, longest: int) -> None:
             return turn | {"tool_calls": [_with_function(call, renamed) for call in calls]}
         return renamed(turn) if mapping(turn).get("type") in ("function_call", "custom_tool_call") else turn
 
+    def renamed_in_choice(chosen: Any) -> Any:
+        if allowed := mapping(chosen).get("allowed_tools"):  # Chat Completions nests what Responses has at the top
+            return chosen | {"allowed_tools": renamed_in_choice(allowed)}
+        if listed := mappings(mapping(chosen).get("tools")):
+            return chosen | {"tools": [_with_function(tool, renamed) for tool in listed]}
+        return _with_function(chosen, renamed)
+
     body = draft.body
     tools = [_with_function(tool, renamed) for tool in mappings(body.get("tools"))]
     if (draft.repairs.tool_names or draft.translated) and (turns := draft.turns(turns_at)):
         body[turns_at] = [renamed_in(turn) for turn in turns]
     if draft.repairs.tool_names:
         draft.set(("tools",), tools or None)
-        draft.set(("tool_choice",), _with_function(body.get("tool_choice"), renamed))
+        draft.set(("tool_choice",), renamed_in_choice(body.get("tool_choice")))
         draft.note(f"renamed a tool whose name {draft.model} refuses, and restored the name in its replies")
 
 
