@@ -40,6 +40,7 @@ def grounds_of(problem: Problem, todays: Mapping[str, str], prices: Prices, reda
         ignores_actions=unchecked(problem),
         rewritten=not problem.takes_models,
         labels={point: label and redact(label) for point, label in labels.items()} if are_labels(labels) else {},
+        recorded=problem._recorded,
         replayed=problem._replayed,
         left_out=dict(problem._left_out),
         logged=tuple(_logged(row, todays, prices) for row in problem.dataset) if problem._recorded else (),

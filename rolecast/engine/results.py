@@ -228,7 +228,7 @@ def assemble(
 def _compared_with(spec: Spec, grounds: Grounds) -> Literal["labels", "rerun", "replay", "log"]:
     if grounds.from_log:
         return "log"
-    return "replay" if spec.replayed else "labels" if spec.labelled and not grounds.logged else "rerun"
+    return "replay" if spec.replayed else "labels" if spec.labelled and not grounds.recorded else "rerun"
 
 
 def _by_purpose(spec: Spec, spend: Spend, reader: SearchReader) -> dict[str, float]:

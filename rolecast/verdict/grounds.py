@@ -50,7 +50,8 @@ class Grounds:
 
     Of a log: `left_out` counts by reason its runs that are no datapoints, and `logged` has one run for each datapoint.
     Those stand in for the baseline's second runs if the search is `from_log`, because today's model is shut down.
-    Where its calls are `replayed` with no agent, a score is the share of a run's steps that match.
+    Where its calls are `replayed` with no agent, a score is the share of a run's steps that match. If it has
+    `recorded` today's outputs, the datapoints' expected answers are those, and are not known to be right.
 
     Of the stored scores: `unchecked` says why they could not be checked against today's agent, if they could not.
     A search that is `outdated` was made by a release that did not know the conditions, and `shared_replies` of its
@@ -70,6 +71,7 @@ class Grounds:
     unseen_usd: Mapping[str, float] = field(default_factory=dict)
     left_out: Mapping[str, int] = field(default_factory=dict)
     logged: tuple[LoggedCost, ...] = ()
+    recorded: bool = False
     replayed: bool = False
     from_log: bool = False
     unchecked: str = ""

@@ -70,6 +70,7 @@ def test_with_an_agent_the_log_gives_the_inputs_and_todays_outputs(here, provide
     results = json.loads(here("run", "--goal", "best", "--method", "brute_force", "--no-cache", "--json"))
     assert {(combo["n"], combo["observed"]) for combo in results["combos"]} == {(12, 1)}
     assert sum(request["messages"][0]["content"] == shop.TRIAGE for request in provider.requests) == 4 * 12
+    assert json.loads(here("run", "--json"))["decision"]["compared_with"] == "rerun"  # a log's outputs are no labels
 
 
 @pytest.mark.parametrize(
