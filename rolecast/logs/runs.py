@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rolecast.providers import Conversation, ModelReply
+from rolecast.verdict.conditions.traffic import check_left_out
 
 Gap = Literal["calls", "content", "reply", "cut", "tools", "schema", "hosted", "foreign", "failed", "long"]
 """Why a call cannot be sent again as the agent sent it. `grouping` has a sentence for each."""
@@ -81,4 +82,6 @@ class LoggedRuns(list[LoggedRun]):
         )
         gaps = Counter(run.missing for run in self if run.missing)
         unusable = [f"{n:,} of {len(self):,} runs cannot be replayed. {why}" for why, n in gaps.most_common()]
+        if any(check_left_out(gaps, len(self) - gaps.total())):
+            unusable[-1] += " With so many runs left out, a search can prove nothing from this log."
         return (*[sampled] * (self.total > len(self)), *unusable)

@@ -49,6 +49,18 @@ async def test_a_wrong_argument_or_a_nonsense_answer_is_not_proven(provider, run
     assert results.decision.status != "proven"
 
 
+async def test_a_log_with_many_unusable_runs_proves_nothing_and_costs_nothing(provider, write, capsys):
+    path = write(shop.recorded(80))
+    path.write_text(path.read_text() + '{"run": "cut", "request": {"mess\n' * 20)
+    runs = load_log(path)
+    assert "can prove nothing" in runs.warnings[-1]
+    results = await match(Problem.from_log(runs, {"support": ["faithful"]}, roles=ROLES))
+    assert (results.spent_usd, provider.requests, provider.judged) == (0, [], [])
+    results.print_summary()
+    assert "20 of the log's 100 runs could not be used" in " ".join(capsys.readouterr().out.split())
+    assert [unmet.condition for unmet in results.decision.unmet] == ["traffic"]
+
+
 async def test_each_call_is_sent_on_its_recorded_context_whatever_the_candidate_answered(provider, runs):
     provider.script = lambda model, messages: shop.saying("No.")
     problem = Problem.from_log(runs[:1], {"support": ["careless"]}, roles=ROLES)

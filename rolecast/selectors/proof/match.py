@@ -19,6 +19,7 @@ from rolecast.selectors.proof.method import BLANKET_SHARE, Stage
 from rolecast.selectors.proof.screen import FIRST_ARMS, Screen
 from rolecast.selectors.protocol import Context, Selector
 from rolecast.verdict.conditions.checklist import Checklist
+from rolecast.verdict.conditions.traffic import check_left_out
 from rolecast.verdict.contest import Contender, Contest, ample_rows
 from rolecast.verdict.move import Move
 
@@ -141,14 +142,15 @@ class Match:
 
     def _check_scorer(self) -> Iterator[Action]:
         """End the search here if no arm could be proven, whatever it scored."""
-        context = self._context
-        if not context.grounds.unchecked:
+        context, grounds = self._context, self._context.grounds
+        is_in_vain = grounds.unchecked or any(check_left_out(grounds.left_out, len(context.points.keys)))
+        if not is_in_vain:
             yield from self._controls.hear_of_shutdown(self._baseline)
             yield from self._controls.grade(self._baseline)
             if self._controls.cut == "budget":
                 yield Done("The budget does not cover checking the scorer.", "budget")
         tally = context.board[self._baseline]
-        is_broken = tally.failures == tally.n and not context.grounds.unchecked  # which the search says for itself
+        is_broken = tally.failures == tally.n and not is_in_vain  # which the search says for itself
         if not is_broken and any(gap.final for gap in Checklist(case_of(context)).of_baseline()):
             yield Done("No combination could be proven as things are, so no more was spent.", "inconclusive")
 

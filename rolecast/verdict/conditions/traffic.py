@@ -8,7 +8,7 @@ is. So where the two differ it must also pass a second test, which reads all row
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rolecast.core.results import Unmet
 from rolecast.verdict.conditions.case import Case, Gap
@@ -38,8 +38,12 @@ def check_unrun(case: Case, arm: int | None) -> Iterator[Gap]:
         remedy = "Fix the cause (see the errors), or remove those inputs if production never gets them."
         clearly = unrun > _MOST_UNRUN * tried + 3 * math.sqrt(_MOST_UNRUN * tried) + 1
         yield Gap(Unmet("traffic", problem, remedy), final=clearly)
-    left_out = case.grounds.left_out
-    if (lacking := sum(left_out.values())) > _MOST_UNRUN * (logged := lacking + len(case.points.keys)):
+    yield from check_left_out(case.grounds.left_out, len(case.points.keys))
+
+
+def check_left_out(left_out: Mapping[str, int], rows: int) -> Iterator[Gap]:
+    """The gap of a log with too many runs that are `left_out` of its `rows`. It is known before anything is spent."""
+    if (lacking := sum(left_out.values())) > _MOST_UNRUN * (logged := lacking + rows):
         problem = f"{lacking:,} of the log's {logged:,} runs could not be used, so nothing was compared there."
         yield Gap(Unmet("traffic", problem, " ".join(left_out)), final=True)
 
