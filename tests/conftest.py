@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -17,6 +18,13 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     ROLECAST_TODAY="2026-01-01",  # so that no test depends on which models have been shut down since
 )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """With every SDK imported, a full garbage collection stops all threads for a second, which upsets any timeout."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
