@@ -2,6 +2,7 @@ import gc
 import os
 
 import pytest
+import structlog
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -25,6 +26,13 @@ def short_collections():
     """With every SDK imported, a full garbage collection stops all threads for a second, which upsets any timeout."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def unconfigured_logging():
+    """The command line and `capture_logs` both leave structlog configured, and later searches would then print."""
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,6 @@ import json
 import sys
 
 import pytest
-import structlog
 
 from rolecast.cli import main
 from rolecast.demo.provider import serving
@@ -108,6 +107,5 @@ def here(tmp_path, provider, monkeypatch, capsys):
         return err if code == 2 else out
 
     yield run
-    structlog.reset_defaults()
     for name in ("desk", "desk.bot"):
         sys.modules.pop(name, None)

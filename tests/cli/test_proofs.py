@@ -8,7 +8,6 @@ import sys
 from collections import Counter
 
 import pytest
-import structlog
 from aiohttp import web
 
 from rolecast.cli import main
@@ -139,7 +138,6 @@ def desk(tmp_path, monkeypatch, capsys):
         monkeypatch.setenv("OPENAI_BASE_URL", f"{models.url}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "simulated-key")
         yield Desk(tmp_path, models, command)
-    structlog.reset_defaults()
     sys.modules.pop("proof_desk", None)
 
 

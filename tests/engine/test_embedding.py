@@ -212,7 +212,6 @@ async def test_progress_shows_the_leaders_while_the_search_runs():
 
 
 async def test_the_library_prints_nothing_and_configures_no_logging(capsys, caplog):
-    structlog.reset_defaults()
     with caplog.at_level(logging.INFO, "rolecast"):
         await search(problem())
     assert capsys.readouterr().out == ""
