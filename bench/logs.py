@@ -105,6 +105,7 @@ def main(name="langfuse", *sizes):
     for megabytes in map(int, sizes or (20, 500, 2000)):
         with tempfile.TemporaryDirectory() as folder:
             count = write(path := Path(folder, "log.jsonl"), globals()[name], megabytes)
+            count *= 6 if name == "short" else 1  # there each record is a run
             print(f"{name}, {megabytes:,} MB, {count:,} runs: ", end="", flush=True)
             subprocess.run([sys.executable, "-m", "bench.logs", "read", path], check=True)
 

@@ -32,6 +32,13 @@ _HOUSEKEEPING = re.compile(
 )
 _OTLP = re.compile(r"/v1/(?:traces|metrics|logs)\Z")
 _ONE_USE = re.compile(r"(?i)idempoten\w*[-_]?\w*|nonce|client_?(?:request_?)?token")  # random in every request
+# A value and its name, in a member of an XML-RPC struct, an XML element, or a part of a multipart form.
+_NAMED_VALUE = re.compile(
+    r"(?P<opening><name>(?P<member>[^<]*+)</name>\s*+<value>(?:\s*+<string>)?"
+    r"|<(?:[\w.-]++:)?(?P<element>[\w.-]++)[^<>]*+>"
+    r'|; name="(?P<part>[^"\r]*+)"\r\n\r\n)'
+    r"(?P<value>(?(part)[^\r]++|[^<]++(?=</)))"
+)
 _OPAQUE = re.compile(r"(?=.*\d)[\w+=%.-]{20,}")
 # The address of a webhook, or of a Telegram bot, holds its credential.
 _KEY_IN_PATH = re.compile(r"(^POST (?=\S*hook)\S*/)(?=[^/]*[0-9A-Z])[\w=-]{20,}\Z|(/bot)\d+(?::|%3A)[\w-]{20,}")
@@ -135,7 +142,12 @@ def _decoded(text: str, kind: str) -> Any:
     try:
         return json.loads(text, parse_constant=str, object_hook=_masked)
     except (ValueError, RecursionError):
-        return _form(text) if "urlencoded" in kind else text
+        return _form(text) if "urlencoded" in kind else _NAMED_VALUE.sub(_masked_value, text)
+
+
+def _masked_value(found: re.Match[str]) -> str:
+    name = found["member"] or found["element"] or found["part"]
+    return found["opening"] + MASK if _is_credential(name, found["value"]) else found[0]
 
 
 def _form(text: str) -> dict[str, Any]:

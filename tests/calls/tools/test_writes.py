@@ -4,6 +4,7 @@ import asyncio
 import http.client
 import json
 import urllib.request
+import xmlrpc.client
 from contextlib import closing
 from urllib.parse import urlsplit
 
@@ -150,6 +151,15 @@ def test_a_credential_in_a_writes_fields_is_masked():
     assert writes.arguments(sent) == json.loads(body.replace(b"hunter2", b"[redacted]")) | {
         "query": {"sig": "[redacted]"}
     }
+
+
+def test_so_it_is_in_xml_and_in_a_multipart_form():
+    fields = {"user": "ada", "password": "hunter2"}
+    soap = '<wsse:Username>ada</wsse:Username> <wsse:Password Type="text">hunter2</wsse:Password>'
+    form = httpx.Request("POST", "https://shop.example/", data=fields, files={"file": b"notes"}).read()
+    for body in (xmlrpc.client.dumps((fields,), "login").encode(), soap.encode(), form):
+        arguments = writes.arguments(HttpRequest("POST", "https://shop.example/", {}, body))
+        assert arguments == {"body": body.decode().replace("hunter2", "[redacted]")}
 
 
 def test_two_equal_uploads_have_equal_arguments():
