@@ -358,6 +358,23 @@ async def test_an_unchanged_agent_with_no_labels_ends_in_a_proof(runner, chat, e
     assert results.decision.saving == pytest.approx(0.8)
 
 
+async def test_a_command_whose_output_ignores_its_model_proves_nothing(runner, chat):
+    chat.reply = lambda model, prompt: "bananas" if model == "b" else f"A full answer, with the reference R{prompt}"
+    program = PROGRAM.rpartition("\n")[0] + "\nreply.read()\nprint('Ticket', sys.argv[2], 'was handled')"
+    agent = rolecast.Command(
+        [sys.executable, "-S", "-c", program, "a", "{input}"], upstreams={"openai": f"{chat.url}/v1"}
+    )
+    prices = {name: {"input_price": usd, "output_price": usd} for name, usd in {"a": 10, "b": 2}.items()}
+    inputs, roles = [str(number) for number in range(200)], {"answer": rolecast.Role("a")}
+    problem = rolecast.Problem(agent, {"answer": ["b"]}, inputs=inputs, eval_fn=operator.eq, roles=roles)
+    async with (
+        rolecast.Engine(model_prices=prices, runner=runner) as engine,
+        engine.search(problem, goal="match:0.25") as running,
+    ):
+        (unmet,) = (await running.results()).decision.unmet
+    assert "does not depend on what the model says" in unmet.remedy
+
+
 async def test_a_router_is_learned_wherever_the_agent_runs(runner, each_store):
     pytest.importorskip("sklearn")
     engine = {"store": each_store, "runner": runner}
