@@ -80,3 +80,47 @@ async def test_so_it_does_in_an_async_generator_whose_steps_are_tasks(chat, pick
         stream = respond(keys_by_side(rollout)["pick"])
         assert [await asyncio.ensure_future(anext(stream)) for _ in range(4)] == ["b", "b", "b", "a"]
         await stream.aclose()
+
+
+def test_generators_that_take_turns_in_one_context_keep_their_sides(chat, pick, tmp_path):
+    def respond(key):
+        with rollout.run(key), ThreadPoolExecutor(1) as pool:
+            yield chat.ask("a", "first")[0]
+            yield chat.ask("a", "second")[0]
+            yield pool.submit(chat.ask, "a", "third").result()[0]
+
+    with rolecast.rollout(pick, store=tmp_path / "live.db") as rollout:
+        keys = keys_by_side(rollout)
+        assert list(zip(respond(keys["pick"]), respond(keys["today"]), strict=True)) == [("b", "a")] * 3
+        assert chat.ask("a", "outside")[0] == "a"  # though the pick's block ended first, and the other one last
+
+
+def test_the_innermost_block_counts_whether_it_is_in_a_generator_or_around_one(chat, pick):
+    def todays():
+        with applied.using({}):
+            return chat.ask("a", "hello")[0]
+
+    def respond():
+        with applied.using({"answer": "c"}):
+            yield chat.ask("a", "hello")[0]
+            yield todays()
+            yield chat.ask("a", "hello")[0]
+
+    with rolecast.apply(pick) as applied:
+        stream = respond()
+        assert next(stream) == "c"
+        with applied.using({"answer": "d"}):
+            assert (chat.ask("a", "hello")[0], list(stream), chat.ask("a", "hello")[0]) == ("d", ["a", "c"], "d")
+        assert chat.ask("a", "hello")[0] == "b"
+
+
+def test_a_block_in_a_generator_covers_its_reader_until_it_ends_wherever_that_is(chat, pick):
+    def fixture():
+        with applied.using({}):
+            yield
+
+    with rolecast.apply(pick) as applied, ThreadPoolExecutor(1) as pool:
+        next(held := fixture())
+        assert chat.ask("a", "hello")[0] == "a"
+        pool.submit(held.close).result()
+        assert chat.ask("a", "hello")[0] == "b"
