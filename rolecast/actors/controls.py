@@ -93,6 +93,7 @@ class Controls:
             grading_usd=sum(outcome.spent_usd for outcome in graded),
             labels={point: label_of(run.output, run.actions) for point, run in runs.items()},
             cut=next((why for why in reasons if any(each.status == why for each in (*todays, *graded))), None),
+            reached=Counter(role for run in runs.values() for role in {call.role for call in run.calls} if role),
         )
 
     def _bad_outputs(self, runs: Mapping[int, Outcome]) -> Iterator[tuple[int, ControlKind, Outcome]]:

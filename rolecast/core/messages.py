@@ -140,7 +140,8 @@ class Controlled(Advice):
     """The answer to a `Control`. `labels` has today's outputs, and `None` for one that is too long to be a label.
 
     `grading_usd` of the spend went on the `scores`. `cut` says what kept some of the work from being done, and
-    `is_gone` that the provider says that a model of the baseline does not exist.
+    `is_gone` that the provider says that a model of the baseline does not exist. `reached` says how many of today's
+    runs called each role.
     """
 
     scores: Sequence[ControlScore] = ()
@@ -148,6 +149,7 @@ class Controlled(Advice):
     labels: Mapping[int, str | None] = field(default_factory=dict)
     is_gone: bool = False
     cut: SkipReason | None = None
+    reached: Mapping[str, int] = field(default_factory=dict)
 
 
 Answer = Reward | Skipped | Advice

@@ -20,8 +20,7 @@ from rolecast.store.reader import History, SearchReader
 from rolecast.store.records import Spec, load_calls
 from rolecast.store.samples import by_role
 from rolecast.verdict.grounds import Grounds, LoggedCost, are_labels, label_of
-
-_BY_CHANCE = 5  # so many of today's first runs may call a role that none of its second runs calls, with no memo
+from rolecast.verdict.memoised import is_memoised
 
 
 def grounds_of(problem: Problem, todays: Mapping[str, str], prices: Prices, redact: Callable[[str], str]) -> Grounds:
@@ -91,7 +90,7 @@ def _with_memoised(grounds: Grounds, firsts: Sequence[Reward], seconds: Sequence
         for role, use in (run.by_role or {}).items():
             uses[role].append(use.cost_usd or 0.0)
     again = Counter(role for run in seconds for role in run.by_role or ())
-    roles = tuple(role for role, costs in uses.items() if again[role] < (len(costs) - _BY_CHANCE) / 4)
+    roles = tuple(role for role, costs in uses.items() if is_memoised(len(costs), again[role]))
     return replace(grounds, memoised=roles, unseen_usd={role: math.fsum(uses[role]) / len(firsts) for role in roles})
 
 

@@ -1,4 +1,4 @@
-"""Takes the cost of a memoised role out of the scored runs.
+"""Tells whether the agent memoises a role, and takes the cost of such a role out of the scored runs.
 
 Only the first run on an input calls such a role, whichever combination that is. So its cost belongs to no one
 combination. It is taken out here, and `Grounds.unseen_usd` adds it to all of them alike.
@@ -11,6 +11,13 @@ from dataclasses import replace
 
 from rolecast.core.messages import Reward
 from rolecast.core.scoreboard import Scoreboard
+
+_BY_CHANCE = 5  # so many of today's first runs may call a role that none of its second runs calls, with no memo
+
+
+def is_memoised(firsts: int, seconds: int) -> bool:
+    """Whether a role is, given how many of today's first runs on some inputs called it, and how many of its second."""
+    return seconds < (firsts - _BY_CHANCE) / 4
 
 
 def without_cost_of(roles: Collection[str], board: Scoreboard) -> Scoreboard:

@@ -165,6 +165,23 @@ async def test_a_memoised_role_on_labelled_rows_stays_at_its_full_cost(chat, tmp
     assert ((await search(two_roles(agent), **options, seed=0)).decision, len(chat.requests)) == (decision, paid)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("every", [4, 6])
+async def test_so_does_one_that_few_rows_reach(chat, every, seed):
+    chat.reply = lambda model, prompt: prompt.split()[-1]
+    side = functools.cache(lambda given: chat.ask("dear", f"side {given}") if given % every == 0 else "")
+
+    def agent(given):
+        side(given)
+        return int(chat.ask("dear", f"main {given}"))
+
+    options = MATCH | {"baseline": {"main": "dear", "side": "dear"}, "engine": ON_THE_WIRE}
+    results = await search(two_roles(agent), **options, seed=seed)
+    assert results.best.models == {"main": "cheap", "side": "dear"}
+    assert results.baseline.other.cost_usd - results.best.cost_usd == pytest.approx(9 * CALL_USD)
+    assert results.decision.saving == pytest.approx(0.9 / (1 + 1 / every), abs=0.1)
+
+
 async def test_a_role_that_only_todays_model_calls_for_is_not_taken_for_a_memoised_one(chat):
     chat.reply = lambda model, prompt: prompt.split()[-1] + " unsure" * (model == "dear" and "main" in prompt)
 

@@ -6,6 +6,7 @@ today's agent twice on a few labelled rows, which shows whether it memoises a ro
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from rolecast.selectors.protocol import Context
 from rolecast.verdict.conditions import changes, controls, labels
 from rolecast.verdict.conditions.case import Case
 from rolecast.verdict.grounds import are_labels
+from rolecast.verdict.memoised import is_memoised
 from rolecast.verdict.sizes import CONTROL_ROWS, LABEL_ROWS, MAYBE_SINGLES
 
 _GROWTH = 1.5  # of the rows, at each look that settles nothing
@@ -22,6 +24,7 @@ _PROBES = 8  # rows; on fewer, a role whose model is shut down may not be reache
 _KINDS = 2  # of control, that a row usually gets
 _LABELS_SHARE = 0.8  # of the budget that is left may go on reading labels; the rest is for trying the rare ones
 _REPEAT_SHARE = 0.25  # of the budget that is left may go on running today's agent twice on a few labelled rows
+_MOST_REPEATS = 8 * CONTROL_ROWS
 
 
 def case_of(context: Context) -> Case:
@@ -71,6 +74,7 @@ class ControlStage:
         """Run today's agent twice on some new rows. Returns whether a role that could be swapped may be memoised.
 
         This is for labelled rows, since the others have a first run in any case. `engine.grounds` compares the two.
+        More rows follow while a role has been called by first runs alone, but by too few to rule out chance.
         """
         context, board = self._context, self._context.board
         assert context.stakes
@@ -78,14 +82,21 @@ class ControlStage:
             yield Evaluate([baseline], context.stakes.order[:2])
             yield from self._drain()
         used = {point for tally in board.scored().values() for point in tally.rewards}
-        rows = [point for point in context.stakes.order if point not in used][:CONTROL_ROWS]
-        rows = self._affordable(rows, _dearest_usd(board[baseline].rewards.values()) / _REPEAT_SHARE)
-        if len(rows) < CONTROL_ROWS or board[baseline].failures == board[baseline].n:
+        unused = [point for point in context.stakes.order if point not in used][:_MOST_REPEATS]
+        unused = self._affordable(unused, _dearest_usd(board[baseline].rewards.values()) / _REPEAT_SHARE)
+        if len(unused) < CONTROL_ROWS or board[baseline].failures == board[baseline].n:
             return False
-        yield from self._ask(Control(baseline, rows, graded=False))
-        yield Evaluate([baseline], rows)
-        yield from self._drain()
-        seconds = [run for point in rows if (run := board[baseline].rewards.get(point))]
+        firsts: Counter[str] = Counter()
+        seconds: list[Reward] = []
+        for start in range(0, len(unused), CONTROL_ROWS):
+            rows = unused[start : start + CONTROL_ROWS]
+            firsts.update((yield from self._ask(Control(baseline, rows, graded=False))).reached)
+            yield Evaluate([baseline], rows)
+            yield from self._drain()
+            seconds += [run for point in rows if (run := board[baseline].rewards.get(point))]
+            again = {role for run in seconds for role in run.by_role or ()}
+            if self.cut or all(role in again or is_memoised(count, 0) for role, count in firsts.items()):
+                break
         return bool(changes.seldom_reached(context.space, seconds))
 
     def grade(self, arm: int) -> Iterator[Action]:
@@ -152,13 +163,14 @@ class ControlStage:
     def _unread(self, points: Sequence[int]) -> list[int]:
         return [point for point in points if point not in self._context.grounds.labels and point not in self._asked]
 
-    def _ask(self, control: Control) -> Iterator[Action]:
+    def _ask(self, control: Control) -> Generator[Action, None, Controlled]:
         """A control takes no slots of its own, so it runs while no cell does."""
         yield from self._drain()
         self._answer = None
         yield control
         while self._answer is None:
             yield Wait()
+        return self._answer
 
     def _drain(self) -> Iterator[Action]:
         while self._context.board.pending:
