@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rolecast.core.errors import ConfigError
-from rolecast.inputs.conversations import Log, last_user_message, reply_text
+from rolecast.inputs.conversations import Log, last_user_message, reply_text, unanswered
 from rolecast.inputs.sheet import Sheet
 from rolecast.inputs.text import brief, fold, nearest
 
@@ -72,6 +72,11 @@ def choose_columns(sheet: Sheet, asked: Asked, log: Log | None) -> dict[str, lis
             columns[side] = [position]
     if absent := [side for side in _GUESSES if side not in columns]:
         raise _unclear(sheet, absent, labelled=columns.get("expected") != [])
+    if not (log or columns["expected"] or "input" in asked):  # a column of any name may hold conversations
+        [position] = columns["input"]
+        cells = sheet.column(position)
+        if (cut := list(map(unanswered, cells))) != cells:
+            columns["input"] = [sheet.add(sheet.names[position], cut)]
     return columns
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any, NamedTuple
 
 from rolecast.inputs.records import is_conversation
@@ -37,6 +38,19 @@ def find_log(sheet: Sheet) -> Log | None:
                 turns = [_split(cell) for cell in cells]
                 return Log(position, [asked for asked, _ in turns], [answer for _, answer in turns])
     return None
+
+
+def unanswered(cell: Any) -> Any:
+    """A conversation without a closing turn of the model's. JSON text stays text, and any other value is unchanged."""
+    if not (isinstance(cell, str) and cell.startswith("[")):
+        return _split(cell)[0] if is_conversation(cell) else cell
+    try:
+        messages = json.loads(cell, strict=False)
+    except (ValueError, RecursionError):
+        return cell
+    if not is_conversation(messages) or (asked := _split(messages)[0]) is messages:
+        return cell
+    return asked and json.dumps(asked, ensure_ascii=False)
 
 
 def last_user_message(asked: Any) -> str | None:

@@ -20,6 +20,7 @@ _MAKERS = ("openai", "anthropic", "gemini")
 # How LiteLLM and Pydantic AI name a cloud before a model, as in azure/gpt-5.4. A cloud has dates of its own.
 _CLOUD = re.compile(r"(?:(?P<azure>azure(?:_ai)?)|(?P<bedrock>bedrock)|(?P<vertex>vertex_ai|google-vertex))[/:]")
 _MAKER = re.compile(r"^(?:openai(?:-\w+)?|anthropic|google-gla):")
+_ROUTING = re.compile(r":(?:nitro|floor|online|free|thinking|extended|exacto)$")  # OpenRouter's ways to serve a model
 _REGION = re.compile(r"^(?:us-gov|us|eu|au|jp|ca|in|apac|global)\.")
 
 
@@ -49,7 +50,7 @@ def end_date(model: str, provider: str | None = None) -> date | None:
         return None
     if provider in tables and provider not in _MAKERS:
         return tables[provider].get(listed_name(name, provider))
-    name = _MAKER.sub("", name.rpartition("/")[2])
+    name = _ROUTING.sub("", _MAKER.sub("", name.rpartition("/")[2]))
     if name.startswith("ft:"):  # a fine-tune ends with the model that it was made from
         name = ":".join(name.split(":")[:2])
     elif name.startswith("claude"):  # OpenRouter writes 4.5 where Anthropic writes 4-5

@@ -27,7 +27,7 @@ _SETTINGS = (
     *("temperature", "top_p", "top_k", "seed", "stop", "frequency_penalty", "presence_penalty", "max_tokens"),
     *("logprobs", "top_logprobs", "logit_bias", "verbosity", "prediction", "parallel_tool_calls", "reasoning_context"),
     *("reasoning_mode", "prompt_cache_options", "prompt_cache_retention", "prompt_cache_breakpoint", "service_tier"),
-    *("speed", "inference_geo", "task_budget", "max_completion_tokens"),
+    *("speed", "inference_geo", "task_budget", "max_completion_tokens", "store", "user"),
 )
 
 

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import pytest
@@ -79,3 +80,17 @@ def test_a_tools_result_is_not_what_the_user_said_and_tags_may_be_nested(log):
 def test_any_of_a_list_of_ideal_answers_passes(log):
     [(asked, ideal)] = load_dataset(log({"input": ASKED, "ideal": ["NYC", "New York"]}, 1))
     assert asked == ASKED and scorers.contains(ideal, "In New York.") and scorers.exact(ideal, "nyc", any_of=True)
+
+
+@pytest.mark.parametrize("name", ["chat", "transcript", "prompt"])
+def test_a_conversation_under_any_name_loses_its_answer_unless_the_column_is_asked_for(log, name):
+    path = log({"id": 1, name: [*ASKED, SAID]})
+    assert load_inputs(path) == [ASKED] * 2
+    assert load_inputs(path, input=name) == [[*ASKED, SAID]] * 2
+
+
+def test_so_does_one_in_a_cell_of_text_and_other_text_is_left_alone(tmp_path):
+    others = [json.dumps(ASKED, indent=1), "[urgent] Where is it?", "[1, 2]", "[" * 5000]
+    with (path := tmp_path / "log.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("id", "messages"), *enumerate([json.dumps([*ASKED, SAID]), *others])])
+    assert load_inputs(path) == [json.dumps(ASKED), *others]

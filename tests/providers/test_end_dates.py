@@ -12,7 +12,16 @@ AT_OPENAI = date(2027, 1, 14)
 
 
 @pytest.mark.parametrize(
-    "name", ["gpt-4o", "GPT-4o", "openai/gpt-4o", "openai:gpt-4o", "ft:gpt-4o-2024-08-06:acme::x1", "gpt-4o-2024-11-20"]
+    "name",
+    [
+        "gpt-4o",
+        "GPT-4o",
+        "openai/gpt-4o",
+        "openai:gpt-4o",
+        "ft:gpt-4o-2024-08-06:acme::x1",
+        "gpt-4o-2024-11-20",
+        "openai/gpt-4o:nitro",
+    ],
 )
 @pytest.mark.parametrize("provider", [None, "openai", "gateway.example"])
 def test_a_model_is_known_however_it_is_named(name, provider):

@@ -231,7 +231,8 @@ def test_a_renamed_tool_is_still_among_those_allowed():
 
 
 def test_mistral_gets_no_seed_and_the_limit_under_its_older_name():
-    body = sent("chat", "mistral-medium-latest", seed=7, max_completion_tokens=300).body
+    body = sent("chat", "mistral-medium-latest", seed=7, max_completion_tokens=300, store=False, user="u").body
+    assert body.keys().isdisjoint(("store", "user"))
     assert (body.keys() & {"seed", "max_completion_tokens"}, body["max_tokens"]) == (set(), 300)
 
 

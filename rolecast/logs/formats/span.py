@@ -76,7 +76,7 @@ def name(fields: Mapping[str, Any], *keys: str) -> str:
 
 def unquoted(value: Any) -> Any:
     """The value in a string of JSON, which some exports quote twice. Any other value comes back as it is."""
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         while isinstance(value, str) and value.lstrip().startswith(("{", "[", '"{', '"[')):
             value = json.loads(value, strict=False)
     return value

@@ -35,6 +35,7 @@ class ChatEditor(Editor):
     paths = (
         _SAMPLERS
         | top_level("logprobs", "top_logprobs", "logit_bias", "verbosity", "prediction", "parallel_tool_calls")
+        | top_level("store", "user")
         | {"effort": ("reasoning_effort",)}
         | _SERVICE
     )
