@@ -9,10 +9,11 @@ import math
 import traceback
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from rolecast.calls.ports import Metering
+from rolecast.calls.roles import stack
 from rolecast.calls.roles.casting import Casting
 from rolecast.calls.tools.guard import Guard
 from rolecast.calls.trial import Trial, current
@@ -102,6 +103,7 @@ class Evaluator:
         self._agent_threads = None if calling.is_async(agent.run if is_class else agent) else threads
         self._scorer_threads = None if calling.is_async(work.eval_fn) else threads
         self._known_roles: dict[tuple[str, str, str], tuple[str, str | None]] = {}
+        self._site = lru_cache(maxsize=256)(stack.site)
         self._extras = extras_of(work.eval_fn)
 
     def through(self, meter: Metering, settled: Callable[[], Awaitable[None]]) -> Evaluator:
@@ -153,6 +155,7 @@ class Evaluator:
             searched=work.searched,
             rewrites=not work.takes_models,
             known=self._known_roles,
+            site=self._site,
         )
         return self._trial(assignment, "agent", casting, Guard(work.tools, "run" if work.takes_models else None))
 

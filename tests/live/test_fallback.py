@@ -201,6 +201,24 @@ def test_a_request_whose_remote_tool_may_have_run_is_not_sent_again(server, trou
         assert httpx.post(server.chat_url, json=WITH_MCP, verify=SSL).json()["model"] == "today"
 
 
+@pytest.mark.parametrize("ran", [True, False])
+def test_nor_is_one_whose_reply_fails_after_it_has_run_a_remote_tool(server, ran):
+    refund = {"type": "mcp_call", "id": "1", "name": "refund", "server_label": "shop", "arguments": "{}"}
+    failed = {"object": "response", "status": "failed", "error": {"code": "server_error"}, "output": [refund] * ran}
+
+    def answering(reply):
+        async def handle(request):
+            return web.json_response(reply)
+
+        return handle
+
+    server.trouble = {"pick": answering(failed), "today": answering({"object": "response", "status": "completed"})}
+    with applied():
+        body = {"model": "today", "input": "Hello", "tools": WITH_MCP["tools"]}
+        reply = httpx.post(f"{server.url}/v1/responses", json=body, verify=SSL).json()
+    assert (reply["status"], server.asked()["today"]) == (("failed", 0) if ran else ("completed", 1))
+
+
 def test_the_proxy_does_not_send_such_a_request_again_either(server, serve, pick):
     server.trouble["b"] = streaming(OPENING, cut=True)
     with httpx.Client(base_url=serve(pick, OPENAI_BASE_URL=f"{server.url}/v1")) as client:

@@ -26,7 +26,7 @@ class Casting:
 
     `searched` are the roles that have other candidates too. If `rewrites` is false, the agent was handed `models`
     itself, so a call's role is only recorded. Discovery sets a `listener`, which is shown every call, and no call is
-    changed.
+    changed. A search's evaluations share `known` and `site`, which cache what is the same for many calls.
     """
 
     roles: Mapping[str, Role] = field(default_factory=dict)
@@ -36,6 +36,7 @@ class Casting:
     rewrites: bool = True
     listener: Callable[[providers.ModelRequest, Frames], None] | None = None
     known: dict[tuple[str, str, str], tuple[str, str | None]] = field(default_factory=dict)
+    site: Callable[[Frames], str | None] = stack.site
     reads_prompt: bool = field(default=False, init=False)
     reads_message: bool = field(default=False, init=False)
     wanted: stack.Wanted = field(init=False)  # the frames that a search needs: for rules, for sites, or for discovery

@@ -170,7 +170,7 @@ class Attempt:
             self._check_whole()
         elif self._pick is not None and (reader := self._reader) is not None:
             if reader.fault is not None:
-                raise self._failure(reader.fault.status, _INSIDE)
+                self._check_reply(reader)
             if reader.started and self._plan.reading.streamed:
                 self.holding = False
 
@@ -190,10 +190,19 @@ class Attempt:
         if reader is None and not _is_plainly_sound(body) and (reader := self._new_reader()):
             reader.feed(body)
             reader.close()
-        if reader is not None and reader.fault is not None:
+        if reader is not None and (reader.fault is not None or not reader.complete):
+            self._check_reply(reader)
+
+    def _check_reply(self, reader: providers.Reader) -> None:
+        """Raise for a 200 that holds an error or was cut short, unless an MCP server's tool may have run for it."""
+        if (reader.hosted_calls or reader.fault is None) and self._offers_mcp():
+            return
+        if reader.fault is not None:
             raise self._failure(reader.fault.status, _INSIDE)
-        if reader is not None and not reader.complete:
-            raise _PickFailed("a reply that was cut short")
+        raise _PickFailed("a reply that was cut short")
+
+    def _offers_mcp(self) -> bool:
+        return any(tool.hosted and tool.kind == "mcp" for tool in self._plan.reading.offered)
 
     def _is_redirect(self) -> bool:
         """Whether the agent's own host points elsewhere. The agent's client follows that, through the hook again."""
@@ -266,7 +275,7 @@ class Attempt:
         """Whether the connection failed after the pick may have run an MCP server's tool. It must not run twice."""
         trouble = classify(error)
         was_taken_up = trouble == "stalled" or (trouble is not None and 200 <= (self._status or 0) < 300)
-        return was_taken_up and any(tool.hosted and tool.kind == "mcp" for tool in self._plan.reading.offered)
+        return was_taken_up and self._offers_mcp()
 
     def broke(self, error: BaseException) -> None:
         """The stream failed after the agent had seen a part of it."""

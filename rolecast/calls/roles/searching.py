@@ -71,7 +71,7 @@ def _cast(trial: Trial, casting: Casting, asked: ModelRequest, program: Mapping[
         if found := _role_and_site(trial, casting, asked, frames, program):
             return _recast(trial, casting, asked, *found, os.environ if program is None else program)
         role = "other"  # named, or its cost would go to whichever role holds the same model
-    return _as_it_is(trial, asked, Origin(role, stack.site(frames or _frames(casting, program))))
+    return _as_it_is(trial, asked, Origin(role, casting.site(frames or _frames(casting, program))))
 
 
 def _role_and_site(
