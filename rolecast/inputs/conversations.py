@@ -84,8 +84,8 @@ def _split(messages: Any) -> tuple[Any, str | None]:
     return messages or None, None
 
 
-def _speaker(turn: dict[str, Any]) -> Any:
-    return turn.get("role", turn.get("type", "user"))
+def _speaker(turn: dict[str, Any]) -> str:
+    return str(turn.get("role", turn.get("type", "user"))).strip().lower()
 
 
 def _said(turn: Any) -> str | None:

@@ -89,6 +89,10 @@ def test_a_conversation_under_any_name_loses_its_answer_unless_the_column_is_ask
     assert load_inputs(path, input=name) == [[*ASKED, SAID]] * 2
 
 
+def test_so_it_does_however_its_speakers_are_capitalised(log):
+    assert load_inputs(log({"messages": [*ASKED, SAID | {"role": "Assistant"}]})) == [ASKED] * 2
+
+
 def test_so_does_one_in_a_cell_of_text_and_other_text_is_left_alone(tmp_path):
     others = [json.dumps(ASKED, indent=1), "[urgent] Where is it?", "[1, 2]", "[" * 5000]
     with (path := tmp_path / "log.csv").open("w", newline="") as file:

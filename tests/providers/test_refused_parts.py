@@ -7,10 +7,12 @@ import openai
 import pytest
 
 from rolecast import Choice, providers
+from rolecast.providers.openai.repairing import ResponsesRepairer
+from rolecast.providers.repairs import Repairs
 from tests.providers.samples import USER, request, sent
 from tests.providers.sdk_agents import AGENTS, CITY, REPORT, Rewriting, client
 from tests.standins import CITIES, STRUCTURED, Compatible
-from tests.wire_server import JSON, SSE, Turn, chat, dump, gemini, messages
+from tests.wire_server import JSON, SSE, Turn, chat, dump, gemini, messages, responses
 
 both_ways = pytest.mark.parametrize("streamed", [False, True], ids=["plain", "streamed"])
 HAIKU = Choice("claude-haiku-4-5", provider="anthropic")
@@ -127,6 +129,41 @@ def test_so_it_does_through_a_gateway_but_a_fence_in_plain_text_stays(standins, 
         script(standins.openai, chat(Turn("m", fenced), streamed))
         choice = ask_chat(Rewriting("claude-haiku-4-5"), streamed, response_format={"type": wanted})
         assert choice.message.content == shown
+
+
+@pytest.mark.parametrize(
+    ("wanted", "said", "shown"),
+    [
+        ("json_object", 'Here it is:\n```json\n{"a": "b c"}\n```', '{"a": "b c"}'),
+        ("json_object", "I cannot say.", "I cannot say."),
+        ("text", "```json\n{}\n```", "```json\n{}\n```"),
+    ],
+)
+def test_and_through_a_gateways_responses_api(standins, wanted, said, shown):
+    asked = {"model": "old", "input": "As JSON, please.", "text": {"format": {"type": wanted}}}
+    with client(openai, Rewriting("claude-haiku-4-5")) as sdk:
+        script(standins.openai, responses(Turn("m", said), False))
+        assert sdk.responses.create(**asked).output_text == shown
+        script(standins.openai, responses(Turn("m", said), True))
+        with sdk.responses.stream(**asked) as stream:
+            events = list(stream)
+            assert stream.get_final_response().output_text == shown
+    assert "".join(event.delta for event in events if event.type == "response.output_text.delta") == shown
+
+
+@pytest.mark.parametrize("kind", ["output_text", "content_part", "output_item"])
+def test_each_event_that_repeats_the_whole_text_loses_the_fence_too(kind):
+    def event(said):
+        part = {"type": "output_text", "text": said}
+        held = {
+            "output_text": {"text": said},
+            "content_part": {"part": part},
+            "output_item": {"item": {"content": [part]}},
+        }
+        return {"type": f"response.{kind}.done"} | held[kind]
+
+    repairer = ResponsesRepairer(Repairs(bare_json=True), "m", "", None, 200, "text/event-stream")
+    assert repairer.repair(event("```json\n{}\n```")) == [event("{}")]
 
 
 @both_ways

@@ -45,6 +45,7 @@ RESPONSES = WireFormat(
     system_in_turns=True,
     write=writing.write_responses,
     speaker=speaking.ResponsesSpeaker,
+    repairer=repairing.ResponsesRepairer,
 )
 COMPLETIONS = WireFormat(
     "completions",

@@ -71,8 +71,7 @@ class ChatEditor(Editor):
 
     def finish(self, draft: Draft) -> None:
         profile = draft.profile
-        if profile.maker == "anthropic" and draft.get(("response_format", "type")) in ("json_object", "json_schema"):
-            draft.repairs.bare_json = True  # a gateway may only ask Claude for JSON in words
+        _expect_fence(draft, ("response_format", "type"))
         is_other_host = profile.maker != "openai" and (draft.any_server or draft.translated)
         if is_other_host or profile.wants_reasoning or profile.content_chunks:
             draft.repairs.nonstandard = True
@@ -128,6 +127,15 @@ class ResponsesEditor(Editor):
             draft.note(f"raised max_output_tokens to {_LEAST_OUTPUT}, the least that the Responses API takes")
         if not draft.profile.efforts:
             _drop_reasoning(draft)
+
+    def finish(self, draft: Draft) -> None:
+        _expect_fence(draft, ("text", "format", "type"))
+
+
+def _expect_fence(draft: Draft, type_at: Path) -> None:
+    """A gateway may only ask Claude for JSON in words, and Claude may then put it in a Markdown fence."""
+    if draft.profile.maker == "anthropic" and draft.get(type_at) in ("json_object", "json_schema"):
+        draft.repairs.bare_json = True
 
 
 def _fit_for_gpt(draft: Draft, turns_at: str, effort_at: Path, format_at: Path) -> None:

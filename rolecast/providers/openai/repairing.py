@@ -1,4 +1,4 @@
-"""Repairs a Chat Completions reply from a host or a model that departs from OpenAI's own."""
+"""Repairs a reply from a host or a model that departs from OpenAI's own."""
 
 from __future__ import annotations
 
@@ -55,3 +55,29 @@ class ChatRepairer(Repairer):
         if own_id == first_id:
             calls[0]["id"] = new_id
         return own_id == first_id
+
+
+class ResponsesRepairer(Repairer):
+    """Takes the fence from around JSON. A stream gives each text in pieces, and then whole in one event or more."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._text = TextRepair(self.repairs)
+        self._last_piece: Json = {}
+
+    def repair(self, event: Json) -> list[Json] | None:
+        if not self.repairs.bare_json:
+            return None
+        if event.get("type") == "response.output_text.delta":
+            self._last_piece = event
+            return [event | {"delta": self._text.feed(text(event.get("delta")) or "")}]
+        items = [mapping(event.get("item")), *mappings(mapping(event.get("response", event)).get("output"))]
+        parts = [event, mapping(event.get("part")), *(part for item in items for part in mappings(item.get("content")))]
+        wholes = [part for part in parts if part.get("type") in ("output_text", "response.output_text.done")]
+        for part in wholes:
+            part["text"] = TextRepair(self.repairs).feed(text(part.get("text")) or "", last=True)
+        return [*self.rest(), event] if wholes else None
+
+    def rest(self) -> list[Json]:
+        held, self._text = self._text.feed("", last=True), TextRepair(self.repairs)
+        return [self._last_piece | {"delta": held}] if held else []
