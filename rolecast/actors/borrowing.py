@@ -21,7 +21,7 @@ _LONGEST = 20_000  # characters of an output are read
 
 def replies_of(run: Outcome) -> list[Call]:
     """The run's calls whose replies were kept."""
-    return [call for call in run.calls if call.reply and call.purpose == "agent"]
+    return [call for call in run.replies or run.calls if call.reply and call.purpose == "agent"]
 
 
 def show_replies(inputs: Sequence[object], runs: Sequence[Outcome]) -> bool:

@@ -34,15 +34,21 @@ Shape = Callable[[Any, Any], Any]
 
 
 class Rerun(NamedTuple):
-    """A datapoint's `input`, and the `outcome` of today's agent on it when its calls get the replies of others."""
+    """What a control on borrowed replies needs, by datapoint.
+
+    That is its `input`, a run of today's agent that can be the `lender` of its replies, and the `outcome` of that agent
+    when its calls get the replies of another run.
+    """
 
     input: Callable[[int], object]
+    lender: Callable[[int], Awaitable[Outcome]]
     outcome: Callable[[int, Sequence[Call]], Awaitable[Outcome]]
 
 
 class Controls:
     """`today` gives today's run on a datapoint, and `grade` scores an outcome against it. `width` of them run at once.
 
+    If today's runs are `logged`, the controls are made from those instead.
     If the scorer is `judged`, a run that took actions is also graded with nonsense for its text. Another row's
     actions fail whatever the judge says, and so cannot show that the judge is blind. If the agent can be `rerun`, it
     may also be given another row's replies (see `borrowing`).
@@ -57,6 +63,7 @@ class Controls:
         judged: bool,
         shape: Shape | None = None,
         rerun: Rerun | None = None,
+        logged: Callable[[int], Outcome] | None = None,
     ) -> None:
         self._today = today
         self._grade = grade
@@ -64,14 +71,19 @@ class Controls:
         self._judged = judged
         self._shape = shape
         self._rerun = rerun
+        self._logged = logged
         self._has_borrowed = False
         self._seen: dict[int, Outcome] = {}
 
     async def run(self, control: Control) -> Controlled:
         """Do the work, or as much as the budget and the providers allow."""
-        todays = await self._each([partial(self._today, control.arm, point) for point in control.points])
+        if self._logged and control.graded:
+            todays = list(map(self._logged, control.points))
+        else:
+            todays = await self._each([partial(self._today, control.arm, point) for point in control.points])
         runs = {point: run for point, run in zip(control.points, todays, strict=True) if run.status == "ungraded"}
-        borrowed = await self._borrowed(runs) if control.graded else {}
+        lenders = await self._lenders(runs) if control.graded else {}
+        borrowed = await self._borrowed({point: run for point, run in lenders.items() if run.status == "ungraded"})
         bad = list(self._bad_outputs(runs)) if control.graded else []
         bad += [(point, "borrowed", run) for point, run in borrowed.items() if run.status == "ungraded"]
         graded = await self._each(
@@ -87,12 +99,13 @@ class Controls:
         ]
         scores += [ControlScore(point, "borrowed", None) for point, run in borrowed.items() if run.status == "failed"]
         reasons: tuple[SkipReason, ...] = ("stopped", "budget", "provider")
+        paid = (*todays, *lenders.values(), *graded)
         return Controlled(
-            spent_usd=sum(outcome.spent_usd for outcome in (*todays, *graded)),
+            spent_usd=sum(outcome.spent_usd for outcome in paid),
             scores=scores,
             grading_usd=sum(outcome.spent_usd for outcome in graded),
             labels={point: label_of(run.output, run.actions) for point, run in runs.items()},
-            cut=next((why for why in reasons if any(each.status == why for each in (*todays, *graded))), None),
+            cut=next((why for why in reasons if any(each.status == why for each in paid)), None),
             reached=Counter(role for run in runs.values() for role in {call.role for call in run.calls} if role),
         )
 
@@ -113,14 +126,22 @@ class Controls:
             elif (nonsense := self._nonsense(own)) is not None:
                 yield point, "nonsense", _with_output(own, nonsense)
 
+    async def _lenders(self, runs: Mapping[int, Outcome]) -> dict[int, Outcome]:
+        if (rerun := self._rerun) is None or any(run.actions for run in runs.values()):
+            return {}
+        return dict(zip(runs, await self._each([partial(rerun.lender, point) for point in runs]), strict=True))
+
     async def _borrowed(self, runs: Mapping[int, Outcome]) -> dict[int, Outcome]:
         """By datapoint, what the agent makes of the next row's replies. It is empty if the replies plainly matter."""
-        if (rerun := self._rerun) is None or any(run.actions for run in runs.values()):
+        if (rerun := self._rerun) is None:
             return {}
         lenders = {
             point: other for point, own, other in _with_next(runs) if replies_of(other) and other.output != own.output
         }
-        if not lenders or (not self._has_borrowed and show_replies(list(map(rerun.input, runs)), [*runs.values()])):
+        if not lenders:
+            return {}
+        if not self._has_borrowed and show_replies(list(map(rerun.input, runs)), [*runs.values()]):
+            self._rerun = None
             return {}
         made = await self._each([partial(rerun.outcome, point, replies_of(other)) for point, other in lenders.items()])
         # A run that made no call has used a reply that the agent had memoised.

@@ -14,6 +14,7 @@ from typing import Any
 
 import anyio
 
+from rolecast.actors.borrowing import replies_of
 from rolecast.actors.controls import Controls, Rerun, Shape
 from rolecast.actors.messages import (
     Answers,
@@ -64,7 +65,8 @@ class Proving:
 
     A *control* is an output that is known to be bad, graded to test the scorer; `width` of them may run at once.
     `judged` says that the scorer asks an LLM, and `reads_calls` that it takes `calls`. `shape` makes a control for a
-    scorer that needs a special form. If today's outputs come from a log, `logged` is the baseline's arm.
+    scorer that needs a special form. If today's outputs come from a log, `logged` is the baseline's arm. The
+    log's calls are `replayed` if there is no agent to run.
     """
 
     keys: Sequence[str]
@@ -73,6 +75,7 @@ class Proving:
     reads_calls: bool = False
     shape: Shape | None = None
     logged: int | None = None
+    replayed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,11 +118,14 @@ class Executor:
         self._scopes = self._tasks.scopes
         self._proving = proving = material.proving or Proving(())
         self._references: dict[int, References] = {}
-        rerun = None
-        if material.referee is not None and proving.logged is None:
-            rerun = Rerun(lambda point: material.dataset[point].input, partial(self._on_replies, material.referee))
         self._controls = Controls(
-            self._todays, self._graded, proving.width, judged=proving.judged, shape=proving.shape, rerun=rerun
+            self._todays,
+            self._graded,
+            proving.width,
+            judged=proving.judged,
+            shape=proving.shape,
+            rerun=self._rerun(material.referee if proving.logged is None else proving.logged),
+            logged=None if proving.logged is None else lambda point: recorded(material.dataset[point]),
         )
         self._is_gone = self._draining = False
         self.references_usd = self.controls_usd = 0.0
@@ -240,16 +246,19 @@ class Executor:
         if refusal is None:
             roster.answered(cell.arm, outcome.calls)
         elif refusal.lasting:
-            is_gone = self._shows_shutdown(refusal)
-            self._is_gone |= is_gone
-            if not (is_gone and cell.arm == self._proving.logged):  # the log stands in for the baseline
-                roster.refused(cell, refusal)
+            self._refused(cell, refusal)
         elif outcome.status not in ("stopped", "budget"):
             if await self._is_the_inputs_fault(cell, refusal):
                 return outcome
             return _unanswered(outcome, refusal)
         roster.ended(cell.arm)
         return outcome
+
+    def _refused(self, cell: Cell, refusal: Refusal) -> None:
+        is_gone = self._shows_shutdown(refusal)
+        self._is_gone |= is_gone
+        if not (is_gone and cell.arm == self._proving.logged):  # the log stands in for the baseline
+            self._roster.refused(cell, refusal)
 
     def _shows_shutdown(self, refusal: Refusal) -> bool:
         """Whether the provider says that one of the models which made the log does not exist."""
@@ -297,7 +306,8 @@ class Executor:
 
     async def _reference_of(self, arm: int, point: int) -> Outcome:
         if arm not in self._references:
-            make, halt = partial(self._reference, arm), partial(self._channels.halt, "failing")
+            make = partial(self._reference, arm)
+            halt = partial(self._channels.halt, "failing") if self._proving.logged is None else None
             self._references[arm] = References(make, len(self._material.dataset), halt, self._proving.reads_calls)
         return await self._references[arm].of(point)
 
@@ -314,7 +324,7 @@ class Executor:
         if (refusal := self._meter.refusal(cell)) is None:
             self._roster.answered(cell.arm, outcome.calls)
         elif refusal.lasting:
-            self._roster.refused(cell, refusal)
+            self._refused(cell, refusal)
         elif outcome.status == "ungraded" and not self._roster.is_known_to_work(cell.arm, refusal):
             # An agent's apology for an error must not be kept as the expected answer. Nor can this wait for a verdict,
             # as the jobs that would give one may be waiting for it.
@@ -332,8 +342,8 @@ class Executor:
 
     async def _todays(self, arm: int, point: int) -> Outcome:
         material = self._material
-        if self._proving.logged is not None:
-            return recorded(material.dataset[point])
+        if self._is_gone:
+            return Outcome("missing")
         arm = arm if material.referee is None else material.referee
         return await self._unless_draining(partial(self._reference_of, arm, point))
 
@@ -349,11 +359,31 @@ class Executor:
             self._roster.refused(cell, refusal)
         return outcome
 
-    async def _on_replies(self, arm: int, point: int, borrowed: Sequence[Call]) -> Outcome:
+    def _rerun(self, baseline: int | None) -> Rerun | None:
+        if baseline is None or self._proving.replayed:
+            return None
+        dataset = self._material.dataset
+        return Rerun(
+            lambda point: dataset[point].input, partial(self._lender, baseline), partial(self._offline, baseline)
+        )
+
+    async def _lender(self, arm: int, point: int) -> Outcome:
+        run = await self._todays(arm, point)
+        if run.status == "ungraded" and run.metered and not (self._meter.traces or replies_of(run)):
+            return replace(run, replies=(await self._offline(arm, point)).replies)  # only the cache has them
+        return run
+
+    async def _offline(self, arm: int, point: int, borrowed: Sequence[Call] | None = None) -> Outcome:
+        """The reference run once more, on its own cached replies or on `borrowed` ones."""
         material = self._material
-        cell = Cell(arm, point, REFERENCE)
         assignment = Assignment(
-            material.candidates(arm), material.dataset[point], cell, grade=False, offline=True, borrowed=borrowed
+            material.candidates(arm),
+            material.dataset[point],
+            Cell(arm, point, REFERENCE),
+            grade=False,
+            offline=True,
+            row=material.row(point),
+            borrowed=borrowed,
         )
         return await self._unless_draining(partial(in_own_task, partial(self._evaluation, assignment)))
 

@@ -494,6 +494,8 @@ class Exchange:
         trial = self._trial
         self._counted = call = self._described(call, purpose, masked or body)
         trial.calls.append(call)
+        if trial.lends:
+            trial.replies += (replace(call, reply=masked or body),)
         if call.usage is not None and trial.cell is not None and purpose == "agent":
             blocks, request = (self._prompt.blocks, b"") if self._prompt else (None, self._request.body)
             trial.prompts += (EarlierTurn(call.model, blocks, request, call.usage, paid_by),)

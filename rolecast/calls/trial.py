@@ -80,7 +80,8 @@ class Trial:
 
     Trials that differ in `repeat` or `row` share no reply. An `offline` one sends nothing: a call gets the reply of
     the `earlier` one with its digest, or the cache's, or else is refused and noted in `missed`. If it has
-    `borrowed` the calls of another run, a call gets the next reply of its role among those, whatever it asks.
+    `borrowed` the calls of another run, a call gets the next reply of its role among those, whatever it asks. One that
+    `lends` its own notes them in `replies`, since without traces its `calls` have none.
     `casting` is for the hooks, and `cell` for whoever reads the trial. Only an agent's trial has a `guard`, for its
     tool policies.
     """
@@ -96,6 +97,7 @@ class Trial:
         offline: bool = False,
         earlier: Mapping[str, Call] | None = None,
         borrowed: Sequence[Call] | None = None,
+        lends: bool = False,
         cell: Cell | None = None,
         observer: Observer | None = None,
         guard: Guard | None = None,
@@ -108,12 +110,14 @@ class Trial:
         self.offline = offline
         self.earlier = earlier or {}
         self.borrowed = None if borrowed is None else list(borrowed)
+        self.lends = lends
         self.cell = cell
         self.observer = observer or observing.get()
         self.guard = guard
         # Tuples and not lists, since most stay empty, and the garbage collector may have thousands of trials to visit.
         self.prompts: tuple[EarlierTurn, ...] = ()  # for pricing hits in the provider's cache
         self.missed: tuple[Call, ...] = ()
+        self.replies: tuple[Call, ...] = ()
         self.hits: tuple[tuple[str, bytes, bytes], ...] = ()  # the host, key and body of each, in case it has expired
         self.timeline = Timeline(os.urandom(12), time.perf_counter(), time.perf_counter)
         self.calls: list[Call] = []

@@ -59,7 +59,8 @@ class Done:
 class Control:
     """For a proof alone: get today's outputs on `points`, and if `graded`, grade known-bad outputs in their place.
 
-    Where the rows have expected answers of their own, the outputs are those of `arm`. The answer is `Controlled`.
+    Where the rows have expected answers of their own, the outputs are those of `arm`. Where a log gave them, `arm` is
+    run unless they are `graded`. The answer is `Controlled`.
     """
 
     arm: int

@@ -40,8 +40,9 @@ class Outcome:
     is `text` or `json` gives back exactly what the agent returned, and can be graded later. An `object`, such as a
     dataclass, has its `repr` as `output` and its fields in `state`, from which it is rebuilt. A run that was `held`
     returned nothing, so its output is `None`.
-    No text here holds a secret. Two fields are never stored: `value`, a reference output that no text gives back,
-    and `missed`, the calls that an offline run found no reply for.
+    No text here holds a secret. Three fields are never stored: `value`, a reference output that no text gives back;
+    `missed`, the calls that an offline run found no reply for; and `replies`, a reference run's calls with their
+    replies, where no traces are kept.
     """
 
     status: Status
@@ -59,6 +60,7 @@ class Outcome:
     missed: Sequence[Call] = ()
     actions: Sequence[Action] = ()
     state: str | None = None
+    replies: Sequence[Call] = ()
 
     @property
     def held(self) -> bool:

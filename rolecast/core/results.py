@@ -112,7 +112,7 @@ class Decision:
     - `controls` is how many outputs that are known to be bad were graded, to test the scorer. `controls_caught` is how
       many of those it failed.
     - `rare_labels` are labels that came up too seldom to be checked. `kept_roles` keep today's model because too few
-      rows reach them to prove another.
+      rows reach them to prove another, or because the agent memoises their calls.
 
     While it is open:
 

@@ -364,6 +364,7 @@ class SearchRun:
             "calls" in extras_of(problem.eval_fn),
             getattr(unwrapped(problem.eval_fn), "_control", None),
             spec.baseline if problem._recorded else None,
+            problem._replayed,
         )
 
     @property

@@ -202,7 +202,7 @@ def _unchecked(findings: Findings) -> Iterator[str]:
         yield "Faults that the judge (the model that graded the outputs) cannot see."
     yield from (limit for limit in found.limits if not limit.endswith("the judge can tell."))  # that is said above
     if found.kept_roles:
-        yield f"Other models for {', '.join(found.kept_roles)}, which few inputs reach."
+        yield f"Other models for {', '.join(found.kept_roles)}, which few runs call."
     # An event that is rarer than 3 in n is missed by n rows more than once in 20.
     if found.status == "proven" and found.saving and found.saving > 0 and (rarity := found.saving_rows // 3) > 1:
         yield f"A very costly run, rarer than about 1 in {rarity:,}, could undo the saving."

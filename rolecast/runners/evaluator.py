@@ -25,6 +25,7 @@ from rolecast.core.roles import Role
 from rolecast.core.tools import ACTIONS, Tools
 from rolecast.core.traces import traced
 from rolecast.runners import calling
+from rolecast.runners.references import REFERENCE
 from rolecast.runners.threads import Threads
 from rolecast.store import outputs
 
@@ -133,6 +134,7 @@ class Evaluator:
                 raise guard.missing
             if calls := [call for trial in trials for call in trial.calls]:
                 _add_calls(outcome, calls)
+            outcome.replies = trials[0].replies
             outcome.missed = [call for trial in trials for call in trial.missed]
             outcome.spent_usd = spent_usd = spent_usd + outcome.spent_usd
             if skip := trials[0].skip or trials[-1].skip:
@@ -172,6 +174,7 @@ class Evaluator:
             offline=assignment.offline,
             earlier=assignment.replies,
             borrowed=assignment.borrowed,
+            lends=assignment.cell.repeat == REFERENCE and not self._meter.traces,
             cell=assignment.cell,
             guard=guard,
         )

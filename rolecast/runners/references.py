@@ -26,7 +26,11 @@ class References:
     """`make` gives a point's outcome, `ungraded` if there is an output. `halt` is told if the baseline never works."""
 
     def __init__(
-        self, make: Callable[[int], Awaitable[Outcome]], points: int, halt: Callable[[str], None], keeps_calls: bool
+        self,
+        make: Callable[[int], Awaitable[Outcome]],
+        points: int,
+        halt: Callable[[str], None] | None,
+        keeps_calls: bool,
     ) -> None:
         self._keeps_calls = keeps_calls
         self._make = make
@@ -43,7 +47,10 @@ class References:
                 if point not in self._outcomes:
                     outcome = await self._make(point)
                     calls = self._kept(outcome.calls)
-                    self._outcomes[point] = replace(outcome, spent_usd=0.0, calls=calls, traceback=None)
+                    replies = outcome.replies if calls else ()
+                    self._outcomes[point] = replace(
+                        outcome, spent_usd=0.0, calls=calls, replies=replies, traceback=None
+                    )
                     del self._turns[point]
                     self._watch(outcome)
                     return outcome
@@ -58,7 +65,7 @@ class References:
         self._worked |= outcome.status == "ungraded"
         if not self._worked and outcome.status in ("failed", "provider"):
             self._failures_left -= 1
-            if self._failures_left == 0:
+            if self._failures_left == 0 and self._halt:
                 self._halt(_BROKEN.format(error=outcome.error))
 
 

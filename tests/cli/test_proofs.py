@@ -4,8 +4,10 @@ import asyncio
 import json
 import random
 import re
+import sqlite3
 import sys
 from collections import Counter
+from contextlib import closing
 
 import pytest
 from aiohttp import web
@@ -105,6 +107,20 @@ class Desk:
         self.write(numbers)
         self.command("init", "--agent", "proof_desk:answer", "--inputs", "tickets.txt")
 
+    def init_from_log(self, body, output, numbers=range(400)):
+        """`output` gives the last reply that the log has for a row."""
+        (self.folder / "proof_desk.py").write_text(f"{AGENT}    {body}\n")
+        records = (
+            {
+                "run": f"run {n}",
+                "request": {"model": TODAY, "messages": [{"role": "user", "content": f"Help with ticket {n}, please"}]},
+                "response": {"choices": [{"message": {"role": "assistant", "content": output(n, random.Random(n))}}]},
+            }
+            for n in numbers
+        )
+        (self.folder / "log.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+        self.command("init", "--agent", "proof_desk:answer", "--log", "log.jsonl")
+
     def edit(self, pattern, replacement):
         path = self.folder / "search.toml"
         text, count = re.subn(pattern, replacement, path.read_text(), count=1, flags=re.MULTILINE)
@@ -177,6 +193,42 @@ def test_an_output_that_is_made_from_the_input_alone_proves_nothing(desk, output
     assert unmet(results) == {"sensitivity"}
     assert "does not depend on what the model says" in results["decision"]["unmet"][0]["remedy"]
     assert desk.models.calls["today"] < 250
+
+
+IGNORES_THE_MODEL = f"await work(text); return {QUEUES}[int(text.split()[3][:-1]) % 4]"
+
+
+@pytest.mark.parametrize("first", [(), ("--no-traces", "--estimate")], ids=["at once", "after a pilot"])
+def test_nor_does_it_where_no_traces_are_kept(desk, first):
+    desk.models.today, desk.models.cheap = letter, nonsense
+    desk.init(IGNORES_THE_MODEL)
+    if first:
+        desk.command("run", "search.toml", *first)
+    results = desk.run("--no-traces")
+    assert unmet(results) == {"sensitivity"}
+    assert "does not depend on what the model says" in results["decision"]["unmet"][0]["remedy"]
+    [store] = desk.folder.rglob("*.db")
+    with closing(sqlite3.connect(store)) as db:
+        assert db.execute("SELECT count(*) > 0, count(trace) FROM evaluations").fetchone() == (1, 0)
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-traces",)])
+def test_nor_where_a_log_gave_todays_outputs(desk, flags):
+    desk.models.today, desk.models.cheap = letter, nonsense
+    desk.init_from_log(IGNORES_THE_MODEL, queue)
+    results = desk.run(*flags)
+    assert unmet(results) == {"sensitivity"}
+    assert "does not depend on what the model says" in results["decision"]["unmet"][0]["remedy"]
+
+
+def test_a_sound_change_is_proven_from_a_log_and_a_resume_pays_nothing(desk):
+    desk.init_from_log("return await work(text)", queue)
+    before = desk.models.calls["today"]
+    results = desk.run()
+    decision, calls = results["decision"], desk.models.calls.copy()
+    assert len(swapped(results)) == 1
+    assert calls["today"] - before <= decision["rows"] + 60
+    assert (desk.run()["decision"], desk.models.calls) == (decision, calls)
 
 
 @pytest.mark.parametrize(
@@ -340,10 +392,15 @@ def test_rows_share_no_reply_though_a_role_has_only_three_prompts(desk):
     assert swapped(desk.search(CHECKED.format('await check(f"Kind {len(text) % 3}")'), range(250))) == {"answer"}
 
 
-def test_a_memoised_role_stays_as_it_is_at_its_full_cost(desk):
+@pytest.mark.parametrize("logged", [False, True])
+def test_a_memoised_role_stays_as_it_is_at_its_full_cost(desk, logged):
     desk.models.check = lambda n, rng: "yes"
     memoised = "(answer.__dict__.get(text) or answer.__dict__.setdefault(text, await check(text)))"
-    results = desk.search(CHECKED.format(memoised), range(200))
+    if logged:
+        desk.init_from_log(CHECKED.format(memoised), queue, range(200))
+    else:
+        desk.init(CHECKED.format(memoised), range(200))
+    results = desk.run()
     assert (swapped(results), results["decision"]["kept_roles"]) == ({"answer"}, ["check"])
     assert 0.3 < results["decision"]["saving"] < 0.5
     assert results["best"]["cost_usd"] > 0.5 * results["baseline"]["other"]["cost_usd"]

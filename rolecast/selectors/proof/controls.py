@@ -73,7 +73,7 @@ class ControlStage:
     def look_for_memos(self, baseline: int) -> Generator[Action, None, bool]:
         """Run today's agent twice on some new rows. Returns whether a role that could be swapped may be memoised.
 
-        This is for labelled rows, since the others have a first run in any case. `engine.grounds` compares the two.
+        This is for labelled or logged rows, as the others have a first run anyway. `engine.grounds` compares the two.
         More rows follow while a role has been called by first runs alone, but by too few to rule out chance.
         """
         context, board = self._context, self._context.board

@@ -123,7 +123,7 @@ class Match:
 
     def _look_for_memos(self) -> Iterator[Action]:
         context, grounds = self._context, self._context.grounds
-        if not (context.points.labelled and grounds.rewritten) or grounds.logged or grounds.unchecked:
+        if not (context.points.labelled and grounds.rewritten) or grounds.replayed or self._is_in_vain():
             return
         if grounds.memoised is not None:
             self._may_memoise = bool(grounds.memoised)
@@ -140,10 +140,14 @@ class Match:
                     yield Wait()
             yield action
 
+    def _is_in_vain(self) -> bool:
+        """Whether it is known before any run that nothing can be proven."""
+        context, grounds = self._context, self._context.grounds
+        return bool(grounds.unchecked) or any(check_left_out(grounds.left_out, len(context.points.keys)))
+
     def _check_scorer(self) -> Iterator[Action]:
         """End the search here if no arm could be proven, whatever it scored."""
-        context, grounds = self._context, self._context.grounds
-        is_in_vain = grounds.unchecked or any(check_left_out(grounds.left_out, len(context.points.keys)))
+        context, is_in_vain = self._context, self._is_in_vain()
         if not is_in_vain:
             yield from self._controls.hear_of_shutdown(self._baseline)
             yield from self._controls.grade(self._baseline)
