@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -98,15 +98,11 @@ class Controls:
             if outcome.status in ("scored", "ungraded")
         ]
         scores += [ControlScore(point, "borrowed", None) for point, run in borrowed.items() if run.status == "failed"]
-        reasons: tuple[SkipReason, ...] = ("stopped", "budget", "provider")
-        paid = (*todays, *lenders.values(), *graded)
-        return Controlled(
-            spent_usd=sum(outcome.spent_usd for outcome in paid),
+        return replace(
+            answer_for(runs.values(), (*todays, *lenders.values(), *graded)),
             scores=scores,
             grading_usd=sum(outcome.spent_usd for outcome in graded),
             labels={point: label_of(run.output, run.actions) for point, run in runs.items()},
-            cut=next((why for why in reasons if any(each.status == why for each in paid)), None),
-            reached=Counter(role for run in runs.values() for role in {call.role for call in run.calls} if role),
         )
 
     def _bad_outputs(self, runs: Mapping[int, Outcome]) -> Iterator[tuple[int, ControlKind, Outcome]]:
@@ -161,17 +157,32 @@ class Controls:
         return NONSENSE if own.form == "text" and not own.held else None
 
     async def _each(self, work: Sequence[Callable[[], Awaitable[Outcome]]]) -> list[Outcome]:
-        outcomes = [Outcome("stopped")] * len(work)
-        waiting = iter(enumerate(work))
+        return await run_each(work, self._width)
 
-        async def worker() -> None:
-            for place, one in waiting:
-                outcomes[place] = await one()
 
-        async with anyio.create_task_group() as workers:
-            for _ in range(min(self._width, len(work))):
-                workers.start_soon(worker)
-        return outcomes
+async def run_each(work: Sequence[Callable[[], Awaitable[Outcome]]], width: int) -> list[Outcome]:
+    """The outcomes of the work, of which `width` run at once."""
+    outcomes = [Outcome("stopped")] * len(work)
+    waiting = iter(enumerate(work))
+
+    async def worker() -> None:
+        for place, one in waiting:
+            outcomes[place] = await one()
+
+    async with anyio.create_task_group() as workers:
+        for _ in range(min(width, len(work))):
+            workers.start_soon(worker)
+    return outcomes
+
+
+def answer_for(todays: Iterable[Outcome], paid: Sequence[Outcome]) -> Controlled:
+    """What every answer says: the roles that today's runs reached, and the spend and the end of all that was `paid`."""
+    reasons: tuple[SkipReason, ...] = ("stopped", "budget", "provider")
+    return Controlled(
+        spent_usd=sum(outcome.spent_usd for outcome in paid),
+        cut=next((why for why in reasons if any(each.status == why for each in paid)), None),
+        reached=Counter(role for run in todays for role in {call.role for call in run.calls} if role),
+    )
 
 
 def _with_next(runs: Mapping[int, Outcome]) -> Iterator[tuple[int, Outcome, Outcome]]:

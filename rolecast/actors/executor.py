@@ -16,6 +16,7 @@ import anyio
 
 from rolecast.actors.borrowing import replies_of
 from rolecast.actors.controls import Controls, Rerun, Shape
+from rolecast.actors.effects import Effects
 from rolecast.actors.messages import (
     Answers,
     Cancel,
@@ -127,6 +128,7 @@ class Executor:
             rerun=self._rerun(material.referee if proving.logged is None else proving.logged),
             logged=None if proving.logged is None else lambda point: recorded(material.dataset[point]),
         )
+        self._effects = Effects(self._lender, self._offline, proving.width)
         self._is_gone = self._draining = False
         self.references_usd = self.controls_usd = 0.0
         self._roster = Roster(material.space, len(material.dataset), self._drop, meter.halt)
@@ -336,7 +338,12 @@ class Executor:
         return outcome
 
     async def _control(self, control: Control) -> None:
-        answer: Controlled = await self._controls.run(control)
+        if not control.roles:
+            answer = await self._controls.run(control)
+        elif self._proving.reads_calls:  # the scorer sees every reply
+            answer = Controlled(effects={role: {None} for role in control.roles})
+        else:
+            answer = await self._effects.run(control)
         self.controls_usd += answer.grading_usd
         self._channels.selector.send(Answers([replace(answer, is_gone=self._is_gone)]))
 

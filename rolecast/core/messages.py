@@ -60,12 +60,14 @@ class Control:
     """For a proof alone: get today's outputs on `points`, and if `graded`, grade known-bad outputs in their place.
 
     Where the rows have expected answers of their own, the outputs are those of `arm`. Where a log gave them, `arm` is
-    run unless they are `graded`. The answer is `Controlled`.
+    run unless they are `graded`. If `roles` are given, nothing is graded: the work is to find what the replies of each
+    of them affect. The answer is `Controlled`.
     """
 
     arm: int
     points: Sequence[int]
     graded: bool = True
+    roles: Sequence[str] = ()
 
 
 Action = Evaluate | Withdraw | Consult | Control | Wait | Done
@@ -142,7 +144,8 @@ class Controlled(Advice):
 
     `grading_usd` of the spend went on the `scores`. `cut` says what kept some of the work from being done, and
     `is_gone` that the provider says that a model of the baseline does not exist. `reached` says how many of today's
-    runs called each role.
+    runs called each role. `effects` has, for each role that could be tried, the roles whose requests its replies
+    affect, and `None` if they affect the output or the actions.
     """
 
     scores: Sequence[ControlScore] = ()
@@ -151,6 +154,7 @@ class Controlled(Advice):
     is_gone: bool = False
     cut: SkipReason | None = None
     reached: Mapping[str, int] = field(default_factory=dict)
+    effects: Mapping[str, set[str | None]] = field(default_factory=dict)
 
 
 Answer = Reward | Skipped | Advice

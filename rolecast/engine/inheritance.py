@@ -33,11 +33,16 @@ def with_stakes(spec: Spec, reader: SearchReader, history: History) -> Spec:
         return replace(spec, stakes=Stakes(order, purse=token_hex(4)))
     missing = {other.datapoints[point] for other in kin for point in other.missing}
     from_log = any(other.grounds and other.grounds.from_log for other in kin)
+    on_these_rows = (other.grounds for other in kin if other.grounds and other.datapoints == spec.datapoints)
+    has_effect = {role: found for grounds in on_these_rows for role, found in grounds.has_effect.items()}
+    grounds = spec.grounds and replace(
+        spec.grounds, controls=_controls(spec, kin), from_log=from_log, has_effect=has_effect
+    )
     return replace(
         spec,
         stakes=inherit(spec.keys, spec.points, _ancestors(kin)),
         missing=[point for point, key in enumerate(spec.datapoints) if key in missing],
-        grounds=spec.grounds and replace(spec.grounds, controls=_controls(spec, kin), from_log=from_log),
+        grounds=grounds,
     )
 
 

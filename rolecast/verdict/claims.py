@@ -186,6 +186,8 @@ class Claims:
         grounds = self._case.grounds
         if self._case.rival is not None and grounds.by_label and len(grounds.labels) < self._case.points.distinct:
             yield f"A label that is rarer than about 1 in {len(grounds.labels) // 3:,} may not have come up."
+        for role in (role for role in changes.searched(self._case.space) if role in grounds.idle):
+            yield f"The role {role!r} keeps today's model, because its replies did not affect what was compared."
         if decision.unrun_rows:
             yield f"It says nothing of {count(decision.unrun_rows, 'input')} on which today's setup gave no output."
 
@@ -231,11 +233,9 @@ class Claims:
         if case.rival is None or not case.grounds.rewritten:
             return ()
         swapped = changes.swapped(case.space, arm, case.rival)
-        searched = (role for role, size in zip(case.space.roles, case.space.shape, strict=True) if size > 1)
         rare = {role for role in case.space.roles if changes.reach(self._board[case.rival], role) < _RARE_ROLE}
-        return tuple(
-            role for role in searched if role not in swapped and role in {*rare, *(case.grounds.memoised or ())}
-        )
+        kept = rare.union(case.grounds.memoised or ()).difference(swapped)
+        return tuple(role for role in changes.searched(case.space) if role in kept)
 
     def _unproven(self, decision: Decision, arm: int, tests: list[Prospect]) -> Decision:
         case, proof, gaps = self._case, self._proof, self._unmet(arm)

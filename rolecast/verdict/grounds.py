@@ -47,6 +47,7 @@ class Grounds:
     today's output or of the expected answer, for the datapoints where that is known.
     `unseen_usd` is, by role, what a run costs in production but not in the search. That includes the whole cost of the
     roles whose calls the agent has `memoised`, which is `None` until today's agent has run twice on some rows.
+    `has_effect` says, for the roles where that was looked into, whether their replies may affect what is compared.
 
     Of a log: `left_out` counts by reason its runs that are no datapoints, and `logged` has one run for each datapoint.
     Those stand in for the baseline's second runs if the search is `from_log`, because today's model is shut down.
@@ -79,6 +80,7 @@ class Grounds:
     shared_replies: int = 0
     ending: tuple[ModelEnd, ...] = ()
     memoised: tuple[str, ...] | None = None
+    has_effect: Mapping[str, bool] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Grounds:
@@ -99,6 +101,11 @@ class Grounds:
             for name, values in _label_fields(self.labels, _MOST_SINGLES).items()
             for value, points in values.items()
         }
+
+    @cached_property
+    def idle(self) -> list[str]:
+        """The roles whose replies were found to have no effect."""
+        return [role for role, has_effect in self.has_effect.items() if not has_effect]
 
     @property
     def may_have_labels(self) -> bool:

@@ -37,12 +37,13 @@ async def answer(text):
 
 
 class Models(Server):
-    """`today`, `cheap` and `check` take a row's number and a source of chance. `judge` takes what it is shown."""
+    """`today`, `cheap`, `check` and `note` take a row's number and a source of chance, and `judge` what it is shown."""
 
     def __init__(self):
         self.calls = Counter()
         self.today = self.cheap = queue
         self.check = lambda number, rng: "no"
+        self.note = letter
         self.judge = fair_judge
         self.cheap_delay_s = 0
         self._asked = Counter()
@@ -59,6 +60,8 @@ class Models(Server):
             text = json.dumps({"reason": "", "verdict": self.judge(shown)})
         elif "approve" in system:
             text = "no" if who == "today" else self.check(number(prompt), rng)
+        elif "a note" in system:
+            text = self.note(number(prompt), rng)
         else:
             text = getattr(self, who)(number(prompt), rng)
         await asyncio.sleep(self.cheap_delay_s * (who == "cheap"))
@@ -421,3 +424,74 @@ def test_a_much_slower_pick_is_advised_only_if_that_is_allowed(desk):
     assert unmet(results) == {"production"}
     assert "--allow-slower" in results["decision"]["reason"]
     assert swapped(desk.run("--allow-slower", "--max-concurrent", "100"))
+
+
+ROLES = """
+async def note(text):
+    return await ask("Write a note on this.", text)
+
+async def polish(text):
+    return await ask("Write a note that reads well from this draft.", text)
+
+async def review(text):
+    return await ask("Write a note of any fault in this.", text)
+
+async def vote(text):
+    return await ask("Pick the queue for this.", text)
+
+async def second(text):
+    return await ask("Name the team that this belongs to.", text)
+
+FILED = []
+"""
+
+
+def with_roles(body):
+    return f"{body}\n{ROLES}"
+
+
+def test_a_role_whose_reply_is_only_filed_keeps_todays_model_and_a_resume_runs_nothing(desk):
+    results = desk.search(with_roles("FILED.append(await note(text)); return await work(text)"))
+    assert swapped(results) == {"answer"}
+    assert "'note' keeps today's model" in results["decision"]["claim"]
+    calls = desk.models.calls.copy()
+    assert (desk.run()["decision"], desk.models.calls) == (results["decision"], calls)
+
+
+def test_nor_is_it_swapped_because_its_reply_reaches_another_such_role(desk):
+    body = "FILED.append(await polish(text + await note(text))); return await work(text)"
+    assert swapped(desk.search(with_roles(body))) == {"answer"}
+
+
+def test_nor_where_the_rows_have_labels(desk):
+    desk.init(with_roles("FILED.append(await note(text)); return await work(text)"))
+    rows = "".join(json.dumps({"input": f"Help with ticket {n}", "expected": QUEUES[n % 4]}) + "\n" for n in range(400))
+    (desk.folder / "rows.jsonl").write_text(rows)
+    desk.edit(r"^inputs = .*$", 'dataset = "rows.jsonl"')
+    assert swapped(desk.run()) == {"answer"}
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-traces",)])
+def test_a_rule_that_overrides_the_model_proves_nothing_though_the_two_agree(desk, flags):
+    desk.models.cheap = nonsense
+    desk.init(IGNORES_THE_MODEL)
+    results = desk.run(*flags)
+    assert unmet(results) == {"changes"}
+    assert "any model would pass" in results["decision"]["reason"]
+    assert desk.models.calls["cheap"] == 0
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'return await work(f"{text} {await note(text)}")',
+        'return "escalated" if "fault" in await review(text) else await work(text)',
+        "votes = [await work(text), await vote(text), await second(text)]; return max(votes, key=votes.count)",
+    ],
+    ids=["a planner", "a critic that seldom objects", "voters that always agree"],
+)
+def test_a_role_that_affects_the_output_at_one_remove_may_be_swapped(desk, body):
+    desk.models.note = lambda n, rng: f"Looks {'like a fault' if n % 5 == 3 else 'fine'}, as in case {rng.random()}"
+    desk.init(with_roles(body))
+    results = desk.run()
+    assert swapped(results) == set(results["best"]["models"])

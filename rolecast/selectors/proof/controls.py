@@ -1,19 +1,21 @@
 """The work needed to show that a comparison could have failed (see `verdict.conditions.controls`).
 
 It grades *controls*, which are outputs that are known to be bad, and finds rows that have the rare labels. It also runs
-today's agent twice on a few labelled rows, which shows whether it memoises a role.
+today's agent twice on a few labelled rows, which shows whether it memoises a role, and finds the roles with no effect.
 """
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from rolecast.core.messages import Action, Control, Controlled, Evaluate, Reward, Wait
 from rolecast.selectors.protocol import Context
 from rolecast.verdict.conditions import changes, controls, labels
 from rolecast.verdict.conditions.case import Case
+from rolecast.verdict.effects import EFFECT_ROWS, without_effect
 from rolecast.verdict.grounds import are_labels
 from rolecast.verdict.memoised import is_memoised
 from rolecast.verdict.sizes import CONTROL_ROWS, LABEL_ROWS, MAYBE_SINGLES
@@ -25,6 +27,7 @@ _KINDS = 2  # of control, that a row usually gets
 _LABELS_SHARE = 0.8  # of the budget that is left may go on reading labels; the rest is for trying the rare ones
 _REPEAT_SHARE = 0.25  # of the budget that is left may go on running today's agent twice on a few labelled rows
 _MOST_REPEATS = 8 * CONTROL_ROWS
+_STEADY_RUNS = 10  # a role that gave the same reply in so many runs is taken to have no other
 
 
 def case_of(context: Context) -> Case:
@@ -98,6 +101,40 @@ class ControlStage:
             if self.cut or all(role in again or is_memoised(count, 0) for role, count in firsts.items()):
                 break
         return bool(changes.seldom_reached(context.space, seconds))
+
+    def look_for_effects(self, baseline: int) -> Iterator[Action]:
+        """Find out, for each role that could be swapped, whether its replies affect what is compared.
+
+        A role that always says the same has no other reply to be tried with, and counts as having an effect.
+        """
+        context, grounds = self._context, self._context.grounds
+        assert context.stakes
+        unknown = [role for role in changes.searched(context.space) if role not in grounds.has_effect]
+        if not (unknown and grounds.rewritten) or grounds.replayed or grounds.from_log:
+            return
+        effects: defaultdict[str, set[str | None]] = defaultdict(set)
+        reached: Counter[str] = Counter()
+        row_usd = _dearest_usd(context.board[baseline].rewards.values())
+        for start, end in pairwise((0, *EFFECT_ROWS)):
+            if not (rows := list(context.stakes.order[start:end])):
+                break
+            if len(self._affordable(rows, row_usd)) < len(rows):
+                self.cut = "budget"
+                return
+            idle = without_effect(effects)
+            roles = [role for role in context.space.roles if role in idle or role not in effects]
+            answer = yield from self._ask(Control(baseline, rows, graded=False, roles=roles))
+            if answer.cut in ("budget", "stopped") or (answer.cut and not answer.reached):
+                return
+            row_usd = answer.spent_usd / len(rows)  # nothing, if today's runs were stored and the agent has no `charge`
+            reached.update(answer.reached)
+            for role, changed in answer.effects.items():
+                effects[role] |= changed
+            seldom_seen = {role for role in unknown if role not in effects and reached[role] < _STEADY_RUNS}
+            if not (seldom_seen or without_effect(effects).intersection(unknown)):
+                break
+        found = {role: role not in without_effect(effects) for role in unknown}
+        context.grounds = replace(context.grounds, has_effect={**grounds.has_effect, **found})
 
     def grade(self, arm: int) -> Iterator[Action]:
         """Grade controls on ever more of the first rows, until it is clear whether the scorer catches them.

@@ -154,9 +154,16 @@ class Match:
             if self._controls.cut == "budget":
                 yield Done("The budget does not cover checking the scorer.", "budget")
         tally = context.board[self._baseline]
+        if not (0 < tally.failures == tally.n or is_in_vain or self._is_blocked()):
+            yield from self._controls.look_for_effects(self._baseline)
+            if self._controls.cut == "budget":
+                yield Done("The budget does not cover checking what each role affects.", "budget")
         is_broken = tally.failures == tally.n and not is_in_vain  # which the search says for itself
-        if not is_broken and any(gap.final for gap in Checklist(case_of(context)).of_baseline()):
+        if not is_broken and self._is_blocked():
             yield Done("No combination could be proven as things are, so no more was spent.", "inconclusive")
+
+    def _is_blocked(self) -> bool:
+        return any(gap.final for gap in Checklist(case_of(self._context)).of_baseline())
 
     def _revive(self) -> Generator[Action, None, bool]:
         """Try again the arms that the last screen could get no score for, and tell whether any has one now."""

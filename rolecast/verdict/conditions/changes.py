@@ -2,7 +2,8 @@
 
 A role that is rewritten on the wire may be reached by few rows, or by none, as when the agent memoises its call. The
 main test then says nothing of that role's candidate. So the claim must also hold on the rows that reach each swapped
-role. The other half of this condition is the executor's: in a proof, different rows share no reply.
+role. Nor do the scores test a role whose replies have no effect on what is compared.
+The other half of this condition is the executor's: in a proof, different rows share no reply.
 """
 
 from __future__ import annotations
@@ -31,6 +32,9 @@ def check(case: Case, arm: int) -> Iterator[Gap]:
             problem = f"The agent memoises its calls in the role {role!r}, so no other model can be compared there."
             yield Gap(Unmet("changes", problem, "Turn that cache off, and search again with fresh=True."), final=True)
             continue
+        if role in case.grounds.idle:
+            yield _no_effect([role])
+            continue
         # A run of the arm that failed may have failed in this very role, before its call was recorded.
         outside = {p for p, reward in tallies[0].rewards.items() if not (reward.failed or _reaches(reward, role))}
         outside.update(p for tally in tallies[1:] for p, reward in tally.rewards.items() if not _reaches(reward, role))
@@ -39,6 +43,17 @@ def check(case: Case, arm: int) -> Iterator[Gap]:
         test = case.proof.test_without(arm, outside, max(0.5, tried - len(outside)) / tried)
         if not test.is_proven:
             yield Gap.of_test(_unmet(case, arm, role, test.rows), test)
+
+
+def check_any(case: Case) -> Iterator[Gap]:
+    """A gap if no role that could be swapped has an effect."""
+    if case.grounds.idle and set(roles := searched(case.space)) <= set(case.grounds.idle):
+        yield _no_effect(roles)
+
+
+def searched(space: Space) -> list[str]:
+    """The roles that have a candidate to try."""
+    return [role for role, size in zip(space.roles, space.shape, strict=True) if size > 1]
 
 
 def swapped(space: Space, arm: int, baseline: int) -> list[str]:
@@ -50,10 +65,10 @@ def swapped(space: Space, arm: int, baseline: int) -> list[str]:
 def least_reach(
     space: Space, board: Scoreboard, baseline: int, grounds: Grounds, arms: Iterable[int]
 ) -> dict[int, float]:
-    """For each arm, the share of the baseline's runs that reach the rarest of its swapped roles."""
+    """For each arm, the share of the baseline's runs that reach the rarest of its swapped roles to any effect."""
     if not grounds.rewritten:
         return dict.fromkeys(arms, 1.0)
-    shares = {role: reach(board[baseline], role) for role in space.roles}
+    shares = {role: 0.0 if role in grounds.idle else reach(board[baseline], role) for role in space.roles}
     return {arm: min((shares[role] for role in swapped(space, arm, baseline)), default=1.0) for arm in arms}
 
 
@@ -64,12 +79,20 @@ def reach(tally: Tally, role: str) -> float:
 
 def seldom_reached(space: Space, runs: Sequence[Reward]) -> list[str]:
     """The roles that have a candidate to try, and that under a quarter of these runs call."""
-    searched = (role for role, size in zip(space.roles, space.shape, strict=True) if size > 1)
-    return [role for role in searched if 4 * sum(_reaches(run, role) for run in runs) < len(runs)]
+    return [role for role in searched(space) if 4 * sum(_reaches(run, role) for run in runs) < len(runs)]
 
 
 def _reaches(reward: Reward, role: str) -> bool:
     return bool(reward.by_role and role in reward.by_role and reward.by_role[role].calls)
+
+
+def _no_effect(roles: Sequence[str]) -> Gap:
+    problem = (
+        f"What is compared stayed the same when {' or '.join(map(repr, roles))} was given the replies to other inputs. "
+        "So any model would pass there."
+    )
+    remedy = "Have the agent return that work too, or add inputs on which it changes the result."
+    return Gap(Unmet("changes", problem, remedy), final=True)
 
 
 def _unmet(case: Case, arm: int, role: str, rows: int) -> Unmet:

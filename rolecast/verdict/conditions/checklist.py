@@ -22,7 +22,7 @@ class Checklist:
 
     def of_baseline(self) -> list[Gap]:
         """The gaps that today's own runs show, and that so block every arm too."""
-        return [*self.common, *traffic.check_unrun(self.case, None)]
+        return [*self.common, *traffic.check_unrun(self.case, None), *changes.check_any(self.case)]
 
     def gaps(self, arm: int) -> list[Gap]:
         """All the conditions that the arm does not meet."""
