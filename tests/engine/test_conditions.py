@@ -187,7 +187,7 @@ async def test_a_role_that_only_todays_model_calls_for_is_not_taken_for_a_memois
 
     def agent(given):
         answer = chat.ask("dear", f"main {given}")
-        return int(chat.ask("dear", f"side {given}") if "unsure" in answer else answer)
+        return int(chat.ask("dear", f"side {answer} {given}") if "unsure" in answer else answer)
 
     results = await search(
         two_roles(agent), **MATCH | {"baseline": {"main": "dear", "side": "dear"}}, engine=ON_THE_WIRE
