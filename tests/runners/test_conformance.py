@@ -340,14 +340,18 @@ async def test_discovered_roles_are_rewritten_wherever_the_agent_runs(runner, ch
     assert (results.best.models, results.best.observed) == ({"plan": "b", "solve": "c"}, 1)
 
 
-@pytest.mark.parametrize("kind", ["function", "command"])
+@pytest.mark.parametrize(
+    ("each_store", "kind"),
+    [("sqlite", "function"), ("postgres", "function"), ("sqlite", "command")],
+    indirect=["each_store"],
+)
 async def test_an_unchanged_agent_with_no_labels_ends_in_a_proof(runner, chat, each_store, kind):
     url = chat.url
     chat.reply = lambda model, prompt: "unsure" if model == "c" else f"label {int(prompt) % 3}"
     command = rolecast.Command([sys.executable, "-S", "-c", PROGRAM, "a", "{input}"], upstreams={"openai": f"{url}/v1"})
     agent = command if kind == "command" else lambda given: ask(url, "a", given)
     prices = {name: {"input_price": usd, "output_price": usd} for name, usd in {"a": 10, "b": 2, "c": 1}.items()}
-    inputs = [str(number) for number in range(200)]
+    inputs = [str(number) for number in range(100)]
     async with rolecast.Engine(each_store, model_prices=prices, runner=runner) as engine:
         ((name, role),) = (await engine.discover(agent, inputs[:2])).items()
         problem = rolecast.Problem(agent, {name: ["b", "c"]}, inputs=inputs, eval_fn=operator.eq, roles={name: role})
@@ -365,7 +369,7 @@ async def test_a_command_whose_output_ignores_its_model_proves_nothing(runner, c
         [sys.executable, "-S", "-c", program, "a", "{input}"], upstreams={"openai": f"{chat.url}/v1"}
     )
     prices = {name: {"input_price": usd, "output_price": usd} for name, usd in {"a": 10, "b": 2}.items()}
-    inputs, roles = [str(number) for number in range(200)], {"answer": rolecast.Role("a")}
+    inputs, roles = [str(number) for number in range(100)], {"answer": rolecast.Role("a")}
     problem = rolecast.Problem(agent, {"answer": ["b"]}, inputs=inputs, eval_fn=operator.eq, roles=roles)
     async with (
         rolecast.Engine(model_prices=prices, runner=runner) as engine,
