@@ -18,6 +18,7 @@ scorer = "exact"
 max_cost_usd = 0.009
 max_latency_s = 60
 tenant = "acme"
+max_concurrent = 3
 [models]
 solver = ["a", "b"]
 [model_prices]

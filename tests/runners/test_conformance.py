@@ -21,6 +21,7 @@ from tests.searching import by_label, numbers, until
 from tests.traffic import HALFWAY_USD, route, texts, traffic
 
 pytestmark = pytest.mark.xdist_group("ray")
+FEW = 3  # programs at once: more would starve the tests that run beside them
 PROGRAM = (
     "import json, os, sys, urllib.request as u\n"
     "body = json.dumps({'model': sys.argv[1], 'messages': [{'role': 'user', 'content': sys.argv[2]}]}).encode()\n"
@@ -352,7 +353,7 @@ async def test_an_unchanged_agent_with_no_labels_ends_in_a_proof(runner, chat, e
     agent = command if kind == "command" else lambda given: ask(url, "a", given)
     prices = {name: {"input_price": usd, "output_price": usd} for name, usd in {"a": 10, "b": 2, "c": 1}.items()}
     inputs = [str(number) for number in range(100)]
-    async with rolecast.Engine(each_store, model_prices=prices, runner=runner) as engine:
+    async with rolecast.Engine(each_store, model_prices=prices, runner=runner, max_concurrent=FEW) as engine:
         ((name, role),) = (await engine.discover(agent, inputs[:2])).items()
         problem = rolecast.Problem(agent, {name: ["b", "c"]}, inputs=inputs, eval_fn=operator.eq, roles={name: role})
         async with engine.search(problem, goal="match:0.25") as running:
@@ -372,7 +373,7 @@ async def test_a_command_whose_output_ignores_its_model_proves_nothing(runner, c
     inputs, roles = [str(number) for number in range(100)], {"answer": rolecast.Role("a")}
     problem = rolecast.Problem(agent, {"answer": ["b"]}, inputs=inputs, eval_fn=operator.eq, roles=roles)
     async with (
-        rolecast.Engine(model_prices=prices, runner=runner) as engine,
+        rolecast.Engine(model_prices=prices, runner=runner, max_concurrent=FEW) as engine,
         engine.search(problem, goal="match:0.25") as running,
     ):
         (unmet,) = (await running.results()).decision.unmet

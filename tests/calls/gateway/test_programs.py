@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -82,7 +83,9 @@ class Crowd(Server):
 
 
 def example(server):
-    argv = [*NODE, OPENAI, "{models[solver]}", "{input}"]
+    """On one core where that can be asked for, since fifty starts of Node would starve the tests that run beside it."""
+    pinned = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))] if shutil.which("taskset") else []
+    argv = [*pinned, *NODE, OPENAI, "{models[solver]}", "{input}"]
     return rolecast.Command(argv, upstreams={"openai": f"{server.url}/v1"}, cwd=EXAMPLE)
 
 
