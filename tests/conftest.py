@@ -21,6 +21,20 @@ os.environ.update(
 )
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    """Tests that share a slow fixture or import go to one process, so that it is paid for once."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(group_of(item.path)))
+
+
+def group_of(path):
+    if path.parent.name == "logs":  # they read what one run of the real SDKs wrote
+        return "logs"
+    return "frameworks" if path.stem in ("test_frameworks", "test_litellm") else f"{path.parent.name}.{path.stem}"
+
+
 @pytest.fixture(scope="module", autouse=True)
 def short_collections():
     """With every SDK imported, a full garbage collection stops all threads for a second, which upsets any timeout."""
