@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import logging
+import math
 import os
 import tempfile
 import time
@@ -24,6 +25,8 @@ def two_nodes():
 
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder, ExitStack() as exits:
         exits.enter_context(mock.patch.dict(os.environ, environment(folder)))
+        # Tests count on both nodes, so the second keeps its share of jobs however slowly a busy machine starts it.
+        exits.enter_context(mock.patch("rolecast.runners.ray.pool._EXPECTED_S", math.inf))
         cluster = Cluster()
         exits.callback(cluster.shutdown)
         exits.callback(ray.shutdown)

@@ -23,7 +23,7 @@ os.environ.update(
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
-    """Tests that share a slow fixture or import go to one process, so that it is paid for once."""
+    """Each file runs in one process, as do files that share a slow fixture or import, so each is paid for once."""
     for item in items:
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(group_of(item.path)))

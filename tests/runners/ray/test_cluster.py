@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib
-import math
 import operator
 import os
 import signal
@@ -30,12 +29,6 @@ pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.usefixtures("cluster")
 def cluster():
     with clusters.two_nodes() as cluster:
         yield cluster
-
-
-@pytest.fixture
-def both_nodes(monkeypatch):
-    """Keeps the second worker's share of jobs for it, even where a busy machine makes it slow to start."""
-    monkeypatch.setattr("rolecast.runners.ray.pool._EXPECTED_S", math.inf)
 
 
 def problem(agent, models="a", count=8, eval_fn=operator.eq):
@@ -70,7 +63,6 @@ async def test_tool_policies_hold_on_the_workers(tmp_path):
     assert (shop.scores(results), marks(tmp_path)) == ({shop.TODAY: 1, shop.CARELESS: 0.8}, [])
 
 
-@pytest.mark.usefixtures("both_nodes")
 async def test_two_nodes_give_the_results_of_the_local_runner_and_are_left_free(chat, tmp_path):
     url, here = chat.url, os.getpid()
 
@@ -107,7 +99,6 @@ async def test_two_nodes_give_the_results_of_the_local_runner_and_are_left_free(
 
 
 @pytest.mark.parametrize("victim", ["worker", "node"])
-@pytest.mark.usefixtures("both_nodes")
 async def test_a_death_loses_nothing_and_pays_for_no_finished_call_twice(victim, cluster, chat, tmp_path):
     url = chat.url
 
