@@ -1,3 +1,4 @@
+import importlib.util
 import tomllib
 from datetime import date, datetime
 
@@ -9,6 +10,7 @@ from rolecast.providers.end_dates import end_date
 from scripts import end_dates as script
 
 AT_OPENAI = date(2027, 1, 14)
+needs_litellm = pytest.mark.skipif(not importlib.util.find_spec("litellm"), reason="litellm is not installed")
 
 
 @pytest.mark.parametrize(
@@ -49,6 +51,7 @@ def test_the_date_is_the_real_one_unless_it_is_given(monkeypatch):
     assert abs((end_dates.today() - datetime.now().astimezone().date()).days) <= 1
 
 
+@needs_litellm
 def test_a_refresh_takes_the_earlier_date_keeps_what_is_no_longer_listed_and_drops_what_is_withdrawn():
     early, late = date(2030, 1, 1), date(2030, 6, 1)
     shipped = {"api.x.ai": [{"ends": early, "source": "litellm", "models": ["forgotten", "reprieved"]}]}
@@ -62,6 +65,7 @@ def test_a_refresh_takes_the_earlier_date_keeps_what_is_no_longer_listed_and_dro
     }
 
 
+@needs_litellm
 def test_the_installed_sources_can_be_read():
     for rows in (script.from_litellm(), script.from_openai()):
         assert ("openai", "gpt-4o", AT_OPENAI) in rows
